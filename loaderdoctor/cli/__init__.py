@@ -1,0 +1,53 @@
+"""The command line. Each command's module declares its arguments and runs."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+
+from loaderdoctor.cli import check, explain
+from loaderdoctor.cli.output import EXIT_INTERRUPTED, EXIT_UNUSABLE
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.version import VERSION
+from loaderdoctor.render.phrases import printable
+
+_EXAMPLES = """\
+Finds the object that breaks a PyTorch DataLoader's workers.
+
+  loaderdoctor check mydataset:Cls
+  loaderdoctor explain "state is not a dictionary"
+"""
+_EXIT_CODES = "Exit code 0: no errors; 1: errors found; 2: unusable target or call; 130: Ctrl-C."
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="loaderdoctor",
+        description=_EXAMPLES,
+        epilog=_EXIT_CODES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"loaderdoctor {VERSION}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (check, explain):
+        summary = str(module.__doc__)
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(options.run(options))
+    except UsageError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return EXIT_UNUSABLE
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return EXIT_INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,34 @@
+"""Arguments that several commands share."""
+
+import argparse
+from typing import Any
+
+from loaderdoctor.model.options import DEFAULT_PATIENCE
+
+
+def comma_separated(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        metavar="TARGET",
+        help="a dataset, DataLoader or transform, or a class or function that makes one: "
+        'mydataset:Cls, src/data.py:make_loader, \'mydataset:Cls("data/", split="val")\'',
+    )
+    parser.add_argument("--batch-size", type=int, metavar="N", help="default: the loader's, or 4")
+    parser.add_argument("--collate-fn", metavar="SPEC", help="a collate_fn, named like a target")
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=DEFAULT_PATIENCE,
+        metavar="SECONDS",
+        help="how long without progress counts as a hang (default: %(default)g)",
+    )
+
+
+def target_settings(options: argparse.Namespace) -> dict[str, Any]:
+    return {
+        name: getattr(options, name) for name in ("target", "batch_size", "collate_fn", "patience")
+    }

@@ -1,0 +1,50 @@
+"""find what breaks a loader's workers"""
+
+import argparse
+from typing import Any
+
+from loaderdoctor.cli.arguments import add_target_arguments, comma_separated, target_settings
+from loaderdoctor.cli.output import add_output_arguments, run_and_deliver
+from loaderdoctor.model.options import FAILURE_LEVELS
+
+_SETTINGS = ("start_methods", "full", "select", "ignore", "fail_on", "jobs")
+
+
+def add_check_arguments(parser: argparse.ArgumentParser) -> None:
+    repeatable: dict[str, Any] = {"action": "extend", "type": comma_separated}
+    parser.add_argument(
+        "--start-method",
+        dest="start_methods",
+        metavar="M",
+        help="fork, spawn or forkserver; repeatable (default: all)",
+        **repeatable,
+    )
+    parser.add_argument("--full", action="store_true", help="read every sample")
+    parser.add_argument("--select", metavar="RULE", help="report only these rules", **repeatable)
+    parser.add_argument("--ignore", metavar="RULE", help="leave out these rules", **repeatable)
+    parser.add_argument(
+        "--fail-on", choices=FAILURE_LEVELS, default="error", help="the level that exits with 1"
+    )
+    parser.add_argument("--jobs", type=int, metavar="N", help="probes to run at once")
+
+
+def check_settings(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in _SETTINGS}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target_arguments(parser)
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="default: the loader's, and at least 2"
+    )
+    add_check_arguments(parser)
+    add_output_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from loaderdoctor.api import check
+
+    settings = target_settings(options) | check_settings(options)
+    return run_and_deliver(
+        lambda progress: check(**settings, workers=options.workers, progress=progress), options
+    )

@@ -1,0 +1,132 @@
+"""Hooks into torch's DataLoader. torch is imported by the functions that need it."""
+
+import faulthandler
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from loaderdoctor.internals.patching import replaced
+
+LOADER_MODULE = "torch.utils.data.dataloader"
+
+FetcherFactory = Callable[[Any, bool, Callable[[Any], Any], bool], Any]
+"""Takes the dataset, whether to batch, the collate_fn and drop_last. None means torch's own."""
+
+
+def _module() -> Any:
+    return sys.modules[LOADER_MODULE]
+
+
+def replace_fetchers(factory: FetcherFactory) -> None:
+    """A fetcher turns indices into a batch, inside a worker or, with none, in the main process."""
+    kinds = _module()._DatasetKind
+    original = getattr(kinds.create_fetcher, "original", kinds.create_fetcher)
+
+    def create_fetcher(kind: int, *arguments: Any) -> Any:
+        return factory(*arguments) or original(kind, *arguments)
+
+    vars(create_fetcher)["original"] = original
+    kinds.create_fetcher = staticmethod(create_fetcher)
+
+
+def _on_worker_start(action: Callable[[], None]) -> Callable[[], None]:
+    original = _module()._utils.signal_handling._set_worker_signal_handlers
+
+    def set_worker_signal_handlers() -> None:
+        # torch replaces the SIGSEGV handler. Enabling faulthandler afterwards chains the two.
+        faulthandler.disable()
+        original()
+        action()
+
+    return set_worker_signal_handlers
+
+
+def call_on_worker_start(action: Callable[[], None]) -> None:
+    """Call `action` when this process, a worker, has loaded its dataset."""
+    _module()._utils.signal_handling._set_worker_signal_handlers = _on_worker_start(action)
+
+
+@contextmanager
+def calling_in_forked_workers(action: Callable[[], None]) -> Iterator[None]:
+    signals = _module()._utils.signal_handling
+    with replaced(signals, "_set_worker_signal_handlers", _on_worker_start(action)):
+        yield
+
+
+def on_worker_exception(action: Callable[[BaseException], None]) -> None:
+    """See an exception in this worker before torch flattens it to text."""
+    worker = _module()._utils.worker
+    original = worker.ExceptionWrapper
+
+    def wrap(*arguments: Any, **keywords: Any) -> Any:
+        if error := sys.exc_info()[1]:
+            action(error)
+        return original(*arguments, **keywords)
+
+    worker.ExceptionWrapper = wrap
+
+
+def workers_of(iterator: object) -> list[BaseProcess]:
+    return list(getattr(iterator, "_workers", ()))
+
+
+def ignore_deaths(iterator: Any) -> None:
+    """Stop torch's SIGCHLD handler from raising, anywhere in the main thread, for these workers."""
+    if workers_of(iterator) and iterator._worker_pids_set:
+        iterator._worker_pids_set = False
+        _module()._utils.signal_handling._remove_worker_pids(id(iterator))
+
+
+def stop_workers(iterator: Any, *, kill: bool) -> None:
+    """End an iterator's workers; with `kill`, without waiting for the batches in hand."""
+    if not workers_of(iterator):
+        return
+    ignore_deaths(iterator)
+    if kill:
+        if hasattr(iterator, "_pin_memory_thread"):
+            iterator._pin_memory_thread_done_event.set()
+        for worker in workers_of(iterator):
+            worker.kill()
+            worker.join()
+        # A killed worker may hold the queue's or the event's lock: skip torch's own shutdown.
+        iterator._shutdown = True
+    with suppress(RuntimeError):
+        iterator._shutdown_workers()
+
+
+class _DeferredIterator:
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self.start = start
+        self.started: Any = None
+
+    def _iterator(self) -> Any:
+        if self.started is None:
+            self.started = self.start()
+        return self.started
+
+    def __iter__(self) -> "_DeferredIterator":
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._iterator())
+
+    def __len__(self) -> int:
+        return len(self._iterator())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in ("start", "started"):
+            raise AttributeError(name)
+        return getattr(self._iterator(), name)
+
+
+@contextmanager
+def workers_start_on_first_batch() -> Iterator[None]:
+    """Some loaders start workers in their constructor, where a fault would end the build."""
+    loader_class = _module().DataLoader
+    original = loader_class._get_iterator
+    with replaced(
+        loader_class, "_get_iterator", lambda self: _DeferredIterator(lambda: original(self))
+    ):
+        yield

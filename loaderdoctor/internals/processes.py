@@ -1,0 +1,145 @@
+"""Hooks into multiprocessing."""
+
+import multiprocessing
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing import context, process, queues, spawn, util
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from loaderdoctor.internals.patching import replaced
+
+PACKAGE_PARENT = str(Path(__file__).parents[2])
+IMPORT_OURSELVES = (
+    f"import sys; sys.path.insert(0, {PACKAGE_PARENT!r}); import loaderdoctor; del sys.path[0]"
+)
+"""Source that makes this copy of the package importable, whatever sys.path is."""
+
+_chosen_by_user: list[str] = []
+
+
+def set_default_start_method(method: str) -> None:
+    """As if the platform's default were `method`: user code may still set its own, once."""
+    default: Any = context._default_context
+    default._default_context = multiprocessing.get_context(method)
+    default._actual_context = None
+
+
+def default_start_method() -> str:
+    """The method that would be used now. Unlike get_start_method, asking does not fix it."""
+    default: Any = context._default_context
+    return str((default._actual_context or default._default_context).get_start_method())
+
+
+def watch_start_method() -> None:
+    """Notice when user code asks for a start method, even the default one."""
+    original = multiprocessing.set_start_method
+
+    def set_start_method(method: str | None, force: bool = False) -> None:
+        original(method, force)
+        _chosen_by_user[:] = [method] if method else []
+
+    for name in ("multiprocessing", "torch.multiprocessing"):
+        if name in sys.modules:
+            vars(sys.modules[name])["set_start_method"] = set_start_method
+
+
+def start_method_chosen_by_user() -> str | None:
+    return _chosen_by_user[0] if _chosen_by_user else None
+
+
+def keep_litter_in(folder: Path, semaphore_prefix: str) -> None:
+    """Make sockets and semaphores findable, so that they can be removed after a kill."""
+    config = process.current_process()._config  # type: ignore[attr-defined]
+    config["semprefix"] = f"/{semaphore_prefix}"
+    if len(os.fsencode(folder)) < 70:  # The whole path of a socket must fit in about 100 bytes.
+        config["tempdir"] = str(folder)
+
+
+def is_starting_up() -> bool:
+    """Whether this is a spawned process that is still running the main script again."""
+    return bool(getattr(process.current_process(), "_inheriting", False))
+
+
+class _Call:
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self.reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.reduced
+
+
+@contextmanager
+def prelude_in_children(function: Callable[..., None], *arguments: object) -> Iterator[None]:
+    """Have spawned and forkserver children call `function` before they load anything else."""
+    original = spawn.get_preparation_data
+
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        prelude = (_Call(exec, IMPORT_OURSELVES, {}), _Call(function, *arguments))
+        return {**original(name), "loaderdoctor": prelude}
+
+    with replaced(spawn, "get_preparation_data", get_preparation_data):
+        yield
+
+
+@contextmanager
+def broken_pipe_if_child_dies() -> Iterator[None]:
+    """Before 3.14, spawn holds both ends of the pipe, and waits forever on a dead child."""
+    original = util.spawnv_passfds
+
+    def spawnv_passfds(path: Any, arguments: Any, descriptors: Any) -> int:
+        pid = original(path, arguments, descriptors)
+        if match := re.search(r"pipe_handle=(\d+)", str(arguments)):
+            with open(os.devnull) as nothing:  # The caller will close this number itself.
+                os.dup2(nothing.fileno(), int(match[1]), inheritable=False)
+        return pid
+
+    with replaced(util, "spawnv_passfds", spawnv_passfds):
+        yield
+
+
+def on_queue_pickling_error(recover: Callable[[Any, Exception], object]) -> None:
+    """A queue drops what it cannot pickle. Have it send what `recover` returns instead."""
+
+    def dumps(message: object) -> memoryview:
+        try:
+            return ForkingPickler.dumps(message)
+        except Exception as error:
+            return ForkingPickler.dumps(recover(message, error))
+
+    vars(queues)["_ForkingPickler"] = SimpleNamespace(dumps=dumps, loads=ForkingPickler.loads)
+
+
+class _Descriptor:
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def detach(self) -> int:
+        return os.dup(self.number)
+
+
+@contextmanager
+def pretending_to_spawn() -> Iterator[None]:
+    """Locks and queues agree to be pickled only while a process is being started."""
+    launcher = SimpleNamespace(duplicate_for_child=lambda number: number, DupFd=_Descriptor)
+    previous = context.get_spawning_popen()
+    context.set_spawning_popen(launcher)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        context.set_spawning_popen(previous)
+
+
+def is_process_lock(obj: object) -> bool:
+    module = sys.modules.get("multiprocessing.synchronize")
+    return module is not None and issubclass(type(obj), module.SemLock)
+
+
+def is_fork_only(lock: Any) -> bool:
+    """A lock from the fork context has no name by which a fresh process could open it."""
+    return os.name == "posix" and lock._semlock.name is None

@@ -1,0 +1,1 @@
+"""What this machine has: cores, memory, shared memory, GPUs and versions."""

@@ -1,0 +1,35 @@
+"""The facts that a bug report needs."""
+
+import multiprocessing
+import platform
+from contextlib import suppress
+from importlib import metadata
+
+from loaderdoctor.machine import limits
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.report import Environment
+
+_OF_INTEREST = ("numpy", "torchvision", "opencv-python", "opencv-python-headless", "h5py", "lmdb")
+
+
+def default_start_method() -> str:
+    return multiprocessing.get_all_start_methods()[0]
+
+
+def describe_environment() -> Environment:
+    versions = {}
+    for name in ("torch", *_OF_INTEREST):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    if "torch" not in versions:
+        raise UsageError("torch is not installed in this Python: pip install torch")
+    return Environment(
+        python=platform.python_version(),
+        torch=versions.pop("torch"),
+        platform=f"{platform.system()} {platform.machine()}".replace("Darwin", "macOS"),
+        cores=limits.usable_cores(),
+        memory_bytes=limits.total_memory(),
+        shared_memory_bytes=limits.shared_memory_size(),
+        default_start_method=default_start_method(),
+        libraries=versions,
+    )

@@ -1,0 +1,65 @@
+"""Cores and memory that this process may really use, which a container may cap."""
+
+import os
+import shutil
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+SHARED_MEMORY = Path("/dev/shm")
+
+
+def _words(file: Path) -> list[str]:
+    try:
+        return file.read_text().split()
+    except OSError:
+        return []
+
+
+def _cgroup_folders(controller: str, root: Path) -> list[Path]:
+    """Our own group and its ancestors, in the layouts of cgroup v2 and v1: any may set a limit."""
+    groups = {Path()}
+    for line in _words(Path("/proc/self/cgroup")):
+        group = Path(line.split(":", 2)[-1].lstrip("/"))
+        groups |= {group, *group.parents}
+    return [mount / group for mount in (root, root / controller) for group in groups]
+
+
+def usable_cores(root: Path = CGROUP_ROOT) -> float:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores: float = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for folder in _cgroup_folders("cpu", root):
+        quota = _words(folder / "cpu.max") or (
+            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0].isdigit():
+            cores = min(cores, int(quota[0]) / int(quota[1]))
+    return cores
+
+
+def _memory_caps(root: Path) -> list[tuple[int, int]]:
+    """Each cgroup's limit and its use, less the page cache that the kernel would give back."""
+    caps = []
+    for folder in _cgroup_folders("memory", root):
+        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            stat = _words(folder / "memory.stat")
+            held = dict(zip(stat[::2], stat[1::2], strict=False))
+            used = sum(int(held.get(name, 0)) for name in ("anon", "shmem", "total_rss"))
+            caps.append((int(limit[0]), used))
+    return caps
+
+
+def total_memory(root: Path = CGROUP_ROOT) -> int:
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_caps(root))])
+
+
+def available_memory(root: Path = CGROUP_ROOT) -> int:
+    left = (limit - used for limit, used in _memory_caps(root))
+    return min([psutil.virtual_memory().available, *left])
+
+
+def shared_memory_size() -> int | None:
+    """None where shared memory is not a file system with a size of its own."""
+    return shutil.disk_usage(SHARED_MEMORY).total or None if SHARED_MEMORY.is_dir() else None

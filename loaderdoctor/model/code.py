@@ -1,0 +1,68 @@
+"""Pointers into the user's program: lines, errors and objects."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    code: str
+    yours: bool = True
+    """False for a line of an installed library or of Python itself."""
+
+
+def innermost_of_yours(frames: tuple[Frame, ...]) -> Frame | None:
+    return next((frame for frame in reversed(frames) if frame.yours), None)
+
+
+@dataclass(frozen=True)
+class Error:
+    type: str
+    message: str
+    frames: tuple[Frame, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+@dataclass(frozen=True)
+class Place:
+    """An object in the user's program, and the attribute of theirs that holds it."""
+
+    path: str
+    type_name: str
+    kind: str = "object"
+    """What sort of thing it is, which selects the fix: see objects/kinds.py."""
+    owner: str | None = None
+    """The user's class that holds it."""
+    attribute: str | None = None
+    directly_held: bool = False
+    """Whether that attribute is the object itself, rather than something that contains it."""
+    source: Frame | None = None
+    opener: str | None = None
+    """The call that made it, as arguments for functools.partial."""
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """An object that will not pickle (`side` is "dump") or unpickle ("load")."""
+
+    place: Place
+    side: str
+    error: Error
+    cause: str
+    """A kind of object, or a mistake in its class: see pickling/causes.py."""
+    subject: str
+    """The type, function or class that the cause is about."""
+    also_at: tuple[str, ...] = ()
+    count: int = 1
+    cloudpickle_carries: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.place.path
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.error}"

@@ -1,0 +1,263 @@
+"""What probes observe. A probe appends these events to its journal; rules read them."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from loaderdoctor.model.code import Culprit, Error, Frame, Place
+from loaderdoctor.model.report import Part
+
+
+@dataclass(frozen=True)
+class Event:
+    pass
+
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass(frozen=True)
+class LoaderFound(Event):
+    number: int
+    label: str
+    """Which of the target's loaders this is; empty if there is only one."""
+    name: str
+    shape: str
+    """One of "map", "stream" and "transform"."""
+    samples: int | None
+    batches: int | None
+    batch_size: int | None
+    workers: int
+    prefetch_factor: int
+    persistent_workers: bool
+    pin_memory: bool
+    pinned_method: str | None
+    """The start method that the user's code asks for."""
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Built(Event):
+    seconds: float
+    resident_bytes: int
+
+
+@dataclass(frozen=True)
+class Unusable(Event):
+    """The target cannot be built."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Finished(Event):
+    """A run, or a whole probe, has done all that it was asked to."""
+
+
+@dataclass(frozen=True)
+class NotChecked(Event):
+    reason: str
+    whole_run: bool = False
+
+
+@dataclass(frozen=True)
+class Launched(Event):
+    """What the main process was like just before it started workers."""
+
+    workers: int
+    threads: tuple[str, ...]
+    """Names of its other Python threads."""
+    cuda_touched_at: Frame | None
+
+
+@dataclass(frozen=True)
+class Read(Event):
+    """How much of the first epoch one process read."""
+
+    worker: int | None
+    samples: int
+    complete: bool
+
+
+@dataclass(frozen=True)
+class Failure(Event):
+    """Something that stops training. Exactly one rule explains each."""
+
+
+@dataclass(frozen=True)
+class Raised(Failure):
+    error: Error
+
+
+@dataclass(frozen=True)
+class StartFailed(Raised):
+    """The main process could not start a worker."""
+
+
+@dataclass(frozen=True)
+class WorkerFailed(Raised):
+    """A worker raised before its first sample."""
+
+    stage: str
+    """One of "main" (running the script again), "load" and "init"."""
+
+
+@dataclass(frozen=True)
+class SampleFailed(Raised):
+    index: str | None
+    """As Python would write it; None in a stream."""
+    position: int
+    """How many samples this process had read before."""
+
+
+@dataclass(frozen=True)
+class CollateFailed(Raised):
+    index: str | None
+    """The sample that is unlike the rest of its batch."""
+    field: str | None
+    odd: str
+    usual: str
+    """Descriptions of that field in the odd sample and in the others."""
+    custom: bool
+    """Whether the collate_fn is the user's own."""
+
+
+@dataclass(frozen=True)
+class SendFailed(Raised):
+    """A worker could not pickle a batch."""
+
+    culprits: tuple[Culprit, ...]
+
+
+@dataclass(frozen=True)
+class ReceiveFailed(Raised):
+    """The main process raised while it took a batch from a worker."""
+
+    unpickling: bool
+
+
+@dataclass(frozen=True)
+class SamplerFailed(Raised):
+    unpicklable_index: bool = False
+
+
+@dataclass(frozen=True)
+class Stopped(Failure):
+    """A process that will never deliver its batch."""
+
+    worker: int | None
+    stage: str
+    index: str | None
+    stack: tuple[Frame, ...]
+
+
+@dataclass(frozen=True)
+class Died(Stopped):
+    ending: str
+    """A signal's name, or "exit code N"."""
+
+
+@dataclass(frozen=True)
+class Stalled(Stopped):
+    seconds: float
+    busy: bool
+
+
+@dataclass(frozen=True)
+class WaitsOn(Event):
+    """The lock, thread or pool that a stalled process was waiting for."""
+
+    place: Place
+
+
+@dataclass(frozen=True)
+class RoundTrip(Event):
+    parts: tuple[Part, ...]
+    culprits: tuple[Culprit, ...]
+    pickled_bytes: int
+
+
+@dataclass(frozen=True)
+class BatchSuspects(Event):
+    """Parts of a batch that did not survive a trial round trip inside the worker."""
+
+    culprits: tuple[Culprit, ...]
+
+
+@dataclass(frozen=True)
+class Retried(Event):
+    """Failed reads, tried again in the main process of the same build."""
+
+    failed: tuple[str | None, ...]
+    passed: tuple[str | None, ...]
+    collating: bool
+
+
+@dataclass(frozen=True)
+class Compared(Event):
+    """Workers' samples against the main process's, on fields that are repeatable there."""
+
+    samples: int
+    differing: int
+    fields: tuple[str, ...]
+    same_count: bool = True
+    """False if a whole epoch of a stream has another length with workers."""
+
+
+@dataclass(frozen=True)
+class StateGap:
+    place: Place
+    home: str
+    """One of "global", "class" and "instance"."""
+    missing: bool
+
+
+@dataclass(frozen=True)
+class StateCompared(Event):
+    """State that reading a sample uses, and that a worker lacks or has another value for."""
+
+    gaps: tuple[StateGap, ...]
+    worker_aware: bool
+    """Whether the code sets up each worker differently on purpose."""
+
+
+@dataclass(frozen=True)
+class HandleShared(Event):
+    """A file or connection that the main process opened and workers then read through."""
+
+    place: Place | None
+    medium: str
+    """One of "file" and "connection"."""
+    use_seen: bool
+    """False for a connection inside a C library, or a file that no sample was seen to read."""
+    locked: bool
+    """Whether a lock that works across processes was taken while reading."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that was seen of one loader under one start method."""
+
+    method: str
+    loader: LoaderFound
+    events: tuple[Event, ...]
+    rank: int | None = None
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def first(self, kind: type[E]) -> E | None:
+        return next(iter(self.all(kind)), None)
+
+    @property
+    def skipped(self) -> bool:
+        return any(event.whole_run for event in self.all(NotChecked))
+
+    @property
+    def samples_read(self) -> int:
+        return sum({read.worker: read.samples for read in self.all(Read)}.values())
+
+    @property
+    def complete(self) -> bool:
+        """Whether a whole epoch was read."""
+        last = {read.worker: read.complete for read in self.all(Read)}
+        return bool(last) and all(last.values()) and not self.all(Stopped)

@@ -1,0 +1,49 @@
+"""What a user may ask of a check, validated once for every face of the tool."""
+
+import math
+from dataclasses import dataclass
+
+from loaderdoctor.model.errors import UsageError, suggest
+
+NO_WORKERS = "none"
+PICKLING_METHODS = ("spawn", "forkserver")
+WORKER_METHODS = ("fork", *PICKLING_METHODS)
+START_METHODS = (NO_WORKERS, *WORKER_METHODS)
+FAILURE_LEVELS = ("error", "warning")
+DEFAULT_PATIENCE = 30.0
+MOST_WORKERS = 256
+
+
+def require_choice(what: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        hint = suggest(str(value), choices) or f" Choose from {', '.join(choices)}."
+        raise UsageError(f"Unknown {what} {value!r}.{hint}")
+
+
+def require_positive(what: str, value: object, *, whole: bool, most: float = math.inf) -> None:
+    if value is None:
+        return
+    if not isinstance(value, int if whole else (int, float)) or not 0 < value < math.inf:
+        raise UsageError(f"{what} must be a {'whole ' * whole}number above 0, not {value!r}.")
+    if value > most:
+        raise UsageError(f"{what} can be at most {most}, not {value}.")
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    start_methods: tuple[str, ...] = START_METHODS
+    workers: int | None = None
+    full: bool = False
+    select: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    fail_on: str = "error"
+    patience: float = DEFAULT_PATIENCE
+    jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        for method in self.start_methods:
+            require_choice("start method", method, START_METHODS)
+        require_choice("failure level", self.fail_on, FAILURE_LEVELS)
+        require_positive("workers", self.workers, whole=True, most=MOST_WORKERS)
+        require_positive("jobs", self.jobs, whole=True)
+        require_positive("patience", self.patience, whole=False)

@@ -1,0 +1,106 @@
+"""The result of a command: what is saved as JSON and rendered."""
+
+from dataclasses import dataclass, field
+
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.version import VERSION
+
+SCHEMA_VERSION = 1
+SEVERITIES = ("error", "warning", "note")
+VERDICTS = ("fail", "warn", "skipped", "ok")
+"""Worst first."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: str
+    path: str | None
+    message: str
+    fix: str
+    start_methods: tuple[str, ...] = ()
+    also_at: tuple[str, ...] = ()
+    count: int = 1
+    """How many alike culprits were folded into this finding."""
+    detail: str = ""
+    symptom: str = ""
+    """What the user sees without this tool."""
+    fix_code: str = ""
+    source: Frame | None = None
+    stack: tuple[Frame, ...] = ()
+    loader: str = ""
+    ranks: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """One thing that is sent to workers, and how its round trip went."""
+
+    path: str
+    type_name: str
+    depth: int
+    result: str
+    """One of "ok", "unpicklable", "unloadable" and "not loaded"."""
+    pickled_bytes: int
+    shared_bytes: int
+    """Tensor data, which travels through shared memory instead of the pickle."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    samples_read: int
+    samples: int | None
+    complete: bool = False
+
+
+@dataclass(frozen=True)
+class LoaderReport:
+    label: str
+    name: str
+    shape: str
+    samples: int | None
+    batch_size: int | None
+    workers: int
+    start_methods: dict[str, str]
+    coverage: dict[str, Coverage]
+    pinned_method: str | None = None
+    parts: tuple[Part, ...] = ()
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    torch: str
+    platform: str
+    cores: float
+    memory_bytes: int
+    shared_memory_bytes: int | None
+    default_start_method: str
+    libraries: dict[str, str] = field(default_factory=dict)
+    loaderdoctor: str = VERSION
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    target: str
+    environment: Environment
+    start_methods: dict[str, str] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    coverage: Coverage | None = None
+    loaders: tuple[LoaderReport, ...] = ()
+    not_checked: tuple[str, ...] = ()
+    ignored: int = 0
+    fail_on: str = "error"
+    interrupted: bool = False
+    schema_version: int = SCHEMA_VERSION
+
+    @property
+    def failing(self) -> tuple[Finding, ...]:
+        """The findings at or above the failure level."""
+        levels = SEVERITIES[: SEVERITIES.index(self.fail_on) + 1]
+        return tuple(finding for finding in self.findings if finding.severity in levels)
+
+    @property
+    def ok(self) -> bool:
+        return not self.failing

@@ -1,0 +1,64 @@
+"""Stacks and exceptions as plain records that can leave the process."""
+
+import linecache
+import os
+import re
+import traceback
+from collections.abc import Iterable
+from contextlib import suppress
+from types import FrameType
+
+from loaderdoctor.model.code import Error, Frame
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.objects.ownership import is_our_file, is_user_file
+
+_MOST_FRAMES = 30
+_LONGEST_MESSAGE = 500
+_LONGEST_LINE = 200
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def _display_name(file: str) -> str:
+    """Relative where that is shorter, which also keeps home folders out of reports."""
+    with suppress(OSError):
+        file = file.removeprefix(os.getcwd() + os.sep)
+    return re.sub(r".*[/\\](site-packages|dist-packages|lib[/\\]python3\.\d+)[/\\]", "", file)
+
+
+def frame_at(file: str, line: int, function: str) -> Frame:
+    code = shortened(redact(linecache.getline(file, line).strip()[:2000]), _LONGEST_LINE)
+    return Frame(_display_name(file), line, function, code, is_user_file(file))
+
+
+def user_stack(entries: Iterable[tuple[str, int, str]]) -> tuple[Frame, ...]:
+    """From (file, line, function), outermost first, the frames that begin at the user's code."""
+    kept: list[tuple[str, int, str]] = []
+    for entry in entries:
+        if is_our_file(entry[0]):
+            if not any(is_user_file(file) and file != "<string>" for file, _, _ in kept):
+                kept.clear()
+        elif not entry[0].startswith("<frozen importlib") and entry not in kept[-1:]:
+            kept.append(entry)
+    return tuple(frame_at(*entry) for entry in kept[-_MOST_FRAMES:])
+
+
+def _entries(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[str, int, str]]:
+    return [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in frames]
+
+
+def stack_from(frame: FrameType | None) -> tuple[Frame, ...]:
+    return user_stack(reversed(_entries(traceback.walk_stack(frame))))
+
+
+def describe_error(error: BaseException) -> Error:
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its __str__ raises)"
+    message = _ADDRESS.sub("", redact(message[: 10 * _LONGEST_MESSAGE])).strip("\0 \n")
+    frames = user_stack(_entries(traceback.walk_tb(error.__traceback__)))
+    return Error(type(error).__name__, shortened(message, _LONGEST_MESSAGE), frames)

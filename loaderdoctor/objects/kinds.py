@@ -1,0 +1,52 @@
+"""What sort of thing an object is. A kind words a fix; it is never a reason for a finding."""
+
+import re
+from types import FunctionType, ModuleType
+
+from loaderdoctor.objects.walk import is_a
+
+_BY_CLASS_NAME = {
+    "opencv": r"cv2\.",
+    "h5py": r"h5py\.",
+    "lmdb": r"lmdb\.|builtins\.(Environment|Transaction|_Database)$",
+    "sqlite": r"sqlite3\.",
+    "tracker": r"(wandb|mlflow|comet_ml|neptune|aim|clearml|(torch\.utils\.)?tensorboardX?)\.",
+    "file": r"_?io\.|mmap\.|zipfile\.|tarfile\.|gzip\.|tempfile\.|numpy\..*NpzFile",
+    "socket": r"_?socket\.|ssl\.|http\.client\.",
+    "event-loop": r"asyncio\..*EventLoop",
+    "pool": r"concurrent\.futures\..*Executor|multiprocessing\.pool\.",
+    "subprocess": r"subprocess\.Popen",
+    "thread": r"threading\.Thread$",
+    "queue": r"_?queue\.",
+    "lock": r"_thread\.(lock|RLock)|threading\.(Condition|Event|Semaphore|Barrier)",
+    "process-lock": r"multiprocessing\.(synchronize|sharedctypes|queues)\.",
+    "torch-generator": r"torch\._C\.Generator",
+    "generator": r"builtins\.(generator|coroutine)$",
+    "dict-view": r"builtins\.(o?dict_(keys|values|items)|mappingproxy)$",
+    "match": r"re\.Match",
+}
+RUN_BY_THREADS = ("event-loop", "pool", "thread", "queue")
+
+
+def type_name(obj: object) -> str:
+    """As a user would write it: "cv2.VideoCapture", "Reader", "dict"."""
+    if is_a(obj, (type, FunctionType)):
+        return str(getattr(obj, "__qualname__", "function"))
+    cls = type(obj)
+    package = str(cls.__module__).partition(".")[0]
+    return f"{package}.{cls.__name__}" if package in ("cv2", "h5py", "sqlite3") else cls.__name__
+
+
+def kind_of(obj: object) -> str:
+    if is_a(obj, ModuleType):
+        return "module"
+    if type(obj) is FunctionType:
+        return "lambda" if obj.__name__ == "<lambda>" else "function"
+    if is_a(obj, type):
+        return "class"
+    for cls in type(obj).__mro__:
+        name = f"{cls.__module__}.{cls.__name__}"
+        for kind, pattern in _BY_CLASS_NAME.items():
+            if re.match(pattern, name):
+                return kind
+    return "object"

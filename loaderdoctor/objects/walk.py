@@ -1,0 +1,151 @@
+"""Walking live objects. No __getattr__, __len__, __eq__ or property of the user's is called."""
+
+import functools
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+from loaderdoctor.objects.ownership import is_user_class, is_user_module
+from loaderdoctor.objects.trail import UNNAMEABLE, Step, attribute_edge, item_edge
+
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray})
+CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+ITEMS_VISITED = 48
+"""Of a long container, a walk visits only this many items."""
+_MOST_STEPS = 20_000
+_NATIVE_ATTRIBUTES: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func", "args", "keywords"),
+    defaultdict: ("default_factory",),
+    MethodType: ("__self__", "__func__"),
+    BuiltinFunctionType: ("__self__",),
+    FunctionType: ("__defaults__", "__kwdefaults__"),
+}
+
+Edges = Iterator[tuple[str, Any]]
+
+
+def is_a(obj: object, kinds: type | tuple[type, ...]) -> bool:
+    """isinstance, without asking the object for its __class__."""
+    return issubclass(type(obj), kinds)
+
+
+def defines(obj: object, name: str) -> bool:
+    return any(name in vars(cls) for cls in type(obj).__mro__ if cls is not object)
+
+
+@functools.lru_cache(maxsize=1024)
+def _descriptors(cls: type) -> tuple[tuple[str, Any], ...]:
+    """The descriptors for an instance's __dict__ and slots."""
+    found = []
+    for base in cls.__mro__:
+        wanted = _NATIVE_ATTRIBUTES.get(base, ())
+        for name, member in vars(base).items():
+            is_slot = type(member) is MemberDescriptorType and "__slots__" in vars(base)
+            is_native = type(member) in (GetSetDescriptorType, MemberDescriptorType)
+            if is_slot or (is_native and (name == "__dict__" or name in wanted)):
+                found.append((name, member))
+    return tuple(found)
+
+
+def attributes(obj: object) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for name, descriptor in _descriptors(type(obj)):  # type: ignore[arg-type]
+        with suppress(AttributeError, TypeError):
+            value = descriptor.__get__(obj)
+            if name != "__dict__":
+                found[name] = value
+            elif is_a(value, dict):
+                found.update(dict.items(value))
+    return found
+
+
+def container_type(obj: object) -> Any:
+    return next((kind for kind in CONTAINERS if is_a(obj, kind)), None)
+
+
+def length(obj: object) -> int | None:
+    kind = container_type(obj)
+    return kind.__len__(obj) if kind else None
+
+
+def items(obj: Any, most: int | None = None) -> Edges:
+    kind = container_type(obj)
+    if kind is dict:
+        for key, value in list(islice(dict.items(obj), most)):
+            yield item_edge(key), value
+    elif kind:
+        for index, value in enumerate(list(islice(kind.__iter__(obj), most))):
+            yield UNNAMEABLE if kind in (set, frozenset) else f"[{index}]", value
+
+
+def _children(obj: Any) -> Edges:
+    if is_a(obj, ModuleType):
+        return
+    if is_a(obj, type):
+        if is_user_class(obj):
+            yield from _namespace(vars(obj), ".")
+        return
+    for name, value in attributes(obj).items():
+        yield attribute_edge(name), value
+    yield from items(obj, ITEMS_VISITED)
+    if type(obj) is FunctionType:
+        for number, cell in enumerate(obj.__closure__ or ()):
+            with suppress(ValueError):
+                yield f".__closure__[{number}].cell_contents", cell.cell_contents
+
+
+def _namespace(names: Any, prefix: str) -> Edges:
+    for name, value in list(names.items()):
+        if type(name) is str and not name.startswith(("__", "_abc_")):
+            yield prefix + name, value
+
+
+def module_label(name: str) -> str:
+    return "__main__" if name == "__mp_main__" else name
+
+
+def user_globals() -> list[Step]:
+    """A root for each global of the user's modules; their classes lead to class attributes."""
+    steps = []
+    for name, module in list(sys.modules.items()):
+        if name != "__mp_main__" and is_a(module, ModuleType) and is_user_module(name):
+            root = Step(module, name)
+            for edge, value in _namespace(vars(module), "."):
+                is_code = is_a(value, (type, FunctionType))
+                imported = is_code and module_label(str(value.__module__)) != name
+                if not (imported and value.__name__ == edge[1:]):
+                    steps.append(Step(value, edge, root))
+    return steps
+
+
+def walk(roots: Iterable[Step], seen: set[int] | None = None) -> Iterator[Step]:
+    """Every reference within reach, nearest first. Each object is entered once."""
+    seen = set() if seen is None else seen
+    queue = deque(roots)
+    for _ in range(_MOST_STEPS):
+        if not queue:
+            return
+        step = queue.popleft()
+        yield step
+        if type(step.obj) not in SCALARS and id(step.obj) not in seen:
+            seen.add(id(step.obj))
+            with suppress(RuntimeError):  # Another thread may resize a container meanwhile.
+                queue.extend(Step(child, edge, step) for edge, child in _children(step.obj))
+
+
+def walk_program(roots: Iterable[Step]) -> Iterator[Step]:
+    """What the roots hold, and then what the user's modules and classes hold."""
+    seen: set[int] = set()
+    yield from walk(roots, seen)
+    yield from walk(user_globals(), seen)

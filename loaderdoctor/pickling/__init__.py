@@ -1,0 +1,1 @@
+"""The path to whatever will not dump or load."""

@@ -1,0 +1,58 @@
+"""Why an object did not dump or load, as a name that selects the explanation and the fix."""
+
+import re
+from types import FunctionType, MethodType
+from typing import Any
+
+from loaderdoctor.internals.tensors import is_tensor
+from loaderdoctor.model.code import Error
+from loaderdoctor.objects.kinds import kind_of, type_name
+from loaderdoctor.objects.walk import defines, is_a
+from loaderdoctor.pickling.tracer import Reduced
+
+NOT_A_DICTIONARY = "state is not a dictionary"
+TEMPORARY_TENSOR = "its pickle holds a temporary tensor, which is freed before a worker starts"
+CARRIED_BY_VALUE = ("lambda", "local-function", "local-class", "main-definition", "module")
+"""Causes that cloudpickle may get around."""
+
+_GETATTR_ERRORS = ("KeyError", "RecursionError")
+_TRACKER_NAME = re.compile(r"(Run|Tracker|Experiment)(Disabled)?$")
+
+
+def _definition_cause(obj: Any, side: str) -> str:
+    if obj.__name__ == "<lambda>":
+        return "lambda"
+    if "<locals>" in obj.__qualname__:
+        return "local-class" if is_a(obj, type) else "local-function"
+    if side == "dump":
+        return "misnamed"
+    return "main-definition" if obj.__module__ == "__main__" else "not-importable"
+
+
+def cause_of(
+    leaf: Any, held: object, side: str, error: Error, reduced: Reduced | None
+) -> tuple[str, str]:
+    """The cause, and the name of the type, function or class that it is about."""
+    if error.message == TEMPORARY_TENSOR:
+        is_generator = kind_of(held) == "torch-generator"
+        return "torch-generator" if is_generator else "temporary-tensor", type_name(held)
+    if NOT_A_DICTIONARY in error.message and reduced:
+        is_tracker = kind_of(leaf) == "tracker" or _TRACKER_NAME.search(type_name(leaf))
+        return "tracker-state" if is_tracker else "odd-state", type_name(reduced[2])
+    if (kind := kind_of(held)) not in ("object", "function", "class", "lambda"):
+        return kind, type_name(held)
+    if is_a(leaf, (type, FunctionType)):
+        return _definition_cause(leaf, side), type_name(leaf)
+    if is_tensor(leaf) and "non-leaf" in error.message:
+        return "autograd", "Tensor"
+    if type(leaf) is MethodType:
+        return "misnamed", type_name(leaf.__func__)
+    not_callable = error.message.endswith("object is not callable")
+    if defines(leaf, "__getattr__") and (error.type in _GETATTR_ERRORS or not_callable):
+        recursing = error.type == "RecursionError"
+        return "forwarding-getattr" if recursing else "attribute-dict", type_name(leaf)
+    if error.type == "RecursionError":
+        return "too-deep", type_name(leaf)
+    if side == "load" and error.type == "TypeError" and "argument" in error.message:
+        return "constructor", type_name(leaf)
+    return "object", type_name(leaf)

@@ -1,0 +1,177 @@
+"""Every object that stops a round trip, named as the user holds it."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from types import FunctionType
+
+from loaderdoctor.internals import processes, tensors
+from loaderdoctor.model.code import Culprit, Error
+from loaderdoctor.objects import source
+from loaderdoctor.objects.places import held_step, place_of
+from loaderdoctor.objects.trail import Step
+from loaderdoctor.objects.walk import is_a
+from loaderdoctor.pickling import causes, guards
+from loaderdoctor.pickling.locate import OWN_CLASS, locate
+from loaderdoctor.pickling.tracer import Tracer
+
+PATHS_LISTED = 5
+_SUBSCRIPT = re.compile(r"\[[^\]]*\]")
+
+Loading = Callable[[tuple[object, ...]], tuple[Tracer, dict[int, Error]]]
+"""Traces the roots and loads the stream somewhere. Returns the load failures by token."""
+
+
+@dataclass(frozen=True)
+class _Fault:
+    leaf: Step
+    side: str
+    error: Error
+
+
+def _spawning(to_worker: bool) -> AbstractContextManager[None]:
+    return processes.pretending_to_spawn() if to_worker else nullcontext()
+
+
+def dry_run(obj: object, *, to_worker: bool = True, keep: bool = False) -> Tracer:
+    tracer = Tracer(keep=keep)
+    with _spawning(to_worker):
+        tracer.trace(obj)
+    return tracer
+
+
+def _faults(roots: list[Step], tracer: Tracer, load_errors: Mapping[int, Error]) -> list[_Fault]:
+    errors = {key: ("dump", error) for key, (_, error) in tracer.failed.items()}
+    for token, error in load_errors.items():
+        errors[id(tracer.tokens[token]) if token >= 0 else token] = "load", error
+    whole = errors.pop(guards.WHOLE_PICKLE, None)
+    steps = locate(roots, tracer, errors)
+    faults = [_Fault(step, *errors[key]) for key, step in steps.items()]
+    if not faults and (unplaced := next(iter(errors.values()), whole)):
+        return [_Fault(roots[0], *unplaced)]
+    if not load_errors:
+        return faults
+    # An object that got a stand-in for one of its parts may fail for that reason alone.
+    incomplete = {id(step) for fault in faults for step in list(fault.leaf.upwards())[1:]}
+    return [
+        fault
+        for fault in faults
+        if id(fault.leaf) not in incomplete
+        or causes.NOT_A_DICTIONARY in fault.error.message
+        or fault.error.type == "RecursionError"
+    ]
+
+
+def _cloudpickle_carries(obj: object) -> bool:
+    import cloudpickle
+
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            cloudpickle.dump(obj, nowhere)
+    except Exception:
+        return False
+    return True
+
+
+def _culprit(fault: _Fault, held: Step, tracer: Tracer) -> Culprit:
+    leaf = fault.leaf.obj
+    reduced = tracer.reduced.get(id(leaf))
+    cause, subject = causes.cause_of(leaf, held.obj, fault.side, fault.error, reduced)
+    place = place_of(held)
+    if fault.leaf.edge == OWN_CLASS:
+        place = replace(place, source=source.definition(leaf) or place.source)
+    carried = cause in causes.CARRIED_BY_VALUE and _cloudpickle_carries(leaf)
+    return Culprit(place, fault.side, fault.error, cause, subject, cloudpickle_carries=carried)
+
+
+def _held(fault: _Fault) -> Step:
+    step = fault.leaf
+    if fault.error.message == causes.TEMPORARY_TENSOR:
+        above = (s for s in step.upwards() if s.parent and s.edge.startswith(".__"))
+        outermost = list(above)[-1:]
+        step = (outermost[0].parent if outermost else None) or step
+    step = held_step(step)
+    return step.parent if step.edge == OWN_CLASS and step.parent else step
+
+
+def _fold(faults: list[_Fault], tracer: Tracer) -> list[Culprit]:
+    groups: dict[object, dict[int, Step]] = {}
+    first: dict[object, _Fault] = {}
+    held_depths: dict[object, int] = {}
+    for fault in faults:
+        steps = fault.leaf.from_root()
+        shape = tuple((type(s.obj), "[]" if s.edge[:1] == "[" else s.edge) for s in steps)
+        if shape not in held_depths:
+            held_depths[shape] = steps.index(_held(fault))
+        held = steps[held_depths[shape]]
+        obj = held.obj
+        identity = obj.__code__ if type(obj) is FunctionType else obj if is_a(obj, type) else None
+        key = _SUBSCRIPT.sub("[]", held.path), type(obj), id(identity)
+        first.setdefault(key, fault)
+        groups.setdefault(key, {})[id(obj)] = held
+    culprits = []
+    for group, members in groups.items():
+        held, *others = members.values()
+        also_at = tuple(step.safe_path for step in others[:PATHS_LISTED])
+        culprit = _culprit(first[group], held, tracer)
+        culprits.append(replace(culprit, also_at=also_at, count=len(members)))
+    return culprits
+
+
+def _storage_checks(tracer: Tracer) -> dict[int, Callable[[], bool]]:
+    """For each storage's token, whether it still exists. Only descriptors can be closed early."""
+    sharing = sys.modules.get("torch.multiprocessing")
+    if sharing is None or sharing.get_sharing_strategy() != "file_descriptor":
+        return {}
+    return {
+        token: tensors.liveness_of(obj)
+        for token, obj in enumerate(tracer.tokens)
+        if tensors.is_storage(obj) and obj.nbytes()  # type: ignore[attr-defined]
+    }
+
+
+def _temporary_tensors(roots: list[Step], tokens: list[int], keep: bool) -> list[Culprit]:
+    """Trace again, to find what made the tensors that did not outlive the first trace."""
+    tracer = dry_run(tuple(root.obj for root in roots), keep=keep)
+    tracer.failed.clear()
+    error = Error("RuntimeError", causes.TEMPORARY_TENSOR)
+    errors = {token: error for token in tokens if token < len(tracer.tokens)}
+    return _fold(_faults(roots, tracer, errors), tracer)
+
+
+def search(
+    named_roots: Mapping[str, object], *, load: bool | Loading, to_worker: bool = True
+) -> list[Culprit]:
+    """`load` is whether to load the pickle in this process, or a function that does so elsewhere.
+
+    `to_worker` is False for a batch, which travels through a queue and may hold no lock.
+    """
+    roots = [Step(obj, name) for name, obj in named_roots.items()]
+    objects = tuple(named_roots.values())
+    with guards.collector_paused():
+        tracer = dry_run(objects, to_worker=to_worker, keep=load is True)
+        checks = _storage_checks(tracer) if to_worker else {}
+        errors: dict[int, Error] = {}
+        if id(objects) in tracer.failed:
+            pass  # The stream is cut short.
+        elif load is True:
+            errors = guards.load_failures(tracer.take_stream(), tracer.lent)
+        elif load:
+            tracer, errors = load(objects)
+        culprits = _fold(_faults(roots, tracer, errors), tracer)
+        del tracer
+        if load and (freed := [token for token, exists in checks.items() if not exists()]):
+            culprits += _temporary_tensors(roots, freed, keep=load is True)
+    return culprits
+
+
+def find_unpicklable(obj: object, load: bool = True, *, name: str = "obj") -> list[Culprit]:
+    """Everything in `obj` that could not be sent to a spawned worker. Paths start with `name`.
+
+    With `load`, a copy is also unpickled in this process, to find what dumps but does not load.
+    `obj` is left unchanged.
+    """
+    return search({name: obj}, load=bool(load))

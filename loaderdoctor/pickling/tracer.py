@@ -1,0 +1,157 @@
+"""multiprocessing's own pickler, made to carry on past failures and to remember what it did."""
+
+import pickle
+from multiprocessing.reduction import ForkingPickler
+from types import FunctionType
+from typing import Any
+
+from loaderdoctor.internals import processes, tensors
+from loaderdoctor.model.code import Error
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.walk import defines, is_a
+from loaderdoctor.pickling import guards
+
+_OURS = {
+    id(function)
+    for function in (
+        guards.missing,
+        guards.borrow,
+        guards.load_global,
+        guards.construct,
+        guards.restore,
+    )
+}
+_PICKLE_HOOKS = (
+    "__reduce__",
+    "__reduce_ex__",
+    "__getstate__",
+    "__setstate__",
+    "__getnewargs__",
+    "__getnewargs_ex__",
+    "__getattr__",
+    "__getattribute__",
+    "__new__",
+)
+FORK_ONLY_LOCK = (
+    "A SemLock created in a fork context is being shared with a process in a spawn context."
+)
+
+Reduced = tuple[Any, tuple[Any, ...], Any, list[Any], list[tuple[Any, Any]], Any]
+"""A reduce value in full: function, arguments, state, list items, dict items, state setter."""
+
+
+class _Sink:
+    def __init__(self, keep: bool) -> None:
+        self.size = 0
+        self.chunks: list[bytes] | None = [] if keep else None
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.chunks is not None:
+            self.chunks.append(data)
+
+
+class Tracer(ForkingPickler):
+    """Dumps once. With `keep`, the stream is kept, with a guard around each step of loading it.
+
+    Pickling for real moves tensors into shared memory. Unless `for_child`, they are lent instead,
+    so the stream can be loaded only in this process.
+    """
+
+    def __init__(self, *, keep: bool, for_child: bool = False) -> None:
+        self._sink = _Sink(keep)
+        super().__init__(self._sink)
+        self._guarding = keep
+        self._for_child = for_child
+        self._errors_by_text: dict[tuple[type, str], Error] = {}
+        self.failed: dict[int, tuple[object, Error]] = {}
+        self.reduced: dict[int, Reduced] = {}
+        self.tokens: list[object] = []
+        self.lent: list[Any] = []
+        self.plain_types: set[type] = set()
+        """Classes whose instances are only their attributes. These are left to the C pickler."""
+
+    @property
+    def size(self) -> int:
+        return self._sink.size
+
+    def take_stream(self) -> bytes:
+        chunks, self._sink.chunks = self._sink.chunks or [], None
+        return b"".join(chunks)
+
+    def trace(self, root: object) -> None:
+        try:
+            with guards.collector_paused():
+                self.dump(root)
+        except Exception as error:  # Such as nesting too deep: no single object is at fault.
+            self.failed[id(root)] = root, describe_error(error)
+        self.clear_memo()
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) in self.plain_types or id(obj) in _OURS:
+            return NotImplemented
+        try:
+            return self._reduce(obj)
+        except (Exception, SystemExit) as error:
+            self.failed[id(obj)] = obj, self._described(error)
+            return guards.missing, (is_a(obj, type),)
+
+    def _described(self, error: BaseException) -> Error:
+        """Ten thousand alike culprits share one description, which is slow to make."""
+        text = error.args[0] if error.args and type(error.args[0]) is str else str(id(error))
+        key = type(error), text.partition(" at 0x")[0]
+        if key not in self._errors_by_text:
+            self._errors_by_text[key] = describe_error(error)
+        return self._errors_by_text[key]
+
+    def _token(self, obj: object) -> int:
+        self.tokens.append(obj)
+        return len(self.tokens) - 1
+
+    def _must_lend(self, obj: Any) -> bool:
+        if processes.is_process_lock(obj):
+            if processes.is_fork_only(obj):
+                # Made under a default of fork, it would have been a spawn lock under spawn.
+                if processes.default_start_method() != "fork" or self._for_child:
+                    raise RuntimeError(FORK_ONLY_LOCK)
+            else:
+                obj.__getstate__()
+            return not self._for_child
+        on_device = tensors.is_tensor(obj) and obj.is_cuda and obj.is_leaf
+        return not self._for_child and (on_device or tensors.is_storage(obj))
+
+    def _reduce(self, obj: Any) -> Any:
+        if self._must_lend(obj):
+            self.lent.append(obj)
+            self._token(obj)
+            return guards.borrow, (len(self.lent) - 1,)
+        reducer = self.dispatch_table.get(type(obj))
+        if reducer:
+            value = reducer(obj)
+        elif is_a(obj, (type, FunctionType)):
+            value = ""
+        else:
+            value = obj.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        if isinstance(value, str):
+            reference = bytes(ForkingPickler.dumps(obj))
+            token = self._token(obj)
+            return (guards.load_global, (token, reference)) if self._guarding else NotImplemented
+
+        if not (type(value) is tuple and 2 <= len(value) <= 6 and callable(value[0])):
+            raise pickle.PicklingError(
+                "__reduce__ must return a string or a (callable, args) tuple"
+            )
+        padded: tuple[Any, ...] = (*value, None, None, None, None)
+        function, arguments, state, members, pairs, set_state = padded[:6]
+        if not reducer and not any(defines(obj, hook) for hook in _PICKLE_HOOKS):
+            self.plain_types.add(type(obj))
+            return NotImplemented
+        members, pairs = list(members or ()), list(pairs or ())
+        self.reduced[id(obj)] = function, tuple(arguments), state, members, pairs, set_state
+        token = self._token(obj)
+        if not self._guarding:
+            return function, arguments, state, iter(members), iter(pairs), set_state
+        construction = guards.construct, (token, function, arguments)
+        if state is None and not members and not pairs:
+            return construction
+        return *construction, (token, state, members, pairs, set_state), None, None, guards.restore

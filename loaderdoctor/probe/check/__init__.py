@@ -1,0 +1,1 @@
+"""The task behind `check`: reading through real workers and recording what happens."""

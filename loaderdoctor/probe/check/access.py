@@ -1,0 +1,84 @@
+"""Reading single samples the way a DataLoader would reach them."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from torch.utils.data import Subset
+
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.objects.arrays import is_array
+from loaderdoctor.objects.fields import Digest, digest
+from loaderdoctor.objects.frames import shortened
+from loaderdoctor.objects.trail import Step, is_literal
+from loaderdoctor.probe.check.generators import find_generators, pinned
+from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.runtime.journal import Journal
+
+_LONGEST_LABEL = 100
+_COLLATED_TOGETHER = 8
+
+
+def label(index: Any) -> str:
+    """An index as Python would write it."""
+    if isinstance(index, numbers.Integral):
+        return str(int(index))
+    if is_array(index):
+        return label(index.tolist())
+    if is_literal(index) or (type(index) is list and all(map(is_literal, index))):
+        return shortened(redact(repr(index)), _LONGEST_LABEL)
+    return f"<{type(index).__name__}>"
+
+
+def reads_whole_batches(dataset: Any) -> bool:
+    """Subset has a __getitems__ that only loops, and we want to know the index within it."""
+    method = getattr(type(dataset), "__getitems__", None)
+    if method is not None and method is getattr(Subset, "__getitems__", None):
+        return reads_whole_batches(dataset.dataset)
+    return callable(getattr(dataset, "__getitems__", None))
+
+
+def spread(items: list[Any], count: int) -> list[Any]:
+    step = max(1.0, (len(items) - 1) / max(1, count - 1))
+    return [items[round(at * step)] for at in range(min(count, len(items)))]
+
+
+class Rereader:
+    """Reads samples again, outside the epoch, with every known generator pinned to a seed."""
+
+    def __init__(self, dataset: Any, batched: bool, roots: list[Step], journal: Journal) -> None:
+        self.dataset = dataset
+        self.roots = roots
+        self.journal = journal
+        self.generators = find_generators(roots)
+        self._in_batches = batched and reads_whole_batches(dataset)
+
+    def sample(self, index: Any) -> Any:
+        self.journal.beat(stages.EXAMINE, label(index))
+        if not self._in_batches:
+            return self.dataset[index]
+        batch = self.dataset.__getitems__([index])
+        return batch[0] if type(batch) is list and len(batch) == 1 else batch
+
+    def digest(self, index: Any, seed: int = 0) -> Digest | None:
+        """None if the read fails."""
+        try:
+            with pinned(self.generators, seed):
+                return digest(self.sample(index))
+        except (Exception, SystemExit):
+            return None
+
+    def batch_digest(self, indices: Iterable[Any], collate_fn: Any) -> Digest | None:
+        try:
+            with pinned(self.generators, 0):
+                samples = [self.sample(index) for index in list(indices)[:_COLLATED_TOGETHER]]
+                return digest(collate_fn(samples))
+        except (Exception, SystemExit):
+            return None
+
+
+def agreed(first: Digest | None, second: Digest | None) -> Digest:
+    """The fields that two reads gave alike."""
+    if first is None or second is None:
+        return {}
+    return {path: value for path, value in first.items() if value and second.get(path) == value}

@@ -1,0 +1,209 @@
+"""Reading in the main process what workers read, from the same build.
+
+This comes after the workers are gone: reading first would open lazy handles and start pools,
+which creates the very faults under test.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+import torch
+
+from loaderdoctor.model import evidence
+from loaderdoctor.objects.fields import Digest, digest
+from loaderdoctor.probe.check import handles, state
+from loaderdoctor.probe.check.access import Rereader, agreed, label, spread
+from loaderdoctor.probe.check.epochs import LoaderRun
+from loaderdoctor.probe.check.job import MOST_ROWS, READ_SECONDS, Notes, collect_notes
+from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.targets.recipe import root_steps
+
+_MOST_RETRIES = 8
+_SAMPLES_TRACED = 8
+_ROWS_TRACED_IN_STREAM = 64
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """As in a worker. Sums over several threads round differently."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _differences(theirs: Digest, ours: Digest) -> set[str]:
+    return {path for path, value in ours.items() if theirs.get(path) not in (value, None)}
+
+
+class Baseline:
+    def __init__(self, run: LoaderRun) -> None:
+        self.run = run
+        self.recipe = run.recipe
+        self.journal = run.journal
+        self.journal.beat(stages.EXAMINE)
+        self.notes: list[Notes] = [
+            one for one in collect_notes(self.journal.folder, run.key) if one.epoch == 0
+        ]
+        self.roots = workers.watched_roots[:] = root_steps(self.recipe.parts)
+        self.rereader = Rereader(self.recipe.dataset, self.recipe.batched, self.roots, self.journal)
+        self.owners = handles.OwnerSearch(run.offsets.moved if run.offsets else set())
+        self.trace = self.owners.trace
+
+    def _fails(self, indices: list[Any], collate: bool) -> bool:
+        try:
+            with self.trace.recording():
+                samples = [self.rereader.sample(index) for index in indices]
+                if collate:
+                    self.recipe.collate_fn(samples if self.recipe.batched else samples[0])
+        except (Exception, SystemExit):
+            return True
+        return False
+
+    def _retry_failures(self) -> None:
+        samples = [[index] for one in self.notes for index in one.failed_samples]
+        batches = [batch for one in self.notes for batch in one.failed_batches]
+        for attempts, collate in ((samples, False), (batches, True)):
+            results = [(one, self._fails(one, collate)) for one in spread(attempts, _MOST_RETRIES)]
+            if results:
+                failed = tuple(label(one[0]) for one, fails in results if fails)
+                passed = tuple(label(one[0]) for one, fails in results if not fails)
+                self.journal.record(evidence.Retried(failed, passed, collate))
+
+    def _compare_samples(self) -> None:
+        rows = [row for one in self.notes for row in one.repeatable]
+        if not any(one.drew_random_numbers for one in self.notes):
+            reread = {label(index) for index, _ in rows}
+            rows += [row for one in self.notes for row in one.rows if label(row[0]) not in reread]
+        deadline = monotonic() + READ_SECONDS / 2
+        unstable: set[str] = set()
+        mismatches: list[set[str]] = []
+        compared = 0
+        for index, theirs in rows:
+            if monotonic() > deadline:
+                break
+            compared += 1
+            natural = compared > sum(len(one.repeatable) for one in self.notes)
+            ours = self._digest(index, pin=not natural) or {}
+            # A field that the worker could not repeat is random, unless it was racing for a file.
+            if not natural and not (self.run.offsets and self.run.offsets.moved):
+                unstable |= ours.keys() - theirs.keys()
+            if different := _differences(theirs, ours):
+                with self.trace.recording() if len(mismatches) < _SAMPLES_TRACED else nullcontext():
+                    again = self.rereader.digest(index)
+                unstable |= ours.keys() - agreed(ours, again).keys()
+                mismatches.append(different)
+        mismatches = [fields - unstable for fields in mismatches if fields - unstable]
+        if not mismatches and not unstable:
+            mismatches = self._compare_batches()
+        fields = tuple(sorted(set().union(*mismatches)))
+        self.journal.record(evidence.Compared(compared, len(mismatches), fields))
+
+    def _digest(self, index: Any, *, pin: bool) -> Digest | None:
+        if pin:
+            return self.rereader.digest(index)
+        with suppress(Exception, SystemExit):
+            return digest(self.rereader.sample(index))
+        return None
+
+    def _compare_batches(self) -> list[set[str]]:
+        """The samples agree, but a collate_fn can lose state too."""
+        for notes in self.notes:
+            if notes.first_batch_digest:
+                with self.trace.recording():
+                    first, second = (
+                        self.rereader.batch_digest(notes.first_batch, self.recipe.collate_fn)
+                        for _ in range(2)
+                    )
+                if different := _differences(notes.first_batch_digest, agreed(first, second)):
+                    return [{f"batch{path}" for path in different}]
+        return []
+
+    def read_stream(self, seconds: float) -> tuple[list[Digest], bool | None]:
+        """Digests of one pass, and whether it reached the end; None if it raised."""
+        rows: list[Digest] = []
+        deadline = monotonic() + seconds
+        try:
+            with self.trace.recording():
+                stream = iter(self.recipe.dataset)
+                for sample in islice(stream, _ROWS_TRACED_IN_STREAM):
+                    self.journal.beat(stages.EXAMINE)
+                    rows.append(digest(sample))
+                    if monotonic() > deadline:
+                        return rows, False
+            for sample in stream if len(rows) == _ROWS_TRACED_IN_STREAM else ():
+                self.journal.beat(stages.EXAMINE)
+                rows.append(digest(sample))
+                if monotonic() > deadline or len(rows) >= MOST_ROWS * self.run.count:
+                    return rows, False
+        except (Exception, SystemExit):
+            return rows, None
+        return rows, True
+
+    def _compare_stream(self) -> None:
+        theirs = [row for one in self.notes for _, row in one.rows]
+        whole = bool(self.notes) and all(one.complete for one in self.notes)
+        failed = any(one.failed_samples for one in self.notes)
+        seconds = READ_SECONDS * (self.run.count + 1 if whole or failed else 0.25)
+        first, ended = self.read_stream(seconds)
+        if failed and ended is not False:
+            raised = ended is None
+            self.journal.record(evidence.Retried((None,) * raised, (None,) * (not raised), False))
+        if not (whole and ended):
+            return
+        second, _ = self.read_stream(seconds)
+        values = {path: {row.get(path) for row in first} for path in (first[0] if first else ())}
+        stable = [path for path, seen in values.items() if seen == {r.get(path) for r in second}]
+        foreign = [{path for path in stable if row.get(path) not in values[path]} for row in theirs]
+        fields = tuple(sorted(set().union(*foreign)))
+        self.journal.record(
+            evidence.Compared(
+                len(theirs), sum(map(bool, foreign)), fields, len(theirs) == len(first)
+            )
+        )
+
+    def _trace_some_samples(self) -> None:
+        indices = [index for one in self.notes for index, _ in one.rows]
+        if not indices and self.run.offsets and self.run.offsets.moved:  # The workers died.
+            first = next(iter(self.recipe.indices))
+            indices = list(first) if self.recipe.batched else [first]
+        deadline = monotonic() + READ_SECONDS / 4
+        for index in spread(indices, _SAMPLES_TRACED):
+            if monotonic() < deadline:
+                self._fails([index], collate=True)
+
+    def _compare_state(self, steps: dict[str, Any], before: state.Snapshot) -> None:
+        """Real gaps are there before reading and after it. The others are lazily filled caches."""
+        later_steps = state.state_steps(self.roots)
+        after = state.snapshot(later_steps)
+        for notes in self.notes[:1]:
+            early = state.differing_paths(steps, before, notes.state_before)
+            late = state.differing_paths(later_steps, after, notes.state_after)
+            paths = {path: missing for path, missing in early.items() if path in late}
+            used = self.trace.names
+            aware = self.recipe.worker_init_fn is not None or "get_worker_info" in used
+            self.journal.record(
+                evidence.StateCompared(tuple(state.gaps(steps, paths, used)), aware)
+            )
+
+    def compare(self) -> None:
+        steps = state.state_steps(self.roots)
+        before = state.snapshot(steps)
+        with _one_thread():
+            if self.recipe.is_stream:
+                self._compare_stream()
+            else:
+                self._trace_some_samples()
+                self._retry_failures()
+                self._compare_samples()
+        self._compare_state(steps, before)
+        for handle in self.owners.shared(self.roots):
+            self.journal.record(handle)
+        if self.run.method == "fork":
+            for handle in handles.idle_connections(self.roots, self.trace.names):
+                self.journal.record(handle)

@@ -1,0 +1,118 @@
+"""Choosing what to read: the user's own batches, all of them or a spread that fits the time."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from multiprocessing.reduction import ForkingPickler
+from time import monotonic
+from typing import Any
+
+from torch.utils.data import BatchSampler, SequentialSampler
+
+from loaderdoctor.model.evidence import SamplerFailed
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.probe.check.generators import global_generators, pinned
+from loaderdoctor.probe.check.job import Finish
+from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.runtime.journal import Journal
+from loaderdoctor.targets.recipe import Recipe
+
+_SHARE_IN_ORDER = 0.25
+_MOST_INDICES_AHEAD = 1_000_000
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+def spread_order(count: int) -> Iterator[int]:
+    """All of range(count), from the last, such that any prefix covers the range evenly."""
+    stride = max(1, round(count * _GOLDEN_RATIO))
+    while count and math.gcd(stride, count) != 1:
+        stride += 1
+    return ((count - 1 + step * stride) % count for step in range(count))
+
+
+class Feed:
+    """Stands in for the sampler. The clock starts once every worker has delivered a batch."""
+
+    def __init__(self, recipe: Recipe, readers: int, seconds: float, journal: Journal) -> None:
+        self.recipe = recipe
+        self.readers = readers
+        self.seconds = seconds
+        self.journal = journal
+        self.first: tuple[Any, ...] = ()
+        """Samples to read instead of the epoch."""
+        self.begin_epoch(0)
+
+    def begin_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+        self._delivered = 0
+        self._started_at: float | None = None
+
+    def count_batch(self) -> None:
+        self._delivered += 1
+        if self._delivered == self.readers:
+            self._started_at = monotonic()
+
+    @property
+    def _elapsed(self) -> float:
+        return monotonic() - self._started_at if self._started_at else 0.0
+
+    def _will_not_fit(self, total: int | None) -> bool:
+        if total is None or self._elapsed < self.seconds * _SHARE_IN_ORDER:
+            return False
+        return self._elapsed / max(1, self._delivered - self.readers) * total > self.seconds
+
+    def _users_batches(self) -> Iterator[Any]:
+        self.journal.beat(stages.SAMPLER)
+        with pinned(global_generators(), self._epoch):  # Every probe then reads the same samples.
+            batches = islice(self.recipe.indices, self.recipe.batches)
+            first = list(islice(batches, 1))
+        yield from first
+        yield from batches
+
+    def _spread_of(self, rest: Iterator[Any], sent: int, total: int) -> Iterator[Any]:
+        indices, size = self.recipe.indices, self.recipe.batch_size or 1
+        if type(indices) is BatchSampler and type(indices.sampler) is SequentialSampler:
+            for at in spread_order(total - sent):
+                start = (sent + at) * size
+                yield list(range(start, min(start + size, len(indices.sampler))))
+            return
+        ahead = list(islice(rest, _MOST_INDICES_AHEAD // size))
+        yield from (ahead[at] for at in spread_order(len(ahead)))
+        yield from rest
+
+    def _chosen(self) -> Iterator[Any]:
+        if self.first:
+            yield from ([index] if self.recipe.batched else index for index in self.first)
+            return
+        batches, total = self._users_batches(), self.recipe.batches
+        for sent, batch in enumerate(batches, 1):
+            yield batch
+            if total and self._will_not_fit(total):
+                yield from self._spread_of(batches, sent, total)
+                return
+
+    def _can_be_sent(self, batch: object) -> bool:
+        try:
+            ForkingPickler.dumps(batch)
+        except Exception as error:
+            self.journal.record(SamplerFailed(describe_error(error), unpicklable_index=True))
+            return False
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        complete = False
+        try:
+            for number, batch in enumerate(self._chosen()):
+                if self._elapsed > self.seconds:
+                    break
+                if number == 0 and self.readers > 1 and not self._can_be_sent(batch):
+                    break
+                self.journal.beat(stages.WAIT)
+                yield batch
+            else:
+                complete = not self.first
+        except Exception as error:
+            self.journal.record(SamplerFailed(describe_error(error)))
+        self.journal.beat(stages.WAIT)
+        # Batches go round the workers in turn, so each gets one of these.
+        yield from [Finish(complete)] * self.readers

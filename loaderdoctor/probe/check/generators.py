@@ -1,0 +1,132 @@
+"""Random generators, global and private, behind one interface."""
+
+import pickle
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from loaderdoctor.objects.arrays import raw_bytes
+from loaderdoctor.objects.trail import Step
+from loaderdoctor.objects.walk import is_a, walk_program
+
+_MOST_GENERATORS = 64
+
+
+@dataclass(frozen=True)
+class Generator:
+    step: Step
+    is_global: bool = False
+
+    @property
+    def obj(self) -> Any:
+        return self.step.obj
+
+    def state(self) -> Any:
+        raise NotImplementedError
+
+    def restore(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def seed(self, seed: int) -> None:
+        self.obj.seed(seed)
+
+    def fingerprint(self) -> int:
+        return hash(pickle.dumps(self.state()))
+
+
+class _Python(Generator):
+    def state(self) -> Any:
+        return self.obj.getstate()
+
+    def restore(self, state: Any) -> None:
+        self.obj.setstate(state)
+
+
+class _Torch(Generator):
+    def state(self) -> Any:
+        return self.obj.get_state()
+
+    def restore(self, state: Any) -> None:
+        self.obj.set_state(state)
+
+    def seed(self, seed: int) -> None:
+        self.obj.manual_seed(seed)
+
+    def fingerprint(self) -> int:
+        return hash(raw_bytes(self.state()))
+
+
+class _NumpyLegacy(Generator):
+    def state(self) -> Any:
+        return self.obj.get_state(legacy=False)
+
+    def restore(self, state: Any) -> None:
+        self.obj.set_state(state)
+
+    def seed(self, seed: int) -> None:
+        bits = getattr(sys.modules["numpy.random"], self.state()["bit_generator"])(seed)
+        self.restore({**bits.state, "has_gauss": 0, "gauss": 0.0})
+
+
+class _Numpy(Generator):
+    def state(self) -> Any:
+        return self.obj.bit_generator.state
+
+    def restore(self, state: Any) -> None:
+        self.obj.bit_generator.state = state
+
+    def seed(self, seed: int) -> None:
+        self.restore(type(self.obj.bit_generator)(seed).state)
+
+
+def _adapter_for(obj: Any) -> type[Generator] | None:
+    if is_a(obj, random.Random) and not is_a(obj, random.SystemRandom):
+        return _Python
+    if is_a(obj, torch._C.Generator) and obj.device.type == "cpu":
+        return _Torch
+    if numpy_random := sys.modules.get("numpy.random"):
+        if is_a(obj, numpy_random.RandomState):
+            return _NumpyLegacy
+        if is_a(obj, numpy_random.Generator):
+            return _Numpy
+    return None
+
+
+def is_generator(obj: object) -> bool:
+    return _adapter_for(obj) is not None
+
+
+def global_generators() -> list[Generator]:
+    found: list[Generator] = [
+        _Python(Step(random.random.__self__, "random"), True),  # type: ignore[attr-defined]
+        _Torch(Step(torch.default_generator, "torch.default_generator"), True),
+    ]
+    if numpy := sys.modules.get("numpy"):
+        found.append(_NumpyLegacy(Step(numpy.random.rand.__self__, "numpy.random"), True))
+    return found
+
+
+def find_generators(roots: list[Step]) -> list[Generator]:
+    found = {id(generator.obj): generator for generator in global_generators()}
+    for step in walk_program(roots):
+        if len(found) < _MOST_GENERATORS and (adapter := _adapter_for(step.obj)):
+            found.setdefault(id(step.obj), adapter(step))
+    return list(found.values())
+
+
+@contextmanager
+def pinned(generators: Iterable[Generator], seed: int) -> Iterator[None]:
+    """Make the block repeatable, and leave the generators as they were."""
+    saved = [(generator, generator.state()) for generator in generators]
+    for generator, _ in saved:
+        generator.seed(seed)
+    try:
+        yield
+    finally:
+        for generator, state in saved:
+            generator.restore(state)

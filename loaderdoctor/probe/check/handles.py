@@ -1,0 +1,209 @@
+"""Files and connections that the main process opened, and whether workers read through them.
+
+Every inherited descriptor is shared, which alone harms nobody. The evidence is a file offset that
+moves while only workers read, or a worker that receives on the main process's connection.
+"""
+
+import io
+import os
+import socket
+import stat
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from time import sleep
+from typing import Any
+
+from loaderdoctor.model.evidence import HandleShared
+from loaderdoctor.objects.ownership import is_user_class
+from loaderdoctor.objects.places import held_step, place_of
+from loaderdoctor.objects.trail import Step
+from loaderdoctor.objects.walk import defines, is_a, walk_program
+from loaderdoctor.probe.check.tracing import Trace
+
+_HIGHEST_DESCRIPTOR = 4096
+_MOST_FILES = 64
+_QUIET_SECONDS = 0.05
+_RECEIVING = ("recv", "read", "peek")
+
+Identity = tuple[int, int]
+
+
+def _identity(descriptor: int) -> Identity:
+    status = os.fstat(descriptor)
+    return status.st_dev, status.st_ino
+
+
+def open_descriptors() -> Iterator[tuple[int, os.stat_result]]:
+    for descriptor in range(3, _HIGHEST_DESCRIPTOR if os.name == "posix" else 0):
+        try:
+            yield descriptor, os.fstat(descriptor)
+        except OSError:
+            continue
+
+
+def open_connections() -> frozenset[Identity]:
+    return frozenset(
+        (status.st_dev, status.st_ino)
+        for _, status in open_descriptors()
+        if stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode)
+    )
+
+
+def _descriptor_of(obj: Any) -> int | None:
+    is_native = is_a(obj, (io.IOBase, socket.socket)) or (
+        defines(obj, "fileno") and not is_user_class(type(obj))
+    )
+    try:
+        return int(obj.fileno()) if is_native else None
+    except Exception:
+        return None
+
+
+def _owners(roots: list[Step]) -> dict[int, Step]:
+    owners: dict[int, Step] = {}
+    for step in walk_program(roots):
+        if (descriptor := _descriptor_of(step.obj)) is not None:
+            owners.setdefault(descriptor, step)
+    return owners
+
+
+class ConnectionWatch:
+    """In a worker: reports a read from one of the main process's sockets or pipes."""
+
+    def __init__(
+        self, inherited: frozenset[Identity], roots: list[Step], report: Callable[[Any], None]
+    ) -> None:
+        self._report = report
+        self._unreported = {}
+        for descriptor, step in _owners(roots).items() if inherited else ():
+            with suppress(OSError):
+                is_queue = type(step.obj).__module__.startswith("multiprocessing")
+                if _identity(descriptor) in inherited and not is_queue:
+                    self._unreported[descriptor] = _identity(descriptor), step
+        self.trace = Trace(self._on_native_call) if self._unreported else None
+
+    def _on_native_call(self, function: Any) -> None:
+        if not function.__name__.startswith(_RECEIVING):
+            return
+        descriptor = _descriptor_of(getattr(function, "__self__", None))
+        if descriptor in self._unreported and self.trace:
+            identity, step = self._unreported.pop(descriptor)
+            if _identity(descriptor) == identity:
+                place = place_of(held_step(step))
+                locked = self.trace.took_process_lock
+                self._report(HandleShared(place, "connection", True, locked))
+
+
+def idle_connections(roots: list[Step], used: set[str]) -> Iterator[HandleShared]:
+    """Connections inside C libraries, such as database drivers, whose use cannot be seen."""
+    for descriptor, step in _owners(roots).items():
+        with suppress(OSError):
+            native = not is_a(step.obj, (io.IOBase, socket.socket))
+            if native and stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                place = place_of(held_step(step))
+                if place.attribute in used and place.kind != "process-lock":
+                    yield HandleShared(place, "connection", False, False)
+
+
+@dataclass(frozen=True)
+class WatchedFile:
+    descriptor: int
+    witness: int
+    """A duplicate, which keeps showing the shared offset whatever happens to the original."""
+    start: int
+    size: int
+
+    @property
+    def offset(self) -> int:
+        return os.lseek(self.witness, 0, os.SEEK_CUR)
+
+    def is_still_shared(self) -> bool:
+        """In a worker, which may have closed the file and opened its own under the same number."""
+        blocking = os.get_blocking(self.witness)
+        try:
+            before = os.get_blocking(self.descriptor)
+            os.set_blocking(self.witness, not blocking)  # This flag means nothing to a file.
+            return os.get_blocking(self.descriptor) != before
+        except OSError:
+            return False
+        finally:
+            os.set_blocking(self.witness, blocking)
+
+
+class OffsetWatch:
+    """In the main process: notices offsets that move while only workers are reading."""
+
+    def __init__(self) -> None:
+        self.files: list[WatchedFile] = []
+        self.moved: set[WatchedFile] = set()
+        for descriptor, status in list(open_descriptors()):
+            if stat.S_ISREG(status.st_mode) and len(self.files) < _MOST_FILES:
+                import fcntl
+
+                if not fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND):
+                    offset = os.lseek(descriptor, 0, os.SEEK_CUR)
+                    file = WatchedFile(descriptor, os.dup(descriptor), offset, status.st_size)
+                    self.files.append(file)
+
+    def look(self) -> None:
+        self.moved.update(file for file in self.files if file.offset != file.start)
+
+    def settle(self, shared: set[int] | None) -> None:
+        """Once the workers are gone: keep the files that they read, and undo their seeks."""
+        self.look()
+        offsets = {file: file.offset for file in self.moved}
+        if offsets and threading.active_count() > 1:
+            sleep(_QUIET_SECONDS)  # A file that moves now belongs to another thread.
+        self.moved = {
+            file
+            for file, offset in offsets.items()
+            if file.offset == offset and os.fstat(file.witness).st_size == file.size
+        }
+        self.rewind()
+        self.moved = {file for file in self.moved if shared is None or file.descriptor in shared}
+
+    def rewind(self) -> None:
+        for file in self.moved:
+            os.lseek(file.witness, file.start, os.SEEK_SET)
+
+    def close(self) -> None:
+        for file in self.files:
+            os.close(file.witness)
+
+
+class OwnerSearch:
+    """Finds who holds each moved file. A native reader is caught in the call that moves it."""
+
+    def __init__(self, files: set[WatchedFile]) -> None:
+        self._offsets = {file: file.offset for file in files}
+        self._movers: dict[WatchedFile, list[object]] = {file: [] for file in files}
+        self.trace = Trace(self._on_native_call)
+
+    def _on_native_call(self, function: Any) -> None:
+        for file, offset in self._offsets.items():
+            if file.offset != offset:
+                self._offsets[file] = file.offset
+                self._movers[file].append(getattr(function, "__self__", None))
+
+    def shared(self, roots: list[Step]) -> Iterator[HandleShared]:
+        steps = list(walk_program(roots)) if self._movers else []
+        owners = _owners(roots) if self._movers else {}
+        used = self.trace.names
+        for file, movers in sorted(self._movers.items(), key=lambda pair: pair[0].descriptor):
+            native = {id(obj) for obj in movers if type(obj).__module__ != "builtins"}
+            candidates = [
+                owners.get(file.descriptor),
+                *(step for step in steps if id(step.obj) in native),
+                *(
+                    step
+                    for step in steps
+                    if type(step.obj) is int and step.obj == file.descriptor
+                    if place_of(step).attribute in used
+                ),
+            ]
+            owner = next(filter(None, candidates), None)
+            place = place_of(held_step(owner)) if owner else None
+            seen = bool(movers) or (place is not None and place.attribute in used)
+            yield HandleShared(place, "file", seen, self.trace.took_process_lock)

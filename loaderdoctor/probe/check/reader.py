@@ -1,0 +1,244 @@
+"""Takes the place of torch's fetcher: reads as it does, and records instead of raising."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from time import monotonic
+from typing import Any
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from loaderdoctor.internals import loaders
+from loaderdoctor.model import evidence
+from loaderdoctor.objects.fields import digest
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.probe.check import collating
+from loaderdoctor.probe.check.access import label, reads_whole_batches
+from loaderdoctor.probe.check.examination import Examination
+from loaderdoctor.probe.check.handles import ConnectionWatch
+from loaderdoctor.probe.check.job import MOST_ROWS, Finish, Notes, ReadJob
+from loaderdoctor.probe.check.sending import BatchWatch
+from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.probe.runtime.journal import Journal
+from loaderdoctor.targets.recipe import named_parts, root_steps
+
+MOST_FAILURES = 100
+MOST_FAILURES_IN_FULL = 100_000
+_SAMPLES_TRACED = 16
+_OVERTIME_FACTOR = 2
+"""After this many times the time for reading, a worker abandons the batches in its queue."""
+
+Sample = tuple[Any, Any]
+"""An index (None in a stream) and what the dataset gave for it."""
+
+
+class Reader:
+    def __init__(
+        self,
+        job: ReadJob,
+        journal: Journal,
+        epoch: int,
+        dataset: Any,
+        batched: bool,
+        collate_fn: Any,
+        drop_last: bool,
+    ) -> None:
+        self.job = job
+        self.journal = journal
+        self.dataset = dataset
+        self.batched = batched
+        self.collate_fn = collate_fn
+        self.drop_last = drop_last
+        self.notes = Notes(journal.worker, epoch)
+        self.batch_watch: BatchWatch | None = None
+        parts = named_parts(dataset, collate_fn)
+        self._custom_collate = "collate_fn" in parts
+        roots = workers.watched_roots[:] = root_steps(parts)
+        self._is_stream = isinstance(dataset, IterableDataset)
+        self._whole_batches = batched and not self._is_stream and reads_whole_batches(dataset)
+        self._stream: Iterator[Any] | None = None
+        self._stream_ended = False
+        self._cut_short = False
+        self._failures = 0
+        self._healthy_outline: dict[str, str] = {}
+        self._started_at: float | None = None
+        self._connections = ConnectionWatch(job.connections, roots, journal.record)
+        self._examination = Examination(job, journal, self.notes, dataset, batched, parts)
+        journal.beat(stages.IDLE)
+
+    def _past(self, factor: float) -> bool:
+        elapsed = monotonic() - self._started_at if self._started_at else 0.0
+        return elapsed > self.job.seconds * factor
+
+    def _record_failure(self, failure: evidence.Failure) -> None:
+        self._failures += 1
+        if self._failures <= (MOST_FAILURES_IN_FULL if self.job.full else MOST_FAILURES):
+            self.journal.record(failure)
+
+    def _sample_failed(self, index: Any, error: Exception) -> None:
+        name = None if self._is_stream else label(index)
+        self._record_failure(evidence.SampleFailed(describe_error(error), name, self.notes.samples))
+        if len(self.notes.failed_samples) < MOST_FAILURES:
+            self.notes.failed_samples.append(index)
+        self._count(1)
+
+    def _count(self, samples: int) -> None:
+        self.notes.samples += samples
+        self.journal.samples += samples
+        self._started_at = self._started_at or monotonic()
+
+    def _noted(self, index: Any, sample: Any) -> Sample:
+        self._count(1)
+        if len(self.notes.rows) < MOST_ROWS:
+            self.notes.rows.append((index, digest(sample)))
+        return index, sample
+
+    def _call(self, name: str | None, function: Any, *arguments: Any) -> Any:
+        """Run the user's code for one read."""
+        self.journal.beat(stages.SAMPLE, name)
+        trace = self._connections.trace if self.notes.samples < _SAMPLES_TRACED else None
+        try:
+            with trace.recording() if trace else nullcontext():
+                return function(*arguments)
+        except (SystemExit, KeyboardInterrupt) as error:  # These end a worker without a word.
+            ending = f"sys.exit({error})" if isinstance(error, SystemExit) else "KeyboardInterrupt"
+            stack = describe_error(error).frames
+            self.journal.record(
+                evidence.Died(self.journal.worker, stages.SAMPLE, name, stack, ending)
+            )
+            raise
+
+    def _read_each(self, indices: list[Any]) -> Iterator[Sample]:
+        for index in indices:
+            if self._past(_OVERTIME_FACTOR):
+                self._cut_short = True
+            elif (name := label(index)) in self.job.skipped:
+                self._count(1)
+            else:
+                try:
+                    if self._whole_batches:
+                        sample = self._call(name, self.dataset.__getitems__, [index])[0]
+                    else:
+                        sample = self._call(name, self.dataset.__getitem__, index)
+                except Exception as error:
+                    self._sample_failed(index, error)
+                else:
+                    yield self._noted(index, sample)
+
+    def _read_whole(self, indices: list[Any]) -> Any:
+        """Through __getitems__, which need not return a list."""
+        try:
+            samples = self._call(label(indices), self.dataset.__getitems__, indices)
+        except Exception as error:
+            failures = self._failures
+            if len(list(self._read_each(indices))) and self._failures == failures:
+                self._sample_failed(indices, error)
+            return None
+        if type(samples) is list and len(samples) == len(indices):
+            for index, sample in zip(indices, samples, strict=True):
+                self._noted(index, sample)
+        else:
+            self._count(len(indices))
+        return self._collate(samples, list(indices), whole=True)
+
+    def _next_in_stream(self) -> Any:
+        if self._stream is None:
+            self._stream = iter(self.dataset)
+        return next(self._stream)
+
+    def _read_stream(self, count: int) -> Iterator[Sample]:
+        for _ in range(count):
+            self._cut_short = self._cut_short or self._past(1)
+            if self._stream_ended or self._cut_short:
+                return
+            try:
+                sample = self._call(None, self._next_in_stream)
+            except StopIteration:
+                self._stream_ended = True
+            except Exception as error:
+                self._sample_failed(None, error)
+                self._cut_short = True
+            else:
+                yield self._noted(None, sample)
+
+    def _collate(self, samples: Any, indices: list[Any], *, whole: bool) -> Any:
+        """A batch that we thinned out may fail for that reason, so only a `whole` one counts."""
+        self.journal.beat(stages.COLLATE, None if self._is_stream else label(indices))
+        as_list = samples if type(samples) is list and self.batched else [samples]
+        try:
+            batch = self.collate_fn(samples)
+        except Exception as error:
+            if whole:
+                names = [None if self._is_stream else label(index) for index in indices]
+                self._record_failure(
+                    collating.explain_collate(
+                        describe_error(error),
+                        as_list,
+                        names,
+                        self._healthy_outline,
+                        self._custom_collate,
+                    )
+                )
+                if len(self.notes.failed_batches) < MOST_FAILURES:
+                    self.notes.failed_batches.append(indices)
+            return None
+        if not self.notes.first_batch and as_list:
+            self.notes.first_batch = indices
+            self._healthy_outline = collating.outline(as_list[0])
+        if self.batch_watch:
+            self.batch_watch.inspect(batch)
+        return batch
+
+    def _finish(self, complete: bool) -> None:
+        self.notes.complete = complete and not self._cut_short
+        if self.notes.epoch == 0:
+            self.journal.record(
+                evidence.Read(self.journal.worker, self.notes.samples, self.notes.complete)
+            )
+        self.journal.beat(stages.EXAMINE)
+        self._examination.conclude()
+        self.notes.hand_over(self.journal)
+
+    def _fetch(self, request: Any) -> Any:
+        if type(request) is Finish:
+            return self._finish(request.complete)
+        indices = list(request) if self.batched else [request]
+        if self._whole_batches and not self._past(_OVERTIME_FACTOR):
+            return None if label(indices) in self.job.skipped else self._read_whole(request)
+        if self._is_stream:
+            read = list(self._read_stream(len(indices)))
+            if not read or (self.drop_last and len(read) < len(indices) and self._stream_ended):
+                self._finish(self._stream_ended)
+                self.journal.beat(stages.IDLE)
+                raise StopIteration
+            whole = not self._cut_short
+        else:
+            read = list(self._read_each(indices))
+            whole = len(read) == len(indices)
+        if not read:
+            return None
+        samples = [sample for _, sample in read]
+        indices = [index for index, _ in read]
+        return self._collate(samples if self.batched else samples[0], indices, whole=whole)
+
+    def fetch(self, request: Any) -> Any:
+        batch = self._fetch(request)
+        self.journal.beat(stages.IDLE)
+        return batch
+
+
+def observe_worker(job: ReadJob, journal: Journal) -> None:
+    batch_watch = BatchWatch(journal)
+    epoch = job.epoch
+
+    def make_reader(dataset: Any, *settings: Any) -> Reader | None:
+        nonlocal epoch
+        info = get_worker_info()
+        if dataset is not info.dataset:  # The dataset runs a loader of its own.
+            return None
+        journal.worker = info.id
+        reader = Reader(job, journal, epoch, dataset, *settings)
+        reader.batch_watch = batch_watch
+        epoch += 1  # A persistent worker gets a new fetcher for each epoch.
+        return reader
+
+    loaders.replace_fetchers(make_reader)

@@ -1,0 +1,102 @@
+"""The round trip of each part: its size, and the culprits inside it."""
+
+import multiprocessing
+import os
+from pathlib import Path
+from typing import Any
+
+from loaderdoctor.internals import processes, tensors
+from loaderdoctor.model.code import Culprit, Error
+from loaderdoctor.model.evidence import RoundTrip
+from loaderdoctor.model.report import Part
+from loaderdoctor.objects.kinds import type_name
+from loaderdoctor.objects.trail import Step
+from loaderdoctor.pickling.guards import load_failures
+from loaderdoctor.pickling.search import Loading, dry_run, search
+from loaderdoctor.pickling.tracer import Tracer
+from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.runtime.journal import Journal, get, put
+from loaderdoctor.targets.parts import parts_of
+from loaderdoctor.targets.recipe import Recipe, root_steps
+
+
+class _Parcel:
+    """Traces its contents while a real process is being started, so that descriptors pass too."""
+
+    def __init__(self, objects: tuple[object, ...]) -> None:
+        self.objects = objects
+        self.tracer = Tracer(keep=True, for_child=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.tracer.trace(self.objects)
+        return bytes, (self.tracer.take_stream(),)
+
+
+def _load_in_child(stream: bytes, result: Path) -> None:
+    put(result, load_failures(stream))
+    os._exit(0)
+
+
+def _loading_in(method: str, folder: Path) -> Loading:
+    def load(objects: tuple[object, ...]) -> tuple[Tracer, dict[int, Error]]:
+        parcel, result = _Parcel(objects), folder / f"{os.getpid()}.loaded"
+        result.unlink(missing_ok=True)
+        context: Any = multiprocessing.get_context(method)
+        child = context.Process(target=_load_in_child, args=(parcel, result))
+        try:
+            with processes.broken_pipe_if_child_dies():
+                child.start()
+            child.join()
+        except (OSError, ValueError):
+            pass  # The real start failed in the same way, and that is what gets reported.
+        return parcel.tracer, get(result) or {}
+
+    return load
+
+
+def _inside(path: str, outer: str) -> bool:
+    return path == outer or path.startswith((f"{outer}.", f"{outer}["))
+
+
+def _sizes(tracer: Tracer) -> tuple[int, int]:
+    return tracer.size, sum(obj.nbytes() for obj in tracer.lent if tensors.is_storage(obj))
+
+
+def _part(step: Step, depth: int, culprits: list[Culprit], owners: list[Step], ok: bool) -> Part:
+    tracer = dry_run(step.obj)
+    # A bound method carries its object, whose culprits are reported under that object's path.
+    paths = [step.safe_path] + [one.safe_path for one in owners if one.obj is _self_of(step.obj)]
+    sides = {
+        culprit.side
+        for culprit in culprits
+        for found_at in (culprit.path, *culprit.also_at)
+        if any(_inside(found_at, path) for path in paths)
+    }
+    result = "ok" if ok else "not loaded"
+    if tracer.failed or "dump" in sides:
+        result = "unpicklable"
+    elif sides:
+        result = "unloadable"
+    return Part(step.safe_path, type_name(step.obj), depth, result, *_sizes(tracer))
+
+
+def _self_of(obj: object) -> object:
+    return obj.__self__ if type(obj).__name__ == "method" else None  # type: ignore[attr-defined]
+
+
+def round_trip(recipe: Recipe, method: str, workers_started: bool, journal: Journal) -> RoundTrip:
+    """Real workers have given the verdict. A search is needed only to explain a failure."""
+    journal.beat(stages.ROUND_TRIP)
+    culprits = []
+    if not workers_started:
+        culprits = search(recipe.parts, load=_loading_in(method, journal.folder))
+    steps = parts_of(root_steps(recipe.parts))
+    owners = [step for step, _ in steps]
+    parts = []
+    for step, depth in steps:
+        journal.beat(stages.ROUND_TRIP)
+        parts.append(_part(step, depth, culprits, owners, workers_started or bool(culprits)))
+    if workers_started:  # Then a part that will not pickle is one that __getstate__ leaves out.
+        parts = [part for part in parts if part.result == "ok" or not part.depth]
+    total = max(part.pickled_bytes for part in parts)
+    return RoundTrip(tuple(parts), tuple(culprits), total)

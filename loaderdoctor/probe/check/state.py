@@ -1,0 +1,128 @@
+"""Snapshots of the program's state, to compare one process or moment with another."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from itertools import chain
+from pathlib import PurePath
+from types import FunctionType, ModuleType
+from typing import NamedTuple
+
+import torch
+
+from loaderdoctor.model.evidence import StateGap
+from loaderdoctor.objects.arrays import byte_count, is_array
+from loaderdoctor.objects.fields import checksum
+from loaderdoctor.objects.kinds import kind_of
+from loaderdoctor.objects.places import place_of
+from loaderdoctor.objects.trail import UNNAMEABLE, Step
+from loaderdoctor.objects.walk import SCALARS, defines, is_a, length, user_globals, walk
+from loaderdoctor.probe.check.generators import is_generator
+
+_LARGEST_SUMMED = 1 << 16
+_MOST_GAPS = 12
+_LIBRARY_SWITCHES = {
+    "PIL.ImageFile": ("LOAD_TRUNCATED_IMAGES",),
+    "PIL.Image": ("MAX_IMAGE_PIXELS",),
+    "PIL.PngImagePlugin": ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY"),
+}
+
+
+class Mark(NamedTuple):
+    type_name: str
+    size: int | None
+    value: object
+
+
+Snapshot = dict[str, Mark]
+
+
+def _mark(obj: object, largest_summed: float) -> Mark:
+    value: object = None
+    if type(obj) in (int, float, bool):
+        value = obj if obj == obj else "nan"
+    elif type(obj) in SCALARS or is_a(obj, (Enum, PurePath)):
+        value = checksum(obj)
+    elif is_array(obj):
+        value = checksum(obj) if byte_count(obj) <= largest_summed else byte_count(obj)
+    elif is_a(obj, (type, FunctionType, torch.dtype)):
+        value = getattr(obj, "__qualname__", None) or str(obj)
+    return Mark(type(obj).__name__, length(obj), value)
+
+
+def _library_switches() -> Iterator[Step]:
+    """Settings that scripts change at run time, in libraries whose globals are not walked."""
+    yield Step(torch.get_default_dtype(), "torch.get_default_dtype()")
+    for name, switches in _LIBRARY_SWITCHES.items():
+        if module := sys.modules.get(name):
+            root = Step(module, name)
+            yield from (Step(getattr(module, one, None), f".{one}", root) for one in switches)
+
+
+def _is_inside_handle(step: Step) -> bool:
+    return any(
+        is_generator(above.obj) or kind_of(above.obj) not in ("object", "module", "class")
+        for above in list(step.upwards())[1:]
+    )
+
+
+def state_steps(roots: list[Step]) -> dict[str, Step]:
+    """Roots and globals are walked apart: what they share here is two objects after pickling."""
+    steps: dict[str, Step] = {}
+    for step in chain(walk(roots), walk(user_globals()), _library_switches()):
+        if step.edge != UNNAMEABLE:
+            steps.setdefault(step.path, step)
+    return steps
+
+
+def snapshot(steps: dict[str, Step], largest_summed: float = _LARGEST_SUMMED) -> Snapshot:
+    return {path: _mark(step.obj, largest_summed) for path, step in steps.items()}
+
+
+def holding_attribute(step: Step) -> Step:
+    """`cache` for `cache[3]`."""
+    return next((above for above in step.upwards() if above.edge[:1] != "["), step)
+
+
+def _gap_home(step: Step) -> str | None:
+    """Where the state lives, if that is somewhere that pickling does not carry it from."""
+    root, *rest = step.from_root()
+    if any(is_a(above.obj, type) for above in rest[:-1]):
+        return "class"
+    if is_a(root.obj, (ModuleType, torch.dtype)):
+        return "global"
+    hooks = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
+    holders = (root, *rest)[:-1]
+    custom = any(defines(one.obj, hook) for one in holders for hook in hooks)
+    return "instance" if custom else None
+
+
+def differing_paths(steps: dict[str, Step], ours: Snapshot, theirs: Snapshot) -> dict[str, bool]:
+    """The outermost attributes whose values differ, and whether `theirs` lacks each."""
+    found: dict[str, bool] = {}
+    for path, mark in ours.items():
+        step = steps[path]
+        if theirs.get(path) == mark:
+            continue
+        parent = step.parent
+        if path not in theirs:
+            is_global = parent is not None and is_a(parent.obj, ModuleType)
+            if is_global and not any(other.startswith(f"{parent.path}.") for other in theirs):  # type: ignore[union-attr]
+                continue  # The worker never imported this module.
+            if not is_global and (parent is None or parent.path not in theirs):
+                continue
+        if not any(above.path in found for above in step.upwards()):
+            attribute = holding_attribute(step)
+            found[attribute.path] = attribute.path not in theirs
+    return found
+
+
+def gaps(steps: dict[str, Step], paths: dict[str, bool], used: Iterable[str]) -> list[StateGap]:
+    names = {*used, "torch.get_default_dtype()"}
+    found = []
+    for path, missing in paths.items():
+        step = steps[path]
+        home = _gap_home(step)
+        if home and step.edge.removeprefix(".") in names and not _is_inside_handle(step):
+            found.append(StateGap(place_of(step), home, missing))
+    return sorted(found, key=lambda gap: not gap.missing)[:_MOST_GAPS]

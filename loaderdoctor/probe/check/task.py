@@ -1,0 +1,69 @@
+"""One session's share of a check."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from loaderdoctor.model.evidence import Finished
+from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS
+from loaderdoctor.probe.check.job import READ_SECONDS, ReadJob
+from loaderdoctor.probe.runtime.journal import Journal, RunKey
+
+if TYPE_CHECKING:
+    from loaderdoctor.probe.check.epochs import LoaderRun
+    from loaderdoctor.targets.recipe import Recipe
+
+FEWEST_WORKERS = 2
+"""Faults of sharing and sharding need two workers to show."""
+
+
+def worker_count(asked: int | None, loaders_own: int) -> int:
+    return asked or max(FEWEST_WORKERS, loaders_own)
+
+
+@dataclass(frozen=True)
+class CheckTask:
+    methods: tuple[str, ...]
+    workers: int | None
+    full: bool
+    endless_seconds: float
+    """With `full`, how long to read what has no known end."""
+    done: frozenset[RunKey] = frozenset()
+    skipped: frozenset[str] = frozenset()
+    only: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    """By loader, samples to read instead of an epoch."""
+
+    def _read(self, recipe: "Recipe", journal: Journal) -> "LoaderRun":
+        from loaderdoctor.probe.check.epochs import LoaderRun
+
+        seconds = READ_SECONDS
+        if self.full:
+            seconds = float("inf") if recipe.batches else self.endless_seconds
+        job = ReadJob(seconds, self.full, self.skipped)
+        run = LoaderRun(recipe, worker_count(self.workers, recipe.workers), job, journal)
+        run.feed.first = self.only.get(journal.key.loader, ())
+        run.read(epochs=1)
+        return run
+
+    def perform(self, recipes: dict[int, "Recipe"], journal: Journal) -> None:
+        """All work with workers comes first, since reading here changes what they would get."""
+        from loaderdoctor.probe.check.baseline import Baseline
+        from loaderdoctor.probe.check.round_trip import round_trip
+
+        rank = journal.key.rank
+        methods = sorted(self.methods, key=lambda method: method == NO_WORKERS)
+        keys = [RunKey(rank, number, method) for method in methods for number in recipes]
+        runs = []
+        for journal.key in (key for key in keys if key not in self.done):
+            recipe, method = recipes[journal.key.loader], journal.key.method
+            runs.append(run := self._read(recipe, journal))
+            if method in PICKLING_METHODS:
+                journal.record(round_trip(recipe, method, run.started, journal))
+            if method == NO_WORKERS:
+                journal.record(Finished())
+        for run in runs:
+            if run.offsets:
+                journal.key = run.key
+                if run.started or run.offsets.moved:
+                    Baseline(run).compare()
+                run.offsets.close()
+                journal.record(Finished())

@@ -1,0 +1,1 @@
+"""What runs in every probe process, whatever its task."""

@@ -1,0 +1,115 @@
+"""Each process appends events to its own file, and keeps what it is doing now in a mapped one."""
+
+import mmap
+import os
+import pickle
+import struct
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loaderdoctor.model.evidence import Event
+
+_LENGTH = struct.Struct("Q")
+_PULSE = struct.Struct("QQhhh12s12s160s")
+_NOTHING = -1
+
+
+class RunKey(NamedTuple):
+    """The run that an event belongs to. An empty method means the session as a whole."""
+
+    rank: int | None = None
+    loader: int = 0
+    method: str = ""
+
+
+class Pulse(NamedTuple):
+    beats: int
+    samples: int
+    key: RunKey
+    worker: int | None
+    stage: str
+    sample: str | None
+
+
+class Journal:
+    def __init__(self, folder: Path, key: RunKey, worker: int | None = None) -> None:
+        self.folder = folder
+        self.key = key
+        self.worker = worker
+        self.samples = 0
+        self._beats = 0
+        # Opened now, so that a process that runs out of descriptors can still say so.
+        self._events = (folder / f"{os.getpid()}.events").open("ab", buffering=0)
+        with (folder / f"{os.getpid()}.pulse").open("w+b", buffering=0) as file:
+            file.write(bytes(_PULSE.size))
+            self._pulse = mmap.mmap(file.fileno(), _PULSE.size)
+
+    def record(self, event: Event) -> None:
+        data = pickle.dumps((self.key, event))
+        self._events.write(_LENGTH.pack(len(data)) + data)
+
+    def beat(self, stage: str, index: str | None = None) -> None:
+        self._beats += 1
+        rank, loader, method = self.key
+        self._pulse[:] = _PULSE.pack(
+            self._beats,
+            self.samples,
+            _NOTHING if rank is None else rank,
+            loader,
+            _NOTHING if self.worker is None else self.worker,
+            method.encode(),
+            stage.encode(),
+            index.encode(errors="replace") if index else b"",
+        )
+
+
+def read_pulse(folder: Path, pid: int) -> Pulse | None:
+    try:
+        beats, samples, rank, loader, worker, *texts = _PULSE.unpack(
+            (folder / f"{pid}.pulse").read_bytes()
+        )
+    except (OSError, struct.error):
+        return None
+    method, stage, index = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
+    key = RunKey(None if rank == _NOTHING else rank, loader, method)
+    return Pulse(beats, samples, key, None if worker == _NOTHING else worker, stage, index or None)
+
+
+def read_pulses(folder: Path) -> dict[int, Pulse]:
+    pids = (int(file.stem) for file in folder.glob("*.pulse"))
+    return {pid: pulse for pid in pids if (pulse := read_pulse(folder, pid)) and pulse.beats}
+
+
+class JournalReader:
+    """Follows the journals in a folder as they grow."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._offsets: dict[Path, int] = {}
+
+    def new_events(self) -> list[tuple[RunKey, Event]]:
+        events = []
+        for path in sorted(self.folder.glob("*.events")):
+            offset = self._offsets.get(path, 0)
+            if path.stat().st_size == offset:
+                continue
+            with path.open("rb") as file:
+                file.seek(offset)
+                while len(header := file.read(_LENGTH.size)) == _LENGTH.size:
+                    (length,) = _LENGTH.unpack(header)
+                    if len(data := file.read(length)) < length:
+                        break
+                    events.append(pickle.loads(data))
+                    self._offsets[path] = file.tell()
+        return events
+
+
+def put(path: Path, value: object) -> None:
+    """Write a value for another process, which sees all of it or none."""
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_bytes(pickle.dumps(value))
+    partial.replace(path)
+
+
+def get(path: Path) -> Any:
+    return pickle.loads(path.read_bytes()) if path.exists() else None

@@ -1,0 +1,98 @@
+"""The keeper starts a session for each plan that appears in the scratch folder.
+
+It imports torch and runs nothing else, so a session forked from it is like a fresh interpreter.
+It has no threads, for the same reason.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import sleep
+from typing import NoReturn
+
+import psutil
+
+from loaderdoctor.internals.processes import IMPORT_OURSELVES
+from loaderdoctor.probe.runtime import reaping
+from loaderdoctor.probe.runtime.journal import get, put
+from loaderdoctor.probe.runtime.session import PLAN_FILE, run_session
+
+SEARCH_PATH_FILE = "sys.path"
+PID_FILE = "pid"
+EXIT_FILE = "exit"
+_POLL_SECONDS = 0.005
+
+ExitPoll = Callable[[], int | None]
+
+
+def python_command(function: Callable[..., object], *arguments: object) -> list[str]:
+    """Run with -c, so that spawned workers have no main module of ours to import."""
+    source = (
+        f"import sys; sys.path[:] = filter(None, sys.path); {IMPORT_OURSELVES}; "
+        f"from {function.__module__} import {function.__name__} as run; "
+        f"del sys.argv[1:]; run(*{tuple(map(str, arguments))!r})"
+    )
+    return [sys.executable, "-c", source]
+
+
+def fresh_session(folder: str) -> NoReturn:
+    sys.path[:] = get(Path(folder).parent / SEARCH_PATH_FILE)
+    run_session(Path(folder))
+
+
+def _can_fork() -> bool:
+    """On macOS, system libraries that torch loads do not survive a fork."""
+    return hasattr(os, "fork") and sys.platform != "darwin"
+
+
+def _start(folder: Path) -> tuple[int, ExitPoll]:
+    if not _can_fork():
+        child = subprocess.Popen(python_command(fresh_session, folder), start_new_session=True)
+        return child.pid, child.poll
+    if (pid := os.fork()) == 0:
+        os.setsid()
+        run_session(folder)
+
+    def poll() -> int | None:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if ended else None
+
+    return pid, poll
+
+
+def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
+    running: dict[Path, ExitPoll] = {}
+    started = 0
+    try:
+        reaping.adopt_orphans()
+        while reaping.is_alive(supervisor):
+            if ((folder := scratch / str(started)) / PLAN_FILE).exists():
+                pid, running[folder] = _start(folder)
+                put(folder / PID_FILE, pid)
+                started += 1
+            for folder, poll in list(running.items()):
+                if (code := poll()) is not None:
+                    put(folder / EXIT_FILE, code)
+                    del running[folder]
+            sleep(_POLL_SECONDS)
+        reaping.kill_descendants(psutil.Process())
+        reaping.remove_litter(scratch)
+    except OSError as error:
+        print(f"The probe could not go on: {error}", file=sys.stderr, flush=True)
+        reaping.kill_descendants(psutil.Process())
+    finally:
+        os._exit(0)
+
+
+def fresh_keeper(scratch: str, supervisor_pid: str) -> NoReturn:
+    with suppress(psutil.NoSuchProcess):
+        supervisor = psutil.Process(int(supervisor_pid))
+        sys.path[:] = get(Path(scratch) / SEARCH_PATH_FILE)
+        if _can_fork():
+            import torch  # noqa: F401
+        serve(Path(scratch), supervisor)
+    reaping.remove_litter(Path(scratch))
+    os._exit(0)

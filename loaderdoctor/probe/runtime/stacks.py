@@ -1,0 +1,88 @@
+"""Getting the Python stack out of a process that crashes or hangs."""
+
+import faulthandler
+import os
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import IO
+
+from loaderdoctor.model.code import Frame
+from loaderdoctor.objects.frames import user_stack
+
+# Ignored by default, so it cannot kill a process, and no training framework claims it.
+STACK_SIGNAL = getattr(signal, "SIGURG", None)
+_ENTRY = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_REQUEST_POLL_SECONDS = 0.2
+_open_files: dict[int, IO[bytes]] = {}
+
+
+def report_crashes(folder: Path) -> IO[bytes]:
+    pid = os.getpid()
+    if pid not in _open_files:
+        _open_files[pid] = (folder / f"{pid}.stack").open("ab", buffering=0)
+    faulthandler.enable(_open_files[pid], all_threads=False)
+    return _open_files[pid]
+
+
+def report_on_request(folder: Path, inspect: Callable[[FrameType], None]) -> None:
+    """`inspect` gets the live frame too, unless the process is stuck inside C code."""
+    file = report_crashes(folder)
+    reading_thread = threading.get_ident()
+
+    def inspect_reader(*_: object) -> None:
+        with suppress(Exception):
+            inspect(sys._current_frames()[reading_thread])
+
+    def poll_for_request() -> None:
+        while not (folder / f"{os.getpid()}.ask").exists():
+            time.sleep(_REQUEST_POLL_SECONDS)
+        frame: FrameType | None = sys._current_frames()[reading_thread]
+        while frame:
+            name, code = frame.f_code.co_filename, frame.f_code.co_name
+            file.write(f'  File "{name}", line {frame.f_lineno} in {code}\n'.encode())
+            frame = frame.f_back
+        inspect_reader()
+
+    if STACK_SIGNAL and threading.current_thread() is threading.main_thread():
+        faulthandler.unregister(STACK_SIGNAL)  # A forked worker inherits its parent's file.
+        signal.signal(STACK_SIGNAL, inspect_reader)
+        faulthandler.register(STACK_SIGNAL, file, all_threads=False, chain=True)
+    else:
+        threading.Thread(target=poll_for_request, name="loaderdoctor", daemon=True).start()
+
+
+def request_stack(folder: Path, pid: int) -> None:
+    (folder / f"{pid}.ask").touch()
+    if STACK_SIGNAL:
+        with suppress(OSError):
+            os.kill(pid, STACK_SIGNAL)
+
+
+def read_stack(folder: Path, pid: int) -> tuple[Frame, ...]:
+    """The first stack that the process wrote."""
+    entries = []
+    with suppress(OSError):
+        # faulthandler escapes characters outside ASCII, and leaves backslashes alone.
+        text = (folder / f"{pid}.stack").read_text("utf-8", errors="replace")
+        text = re.sub(r"\\(?:x([a-f]\w)|u([\da-f]{4}))", lambda m: chr(int(m[1] or m[2], 16)), text)
+        for line in text.splitlines():
+            if match := _ENTRY.fullmatch(line):
+                entries.append((match[1], int(match[2]), match[3]))
+            elif entries:
+                break
+    return user_stack(reversed(entries))
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "an unknown cause"
+    with suppress(ValueError):
+        return signal.Signals(-code).name
+    return f"exit code {code}"

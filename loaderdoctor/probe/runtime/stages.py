@@ -1,0 +1,21 @@
+"""What a process says it is doing. The stage decides how long it may stay silent."""
+
+BUILD = "build"
+START = "start"
+"""The main process is starting workers."""
+LOAD = "load"
+"""A spawned worker is importing modules and unpickling."""
+INIT = "init"
+SAMPLER = "sampler"
+SAMPLE = "sample"
+COLLATE = "collate"
+WAIT = "wait"
+"""The main process is waiting for a batch."""
+IDLE = "idle"
+ROUND_TRIP = "round trip"
+EXAMINE = "examine"
+"""Extra reads of our own. Trouble here is not the loader's fault."""
+
+WAITING_ON_OTHERS = (START, WAIT, IDLE)
+SLOW_BY_NATURE = (BUILD, START, LOAD, INIT, SAMPLER, WAIT, ROUND_TRIP)
+OUR_OWN = (EXAMINE, ROUND_TRIP)

@@ -1,0 +1,54 @@
+"""Naming what a stuck thread is waiting for."""
+
+import ast
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from loaderdoctor.model.code import Place
+from loaderdoctor.objects.kinds import RUN_BY_THREADS, kind_of
+from loaderdoctor.objects.ownership import is_our_file
+from loaderdoctor.objects.places import held_step, place_of
+from loaderdoctor.objects.source import syntax_of
+from loaderdoctor.objects.trail import Step
+from loaderdoctor.objects.walk import attributes, walk_program
+
+_CAN_BLOCK = ("lock", "process-lock", "socket", "subprocess", "opencv", *RUN_BY_THREADS)
+
+
+def _value(node: ast.AST, frame: FrameType) -> Any:
+    if isinstance(node, ast.Name):
+        return frame.f_locals.get(node.id, frame.f_globals.get(node.id))
+    if isinstance(node, ast.Attribute):
+        holder = _value(node.value, frame)
+        in_class = (vars(cls)[node.attr] for cls in type(holder).__mro__ if node.attr in vars(cls))
+        return attributes(holder).get(node.attr, next(in_class, None))
+    return None
+
+
+def _mentioned(frame: FrameType, first: int, last: int) -> Iterator[Any]:
+    for node in ast.walk(syntax_of(frame.f_code.co_filename)):
+        if isinstance(node, (ast.Name, ast.Attribute)) and first <= node.lineno <= last:
+            yield _value(node, frame)
+
+
+def waited_on(innermost: FrameType, roots: list[Step]) -> Place | None:
+    """The nearest lock, pool or loop that the stuck lines mention and the program keeps."""
+    kept: dict[int, Step] = {}
+    for step in walk_program(roots):
+        if kind_of(step.obj) in _CAN_BLOCK:
+            kept.setdefault(id(step.obj), step)
+    frames: list[FrameType] = []
+    frame: FrameType | None = innermost
+    while frame and not (frames and is_our_file(frame.f_code.co_filename)):
+        if not is_our_file(frame.f_code.co_filename):
+            frames.append(frame)
+        frame = frame.f_back
+    # A future is often made on one line and waited for on a later one.
+    for whole_function in (False, True):
+        for frame in frames:
+            first = frame.f_code.co_firstlineno if whole_function else frame.f_lineno
+            for obj in _mentioned(frame, first, frame.f_lineno):
+                if id(obj) in kept:
+                    return place_of(held_step(kept[id(obj)]))
+    return None

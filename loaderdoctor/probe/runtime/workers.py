@@ -1,0 +1,153 @@
+"""Starting real workers with an observer inside, and noticing how they fail."""
+
+import atexit
+import multiprocessing.connection
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any, Protocol
+
+from loaderdoctor.internals import loaders, processes
+from loaderdoctor.internals.patching import when_imported
+from loaderdoctor.model import evidence, secrets
+from loaderdoctor.objects import ownership
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.trail import Step
+from loaderdoctor.probe.runtime import stacks, stages
+from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse, read_pulses
+from loaderdoctor.probe.runtime.waiting import waited_on
+
+_EXIT_WAIT_SECONDS = 1.0
+watched_roots: list[Step] = []
+"""What this process is reading from, for naming the object behind a hang."""
+
+
+class Observer(Protocol):
+    def observe(self, journal: Journal) -> None:
+        """Called in each worker, before its worker_init_fn."""
+
+
+def watch_this_process(journal: Journal) -> None:
+    def name_the_wait(frame: FrameType) -> None:
+        if place := waited_on(frame, watched_roots):
+            journal.record(evidence.WaitsOn(place))
+
+    stacks.report_on_request(journal.folder, name_the_wait)
+
+
+@dataclass
+class _Briefing:
+    """What a worker needs to take part. It is pickled ahead of the user's objects."""
+
+    folder: Path
+    key: RunKey
+    observer: Observer
+    user_folders: tuple[str, ...]
+    secret_values: tuple[str, ...]
+    journal: Journal | None = None
+
+    def join(self) -> Journal:
+        if self.journal is None:
+            self.journal = Journal(self.folder, self.key)
+            watch_this_process(self.journal)
+        return self.journal
+
+    def on_worker_start(self) -> None:
+        journal = self.join()
+        stacks.report_crashes(self.folder)
+        journal.beat(stages.INIT)
+        loaders.on_worker_exception(
+            lambda error: journal.record(evidence.WorkerFailed(describe_error(error), stages.INIT))
+        )
+        self.observer.observe(journal)
+
+
+def _exit_without_teardown() -> None:
+    """Unloading torch takes a spawned worker longer than a small epoch does."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(0)
+
+
+def _prelude(briefing: _Briefing) -> None:
+    ownership.adopted_folders.extend(briefing.user_folders)
+    secrets.known_values.update(briefing.secret_values)
+    journal = briefing.join()
+    journal.beat(stages.LOAD)
+
+    def record_failure(kind: object, error: BaseException, trace: Any) -> None:
+        functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(trace)]
+        stage = "main" if "prepare" in functions[:3] else stages.LOAD
+        journal.record(evidence.WorkerFailed(describe_error(error), stage))
+        os._exit(1)
+
+    def on_worker_start() -> None:
+        briefing.on_worker_start()
+        atexit.register(exit_if_orderly)
+
+    def exit_if_orderly() -> None:
+        pulse = read_pulse(briefing.folder, os.getpid())
+        if pulse and pulse.stage == stages.IDLE:
+            _exit_without_teardown()
+
+    sys.excepthook = record_failure
+    when_imported(loaders.LOADER_MODULE, lambda: loaders.call_on_worker_start(on_worker_start))
+
+
+@contextmanager
+def observing(observer: Observer, journal: Journal) -> Iterator[None]:
+    """Workers that are started inside this block join the journal's run."""
+    briefing = _Briefing(
+        journal.folder,
+        journal.key,
+        observer,
+        tuple(ownership.adopted_folders),
+        tuple(secrets.known_values),
+    )
+    with ExitStack() as stack:
+        stack.enter_context(loaders.calling_in_forked_workers(briefing.on_worker_start))
+        stack.enter_context(processes.prelude_in_children(_prelude, briefing))
+        stack.enter_context(processes.broken_pipe_if_child_dies())
+        warnings.filterwarnings("ignore", "Got pickle error|This DataLoader will create")
+        warnings.filterwarnings("ignore", "'pin_memory' argument is set as true")
+        yield
+
+
+def _death(journal: Journal, pid: int, exit_code: int | None) -> evidence.Died:
+    pulse = read_pulse(journal.folder, pid)
+    worker, stage, index = (pulse.worker, pulse.stage, pulse.sample) if pulse else (0, "", None)
+    stack = stacks.read_stack(journal.folder, pid)
+    ending = stacks.describe_exit(exit_code)
+    return evidence.Died(worker or 0, stage or stages.LOAD, index, stack, ending)
+
+
+def record_failure(error: BaseException, iterator: object | None, journal: Journal) -> None:
+    """Record why starting a loader (`iterator` is None) or taking a batch from it raised."""
+    described = describe_error(error)
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    workers = loaders.workers_of(iterator)
+    # When a worker dies, the first error may be about the socket that it was sending through.
+    if isinstance(error, (OSError, EOFError)) or "DataLoader worker (pid" in described.message:
+        multiprocessing.connection.wait([w.sentinel for w in workers], _EXIT_WAIT_SECONDS)
+        for worker in workers:
+            worker.join(0.05)
+    if dead := [worker for worker in workers if worker.exitcode is not None]:
+        for worker in dead:
+            journal.record(_death(journal, worker.pid or 0, worker.exitcode))
+    elif iterator is not None:
+        unpickling = any(file.endswith("queues.py") for file in files)
+        journal.record(evidence.ReceiveFailed(described, unpickling))
+    elif isinstance(error, BrokenPipeError) or "DataLoader worker (pid" in described.message:
+        for pid, pulse in read_pulses(journal.folder).items():
+            if pulse.key == journal.key and pid != os.getpid():
+                journal.record(_death(journal, pid, None))
+                break
+    else:
+        journal.record(evidence.StartFailed(described))

@@ -1,0 +1,1 @@
+"""The side that watches: starts probes, notices hangs and deaths, and cleans up."""

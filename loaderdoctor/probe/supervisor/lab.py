@@ -1,0 +1,108 @@
+"""A scratch folder and a keeper, both gone when the `with` block ends."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import sleep
+
+import psutil
+
+from loaderdoctor.internals.processes import PACKAGE_PARENT
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.probe.runtime import keeper, reaping
+from loaderdoctor.probe.runtime.journal import put
+from loaderdoctor.probe.runtime.session import PLAN_FILE, Plan
+from loaderdoctor.probe.supervisor.output import Output
+from loaderdoctor.probe.supervisor.watch import Session
+
+POLL_SECONDS = 0.02
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C must not cut the clean-up short."""
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    previous = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+class Lab:
+    def __init__(self, scratch: Path, patience: float) -> None:
+        self.scratch = scratch
+        self.patience = patience
+        self.output = Output()
+        self._sessions: list[Session] = []
+        self._keeper: psutil.Process | None = None
+
+    def start_keeper(self) -> None:
+        search_path = [os.path.abspath(entry) for entry in (*sys.path, PACKAGE_PARENT)]
+        put(self.scratch / keeper.SEARCH_PATH_FILE, search_path)
+        self._keeper = psutil.Popen(
+            keeper.python_command(keeper.fresh_keeper, self.scratch, os.getpid()),
+            stdin=subprocess.DEVNULL,
+            stdout=self.output.write_end,
+            stderr=self.output.write_end,
+            env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"},
+            start_new_session=True,  # Ctrl-C reaches only us, and we end everything in order.
+        )
+        self.output.start()
+
+    def start(self, plan: Plan) -> Session:
+        folder = self.scratch / str(len(self._sessions))
+        folder.mkdir()
+        put(folder / PLAN_FILE, plan)
+        self._sessions.append(Session(folder, self.patience))
+        return self._sessions[-1]
+
+    def last_words(self) -> str:
+        sleep(0.1)  # The relay may not have read them yet.
+        return "".join(f"\n  {redact(line)}" for line in self.output.last_lines())
+
+    def poll(self) -> None:
+        """Wait a moment, and bring every session up to date."""
+        sleep(POLL_SECONDS)
+        for session in self._sessions:
+            session.poll()
+        if self._keeper and not reaping.is_alive(self._keeper):
+            raise UsageError(f"The process that starts probes has ended.{self.last_words()}")
+
+    def close(self) -> None:
+        for session in self._sessions:
+            session.kill()
+        if self._keeper:
+            reaping.kill_descendants(self._keeper)
+            reaping.kill_all([self._keeper])
+            with suppress(psutil.Error):
+                self._keeper.wait(1)
+        self.output.close()
+        reaping.remove_litter(self.scratch)
+
+
+@contextmanager
+def open_lab(patience: float) -> Iterator[Lab]:
+    lab = None
+    try:
+        lab = Lab(Path(tempfile.mkdtemp(prefix="loaderdoctor-")), patience)
+        lab.start_keeper()
+        yield lab
+    except OSError as error:
+        raise UsageError(
+            f"Cannot run probes: {error}. They need a little room in the temporary folder; "
+            "TMPDIR chooses another."
+        ) from error
+    finally:
+        if lab:
+            with _uninterrupted():
+                lab.close()

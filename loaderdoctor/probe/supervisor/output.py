@@ -1,0 +1,44 @@
+"""Passing on what user code prints, without letting it flood the terminal."""
+
+import codecs
+import os
+import sys
+import threading
+from contextlib import suppress
+
+MOST_ECHOED = 200_000
+_TAIL_LENGTH = 4000
+
+
+class Output:
+    def __init__(self) -> None:
+        self._read_end, self.write_end = os.pipe()
+        self._tail = ""
+        self._thread = threading.Thread(target=self._relay, name="loaderdoctor", daemon=True)
+
+    def start(self) -> None:
+        """Once the keeper holds the other end."""
+        os.close(self.write_end)
+        self._thread.start()
+
+    def _relay(self) -> None:
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        echoed = 0
+        with open(self._read_end, "rb", buffering=0) as pipe:
+            while chunk := pipe.read(1 << 16):
+                text = decode(chunk if echoed < MOST_ECHOED else chunk[-_TAIL_LENGTH:])
+                self._tail = (self._tail + text)[-_TAIL_LENGTH:]
+                if echoed < MOST_ECHOED:
+                    echoed += len(text)
+                    if echoed >= MOST_ECHOED:
+                        text += "\n[loaderdoctor: further output of your code is not shown]\n"
+                    with suppress(OSError, ValueError):
+                        sys.stderr.write(text)
+                        sys.stderr.flush()
+
+    def last_lines(self, count: int = 10) -> list[str]:
+        return self._tail.strip().splitlines()[-count:]
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._thread.join(1)

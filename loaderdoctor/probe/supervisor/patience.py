@@ -1,0 +1,95 @@
+"""Telling a hang from slow work: by progress, and not by the clock alone."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+import psutil
+
+from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.runtime.journal import Pulse
+from loaderdoctor.probe.runtime.reaping import descendants, is_alive
+
+BUSY_SAMPLE_FACTOR = 3
+BUSY_START_FACTOR = 10
+"""How many times the patience a process gets while it uses the CPU or the disk."""
+_BUSY_CPU_SHARE = 0.04
+_SLOWEST_SO_FAR_FACTOR = 3
+
+
+def _work_done(process: psutil.Process) -> tuple[float, int]:
+    """CPU seconds and disk bytes, of the process and its children."""
+    seconds, disk = 0.0, 0
+    for member in (process, *descendants(process)):
+        with suppress(psutil.Error, AttributeError, ValueError, RuntimeError):
+            seconds += sum(member.cpu_times()[:4])
+            counters = member.io_counters()
+            disk += counters.read_bytes + counters.write_bytes
+    return seconds, disk
+
+
+@dataclass
+class _Silence:
+    pulse: Pulse
+    since: float
+    checked_at: float = 0.0
+    work: tuple[float, int] | None = None
+    busy: bool = False
+
+
+@dataclass(frozen=True)
+class Overdue:
+    pid: int
+    pulse: Pulse
+    seconds: float
+    busy: bool
+
+
+class Patience:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._slowest_sample = 0.0
+        self._silences: dict[int, _Silence] = {}
+
+    def _is_overdue(self, pid: int, silence: _Silence, waited: float) -> bool:
+        limit = max(self.seconds, _SLOWEST_SO_FAR_FACTOR * self._slowest_sample)
+        now = monotonic()
+        if waited < limit / 2 or now - silence.checked_at < limit / 2:
+            return False
+        try:
+            process = psutil.Process(pid)
+        except psutil.Error:
+            return False
+        work, before = _work_done(process), silence.work
+        if before:
+            share = (work[0] - before[0]) / (now - silence.checked_at)
+            silence.busy = share > _BUSY_CPU_SHARE or work[1] > before[1]
+        silence.work, silence.checked_at = work, now
+        slow_stage = silence.pulse.stage in stages.SLOW_BY_NATURE
+        factor = (BUSY_START_FACTOR if slow_stage else BUSY_SAMPLE_FACTOR) if silence.busy else 1
+        return bool(before) and waited >= limit * factor and is_alive(process)
+
+    def overdue(self, pulses: dict[int, Pulse]) -> Overdue | None:
+        now = monotonic()
+        for pid, pulse in pulses.items():
+            earlier = self._silences.get(pid)
+            if earlier is None or earlier.pulse.beats != pulse.beats:
+                if earlier and earlier.pulse.stage == stages.SAMPLE:
+                    self._slowest_sample = max(self._slowest_sample, now - earlier.since)
+                self._silences[pid] = _Silence(pulse, now)
+        latest = max((silence.since for silence in self._silences.values()), default=now)
+        working = [
+            pid
+            for pid, silence in self._silences.items()
+            if silence.pulse.stage not in stages.WAITING_ON_OTHERS and psutil.pid_exists(pid)
+        ]
+        for pid, silence in self._silences.items():
+            if pid in working:
+                waited = now - silence.since
+            elif not working and silence.pulse.stage != stages.IDLE:
+                waited = now - latest
+            else:
+                continue
+            if self._is_overdue(pid, silence, waited):
+                return Overdue(pid, silence.pulse, waited, silence.busy)
+        return None

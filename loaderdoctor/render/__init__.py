@@ -1,0 +1,1 @@
+"""Report in, text out; one format a file."""

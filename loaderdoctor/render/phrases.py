@@ -1,0 +1,118 @@
+"""Wording that every format shares."""
+
+import re
+from collections import Counter
+
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.report import (
+    SEVERITIES,
+    Coverage,
+    Environment,
+    Finding,
+    LoaderReport,
+    Part,
+    Report,
+)
+from loaderdoctor.model.words import counted, listed, size
+
+_WHERE_DEFAULT = {
+    "fork": "Linux up to Python 3.13",
+    "spawn": "Windows, macOS",
+    "forkserver": "Linux from Python 3.14",
+}
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that they cannot act on a terminal or break XML."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def method_name(method: str) -> str:
+    return "no workers" if method == NO_WORKERS else method
+
+
+def loader_title(loader: LoaderReport) -> str:
+    facts = ["a transform"] if loader.shape == "transform" else []
+    if loader.shape == "stream":
+        facts.append("a stream")
+    if loader.samples is not None:
+        facts.append(counted(loader.samples, "sample"))
+    if loader.batch_size:
+        facts.append(f"batches of {loader.batch_size:,}")
+    if loader.workers:
+        facts.append(counted(loader.workers, "worker"))
+    label = f" ({loader.label})" if loader.label else ""
+    return f"{loader.name}{label}: {', '.join(facts)}"
+
+
+def coverage_text(coverage: Coverage) -> str:
+    read = coverage.samples_read
+    if coverage.complete:
+        return f"whole epoch, {counted(read, 'sample')}"
+    if coverage.samples:
+        return f"{read:,} of {counted(coverage.samples, 'sample')} read"
+    return f"first {counted(read, 'sample')} read"
+
+
+def method_remark(method: str, loader: LoaderReport, environment: Environment) -> str:
+    where = _WHERE_DEFAULT.get(method, "")
+    if loader.pinned_method and method != NO_WORKERS:
+        where = (
+            "your code asks for it" if method == loader.pinned_method else "not used by your code"
+        )
+    elif method == environment.default_start_method:
+        where = "the default here"
+    coverage = loader.coverage.get(method)
+    read = coverage_text(coverage) if coverage and coverage.samples_read else ""
+    return "; ".join(filter(None, (where, read)))
+
+
+def environment_text(environment: Environment) -> str:
+    libraries = "".join(f", {name} {version}" for name, version in environment.libraries.items())
+    return (
+        f"loaderdoctor {environment.loaderdoctor}, Python {environment.python}, "
+        f"torch {environment.torch}{libraries}; {environment.platform}, "
+        f"{environment.cores:g} core{'s' * (environment.cores != 1)}, "
+        f"{size(environment.memory_bytes)}; default start method {environment.default_start_method}"
+    )
+
+
+def part_size(part: Part) -> str:
+    shared = f" + {size(part.shared_bytes)} shared" if part.shared_bytes else ""
+    return f"{size(part.pickled_bytes)}{shared}"
+
+
+def scope(finding: Finding) -> str:
+    """Where a finding applies."""
+    places = [listed(map(method_name, finding.start_methods))] if finding.start_methods else []
+    if finding.loader:
+        places.append(f"loader {finding.loader}")
+    if finding.ranks:
+        places.append(f"rank{'s' * (len(finding.ranks) > 1)} {listed(finding.ranks)}")
+    return "; ".join(places)
+
+
+def also_at(finding: Finding) -> str:
+    more = finding.count - 1 - len(finding.also_at)
+    return listed([*finding.also_at, *[f"{more:,} more"] * (more > 0)]) if finding.also_at else ""
+
+
+def tally(report: Report) -> str:
+    severities = Counter(finding.severity for finding in report.findings)
+    counts = [counted(severities[level], level) for level in SEVERITIES if severities[level]]
+    text = ", ".join(counts) or "No problems found"
+    if report.ignored:
+        text += f" ({report.ignored:,} ignored)"
+    return f"{'Interrupted. So far: ' + text.lower() if report.interrupted else text}."
+
+
+def is_sampled(report: Report) -> bool:
+    """Whether --full would have read more."""
+    return any(
+        not coverage.complete and loader.start_methods[method] in ("ok", "warn")
+        for loader in report.loaders
+        for method, coverage in loader.coverage.items()
+    )

@@ -1,0 +1,107 @@
+"""The report for a terminal."""
+
+from dataclasses import replace
+
+from loaderdoctor.model.report import Finding, LoaderReport, Report
+from loaderdoctor.render import phrases
+from loaderdoctor.render.terminal import COLOURS, Page, Piece
+
+_FRAMES_SHOWN = 6
+
+
+def _elided(text: str, width: int) -> str:
+    return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
+
+
+def _parts(page: Page, loader: LoaderReport) -> None:
+    rows: list[list[Piece]] = [[(title, "dim") for title in ("sent to workers", "", "", "pickled")]]
+    sizes = [phrases.part_size(part) for part in loader.parts]
+    room = page.width - 8 - max(map(len, sizes)) - max(len(part.result) for part in loader.parts)
+    holders: list[str] = []
+    names = []
+    for part in loader.parts:
+        del holders[part.depth :]
+        name = part.path.removeprefix(holders[-1]) if holders else part.path
+        names.append("  " * part.depth + name)
+        holders.append(part.path)
+    name_room = min(max(15, *map(len, names)), max(15, room - 16))
+    for part, name, pickled in zip(loader.parts, names, sizes, strict=True):
+        kind = _elided(part.type_name.rpartition(">.")[2], max(8, room - name_room))
+        result = part.result, COLOURS.get(part.result, "")
+        rows.append([_elided(name, name_room), kind, result, pickled])
+    page.blank()
+    page.table(rows, "<<<>")
+
+
+def _loader(page: Page, loader: LoaderReport, report: Report) -> None:
+    page.blank()
+    page.paragraph(phrases.loader_title(loader), indent=0, style="bold")
+    for remark in loader.remarks:
+        page.paragraph(remark, indent=0)
+    page.blank()
+    page.table(
+        (
+            (
+                phrases.method_name(method),
+                (verdict.upper() if verdict == "fail" else verdict, COLOURS.get(verdict, "dim")),
+                phrases.method_remark(method, loader, report.environment),
+            )
+            for method, verdict in loader.start_methods.items()
+        ),
+        "<<<",
+    )
+    if loader.parts:
+        _parts(page, loader)
+
+
+def write_finding(page: Page, finding: Finding) -> None:
+    page.blank()
+    lead = f"{finding.severity}[{finding.rule}] ", COLOURS[finding.severity]
+    page.paragraph(finding.message, lead, indent=0, style="bold")
+    if source := finding.source:
+        where: list[Piece] = [("  --> ", "blue"), f"{source.file}:{source.line}"]
+        if len(source.file) + len(source.code) + 14 <= page.width:
+            page.line(*where, f"   {source.code}")
+        else:
+            page.line(*where)
+            page.line(f"      {source.code}")
+    page.paragraph(finding.detail)
+    for label, text in (
+        ("Also at", phrases.also_at(finding)),
+        ("Under", phrases.scope(finding)),
+        ("You see", finding.symptom),
+    ):
+        if text:
+            page.paragraph(text, (f"{label}: ", "bold"))
+    if finding.stack and finding.stack != (finding.source,):
+        page.line(("  Stack, innermost last:", "bold"))
+        yours = [frame for frame in finding.stack[:-2] if frame.yours]
+        for frame in (*yours, *finding.stack[-2:])[-_FRAMES_SHOWN:]:
+            style = "" if frame.yours else "dim"
+            page.line((f"    {frame.file}:{frame.line} in {frame.function}", style))
+            if frame.code:
+                page.line((f"      {frame.code}", style))
+    page.paragraph(finding.fix, ("Fix: ", "bold green"))
+    if finding.fix_code:
+        page.blank()
+        for line in finding.fix_code.splitlines():
+            page.line((f"      {line}", "green"))
+
+
+def render(report: Report, width: int = 80, colour: bool = False) -> str:
+    page = Page(width)
+    for loader in report.loaders:
+        _loader(page, loader, report)
+    shown = set()
+    for finding in report.findings:
+        if finding.fix_code and finding.fix_code in shown:
+            finding = replace(finding, fix=f"{finding.fix} The code is above.", fix_code="")
+        write_finding(page, finding)
+        shown.add(finding.fix_code)
+    page.blank()
+    for gap in report.not_checked:
+        page.paragraph(gap, ("Not checked under ", "bold"), indent=0)
+    hint = " --full reads every sample." if phrases.is_sampled(report) else ""
+    page.paragraph(phrases.tally(report) + hint, indent=0, style="bold")
+    page.paragraph(phrases.environment_text(report.environment), indent=0, style="dim")
+    return page.text(colour)

@@ -1,0 +1,111 @@
+"""What a rule is made of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.options import NO_WORKERS
+
+NOT_A_WORKER_PROBLEM = "This is not a worker problem: it also happens with num_workers=0."
+PATHS_LISTED = 5
+
+
+class Fix(NamedTuple):
+    text: str
+    code: str = ""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A finding as one run shows it. Faults with the same rule and key become one finding."""
+
+    path: str | None
+    message: str
+    fix: Fix
+    detail: str = ""
+    symptom: str = ""
+    source: Frame | None = None
+    stack: tuple[Frame, ...] = ()
+    also_at: tuple[str, ...] = ()
+    count: int = 1
+    key: object = None
+    """The path, unless given."""
+    explains: tuple[Event, ...] = ()
+    """Events that later rules do not get to see: consequences are not findings."""
+    everywhere: bool = False
+    """Whether it is known to apply to every start method, even one that did not reach it."""
+    only_a_note: bool = False
+
+
+@dataclass(frozen=True)
+class Case:
+    """Every run of one loader on one rank, as it was recorded."""
+
+    runs: dict[str, Run]
+    full: bool = False
+
+    def ran(self, method: str) -> Run | None:
+        """The run under `method`, if it got as far as reading samples."""
+        run = self.runs[method]
+        stuck_reading = any(stop.stage == "sample" for stop in run.all(evidence.Stopped))
+        return run if run.samples_read or stuck_reading else None
+
+    def also_without_workers(self, run: Run, failure: evidence.Failure) -> bool:
+        if run.method == NO_WORKERS:
+            return True
+        if isinstance(failure, (evidence.SampleFailed, evidence.CollateFailed)):
+            collating = isinstance(failure, evidence.CollateFailed)
+            for retried in run.all(evidence.Retried):
+                if retried.collating == collating:
+                    if not collating and failure.index in retried.failed + retried.passed:
+                        return failure.index in retried.failed
+                    if retried.failed and not retried.passed:
+                        return True
+        alone = self.runs[NO_WORKERS]
+        if isinstance(failure, evidence.SampleFailed):
+            errors = (one.error.type for one in alone.all(evidence.SampleFailed))
+            return failure.error.type in errors
+        return bool(alone.all(type(failure)))
+
+    def only_with_workers(self, run: Run) -> list[evidence.Failure]:
+        """Failures while reading that the main process does not share."""
+        kinds = (evidence.SampleFailed, evidence.CollateFailed, evidence.Stopped)
+        return [
+            failure
+            for failure in run.all(evidence.Failure)
+            if isinstance(failure, kinds) and not self.also_without_workers(run, failure)
+            if getattr(failure, "stage", "") != "load"
+        ]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    severity: str
+    detect: Callable[[Run, Case], Iterable[Fault]]
+    """The run lacks the events that earlier rules explained. The case has them all."""
+    errors: tuple[str, ...] = ()
+    """Phrases of the error messages that `explain` answers with this rule's page."""
+
+
+def sample_path(index: str | None, field: str | None = None) -> str:
+    return f"dataset[{index}]{field or ''}" if index else "dataset"
+
+
+def raised_with(run: Run, *phrases: str) -> list[evidence.Raised]:
+    return [
+        event
+        for event in run.all(evidence.Raised)
+        if any(phrase in event.error.message for phrase in phrases)
+    ]
+
+
+def describe_failure(failure: evidence.Failure) -> str:
+    if isinstance(failure, evidence.Raised):
+        return f'"{failure.error}"'
+    if isinstance(failure, evidence.Died):
+        return f"a worker ends with {failure.ending}"
+    return "a hang"

@@ -1,0 +1,37 @@
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.culprits import culprit_fault
+
+_MESSAGE = "leaves a worker, but the main process cannot load it"
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    for failure in run.all(evidence.ReceiveFailed):
+        culprits = [one for event in run.all(evidence.BatchSuspects) for one in event.culprits]
+        symptom = f'"{failure.error}" in the training loop.'
+        for culprit in culprits:
+            fault = culprit_fault(culprit, _MESSAGE, symptom, [failure])
+            yield replace(fault, key=re.sub(r"\[\d+\]", "[]", culprit.path))
+        if failure.unpickling and not culprits:
+            yield Fault(
+                "batch",
+                f"a batch {_MESSAGE}",
+                Fix("Return built-in containers, or classes that the main process can import."),
+                symptom=symptom,
+                source=innermost_of_yours(failure.error.frames),
+                explains=(failure,),
+            )
+
+
+RULE = Rule(
+    "batch-unloadable",
+    "error",
+    detect,
+    errors=("_ForkingPickler.loads(res)", "__new__() missing"),
+)

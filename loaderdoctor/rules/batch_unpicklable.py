@@ -1,0 +1,46 @@
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import Culprit
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.culprits import culprit_fault
+
+_SAME_FIX_AS_IN_A_DATASET = ("autograd", "local-class", "misnamed", "attribute-dict")
+
+
+def _fix(culprit: Culprit) -> Fix | None:
+    if culprit.cause in _SAME_FIX_AS_IN_A_DATASET or culprit.path.endswith(".default_factory"):
+        return None
+    example = " (a KeyPoint's .pt, say)" if culprit.place.type_name == "cv2.KeyPoint" else ""
+    return Fix(
+        f"Return the data inside the {culprit.place.type_name} as numbers, strings, lists, "
+        f"arrays or tensors{example}, or leave it out of the batch."
+    )
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    for failure in run.all(evidence.SendFailed):
+        symptom = f'a hang, after a worker prints "{failure.error}".'
+        for culprit in failure.culprits:
+            message = "cannot be sent back from a worker"
+            fault = culprit_fault(culprit, message, symptom, [failure], _fix(culprit))
+            yield replace(fault, key=re.sub(r"\[\d+\]", "[]", culprit.path))
+        if not failure.culprits:
+            yield Fault(
+                "batch",
+                "a batch cannot be sent back from a worker",
+                Fix("Return only numbers, strings, lists, dicts, arrays and tensors."),
+                symptom=symptom,
+                explains=(failure,),
+            )
+
+
+RULE = Rule(
+    "batch-unpicklable",
+    "error",
+    detect,
+    errors=("Cowardly refusing to serialize", "in _feed", "_ForkingPickler.dumps(obj)"),
+)

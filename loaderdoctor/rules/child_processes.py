@@ -1,0 +1,28 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+
+_PHRASE = "daemonic processes are not allowed to have children"
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    if failures := raised_with(run, _PHRASE):
+        error = failures[0].error
+        source = innermost_of_yours(error.frames)
+        yield Fault(
+            None,
+            "a worker tries to start processes of its own",
+            Fix(
+                f"Do the work of {source.function if source else 'the dataset'} in a plain loop "
+                "or a ThreadPoolExecutor, and raise num_workers instead."
+            ),
+            detail="Workers are daemons, which multiprocessing does not allow to have children.",
+            symptom=f'"{error}".',
+            source=source,
+            explains=tuple(failures),
+        )
+
+
+RULE = Rule("child-processes", "error", detect, errors=(_PHRASE,))

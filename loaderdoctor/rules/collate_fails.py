@@ -1,0 +1,64 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.evidence import CollateFailed, Run
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.rules.base import NOT_A_WORKER_PROBLEM, Case, Fault, Fix, Rule, sample_path
+
+
+def _reads(description: str) -> str:
+    return (
+        f"has {description}" if description.startswith(("shape", "length")) else f"is {description}"
+    )
+
+
+def _misfit(failure: CollateFailed, name: str) -> tuple[str, str, Fix]:
+    path = sample_path(failure.index, failure.field)
+    subject = path if failure.index else f"a sample's {failure.field or 'value'}"
+    if not failure.usual:
+        fix = f"Have {name} return a tensor, array, number or string there, or pass a collate_fn."
+        return path, f"{subject} is {failure.odd}, which cannot be stacked", Fix(fix)
+    fix = f"Have {name} return the same structure for every sample, or filter this one out."
+    if failure.odd.startswith(("shape", "length")):
+        fix = (
+            f"Have {name} resize, crop, pad or convert it to one shape (for images, "
+            '.convert("RGB")), or pass a collate_fn that pads or keeps a list.'
+        )
+    usual = _reads(failure.usual).replace("has", "have", 1).replace("is ", "are ", 1)
+    return path, f"{subject} {_reads(failure.odd)}, but others {usual}", Fix(fix)
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    for failure in run.all(evidence.CollateFailed):
+        error = failure.error
+        source = innermost_of_yours(error.frames)
+        everywhere = case.also_without_workers(run, failure)
+        path, message = "collate_fn", f"collating a batch raises {error.type}"
+        fix = Fix("Make the collate_fn handle what the dataset returns.")
+        if failure.field is not None:
+            path, message, fix = _misfit(failure, run.loader.name)
+        yield Fault(
+            path,
+            message,
+            fix,
+            detail=NOT_A_WORKER_PROBLEM if everywhere else "It does not happen with num_workers=0.",
+            symptom=f'"{error}".',
+            source=source,
+            stack=error.frames if source else (),
+            key=source or failure.field,
+            everywhere=everywhere and run.method != NO_WORKERS,
+        )
+
+
+RULE = Rule(
+    "collate-fails",
+    "error",
+    detect,
+    errors=(
+        "stack expects each tensor to be equal size",
+        "each element in list of batch should be of equal size",
+        "default_collate: batch must contain",
+        "Trying to resize storage that is not resizable",
+    ),
+)

@@ -1,0 +1,42 @@
+"""Shared by the rules that report what a pickling search found."""
+
+from collections.abc import Iterable
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import Culprit, innermost_of_yours
+from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.rules.base import Fault, Fix
+from loaderdoctor.rules.fixes import explain_culprit
+
+
+def start_failures(run: Run) -> list[evidence.Failure]:
+    """Whatever kept workers from getting their copy of the dataset."""
+    return [
+        event
+        for event in run.all(evidence.Failure)
+        if isinstance(event, evidence.StartFailed)
+        or getattr(event, "stage", None) in ("load", "main")
+        if not isinstance(event, evidence.Stalled)
+    ]
+
+
+def culprits_of(run: Run, side: str) -> list[Culprit]:
+    found = (culprit for trip in run.all(evidence.RoundTrip) for culprit in trip.culprits)
+    return [culprit for culprit in found if culprit.side == side]
+
+
+def culprit_fault(
+    culprit: Culprit, message: str, symptom: str, explains: Iterable[Event], fix: Fix | None = None
+) -> Fault:
+    why, usual_fix = explain_culprit(culprit)
+    return Fault(
+        culprit.path,
+        f"{culprit.path} {message}",
+        fix or usual_fix,
+        detail=why,
+        symptom=symptom,
+        source=culprit.place.source or innermost_of_yours(culprit.error.frames),
+        also_at=culprit.also_at,
+        count=culprit.count,
+        explains=tuple(explains),
+    )

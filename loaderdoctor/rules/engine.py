@@ -1,0 +1,99 @@
+"""Running the rules over every run, and folding what they find into findings."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
+from loaderdoctor.model.report import SEVERITIES, Finding
+from loaderdoctor.rules.base import PATHS_LISTED, Case, Fault, Rule
+from loaderdoctor.rules.catalogue import RULES
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    fault: Fault
+    run: Run
+    case: Case
+
+
+def _faults(run: Run, case: Case) -> Iterator[tuple[Rule, Fault]]:
+    for rule in RULES.values():
+        faults = list(rule.detect(run, case))
+        yield from ((rule, fault) for fault in faults)
+        if explained := {id(event) for fault in faults for event in fault.explains}:
+            run = replace(run, events=tuple(e for e in run.events if id(e) not in explained))
+
+
+def _methods(sightings: list[_Sighting]) -> tuple[str, ...]:
+    methods = {one.run.method for one in sightings}
+    for one in sightings:
+        if one.fault.everywhere:
+            methods |= {method for method, run in one.case.runs.items() if not run.skipped}
+    return tuple(method for method in START_METHODS if method in methods)
+
+
+def _natural(path: str) -> tuple[int, str]:
+    return len(path), path
+
+
+def _is_harmless_as_configured(methods: tuple[str, ...], case: Case) -> str:
+    """Why a fault cannot strike the loader as the user runs it, if so."""
+    loader = case.runs[NO_WORKERS].loader
+    if loader.pinned_method and not {loader.pinned_method, NO_WORKERS} & set(methods):
+        return f"Only a note, as your code asks for {loader.pinned_method}."
+    working = [run for method in WORKER_METHODS if (run := case.ran(method))]
+    alone = case.runs[NO_WORKERS]
+    # Otherwise the workers may merely not have reached the sample that fails.
+    needs_workers = any(one.position == 0 for one in alone.all(evidence.SampleFailed)) or (
+        bool(alone.all(evidence.Failure)) and all(run.complete for run in working)
+    )
+    if methods == (NO_WORKERS,) and loader.workers and working and needs_workers:
+        return f"Only a note, as your loader has num_workers={loader.workers}."
+    return ""
+
+
+def _finding(rule: Rule, sightings: list[_Sighting]) -> Finding:
+    # A worker's view has the symptom that users meet; the first path makes the order stable.
+    lead = min(sightings, key=lambda s: (_natural(s.fault.path or ""), s.run.method == NO_WORKERS))
+    fault, methods = lead.fault, _methods(sightings)
+    paths = {path for one in sightings for path in (one.fault.path, *one.fault.also_at) if path}
+    others = sorted(paths - {fault.path}, key=_natural)
+    detail = fault.detail
+    if methods == (NO_WORKERS,) and any(map(lead.case.ran, WORKER_METHODS)):
+        detail = "It was seen only with num_workers=0." if "num_workers=0" in detail else detail
+    excuse = _is_harmless_as_configured(methods, lead.case)
+    return Finding(
+        rule=rule.name,
+        severity="note" if excuse or fault.only_a_note else rule.severity,
+        path=fault.path,
+        message=fault.message,
+        fix=fault.fix.text,
+        start_methods=methods,
+        also_at=tuple(others if lead.case.full else others[:PATHS_LISTED]),
+        count=max(len(paths), *(one.fault.count for one in sightings)),
+        detail=f"{detail} {excuse}".strip(),
+        symptom=fault.symptom,
+        fix_code=fault.fix.code,
+        source=fault.source,
+        stack=fault.stack,
+        loader=lead.run.loader.label,
+        ranks=tuple(sorted({one.run.rank for one in sightings if one.run.rank is not None})),
+    )
+
+
+def judge(runs: Iterable[Run], full: bool = False) -> list[Finding]:
+    grouped: dict[tuple[int | None, int], dict[str, Run]] = defaultdict(dict)
+    for run in runs:
+        grouped[run.rank, run.loader.number][run.method] = run
+    sightings: dict[tuple[str, int, object], list[_Sighting]] = defaultdict(list)
+    for (_, number), by_method in grouped.items():
+        case = Case(by_method, full)
+        for run in by_method.values():
+            for rule, fault in _faults(run, case):
+                key = fault.path if fault.key is None else fault.key
+                sightings[rule.name, number, key].append(_Sighting(fault, run, case))
+    findings = [_finding(RULES[name], seen) for (name, *_), seen in sightings.items()]
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))

@@ -1,0 +1,232 @@
+"""Why each sort of object fails, and its repair, written with the user's names."""
+
+from loaderdoctor.model.code import Culprit, Place
+from loaderdoctor.model.words import with_article
+from loaderdoctor.rules.base import Fix
+
+_HANDLES = {
+    "opencv": "OpenCV objects wrap C++ state, which cannot be pickled.",
+    "h5py": "An h5py object is a handle on an open file, which cannot be pickled.",
+    "lmdb": "An lmdb environment or transaction belongs to the process that opened it.",
+    "sqlite": "An SQLite connection or cursor belongs to the process that opened it.",
+    "file": "An open file cannot be pickled.",
+    "socket": "An open connection belongs to the process that made it.",
+    "event-loop": "An event loop belongs to the process and thread that run it.",
+    "pool": "A pool's threads or processes stay with the process that made it.",
+    "thread": "A thread stays in the process that started it.",
+    "subprocess": "A subprocess and its pipes belong to the process that started it.",
+    "queue": "A queue.Queue holds locks, and connects the threads of one process only.",
+    "lock": "A threading lock cannot be pickled, and would not guard other processes anyway.",
+}
+_HANDLE_ADVICE = {
+    "h5py": " Read lengths in __init__ inside `with h5py.File(path) as file:`.",
+    "lmdb": " Use readonly=True and lock=False, and close the one that __init__ uses.",
+    "event-loop": " Start its thread there too, or call asyncio.run() for each request.",
+    "lock": " To guard against other workers, use multiprocessing.Lock() instead.",
+}
+_OPENERS = {
+    "opencv": "cv2.VideoCapture, path",
+    "h5py": 'h5py.File, path, "r"',
+    "lmdb": "lmdb.open, path, readonly=True, lock=False",
+    "sqlite": "sqlite3.connect, path",
+    "file": 'open, path, "rb"',
+    "socket": "socket.create_connection, address",
+    "lock": "threading.Lock",
+}
+_TRACKER_FIX = (
+    "Keep the tracker out of what the dataset holds: log from the training loop, and give "
+    "{holder} only the settings that it reads."
+)
+# For each cause: why it fails, the repair, and code for the repair.
+_CAUSES: dict[str, tuple[str, str, str]] = {
+    "lambda": (
+        "Pickle sends a function by its name, and a lambda has none.",
+        "Replace the lambda with a `def` at the top level of a module. "
+        "Bind values that it captured with functools.partial.",
+        "",
+    ),
+    "local-function": (
+        "Pickle sends a function by its name, and {subject} cannot be imported.",
+        "Move `{last}` to the top level of its module. Make the variables that it captured "
+        "into parameters, and bind them with functools.partial({last}, ...).",
+        "",
+    ),
+    "local-class": (
+        "Pickle sends a class by its name, and {subject} cannot be imported.",
+        "Move `class {last}` to the top level of its module, and pass what varies to __init__.",
+        "",
+    ),
+    "misnamed": (
+        "Pickle sends {subject} by its name, and that name leads elsewhere or nowhere.",
+        "Make `{last}` a top-level name of its module. If a decorator wraps it, give the "
+        "wrapper @functools.wraps. If it was redefined or reloaded, build the dataset again.",
+        "",
+    ),
+    "main-definition": (
+        "{subject} is defined where a new process cannot import it: in a notebook cell, "
+        'or under `if __name__ == "__main__":`.',
+        "Move `{last}` into a module and import it from there. In a notebook, put "
+        "`%%writefile my_data.py` on the first line of its cell, then run "
+        "`from my_data import {last}`.",
+        "",
+    ),
+    "not-importable": (
+        "A worker imports {subject} by its module and name, and a new process cannot.",
+        "Put the file that defines `{last}` in a folder on sys.path and use a plain import, or "
+        "keep only the file's path in {holder} and load the code on first use.",
+        "",
+    ),
+    "module": (
+        "A module cannot be pickled.",
+        "Keep the module's name in {held} and call importlib.import_module where it is used, "
+        "or keep just the function that you call.",
+        "",
+    ),
+    "generator": (
+        "A running generator cannot be pickled, and can be read only once.",
+        "Keep a list in {held}, or create the generator inside __iter__.",
+        "",
+    ),
+    "dict-view": (
+        "A view of a dict, such as .keys() or .values(), cannot be pickled.",
+        "Wrap it in list(...) or dict(...) where {held} is made.",
+        "",
+    ),
+    "match": (
+        "A regular expression's match object cannot be pickled.",
+        "Keep what you need from it instead: bool(match), match.group() or match.span().",
+        "",
+    ),
+    "tracker": ("An experiment tracker holds connections and threads.", _TRACKER_FIX, ""),
+    "tracker-state": (
+        "{type}.__getstate__ returns {a_subject}, and the class has no __setstate__.",
+        _TRACKER_FIX,
+        "",
+    ),
+    "odd-state": (
+        "{type}.__getstate__ returns {a_subject}, and the class has no __setstate__.",
+        "Give {type} a __setstate__ that takes that {subject}, or return a dict of attributes "
+        "from __getstate__. If the class is not yours, keep it out of {held}.",
+        "",
+    ),
+    "attribute-dict": (
+        "Pickle looks up optional methods, and {subject}.__getattr__ does not raise "
+        "AttributeError for a name that it lacks.",
+        "Raise AttributeError for missing keys in {subject}, or give {holder} a plain dict.",
+        "def __getattr__(self, name):\n    try:\n        return self[name]\n"
+        "    except KeyError:\n        raise AttributeError(name) from None",
+    ),
+    "forwarding-getattr": (
+        "Pickle looks up __setstate__ before any attribute is restored, so "
+        "{subject}.__getattr__ calls itself without end.",
+        "Begin {subject}.__getattr__ with this guard.",
+        'if name.startswith("__") or not self.__dict__:\n    raise AttributeError(name)',
+    ),
+    "constructor": (
+        "Pickle rebuilds {subject} with arguments that its constructor does not take.",
+        "Give {subject} a __reduce__ that returns a callable and arguments that rebuild it, "
+        "or make it a NamedTuple or a dataclass.",
+        "",
+    ),
+    "torch-generator": (
+        "A torch.Generator pickles its state as a temporary tensor, whose shared memory is "
+        "freed before the worker can open it.",
+        "Keep a seed in {held} and make the generator where it is used, or draw from torch's "
+        "global generator, which every worker seeds differently.",
+        "",
+    ),
+    "temporary-tensor": (
+        "{subject} makes a new tensor while it is pickled, and its shared memory is freed "
+        "before the worker can open it.",
+        "Return NumPy arrays or lists from {subject}.__getstate__, or tensors that it keeps.",
+        "",
+    ),
+    "autograd": (
+        "The tensor is part of an autograd graph, which cannot cross processes.",
+        "Compute it under torch.no_grad() or call .detach(). If it must be trained, move "
+        "that step into the model.",
+        "",
+    ),
+    "process-lock": (
+        "It was made by another multiprocessing context than the one that starts the workers.",
+        'Make it with multiprocessing.get_context("spawn"), whose objects work under every '
+        "start method.",
+        "",
+    ),
+    "too-deep": (
+        "It is nested more deeply than pickle can recurse.",
+        "Flatten it: keep a list of nodes and their indices instead of links.",
+        "",
+    ),
+}
+
+
+def held_name(place: Place) -> str:
+    return f"{place.owner}.{place.attribute}" if place.owner else f"`{place.path}`"
+
+
+def open_in_each_process(place: Place) -> Fix:
+    """The repair for anything that must not cross processes, by fork or by pickle."""
+    advice = _HANDLE_ADVICE.get(place.kind, "")
+    if not place.owner:
+        if place.attribute:
+            return Fix(
+                f"Open {place.attribute} again in each worker: reset it in a worker_init_fn, or "
+                f"key it by os.getpid().{advice}"
+            )
+        return Fix(f"Pass a path or address instead, and open it where it is used.{advice}")
+    if not place.directly_held:
+        return Fix(
+            f"Keep a path or settings in {held_name(place)} instead of the {place.type_name}, "
+            f"and create it on first use in each process.{advice}"
+        )
+    name = str(place.attribute)
+    stem = name.lstrip("_")
+    opener = place.opener or _OPENERS.get(place.kind, f"make_{stem}")
+    return Fix(
+        f"Have {place.owner} create `{name}` on first use in each process.{advice}",
+        f"# In {place.owner}.__init__, instead of setting self.{name}:\n"
+        f"self._make_{stem} = functools.partial({opener})\n"
+        f"self._own_{stem} = {{}}\n"
+        "\n"
+        "@property\n"
+        f"def {name}(self):\n"
+        f"    if os.getpid() not in self._own_{stem}:\n"
+        f"        self._own_{stem}[os.getpid()] = self._make_{stem}()\n"
+        f"    return self._own_{stem}[os.getpid()]\n"
+        "\n"
+        "def __getstate__(self):\n"
+        f'    return {{**self.__dict__, "_own_{stem}": {{}}}}',
+    )
+
+
+def explain_culprit(culprit: Culprit) -> tuple[str, Fix]:
+    """Why it fails, and the repair."""
+    place = culprit.place
+    if culprit.cause in _HANDLES:
+        return _HANDLES[culprit.cause], open_in_each_process(place)
+    if culprit.cause not in _CAUSES:
+        if culprit.side == "load":
+            return f"Rebuilding {culprit.subject} raises {culprit.error.type}.", Fix(
+                f"Repair the __setstate__ or __reduce__ of {culprit.subject}, or keep it out "
+                f"of {held_name(place)}."
+            )
+        inner = f" holds {with_article(culprit.subject)}, which" * (
+            culprit.subject != place.type_name
+        )
+        return f"{place.type_name}{inner} cannot be pickled.", open_in_each_process(place)
+    why, text, code = _CAUSES[culprit.cause]
+    if place.path.endswith(".default_factory"):
+        text = "Give the defaultdict a named factory, such as int or list, or use dict.get."
+    names = {
+        "subject": culprit.subject,
+        "a_subject": with_article(culprit.subject),
+        "last": culprit.subject.rpartition(".")[2],
+        "type": place.type_name,
+        "holder": place.owner or "the dataset",
+        "held": held_name(place),
+    }
+    why = why.format(**names)
+    if culprit.cloudpickle_carries:
+        why += " cloudpickle could carry it, but a DataLoader uses plain pickle."
+    return why, Fix(text.format(**names), code)

@@ -1,0 +1,70 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import Place, innermost_of_yours
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.options import PICKLING_METHODS
+from loaderdoctor.model.words import duration, listed
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, sample_path
+from loaderdoctor.rules.fixes import open_in_each_process
+
+_SPAWN = 'pass multiprocessing_context="spawn" to the DataLoader'
+
+
+def _explanation(place: Place | None, threads: tuple[str, ...]) -> tuple[str, Fix]:
+    running = f" The main process was running {listed(threads[:3])}." if threads else ""
+    if place is None:
+        return (
+            "Fork copies only one thread. Native thread pools (OpenMP, OpenCV, decoders) that "
+            f"the main process had started are waited for in vain.{running}",
+            Fix(
+                "Do not raise thread counts in workers, as with torch.set_num_threads, and "
+                f"create threaded objects on first use in each worker. Or {_SPAWN}."
+            ),
+        )
+    if place.kind == "lock":
+        return (
+            f"Another thread held it at the fork, and no worker has that thread.{running}",
+            Fix(
+                f"Give each worker a new `{place.attribute or place.path}` in a worker_init_fn or "
+                f"with os.register_at_fork(after_in_child=...). Or {_SPAWN}."
+            ),
+        )
+    detail = f"Fork copies only one thread, so the threads behind it are gone.{running}"
+    return detail, open_in_each_process(place)
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    if run.method != "fork":
+        return
+    spawned = list(filter(None, map(case.ran, PICKLING_METHODS)))
+    if any(other.all(evidence.Stalled) for other in spawned):
+        return
+    waits_on = run.first(evidence.WaitsOn)
+    place = waits_on.place if waits_on else None
+    launched = run.first(evidence.Launched)
+    for stall in run.all(evidence.Stalled):
+        if stall.worker is None and stall.stage != "init":
+            continue
+        if case.also_without_workers(run, stall) or (stall.busy and not (spawned or place)):
+            continue
+        detail, fix = _explanation(place, launched.threads if launched else ())
+        reading = f" while reading {sample_path(stall.index)}" if stall.stage == "sample" else ""
+        yield Fault(
+            place.path if place else None,
+            f"a forked worker waits forever{f' on {place.path}' if place else ''}{reading}",
+            fix,
+            detail=detail,
+            symptom=f"a hang, with nothing printed. No progress came in {duration(stall.seconds)}.",
+            source=(place and place.source) or innermost_of_yours(stall.stack),
+            stack=stall.stack,
+            explains=(stall,),
+        )
+
+
+RULE = Rule(
+    "fork-deadlock",
+    "error",
+    detect,
+    errors=("use of fork() may lead to deadlocks", "DataLoader timed out", "deadlock"),
+)

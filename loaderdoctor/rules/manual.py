@@ -1,0 +1,45 @@
+"""The rules' manual pages, found by name or by an error message."""
+
+import re
+from importlib import resources
+
+from loaderdoctor.model.errors import UsageError, suggest
+from loaderdoctor.rules.catalogue import RULES
+
+
+def page(name: str) -> str:
+    file = resources.files("loaderdoctor.rules") / f"{name.replace('-', '_')}.md"
+    return file.read_text("utf-8")
+
+
+def summary(name: str) -> str:
+    """The line under the page's title."""
+    return page(name).splitlines()[2]
+
+
+def _plain(text: str) -> str:
+    """Pasted errors get wrapped, and word processors curl their quotes."""
+    return " ".join(text.replace("\u2019", "'").replace("\u2018", "'").lower().split())
+
+
+def rules_for(query: str) -> list[str]:
+    """The rule of that name, or the rules that could be behind that error, likeliest first."""
+    text = _plain(query)
+    if (name := text.replace("_", "-").replace(" ", "-")) in RULES:
+        return [name]
+    matches = {
+        rule.name: [
+            phrase for phrase in rule.errors if re.search(rf"\b{re.escape(_plain(phrase))}", text)
+        ]
+        for rule in RULES.values()
+    }
+    # Every worker's error is wrapped in the words of these two rules, so they come last.
+    general = ("sample-fails", "worker-crash")
+    found = sorted(
+        (name for name, phrases in matches.items() if phrases),
+        key=lambda name: (name in general, -max(map(len, matches[name]))),
+    )
+    if not found:
+        hint = suggest(text, RULES) or " `loaderdoctor explain` lists the rules."
+        raise UsageError(f"No rule has that name or is known for that error.{hint}")
+    return found

@@ -1,0 +1,49 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.rules.base import NOT_A_WORKER_PROBLEM, Case, Fault, Fix, Rule, sample_path
+
+
+def _sample_fault(failure: evidence.SampleFailed, run: Run, case: Case) -> Fault:
+    error, path = failure.error, sample_path(failure.index)
+    source = innermost_of_yours(error.frames)
+    everywhere = case.also_without_workers(run, failure)
+    subject = path if failure.index else f"after {failure.position:,} samples, the stream"
+    fix = (
+        "Repair or remove the data behind this sample, or filter it out in "
+        f"{run.loader.name}.__init__. If the data is right, handle this case at the line above."
+    )
+    if not everywhere:
+        fix = "Look at what this line expects from the main process or from get_worker_info()."
+    silent = error.type == "StopIteration"
+    return Fault(
+        path,
+        f"{subject} raises {error}",
+        Fix(fix),
+        detail=NOT_A_WORKER_PROBLEM if everywhere else "It does not happen with num_workers=0.",
+        symptom="no error: the epoch just ends there." if silent else "",
+        source=source,
+        stack=error.frames,
+        key=(error.type, source),
+        everywhere=everywhere and run.method != NO_WORKERS,
+    )
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    for failure in run.all(evidence.SampleFailed):
+        yield _sample_fault(failure, run, case)
+    for sampler in run.all(evidence.SamplerFailed):
+        yield Fault(
+            "sampler",
+            f"the sampler raises {sampler.error}",
+            Fix("Repair the sampler at the line above."),
+            detail=NOT_A_WORKER_PROBLEM,
+            source=innermost_of_yours(sampler.error.frames),
+            stack=sampler.error.frames,
+        )
+
+
+RULE = Rule("sample-fails", "error", detect, errors=("in DataLoader worker process",))

@@ -1,0 +1,103 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Event, Run, StateGap
+from loaderdoctor.model.options import PICKLING_METHODS
+from loaderdoctor.rules.base import PATHS_LISTED, Case, Fault, Fix, Rule, describe_failure
+
+_DETAILS = {
+    "global": "A spawned worker imports modules afresh, so it gets the value from import time.",
+    "class": "Pickle sends an instance's attributes, not its class's, so a spawned worker gets "
+    "the value from import time.",
+    "instance": "It is left out of the pickle, or changed on the way, and is not restored.",
+}
+
+
+def _fix(gap: StateGap | None) -> Fix:
+    if gap is None:
+        return Fix("Repeat the set-up that your script does at run time in a worker_init_fn.")
+    name, owner = gap.place.attribute, gap.place.owner
+    if name is None:
+        return Fix("Set it again in a worker_init_fn.")
+    if gap.home == "instance":
+        return Fix(
+            f"Keep `{name}` in {owner or 'its owner'}.__getstate__, or rebuild it in __setstate__.",
+            "def __setstate__(self, state):\n    self.__dict__.update(state)\n"
+            f"    self.{name} = ...  # as in __init__",
+        )
+    if gap.home == "class":
+        return Fix(
+            f"Copy it to the instance at the end of {owner}.__init__.",
+            f"self.{name} = {owner}.{name}",
+        )
+    return Fix(
+        f"Pass the value of `{name}` to the dataset and keep it as an attribute, or set it again "
+        "in a worker_init_fn."
+    )
+
+
+def _differs(run: Run | None) -> set[str]:
+    return {field for one in (run.all(evidence.Compared) if run else ()) for field in one.fields}
+
+
+def _is_harmed(run: Run, case: Case) -> bool:
+    return bool(case.only_with_workers(run) or _differs(run))
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    if run.method not in PICKLING_METHODS:
+        return
+    # Whatever differs in a forked worker too was changed on purpose, not lost on the way.
+    forked = case.ran("fork")
+    on_purpose = {
+        gap.place.path
+        for event in (forked.all(evidence.StateCompared) if forked else ())
+        for gap in event.gaps
+    }
+    state = run.first(evidence.StateCompared)
+    gaps = [gap for gap in state.gaps if gap.place.path not in on_purpose] if state else []
+    failures = [one for one in case.only_with_workers(run) if isinstance(one, evidence.Raised)]
+    if forked and not forked.all(evidence.HandleShared):
+        failures = [one for one in failures if not forked.all(type(one))]
+    compared = run.first(evidence.Compared)
+    differs = _differs(run) - _differs(forked)
+    if not forked and state and state.worker_aware:
+        differs = set()
+    if not (failures or differs):
+        return
+    peers = filter(None, map(case.ran, PICKLING_METHODS))
+    if not gaps and not (forked and all(_is_harmed(peer, case) for peer in peers)):
+        return
+
+    explains: list[Event] = [*failures, *run.all(evidence.Compared)]
+    if failures:
+        symptom = f"{describe_failure(failures[0])} from a worker."
+    elif compared:
+        symptom = (
+            f"no error, but {compared.differing:,} of {compared.samples:,} samples differed "
+            "from a read without workers."
+        )
+    gap = gaps[0] if gaps else None
+    message = "a spawned worker lacks some state of the main process"
+    if gap:
+        message = (
+            f"{gap.place.path} {'is missing' if gap.missing else 'has another value'} in a worker"
+        )
+    yield Fault(
+        gap.place.path if gap else None,
+        message,
+        _fix(gap),
+        detail=_DETAILS[gap.home]
+        if gap
+        else "Forked workers read the same samples correctly. The state may be inside a library, "
+        "or be the order of a set of strings, which differs in each new process.",
+        symptom=symptom,
+        source=gap.place.source if gap else None,
+        stack=failures[0].error.frames if failures and not gap else (),
+        also_at=tuple(other.place.path for other in gaps[1 : 1 + PATHS_LISTED]),
+        count=max(1, len(gaps)),
+        explains=tuple(explains),
+    )
+
+
+RULE = Rule("state-lost", "error", detect, errors=("NameError: name", "object has no attribute"))

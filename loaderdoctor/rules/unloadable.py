@@ -1,0 +1,56 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import Culprit, innermost_of_yours
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.culprits import culprit_fault, culprits_of, start_failures
+
+_PIPE_BYTES = 1 << 16
+
+
+def _symptom(run: Run, culprit: Culprit) -> str:
+    error = culprit.error
+    if culprit.cause in ("torch-generator", "temporary-tensor"):
+        error = next((failure.error for failure in run.all(evidence.Raised)), error)
+    large = any(trip.pickled_bytes > _PIPE_BYTES for trip in run.all(evidence.RoundTrip))
+    outcome = "a hang at start or BrokenPipeError" if large else "a worker that exits unexpectedly"
+    return f'{outcome}, with "{error}" on the worker\'s stderr.'
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    # A culprit on the dump side hides these from real workers, and has explained the failures.
+    failures = start_failures(case.runs[run.method])
+    culprits = culprits_of(run, "load") if failures else []
+    for culprit in culprits:
+        message = "pickles, but a worker cannot load it"
+        yield culprit_fault(culprit, message, _symptom(run, culprit), failures)
+    for failure in () if culprits else run.all(evidence.WorkerFailed)[:1]:
+        if failure in failures:
+            doing = "runs the main script again" if failure.stage == "main" else "loads the dataset"
+            yield Fault(
+                None,
+                f"a worker raises {failure.error.type} while it {doing}",
+                Fix("Make that line safe to run in a new process that has only imported modules."),
+                symptom=f'a worker that exits, with "{failure.error}" on its stderr.',
+                source=innermost_of_yours(failure.error.frames),
+                stack=failure.error.frames,
+                explains=tuple(failures),
+            )
+
+
+RULE = Rule(
+    "unloadable",
+    "error",
+    detect,
+    errors=(
+        "state is not a dictionary",
+        "UnpicklingError",
+        "Can't get attribute",
+        "module '__main__' has no attribute",
+        "unable to resize file <filename not specified>",
+        "maximum recursion depth exceeded",
+        "BrokenPipeError",
+        "bad value(s) in fds_to_keep",
+    ),
+)

@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.culprits import culprit_fault, culprits_of, start_failures
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    failures = start_failures(run)
+    for culprit in culprits_of(run, "dump") if failures else ():
+        symptom = f'"{culprit.error}" as the loader starts.'
+        yield culprit_fault(culprit, "cannot be sent to a worker", symptom, failures)
+    if not any(trip.culprits for trip in run.all(evidence.RoundTrip)):
+        for failure in run.all(evidence.StartFailed):
+            yield Fault(
+                None,
+                f"starting a worker raises {failure.error}",
+                Fix("Leave objects out of the dataset until this stops, to see which it is."),
+                detail="No single object could be blamed.",
+                source=innermost_of_yours(failure.error.frames),
+                stack=failure.error.frames,
+                explains=(failure,),
+            )
+    for sampler in run.all(evidence.SamplerFailed):
+        if sampler.unpicklable_index:
+            yield Fault(
+                "sampler",
+                "the sampler yields indices that cannot be sent to a worker",
+                Fix("Yield plain values such as ints, strings or tuples, and batches as lists."),
+                detail="Indices are pickled under every start method.",
+                symptom=f'a hang, after "{sampler.error}" is printed.',
+                explains=(sampler,),
+            )
+
+
+RULE = Rule(
+    "unpicklable",
+    "error",
+    detect,
+    errors=(
+        "cannot pickle",
+        "can't pickle",
+        "cannot be pickled",
+        "can't get local object",
+        "PicklingError",
+        "SemLock created in a fork context",
+        "Got pickle error",
+        "EOFError: Ran out of input",
+    ),
+)

@@ -1,0 +1,115 @@
+"""From runs and findings to a report: verdicts, coverage and what was left unchecked."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.errors import UsageError, suggest
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.options import NO_WORKERS, START_METHODS, CheckOptions
+from loaderdoctor.model.report import VERDICTS, Coverage, Finding, LoaderReport, Report
+from loaderdoctor.model.words import listed
+from loaderdoctor.rules.catalogue import RULES
+from loaderdoctor.rules.engine import judge
+
+
+def require_known_rules(options: CheckOptions) -> None:
+    for name in (*options.select, *(entry.partition(":")[0] for entry in options.ignore)):
+        if name not in RULES:
+            hint = suggest(name, RULES) or " `loaderdoctor explain` lists the rules."
+            raise UsageError(f"Unknown rule {name!r}.{hint}")
+
+
+def _is_wanted(finding: Finding, options: CheckOptions) -> bool:
+    return finding.rule not in options.ignore and finding.rule in (options.select or RULES)
+
+
+def _worst(verdicts: Iterable[str]) -> str:
+    return min(verdicts, key=VERDICTS.index)
+
+
+def _verdict(run: Run, findings: Sequence[Finding], hidden: Sequence[Finding]) -> str:
+    def applies(finding: Finding) -> bool:
+        return finding.loader == run.loader.label and run.method in finding.start_methods
+
+    severities = {finding.severity for finding in findings if applies(finding)}
+    if "error" in severities:
+        return "fail"
+    if "warning" in severities:
+        return "warn"
+    # A run whose failure is ignored or excused has not shown that the method works.
+    stopped = bool(run.all(evidence.Failure)) and any(map(applies, (*findings, *hidden)))
+    pinned_elsewhere = (
+        run.loader.pinned_method not in (None, run.method) and run.method != NO_WORKERS
+    )
+    return "skipped" if run.skipped or (stopped and not pinned_elsewhere) else "ok"
+
+
+def _loader_report(
+    runs: list[Run], findings: Sequence[Finding], hidden: Sequence[Finding]
+) -> LoaderReport:
+    loader = runs[0].loader
+    by_method = {method: [run for run in runs if run.method == method] for method in START_METHODS}
+    coverage = {
+        method: Coverage(alike[0].samples_read, loader.samples, alike[0].complete)
+        for method, alike in by_method.items()
+        if not alike[0].skipped and loader.shape != "transform"
+    }
+    trips = [trip for run in runs for trip in run.all(evidence.RoundTrip)]
+    trips.sort(key=lambda trip: not trip.culprits)
+    return LoaderReport(
+        label=loader.label,
+        name=loader.name,
+        shape=loader.shape,
+        samples=loader.samples,
+        batch_size=loader.batch_size,
+        workers=max((one.workers for run in runs for one in run.all(evidence.Launched)), default=0),
+        start_methods={
+            method: _worst(_verdict(run, findings, hidden) for run in alike)
+            for method, alike in by_method.items()
+        },
+        coverage=coverage,
+        pinned_method=loader.pinned_method,
+        parts=trips[0].parts if trips else (),
+        remarks=loader.remarks,
+    )
+
+
+def _not_checked(runs: Sequence[Run]) -> tuple[str, ...]:
+    methods = defaultdict(list)
+    for run in runs:
+        for event in run.all(evidence.NotChecked):
+            methods[event.reason].append(run.method.replace(NO_WORKERS, "no workers"))
+    return tuple(
+        f"{listed(dict.fromkeys(names))}: {reason.rstrip('.')}."
+        for reason, names in methods.items()
+    )
+
+
+def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Report:
+    found = judge(runs, options.full)
+    findings = [finding for finding in found if _is_wanted(finding, options)]
+    hidden = [finding for finding in found if not _is_wanted(finding, options)]
+    by_loader = defaultdict(list)
+    for run in runs:
+        by_loader[run.loader.number].append(run)
+    loaders = tuple(_loader_report(alike, findings, hidden) for alike in by_loader.values())
+    read = [one for loader in loaders[:1] for one in loader.coverage.values()]
+    return replace(
+        report,
+        start_methods={
+            method: _worst([loader.start_methods[method] for loader in loaders] or ["skipped"])
+            for method in START_METHODS
+        },
+        findings=tuple(findings),
+        coverage=min(
+            [one for one in read if one.samples_read] or read,
+            key=lambda one: one.samples_read,
+            default=Coverage(0, None),
+        ),
+        loaders=loaders,
+        not_checked=_not_checked(runs),
+        ignored=len(hidden),
+        fail_on=options.fail_on,
+    )

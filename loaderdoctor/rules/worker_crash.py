@@ -1,0 +1,53 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.stops import stop_fault
+
+_NATIVE_FAULT = (
+    "Native code failed at this line. Check this sample's file, and copy arrays that come from "
+    "a read-only or closed memory map before you change them: np.array(view)."
+)
+_FIXES = {
+    "SIGKILL": "The system usually sends this when memory runs out. Use fewer workers or a "
+    "smaller prefetch_factor, or load less for each sample.",
+    "SIGBUS": "Shared memory is full, or a mapped file was cut short. In Docker, raise --shm-size.",
+    "SIGSEGV": _NATIVE_FAULT,
+    "SIGABRT": _NATIVE_FAULT,
+    "SIGFPE": _NATIVE_FAULT,
+}
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    deaths = run.all(evidence.Died)
+    # A worker that is idle when it dies was ended because of another.
+    for death in [one for one in deaths if one.stage != "idle"] or deaths:
+        fix = Fix(_FIXES.get(death.ending, "Raise an exception instead of ending the process."))
+        symptom = '"DataLoader worker exited unexpectedly".'
+        yield stop_fault(death, run, case, f"ends the process with {death.ending}", symptom, fix)
+    failed_inits = run.all(evidence.WorkerFailed)
+    for failure in failed_inits[:1]:
+        yield Fault(
+            "worker_init_fn",
+            f"worker_init_fn raises {failure.error}",
+            Fix("Repair this line. It runs in each worker, and never with num_workers=0."),
+            source=innermost_of_yours(failure.error.frames),
+            stack=failure.error.frames,
+        )
+    for received in () if failed_inits or deaths else run.all(evidence.ReceiveFailed):
+        yield Fault(
+            None,
+            f"the loader stops with {received.error}",
+            Fix("Run the loader alone with these settings to see the whole traceback."),
+            stack=received.error.frames,
+        )
+
+
+RULE = Rule(
+    "worker-crash",
+    "error",
+    detect,
+    errors=("exited unexpectedly", "is killed by signal", "segmentation fault"),
+)

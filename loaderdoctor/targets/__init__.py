@@ -1,0 +1,1 @@
+"""From what the user names to the loaders it stands for, and their parts."""

@@ -1,0 +1,151 @@
+"""From a spec to the object it names. This runs user code, so only probes call it."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from loaderdoctor.model import secrets
+from loaderdoctor.model.errors import UsageError, suggest
+from loaderdoctor.objects import ownership
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.walk import is_a
+from loaderdoctor.targets.spec import Spec
+
+
+@contextmanager
+def blaming_user_code(activity: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into a short message with their frames only."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except BaseException as raised:
+        error = describe_error(raised)
+        lines = [f"{activity} raised {error}"]
+        if isinstance(raised, SystemExit):
+            lines = [
+                f"{activity} called sys.exit({error.message}). If the module parses arguments or "
+                'trains when imported, move that under `if __name__ == "__main__":`.'
+            ]
+        for frame in error.frames:
+            if frame.yours:
+                lines += [f"  {frame.file}:{frame.line} in {frame.function}", f"    {frame.code}"]
+        raise UsageError("\n".join(lines)) from None
+
+
+def _module_name_of(location: str) -> str:
+    """Make the file importable by name, as workers must import it too."""
+    file = Path(location).expanduser().absolute()
+    if not file.is_file():
+        near = suggest(file.name, (other.name for other in file.parent.glob("*.py")))
+        raise UsageError(f"There is no file {location}.{near}")
+    if file.suffix != ".py" or "." in file.stem:
+        raise UsageError(f"{location} cannot be imported: its name must be one word and .py.")
+    folder, names = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (folder / "__init__.py").is_file():
+        folder, names = folder.parent, [folder.name, *names]
+    sys.path.insert(0, str(folder))
+    if folder != file.parent:
+        sys.path.append(str(file.parent))  # As a script, it could import its neighbours.
+    name = ".".join(names)
+    taken = sys.modules.get(name)
+    if taken and Path(getattr(taken, "__file__", None) or "").resolve() != file.resolve():
+        raise UsageError(f"{location} has the name of the module {name}, which torch needs.")
+    return name
+
+
+def _import(spec: Spec) -> ModuleType:
+    if str(Path.cwd()) not in sys.path[:1]:
+        sys.path.insert(0, str(Path.cwd()))
+    name = _module_name_of(spec.location) if spec.is_file else spec.location
+    if not name or name.startswith("."):
+        raise UsageError(f"{spec.location!r} is not a module name. Leave out the leading dot.")
+    ownership.adopt(name)
+    with blaming_user_code(f"Importing {spec.location}"):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not error.name or not f"{name}.".startswith(f"{error.name}."):
+                raise
+            package, _, last = error.name.rpartition(".")
+            places = getattr(sys.modules.get(package), "__path__", ["."])
+            near = suggest(last, (module.name for module in pkgutil.iter_modules(places)))
+            hint = near or " Run this from the folder that holds it, or give the file's path."
+            raise UsageError(f"There is no module {error.name!r}.{hint}") from None
+
+
+def look_up(spec: Spec) -> Any:
+    for name, value in spec.keywords.items():
+        secrets.remember(name, value)
+    obj: Any = _import(spec)
+    holder = spec.location
+    for name in spec.attribute.split("."):
+        with blaming_user_code(f"Reading {spec}"):
+            try:
+                obj = getattr(obj, name)
+            except AttributeError:
+                hint = suggest(name, dir(obj)) or (
+                    ' Names made under `if __name__ == "__main__":` do not exist on import.'
+                )
+                raise UsageError(f"{holder} has no {name!r}.{hint}") from None
+        holder = name
+    return obj
+
+
+def _signature(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
+
+
+def is_factory(obj: object) -> bool:
+    if is_a(obj, functools.partial) and (signature := _signature(obj)):
+        return all(p.default is not p.empty for p in signature.parameters.values())
+    return is_a(obj, type) or inspect.isroutine(obj)
+
+
+def call_factory(factory: Any, spec: Spec) -> Any:
+    if signature := _signature(factory):
+        try:
+            bound = signature.bind(*spec.arguments, **spec.keywords)
+        except TypeError as error:
+            needed = ", ".join(
+                f"{name}=..."
+                for name, parameter in signature.parameters.items()
+                if parameter.default is parameter.empty and "VAR" not in parameter.kind.name
+            )
+            how = f"'{spec.location}:{spec.attribute}({needed})'"
+            if not spec.location:
+                how = f"lambda: {spec.attribute}({needed})"
+            raise UsageError(
+                f"Cannot call {spec.attribute}: {error}.\n"
+                f"  Its signature is {spec.attribute}{secrets.redact(str(signature))}\n"
+                f"  Pass arguments like this: {how}"
+            ) from None
+        for name, value in bound.arguments.items():
+            secrets.remember(name, value)
+    with blaming_user_code(f"Building {spec.attribute}"):
+        return factory(*spec.arguments, **spec.keywords)
+
+
+def build(spec: Spec) -> Any:
+    obj = look_up(spec)
+    return call_factory(obj, spec) if spec.called or is_factory(obj) else obj
+
+
+def resolve_callable(spec: Spec) -> Any:
+    """For --collate-fn and the like: a function is the thing itself, a class is instantiated."""
+    obj = look_up(spec)
+    if spec.called or is_a(obj, type):
+        obj = call_factory(obj, spec)
+    if not callable(obj):
+        raise UsageError(f"{spec} is not callable.")
+    return obj

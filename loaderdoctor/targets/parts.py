@@ -1,0 +1,58 @@
+"""The transforms inside a dataset or collate_fn, by their paths."""
+
+import functools
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, MethodType
+
+from loaderdoctor.objects.kinds import kind_of
+from loaderdoctor.objects.ownership import is_user_class
+from loaderdoctor.objects.trail import Step, attribute_edge
+from loaderdoctor.objects.walk import SCALARS, attributes, defines, is_a, items, length
+
+MOST_PARTS = 60
+_LONGEST_PIPELINE = 64
+_DEEPEST = 12
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, functools.partial)
+
+
+def _is_dataset(obj: object) -> bool:
+    return not callable(obj) and any(cls.__name__ == "Dataset" for cls in type(obj).__mro__)
+
+
+def _is_transform(obj: object) -> bool:
+    is_value = is_a(obj, (type, str, dict)) or kind_of(obj) == "tracker"
+    return callable(obj) and not is_value
+
+
+def _inside(step: Step) -> Iterator[Step]:
+    obj = step.obj
+    if (length(obj) or 0) <= _LONGEST_PIPELINE:
+        yield from (Step(child, edge, step) for edge, child in items(obj))
+    enter = is_user_class(type(obj)) or callable(obj) or _is_dataset(obj)
+    if enter and not is_a(obj, (*_FUNCTIONS, type)) and "__wrapped__" not in attributes(obj):
+        for name, child in attributes(obj).items():
+            hidden = str(name).startswith("_") and name != "_modules"
+            if is_user_class(type(obj)) or not hidden:
+                yield Step(child, attribute_edge(name), step)
+
+
+def parts_of(roots: list[Step]) -> list[tuple[Step, int]]:
+    """The roots, inner datasets and transforms in reading order, each with its depth."""
+    found: list[tuple[Step, int]] = []
+    seen: set[int] = set()
+
+    def visit(step: Step, depth: int, distance: int) -> None:
+        obj = step.obj
+        if type(obj) in SCALARS or distance > _DEEPEST:
+            return
+        is_part = step.parent is None or _is_transform(obj) or _is_dataset(obj)
+        if is_part and (step.parent is None or (id(obj) not in seen and len(found) < MOST_PARTS)):
+            found.append((step, depth))
+        if id(obj) not in seen and not defines(obj, "__array__"):
+            seen.add(id(obj))
+            for child in _inside(step):
+                visit(child, depth + is_part, distance + 1)
+
+    for root in roots:
+        visit(root, 0, 0)
+    return found

@@ -1,0 +1,158 @@
+"""The parts of a loader, from which stock loaders with other settings can be made."""
+
+import multiprocessing
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
+
+from loaderdoctor.internals.processes import start_method_chosen_by_user
+from loaderdoctor.model.evidence import LoaderFound
+from loaderdoctor.objects.kinds import type_name
+from loaderdoctor.objects.trail import Step
+from loaderdoctor.objects.walk import defines, is_a
+from loaderdoctor.targets.adapters import Courier, root_of
+
+DEFAULT_PREFETCH = 2
+
+
+def named_parts(dataset: Any, collate_fn: Any, worker_init_fn: Any = None) -> dict[str, Any]:
+    """What is sent to a worker, by the names that paths start with."""
+    parts = dict([root_of(dataset)])
+    if collate_fn not in (default_collate, default_convert, None):
+        parts["collate_fn"] = collate_fn
+    if worker_init_fn is not None:
+        parts["worker_init_fn"] = worker_init_fn
+    return parts
+
+
+def root_steps(parts: dict[str, Any]) -> list[Step]:
+    return [Step(obj, name) for name, obj in parts.items()]
+
+
+def optional_length(obj: Any) -> int | None:
+    try:
+        return len(obj)
+    except Exception:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Copying a loader is not enough: subclasses keep their own iterator or an inner loader."""
+
+    dataset: Any
+    collate_fn: Any
+    worker_init_fn: Any
+    indices: Any
+    """The batch sampler, or the sampler if samples are not batched."""
+    batched: bool
+    batch_size: int | None
+    drop_last: bool
+    workers: int
+    prefetch_factor: int
+    persistent_workers: bool
+    pin_memory: bool
+    in_order: bool
+    generator: Any
+    context_method: str | None
+    epoch_setters: tuple[Any, ...]
+    label: str = ""
+    remarks: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, loader: Any, label: str = "") -> "Recipe":
+        batched = loader.batch_sampler is not None
+        context = loader.multiprocessing_context
+        inner_sampler = getattr(loader.batch_sampler, "sampler", None)
+        holders = (loader.dataset, loader.sampler, loader.batch_sampler, inner_sampler)
+        return cls(
+            dataset=loader.dataset,
+            collate_fn=loader.collate_fn,
+            worker_init_fn=loader.worker_init_fn,
+            indices=loader.batch_sampler if batched else loader.sampler,
+            batched=batched,
+            batch_size=loader.batch_size or getattr(loader.batch_sampler, "batch_size", None),
+            drop_last=loader.drop_last,
+            workers=loader.num_workers,
+            prefetch_factor=loader.prefetch_factor or DEFAULT_PREFETCH,
+            persistent_workers=loader.persistent_workers,
+            pin_memory=loader.pin_memory,
+            in_order=getattr(loader, "in_order", True),
+            generator=loader.generator,
+            context_method=context.get_start_method() if context else None,
+            epoch_setters=tuple(obj for obj in holders if defines(obj, "set_epoch")),
+            label=label,
+        )
+
+    @property
+    def is_stream(self) -> bool:
+        return isinstance(self.dataset, IterableDataset)
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        return named_parts(self.dataset, self.collate_fn, self.worker_init_fn)
+
+    @property
+    def samples(self) -> int | None:
+        """In an epoch. A sampler may cover only part of its dataset, as on one rank of several."""
+        sampler = getattr(self.indices, "sampler", None) if self.batched else self.indices
+        from_sampler = None if self.is_stream else optional_length(sampler)
+        return from_sampler or optional_length(root_of(self.dataset)[1])
+
+    @property
+    def batches(self) -> int | None:
+        if not self.is_stream and (known := optional_length(self.indices)) is not None:
+            return known
+        return self.samples and -(-self.samples // (self.batch_size or 1))
+
+    def remarking(self, remark: str) -> "Recipe":
+        return replace(self, remarks=(*self.remarks, remark))
+
+    def set_epoch(self, epoch: int) -> None:
+        """What a training loop does between epochs."""
+        for holder in self.epoch_setters:
+            holder.set_epoch(epoch)
+
+    def describe(self, number: int) -> LoaderFound:
+        lone = is_a(self.dataset, Courier)
+        return LoaderFound(
+            number=number,
+            label=self.label,
+            name=type_name(root_of(self.dataset)[1]),
+            shape="transform" if lone else "stream" if self.is_stream else "map",
+            samples=None if lone else self.samples,
+            batches=None if lone else self.batches,
+            batch_size=None if lone else self.batch_size,
+            workers=self.workers,
+            prefetch_factor=self.prefetch_factor,
+            persistent_workers=self.persistent_workers,
+            pin_memory=self.pin_memory,
+            pinned_method=self.context_method or start_method_chosen_by_user(),
+            remarks=self.remarks,
+        )
+
+    def loader(self, workers: int, method: str, indices: Iterable[Any], **changes: Any) -> Any:
+        """A stock loader. A stream ignores `indices`."""
+        settings: dict[str, Any] = {"batch_size": None, "sampler": indices}
+        if self.is_stream:
+            settings = {"batch_size": self.batch_size, "drop_last": self.drop_last}
+        elif self.batched:
+            settings = {"batch_sampler": indices}
+        settings["pin_memory"] = changes.pop("pin_memory", self.pin_memory)
+        if workers:
+            settings |= {
+                "multiprocessing_context": multiprocessing.get_context(method),
+                "prefetch_factor": self.prefetch_factor,
+                "persistent_workers": self.persistent_workers,
+                "worker_init_fn": self.worker_init_fn,
+                **changes,
+            }
+        return DataLoader(
+            self.dataset,
+            num_workers=workers,
+            collate_fn=self.collate_fn,
+            generator=self.generator,
+            **settings,
+        )

@@ -1,0 +1,72 @@
+"""Parsing `module:attribute(arguments)`. Nothing is imported or evaluated here."""
+
+import ast
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from loaderdoctor.model import secrets
+from loaderdoctor.model.errors import UsageError
+
+LONGEST_SPEC = 100_000
+_FORMS = 'mydataset:Cls, src/data.py:make_loader or \'mydataset:Cls("data/", split="val")\''
+# The location ends at the first colon that a name follows, so C:\data.py and URL arguments work.
+_SPEC = re.compile(r"(?P<location>.+?)::?\s*(?P<rest>[^\W\d][\w.]*\s*(\(.*)?)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Spec:
+    location: str
+    attribute: str
+    called: bool = False
+    """Whether it was written with parentheses."""
+    arguments: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_file(self) -> bool:
+        return self.location.endswith(".py") or any(mark in self.location for mark in "/\\")
+
+    def __str__(self) -> str:
+        """Without the arguments, which may be secret."""
+        return (
+            f"{self.location}:{self.attribute}{'(...)' if self.arguments or self.keywords else ''}"
+        )
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        raise UsageError(
+            f"The argument {secrets.redact(ast.unparse(node))} is not a literal. Quote strings, "
+            "and put the whole target in single quotes so that the shell keeps them. "
+            "For other objects, write a function that builds the target and name that."
+        ) from None
+
+
+def parse_spec(text: str) -> Spec:
+    if len(text) > LONGEST_SPEC:
+        raise UsageError(f"The target is longer than {LONGEST_SPEC:,} characters.")
+    match = _SPEC.fullmatch(text.strip())
+    if not match:
+        raise UsageError(f"{secrets.redact(text)!r} is not a target. Write one like {_FORMS}.")
+    location = match["location"].strip()
+    try:
+        node = ast.parse(match["rest"], mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        problem = getattr(error, "msg", error)
+        raise UsageError(
+            f"Cannot read the target after {location}: {problem}. Write one like {_FORMS}."
+        ) from None
+    attribute = ast.unparse(node.func if isinstance(node, ast.Call) else node)
+    if not all(part.isidentifier() for part in attribute.split(".")):
+        raise UsageError(f"A target is one name and at most one call, like {_FORMS}.")
+    if not isinstance(node, ast.Call):
+        return Spec(location, attribute)
+    keywords = {}
+    for keyword in node.keywords:
+        if keyword.arg is None or keyword.arg in keywords:
+            raise UsageError("Write each keyword argument of the target once, as name=value.")
+        keywords[keyword.arg] = _literal(keyword.value)
+    return Spec(location, attribute, True, tuple(map(_literal, node.args)), keywords)
