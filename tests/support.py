@@ -1,0 +1,46 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "loaderdoctor"]
+
+
+def environment(**extra):
+    return {**os.environ, "PYTHONPATH": str(ROOT), "COLUMNS": "80", **extra}
+
+
+def cli(*arguments, cwd=ROOT, **variables):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        cwd=cwd,
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def cli_json(command, *arguments, **settings):
+    done = cli(command, "--output-format", "json", *arguments, **settings)
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def alarms(report, loader=None):
+    """The rule and path of each finding above a note."""
+    return {
+        (finding.rule, finding.path)
+        for finding in report.findings
+        if finding.severity != "note" and loader in (None, finding.loader)
+    }
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)

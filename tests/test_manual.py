@@ -1,0 +1,70 @@
+import re
+
+import pytest
+import torch
+
+import loaderdoctor
+from loaderdoctor.rules import manual
+from loaderdoctor.rules.catalogue import RULES
+from tests.support import alarms, cli
+from tools import write_rule_docs
+
+NEEDS_PICKLING = {"unpicklable", "unloadable", "state-lost"}
+HANGS = {"worker-hang", "fork-deadlock"}
+
+
+def example(rule, heading):
+    return re.search(rf"## {heading}\n\n```python\n(.*?)```", manual.page(rule), re.DOTALL)[1]
+
+
+def check_example(rule, heading, folder):
+    (folder / "example.py").write_text(example(rule, heading))
+    return loaderdoctor.check(
+        f"{folder / 'example.py'}:build",
+        start_methods="forkserver" if rule in NEEDS_PICKLING else "fork",
+        patience=2 if rule in HANGS and heading == "Faulty" else 30,
+    )
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_faulty_example_is_reported_and_repaired_one_is_not(rule, tmp_path):
+    if rule == "cuda-before-fork" and not torch.version.cuda:
+        pytest.skip("needs torch's CUDA build")
+    found = {name for name, _ in alarms(check_example(rule, "Faulty", tmp_path))}
+    if rule == "cuda-before-fork" and not torch.cuda.is_available():
+        found.discard("sample-fails")  # Without a GPU, .cuda() also fails with no workers.
+    assert found == {rule}
+    assert alarms(check_example(rule, "Repaired", tmp_path)) == set()
+
+
+@pytest.mark.parametrize(
+    ("query", "rule"),
+    [
+        ("shared_handle", "shared-handle"),
+        ("_pickle.UnpicklingError: state is not\n a dictionary", "unloadable"),
+        ("AttributeError: Can\u2019t pickle local object 'f.<locals>.<lambda>'", "unpicklable"),
+        ("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly", "worker-crash"),
+        (
+            "Caught RuntimeError in DataLoader worker process 0. "
+            "Trying to resize storage that is not resizable",
+            "collate-fails",
+        ),
+    ],
+)
+def test_explain_finds_the_page(query, rule):
+    assert cli("explain", query).stdout.startswith(f"# {rule}\n")
+
+
+def test_explain_lists_rules_and_suggests_a_near_name():
+    assert len(cli("explain").stdout.splitlines()) == len(RULES)
+    done = cli("explain", "unpickleable")
+    assert (done.returncode, "'unpicklable'?" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_page_fits_a_terminal(rule):
+    assert max(map(len, manual.page(rule).splitlines())) <= 80
+
+
+def test_rule_table_in_docs_is_current():
+    assert write_rule_docs.PAGE.read_text() == write_rule_docs.text()

@@ -1,0 +1,1 @@
+"""Benchmarks and doc generation. Run each from the repository's root: python -m tools.NAME"""
