@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from loaderdoctor.model.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from loaderdoctor.api import check
+    from loaderdoctor.api import bench, check, diagnose
     from loaderdoctor.model.code import Culprit
     from loaderdoctor.model.errors import UsageError
     from loaderdoctor.model.report import Finding, Report
@@ -21,7 +21,9 @@ __all__ = [
     "Report",
     "UsageError",
     "__version__",
+    "bench",
     "check",
+    "diagnose",
     "find_unpicklable",
 ]
 _HOMES = {
@@ -29,7 +31,9 @@ _HOMES = {
     "Finding": "model.report",
     "Report": "model.report",
     "UsageError": "model.errors",
+    "bench": "api",
     "check": "api",
+    "diagnose": "api",
     "find_unpicklable": "pickling.search",
 }
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import loaderdoctor
+from loaderdoctor.machine.limits import usable_cores
 from loaderdoctor.rules import manual
 from loaderdoctor.rules.catalogue import RULES
 from tests.support import alarms, cli
@@ -26,7 +27,7 @@ def check_example(rule, heading, folder):
     )
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", sorted(RULES.keys() - {"thread-oversubscription"}))
 def test_faulty_example_is_reported_and_repaired_one_is_not(rule, tmp_path):
     if rule == "cuda-before-fork" and not torch.version.cuda:
         pytest.skip("needs torch's CUDA build")
@@ -35,6 +36,15 @@ def test_faulty_example_is_reported_and_repaired_one_is_not(rule, tmp_path):
         found.discard("sample-fails")  # Without a GPU, .cuda() also fails with no workers.
     assert found == {rule}
     assert alarms(check_example(rule, "Repaired", tmp_path)) == set()
+
+
+@pytest.mark.parametrize("heading", ["Faulty", "Repaired"])
+def test_thread_examples_run_under_bench(heading, tmp_path):
+    """Whether limiting threads is faster depends on the machine: tests/test_advice.py has that."""
+    (tmp_path / "example.py").write_text(example("thread-oversubscription", heading))
+    report = loaderdoctor.bench(f"{tmp_path / 'example.py'}:build", workers=2, budget=5)
+    tried = [point for point in report.benchmark.variants if point.threads_limited]
+    assert bool(tried) == (heading == "Faulty" and usable_cores() > 1)
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,18 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from loaderdoctor.cli import check, explain
+from loaderdoctor.cli import bench, check, diagnose, explain
 from loaderdoctor.cli.output import EXIT_INTERRUPTED, EXIT_UNUSABLE
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.version import VERSION
 from loaderdoctor.render.phrases import printable
 
 _EXAMPLES = """\
-Finds the object that breaks a PyTorch DataLoader's workers.
+Finds the object that breaks a PyTorch DataLoader's workers, and how many
+workers a GPU needs.
 
   loaderdoctor check mydataset:Cls
+  loaderdoctor bench mydataset:Cls --step-ms 50
   loaderdoctor explain "state is not a dictionary"
 """
 _EXIT_CODES = "Exit code 0: no errors; 1: errors found; 2: unusable target or call; 130: Ctrl-C."
@@ -29,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"loaderdoctor {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (check, explain):
+    for module in (check, bench, diagnose, explain):
         summary = str(module.__doc__)
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=summary, description=summary)

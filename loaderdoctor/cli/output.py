@@ -100,4 +100,6 @@ def run_and_deliver(measure: Callable[[Progress], Report], options: argparse.Nam
         deliver(interrupted.report, options)
         return EXIT_INTERRUPTED
     deliver(report, options)
+    if report.benchmark and report.benchmark.problem and not report.failing:
+        return EXIT_UNUSABLE
     return 0 if report.ok else EXIT_FINDINGS

@@ -31,6 +31,22 @@ def replace_fetchers(factory: FetcherFactory) -> None:
     kinds.create_fetcher = staticmethod(create_fetcher)
 
 
+def stock_fetcher(is_stream: bool, *arguments: Any) -> Any:
+    fetch = _module()._utils.fetch
+    return (fetch._IterableDatasetFetcher if is_stream else fetch._MapDatasetFetcher)(*arguments)
+
+
+def start_iterator(loader: Any, make_fetcher: FetcherFactory) -> Any:
+    """iter(loader). Without workers, its batches are read by what `make_fetcher` returns."""
+    if loader.num_workers:
+        return iter(loader)
+    replace_fetchers(lambda *given: make_fetcher(*given) if given[0] is loader.dataset else None)
+    try:
+        return iter(loader)
+    finally:
+        replace_fetchers(lambda *_: None)
+
+
 def _on_worker_start(action: Callable[[], None]) -> Callable[[], None]:
     original = _module()._utils.signal_handling._set_worker_signal_handlers
 

@@ -47,3 +47,31 @@ class CheckOptions:
         require_positive("workers", self.workers, whole=True, most=MOST_WORKERS)
         require_positive("jobs", self.jobs, whole=True)
         require_positive("patience", self.patience, whole=False)
+
+
+DEVICES = ("auto", "cuda", "cpu")
+DEFAULT_BUDGET = 60.0
+MOST_GPUS = 64
+
+
+@dataclass(frozen=True)
+class BenchOptions:
+    workers: tuple[int, ...] = ()
+    """The counts to measure; none means that the sweep chooses."""
+    step_ms: float | None = None
+    device: str = "auto"
+    budget: float = DEFAULT_BUDGET
+    gpus: int | None = None
+    start_method: str | None = None
+    patience: float = DEFAULT_PATIENCE
+
+    def __post_init__(self) -> None:
+        for count in self.workers:
+            require_positive("workers", count or None, whole=True, most=MOST_WORKERS)
+        require_positive("step-ms", self.step_ms or None, whole=False)
+        require_choice("device", self.device, DEVICES)
+        require_positive("budget", self.budget, whole=False)
+        require_positive("gpus", self.gpus, whole=True, most=MOST_GPUS)
+        require_positive("patience", self.patience, whole=False)
+        if self.start_method is not None:
+            require_choice("start method", self.start_method, WORKER_METHODS)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from loaderdoctor.model.code import Frame
+from loaderdoctor.model.throughput import Benchmark, Point, Recommendation
 from loaderdoctor.model.version import VERSION
 
 SCHEMA_VERSION = 1
@@ -93,6 +94,9 @@ class Report:
     ignored: int = 0
     fail_on: str = "error"
     interrupted: bool = False
+    points: tuple[Point, ...] = ()
+    recommended: Recommendation | None = None
+    benchmark: Benchmark | None = None
     schema_version: int = SCHEMA_VERSION
 
     @property
@@ -103,4 +107,4 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not self.failing
+        return not self.failing and not (self.benchmark and self.benchmark.problem)

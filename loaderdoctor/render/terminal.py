@@ -23,6 +23,10 @@ COLOURS = {
 Piece = str | tuple[str, str]
 
 
+def elided(text: str, width: int) -> str:
+    return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
+
+
 class Page:
     def __init__(self, width: int) -> None:
         self.width = width
@@ -41,14 +45,16 @@ class Page:
         if self.lines and self.lines[-1].plain:
             self.line()
 
-    def paragraph(self, text: str, lead: Piece = "", indent: int = 2, style: str = "") -> None:
+    def paragraph(
+        self, text: str, lead: Piece = "", indent: int = 2, style: str = "", hang: int = 2
+    ) -> None:
         """Wrapped between words only, so that paths can be copied."""
         lead_text = lead if isinstance(lead, str) else lead[0]
         wrapped = textwrap.wrap(
             lead_text + printable(text),
             self.width,
             initial_indent=" " * indent,
-            subsequent_indent=" " * max(indent, 2 if lead_text else 0),
+            subsequent_indent=" " * max(indent, hang if lead_text else 0),
             break_long_words=False,
             break_on_hyphens=False,
         )

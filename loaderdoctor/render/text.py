@@ -4,13 +4,10 @@ from dataclasses import replace
 
 from loaderdoctor.model.report import Finding, LoaderReport, Report
 from loaderdoctor.render import phrases
-from loaderdoctor.render.terminal import COLOURS, Page, Piece
+from loaderdoctor.render.terminal import COLOURS, Page, Piece, elided
+from loaderdoctor.render.text_benchmark import write_benchmark
 
 _FRAMES_SHOWN = 6
-
-
-def _elided(text: str, width: int) -> str:
-    return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
 
 
 def _parts(page: Page, loader: LoaderReport) -> None:
@@ -26,9 +23,9 @@ def _parts(page: Page, loader: LoaderReport) -> None:
         holders.append(part.path)
     name_room = min(max(15, *map(len, names)), max(15, room - 16))
     for part, name, pickled in zip(loader.parts, names, sizes, strict=True):
-        kind = _elided(part.type_name.rpartition(">.")[2], max(8, room - name_room))
+        kind = elided(part.type_name.rpartition(">.")[2], max(8, room - name_room))
         result = part.result, COLOURS.get(part.result, "")
-        rows.append([_elided(name, name_room), kind, result, pickled])
+        rows.append([elided(name, name_room), kind, result, pickled])
     page.blank()
     page.table(rows, "<<<>")
 
@@ -98,10 +95,13 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
             finding = replace(finding, fix=f"{finding.fix} The code is above.", fix_code="")
         write_finding(page, finding)
         shown.add(finding.fix_code)
+    if report.benchmark:
+        write_benchmark(page, report, report.benchmark)
     page.blank()
     for gap in report.not_checked:
-        page.paragraph(gap, ("Not checked under ", "bold"), indent=0)
+        page.paragraph(gap, ("Not checked: ", "bold"), indent=0)
     hint = " --full reads every sample." if phrases.is_sampled(report) else ""
-    page.paragraph(phrases.tally(report) + hint, indent=0, style="bold")
+    if report.loaders or report.findings or report.interrupted:
+        page.paragraph(phrases.tally(report) + hint, indent=0, style="bold")
     page.paragraph(phrases.environment_text(report.environment), indent=0, style="dim")
     return page.text(colour)

@@ -10,6 +10,7 @@ from loaderdoctor.rules import (
     sample_fails,
     shared_handle,
     state_lost,
+    thread_oversubscription,
     unloadable,
     unpicklable,
     worker_crash,
@@ -33,5 +34,6 @@ RULES: dict[str, Rule] = {
         worker_crash,
         sample_fails,
         collate_fails,
+        thread_oversubscription,
     )
 }

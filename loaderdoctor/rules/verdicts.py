@@ -82,7 +82,7 @@ def _not_checked(runs: Sequence[Run]) -> tuple[str, ...]:
         for event in run.all(evidence.NotChecked):
             methods[event.reason].append(run.method.replace(NO_WORKERS, "no workers"))
     return tuple(
-        f"{listed(dict.fromkeys(names))}: {reason.rstrip('.')}."
+        f"{listed(dict.fromkeys(names))}, as {reason.rstrip('.')}."
         for reason, names in methods.items()
     )
 

@@ -4,6 +4,7 @@ import multiprocessing
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from loaderdoctor.internals import loaders
@@ -36,20 +37,8 @@ class LoaderRun:
 
     def _start(self, loader: Any, job: ReadJob) -> Any:
         self.journal.beat(stages.START)
-        if self.count:
-            with workers.observing(job, self.journal):
-                return iter(loader)
-
-        def make_reader(dataset: Any, *settings: Any) -> Reader | None:
-            ours = dataset is loader.dataset
-            return Reader(job, self.journal, job.epoch, dataset, *settings) if ours else None
-
-        loaders.replace_fetchers(make_reader)
-        try:
-            with workers.observing(job, self.journal):
-                return iter(loader)
-        finally:
-            loaders.replace_fetchers(lambda *_: None)
+        with workers.observing(job, self.journal):
+            return loaders.start_iterator(loader, partial(Reader, job, self.journal, job.epoch))
 
     def _read_epoch(self, loader: Any, job: ReadJob, is_last: bool) -> bool:
         iterator = None
@@ -81,7 +70,7 @@ class LoaderRun:
         self.journal.record(evidence.Launched(self.count, threads, cuda_use))
         if self.method == "forkserver":
             # Importing torch has no effect that a worker could notice, and now happens only once.
-            multiprocessing.set_forkserver_preload(["__main__", "torch"])
+            multiprocessing.set_forkserver_preload(["__main__", workers.PRELOAD])
         loader = self.recipe.loader(self.count, self.method, self.feed)
         for epoch in range(epochs):
             if not self._read_epoch(loader, replace(self.job, epoch=epoch), epoch == epochs - 1):

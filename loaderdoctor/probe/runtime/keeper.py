@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from time import sleep
 from typing import NoReturn
@@ -19,6 +20,7 @@ from loaderdoctor.internals.processes import IMPORT_OURSELVES
 from loaderdoctor.probe.runtime import reaping
 from loaderdoctor.probe.runtime.journal import get, put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, run_session
+from loaderdoctor.probe.runtime.workers import PRELOAD
 
 SEARCH_PATH_FILE = "sys.path"
 PID_FILE = "pid"
@@ -92,7 +94,7 @@ def fresh_keeper(scratch: str, supervisor_pid: str) -> NoReturn:
         supervisor = psutil.Process(int(supervisor_pid))
         sys.path[:] = get(Path(scratch) / SEARCH_PATH_FILE)
         if _can_fork():
-            import torch  # noqa: F401
+            import_module(PRELOAD)
         serve(Path(scratch), supervisor)
     reaping.remove_litter(Path(scratch))
     os._exit(0)

@@ -11,11 +11,12 @@ SAMPLE = "sample"
 COLLATE = "collate"
 WAIT = "wait"
 """The main process is waiting for a batch."""
+STEP = "step"
 IDLE = "idle"
 ROUND_TRIP = "round trip"
 EXAMINE = "examine"
 """Extra reads of our own. Trouble here is not the loader's fault."""
 
 WAITING_ON_OTHERS = (START, WAIT, IDLE)
-SLOW_BY_NATURE = (BUILD, START, LOAD, INIT, SAMPLER, WAIT, ROUND_TRIP)
+SLOW_BY_NATURE = (BUILD, START, LOAD, INIT, SAMPLER, WAIT, STEP, ROUND_TRIP)
 OUR_OWN = (EXAMINE, ROUND_TRIP)

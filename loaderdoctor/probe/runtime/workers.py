@@ -1,6 +1,7 @@
 """Starting real workers with an observer inside, and noticing how they fail."""
 
 import atexit
+import gc
 import multiprocessing.connection
 import os
 import sys
@@ -23,6 +24,7 @@ from loaderdoctor.probe.runtime import stacks, stages
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse, read_pulses
 from loaderdoctor.probe.runtime.waiting import waited_on
 
+PRELOAD = "loaderdoctor.probe.runtime.preload"
 _EXIT_WAIT_SECONDS = 1.0
 watched_roots: list[Step] = []
 """What this process is reading from, for naming the object behind a hang."""
@@ -88,6 +90,10 @@ def _prelude(briefing: _Briefing) -> None:
         journal.record(evidence.WorkerFailed(describe_error(error), stage))
         os._exit(1)
 
+    def on_torch_import() -> None:
+        gc.enable()
+        loaders.call_on_worker_start(on_worker_start)
+
     def on_worker_start() -> None:
         briefing.on_worker_start()
         atexit.register(exit_if_orderly)
@@ -98,7 +104,8 @@ def _prelude(briefing: _Briefing) -> None:
             _exit_without_teardown()
 
     sys.excepthook = record_failure
-    when_imported(loaders.LOADER_MODULE, lambda: loaders.call_on_worker_start(on_worker_start))
+    gc.disable()  # As in preload.py.
+    when_imported(loaders.LOADER_MODULE, on_torch_import)
 
 
 @contextmanager

@@ -233,7 +233,7 @@ class Gathering:
             return "the check was cut short"
         if method in self.options.start_methods:
             return "this platform does not have it"
-        return "it was not asked for"
+        return "you chose other start methods"
 
     def runs(self) -> list[Run]:
         """One for each loader and start method, with whatever has been gathered so far."""

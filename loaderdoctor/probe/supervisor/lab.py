@@ -70,9 +70,9 @@ class Lab:
         sleep(0.1)  # The relay may not have read them yet.
         return "".join(f"\n  {redact(line)}" for line in self.output.last_lines())
 
-    def poll(self) -> None:
+    def poll(self, seconds: float = POLL_SECONDS) -> None:
         """Wait a moment, and bring every session up to date."""
-        sleep(POLL_SECONDS)
+        sleep(seconds)
         for session in self._sessions:
             session.poll()
         if self._keeper and not reaping.is_alive(self._keeper):

@@ -1,0 +1,53 @@
+"""measure throughput against the number of workers, and recommend settings"""
+
+import argparse
+from typing import Any
+
+from loaderdoctor.cli.arguments import add_target_arguments, comma_separated, target_settings
+from loaderdoctor.cli.output import add_output_arguments, run_and_deliver
+from loaderdoctor.model.options import DEFAULT_BUDGET, DEVICES
+
+_SETTINGS = ("workers", "step", "step_ms", "device", "budget", "gpus")
+
+
+def worker_counts(text: str) -> list[int]:
+    return [int(word) for word in comma_separated(text)]
+
+
+def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers", type=worker_counts, metavar="0,2,4", help="counts to time (default: adaptive)"
+    )
+    step = parser.add_mutually_exclusive_group()
+    step.add_argument("--step-ms", type=float, metavar="MS", help="how long a training step takes")
+    step.add_argument("--step", metavar="SPEC", help="your function, called with each batch")
+    parser.add_argument("--device", choices=DEVICES, default="auto")
+    parser.add_argument(
+        "--budget",
+        type=float,
+        default=DEFAULT_BUDGET,
+        metavar="SECONDS",
+        help="time for measuring (default: %(default)g)",
+    )
+    parser.add_argument("--gpus", type=int, metavar="N", help="add a forecast for 1 to N GPUs")
+
+
+def bench_settings(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in _SETTINGS}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target_arguments(parser)
+    add_bench_arguments(parser)
+    parser.add_argument("--start-method", metavar="M", help="default: the one your code would use")
+    add_output_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from loaderdoctor.api import bench
+
+    settings = target_settings(options) | bench_settings(options)
+    return run_and_deliver(
+        lambda progress: bench(**settings, start_method=options.start_method, progress=progress),
+        options,
+    )

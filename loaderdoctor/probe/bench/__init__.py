@@ -1,0 +1,1 @@
+"""The task behind `bench`: timing windows of a real loader that feeds a step."""

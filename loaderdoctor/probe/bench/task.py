@@ -1,0 +1,60 @@
+"""A benchmark session: it carries out the supervisor's orders until it is ended."""
+
+from dataclasses import dataclass
+from itertools import count
+from time import sleep
+from typing import TYPE_CHECKING
+
+from loaderdoctor.internals import loaders, processes
+from loaderdoctor.probe.bench import orders
+from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
+from loaderdoctor.targets import importing
+from loaderdoctor.targets.spec import Spec
+
+if TYPE_CHECKING:
+    from loaderdoctor.targets.recipe import Recipe
+
+_POLL_SECONDS = 0.005
+
+
+@dataclass(frozen=True)
+class BenchTask:
+    start_method: str | None
+    device: str
+    step: Spec | None
+    step_ms: float | None
+
+    def perform(self, recipes: dict[int, "Recipe"], journal: Journal) -> None:
+        import torch
+
+        from loaderdoctor.probe.bench.consumers import consumer_class
+        from loaderdoctor.probe.bench.window import FreshIndices, NoBatch, StepError, WindowRun
+
+        number, recipe = next(iter(recipes.items()))
+        make_consumer = consumer_class(self.device)
+        step = importing.resolve_callable(self.step) if self.step else None
+        consumer = make_consumer(step, self.step_ms)
+        method = self.start_method or recipe.context_method or processes.default_start_method()
+        gpus = torch.cuda.device_count() if consumer.device_name else 0
+        journal.record(orders.Ready(consumer.device_name, gpus, method))
+        journal.key = RunKey(journal.key.rank, number, method)
+        indices = FreshIndices(recipe)
+        for serial in count():
+            journal.beat(stages.IDLE)
+            while (order := get(orders.order_file(journal.folder, serial))) is None:
+                sleep(_POLL_SECONDS)
+            run = WindowRun(order, recipe, indices, consumer, journal)
+            outcome: orders.Outcome
+            try:
+                outcome = orders.Measured(serial, *run.measure(), consumer.unmoved or ())
+            except StepError as error:
+                outcome = orders.StepBroke(serial, str(error))
+            except NoBatch:
+                outcome = orders.LoaderBroke(serial, "the loader gave no batch")
+            except Exception as error:
+                loaders.ignore_deaths(run.iterator)
+                workers.record_failure(error, run.iterator, journal)
+                outcome = orders.LoaderBroke(serial)
+            loaders.stop_workers(run.iterator, kill=True)
+            journal.record(outcome)

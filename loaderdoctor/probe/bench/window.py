@@ -1,0 +1,229 @@
+"""Timing one steady window: start the workers, let the queues settle, then time whole rounds."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from time import perf_counter, process_time, thread_time
+from typing import Any
+
+import psutil
+
+from loaderdoctor.internals import loaders
+from loaderdoctor.machine.limits import usable_cores
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.throughput import Stage, Window
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.probe.bench import moving, resources
+from loaderdoctor.probe.bench.consumers import Consumer
+from loaderdoctor.probe.bench.fetching import BenchObserver, Delivery, TimedFetcher
+from loaderdoctor.probe.bench.orders import Order
+from loaderdoctor.probe.bench.stopwatch import Label
+from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.probe.runtime.journal import Journal
+from loaderdoctor.probe.runtime.reaping import descendants
+from loaderdoctor.targets.recipe import Recipe
+
+_MOST_BATCH_TIMES = 1000
+_MOST_ROUNDS = 200
+_FEWEST_ROUNDS = 2
+
+
+class StepError(Exception):
+    pass
+
+
+class NoBatch(Exception):
+    """The loader ended, or a worker could not send its batch."""
+
+
+class FreshIndices:
+    """Each window takes up where the last one stopped, so the page cache cannot flatter it."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.wrapped = False
+        self._source = self._endlessly(recipe)
+
+    def _endlessly(self, recipe: Recipe) -> Iterator[Any]:
+        while True:
+            empty = True
+            for indices in islice(recipe.indices, recipe.batches):
+                empty = False
+                yield indices
+            if empty:
+                return
+            self.wrapped = True
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self._source, None)  # A view: closing it leaves the source open.
+
+
+@dataclass
+class _Tally:
+    batches: int = 0
+    samples: int = 0
+    fetch_seconds: list[float] = field(default_factory=list)
+    cpu_seconds: float = 0.0
+    helper_cpu_seconds: float = 0.0
+    step_cpu_seconds: float = 0.0
+    stage_seconds: Counter[Label] = field(default_factory=Counter)
+    rounds: list[tuple[int, float]] = field(default_factory=list)
+
+
+class WindowRun:
+    def __init__(
+        self,
+        order: Order,
+        recipe: Recipe,
+        indices: FreshIndices,
+        consumer: Consumer,
+        journal: Journal,
+    ) -> None:
+        self.order = order
+        self.recipe = recipe
+        self.indices = indices
+        self.consumer = consumer
+        self.journal = journal
+        self.iterator: Any = None
+        self._round = max(1, order.settings.workers)
+        self._taken = 0
+        self._batch_bytes = 0
+        self._first_batch_at = 0.0
+        self._tally = _Tally()
+
+    def _start(self) -> None:
+        settings = self.order.settings
+        loader = self.recipe.loader(
+            settings.workers,
+            self.journal.key.method,
+            self.indices,
+            pin_memory=settings.pin_memory,
+            prefetch_factor=settings.prefetch_factor,
+            persistent_workers=False,
+            **({} if self.recipe.in_order else {"in_order": False}),
+        )
+        self.journal.beat(stages.START)
+
+        def make_fetcher(*arguments: Any) -> TimedFetcher:
+            return TimedFetcher(self.order, self.journal, *arguments)
+
+        with workers.observing(BenchObserver(self.order), self.journal):
+            self.iterator = loaders.start_iterator(loader, make_fetcher)
+
+    def _step(self, batch: Any) -> None:
+        self.journal.beat(stages.STEP)
+        cpu_before = thread_time()
+        try:
+            self.consumer.take(batch)
+        except Exception as raised:
+            error = describe_error(raised)
+            frame = innermost_of_yours(error.frames)
+            where = f" at {frame.file}:{frame.line}" if frame else ""
+            raise StepError(
+                f"The step failed on batch {self._taken:,} ({moving.shapes(batch)}){where}: {error}"
+            ) from None
+        self._tally.step_cpu_seconds += thread_time() - cpu_before
+
+    def _take_round(self) -> None:
+        tally = self._tally
+        for _ in range(self._round):
+            self.journal.beat(stages.WAIT)
+            delivery: Delivery | None = next(self.iterator, None)
+            if delivery is None:
+                raise NoBatch
+            self._taken += 1
+            if self._taken == 1:
+                self._first_batch_at = perf_counter()
+            if self._taken <= self._round:
+                self._batch_bytes = max(self._batch_bytes, moving.size_in_bytes(delivery.batch))
+            self._step(delivery.batch)
+            tally.batches += 1
+            tally.samples += delivery.samples
+            tally.cpu_seconds += delivery.cpu_seconds
+            tally.helper_cpu_seconds += delivery.helper_cpu_seconds
+            tally.stage_seconds.update(delivery.stages or {})
+            if tally.batches <= _MOST_BATCH_TIMES:
+                tally.fetch_seconds.append(delivery.seconds)
+
+    def _has_time_for(self, seconds: float) -> bool:
+        return perf_counter() + seconds < self._first_batch_at + self.order.limit
+
+    def _warm_up(self) -> bool:
+        """Skip the batches that were queued at the start. Returns whether there was time to."""
+        self._take_round()
+        round_seconds = max(self._tally.fetch_seconds)
+        queued_rounds = self.order.settings.prefetch_factor if self.order.settings.workers else 1
+        for _ in range(queued_rounds - 1):
+            if not self._has_time_for((_FEWEST_ROUNDS + 1) * round_seconds):
+                return False
+            started = perf_counter()
+            self._take_round()
+            round_seconds = perf_counter() - started
+        return True
+
+    def _time_rounds(self, started: float) -> None:
+        tally, rounds, marked = self._tally, 0, 0.0
+        while True:
+            self._take_round()
+            rounds += 1
+            elapsed = perf_counter() - started
+            enough = elapsed >= self.order.seconds and rounds >= _FEWEST_ROUNDS
+            done = enough or not self._has_time_for(elapsed / rounds)
+            if done or elapsed - marked >= self.order.seconds / _MOST_ROUNDS:
+                tally.rounds.append((tally.samples, elapsed))
+                marked = elapsed
+            if done:
+                return
+
+    def measure(self) -> tuple[Window, tuple[Stage, ...]]:
+        shared_before = resources.shared_memory_used()
+        launched = perf_counter()
+        self._start()
+        steady = self._warm_up()
+        me = psutil.Process()
+        children = descendants(me)
+        self.consumer.edge()
+        before, cpu_before = resources.read_counters([me, *children]), process_time()
+        tally = self._tally = _Tally()
+        started = perf_counter()
+        self._time_rounds(started)
+        usage = self.consumer.edge()
+        seconds = perf_counter() - started
+        main_cpu = process_time() - cpu_before - tally.step_cpu_seconds
+        after = resources.read_counters([me, *children])
+
+        self.journal.beat(stages.WAIT)
+        in_workers = bool(self.order.settings.workers)
+        other_cpu = after.machine_cpu_seconds - before.machine_cpu_seconds
+        other_cpu -= after.our_cpu_seconds - before.our_cpu_seconds
+        totals = [0, *(samples for samples, _ in tally.rounds)]
+        window = Window(
+            settings=self.order.settings,
+            seconds=seconds,
+            samples=tuple(now - then for then, now in zip(totals, totals[1:], strict=False)),
+            arrivals=tuple(round(at, 6) for _, at in tally.rounds),
+            batches=tally.batches,
+            fetch_seconds=tuple(round(one, 7) for one in tally.fetch_seconds),
+            worker_cpu_seconds=tally.cpu_seconds / tally.batches * in_workers,
+            helper_cpu_seconds=tally.helper_cpu_seconds / tally.batches * in_workers,
+            main_cpu_seconds=max(0.0, main_cpu) / tally.batches,
+            step_seconds=usage.step_seconds / tally.batches,
+            copy_seconds=usage.copy_seconds / tally.batches,
+            first_batch_seconds=self._first_batch_at - launched,
+            live_workers=sum(one.is_alive() for one in loaders.workers_of(self.iterator)),
+            main_memory_bytes=me.memory_info().rss,
+            worker_memory_bytes=resources.private_bytes(children),
+            shared_memory_bytes=max(0, resources.shared_memory_used() - shared_before),
+            batch_bytes=self._batch_bytes,
+            disk_bytes=after.disk_bytes and after.disk_bytes - (before.disk_bytes or 0),
+            other_cpu_share=min(1.0, max(0.0, other_cpu / seconds / usable_cores())),
+            steady=steady,
+            reread=self.indices.wrapped or self.recipe.is_stream,
+            device_memory_bytes=usage.device_memory_bytes,
+            gpu_use=usage.gpu_use,
+            rank=self.journal.key.rank,
+        )
+        parts = (
+            Stage(*label, total / tally.batches) for label, total in tally.stage_seconds.items()
+        )
+        return window, tuple(parts)

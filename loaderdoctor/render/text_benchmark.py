@@ -1,0 +1,85 @@
+"""The benchmark's part of the terminal report."""
+
+from loaderdoctor.model.report import Report
+from loaderdoctor.model.throughput import Benchmark
+from loaderdoctor.model.words import duration
+from loaderdoctor.render import figures
+from loaderdoctor.render.terminal import Page, Piece, elided
+
+_BAR = "#"
+_WIDEST_BAR = 24
+
+
+def _bar(value: float, most: float, width: int) -> str:
+    return _BAR * max(1, round(width * value / most))
+
+
+def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
+    points = figures.all_points(report)
+    best = max((point.samples_per_second or 0 for point in points), default=0)
+    headings = ("workers", "", *figures.POINT_HEADINGS)
+    rows: list[list[Piece]] = [[(heading, "dim") for heading in headings]]
+    width = max(4, min(_WIDEST_BAR, page.width - 71))
+    for point in points:
+        chosen = figures.is_recommended(point, report.recommended)
+        style = "bold green" if chosen else ""
+        name = (f"{'> ' * chosen}{point.workers}", style)
+        if point.problem:
+            continue
+        bar = _bar(point.samples_per_second or 0, best, width), style or "blue"
+        rows.append([name, bar, *((cell, style) for cell in figures.point_cells(point, benchmark))])
+    first_line = len(page.lines)
+    page.table(rows, "><>>>>>>>")
+    measured = page.lines[first_line + 1 :]
+    del page.lines[first_line + 1 :]
+    last_variation = ""
+    for point in points:
+        if (variation := figures.variation(point, report)) != last_variation:
+            page.line((f"  with {variation}:", "dim"))
+            last_variation = variation
+        if point.problem:
+            page.paragraph(point.problem, f"{point.workers:>7}  ", style="red", hang=11)
+        else:
+            page.lines.append(measured.pop(0))
+
+
+def _stages(page: Page, benchmark: Benchmark) -> None:
+    total = sum(stage.seconds for stage in benchmark.stages)
+    page.blank()
+    page.line(("Where a batch's time goes, with one worker", "bold"))
+    rows: list[list[Piece]] = [
+        [
+            elided(stage.name.removeprefix("dataset"), 28),
+            elided(stage.type_name.rpartition(".")[2], 20),
+            duration(max(0, stage.seconds)),
+            f"{stage.seconds / total:.0%}",
+            (_BAR * round(10 * stage.seconds / total), "blue"),
+        ]
+        for stage in benchmark.stages
+    ]
+    page.table(rows, "<<>><")
+
+
+def write_benchmark(page: Page, report: Report, benchmark: Benchmark) -> None:
+    page.blank()
+    page.paragraph(figures.title(benchmark), indent=0, style="bold")
+    if figures.all_points(report):
+        page.blank()
+        _sweep(page, report, benchmark)
+    if advice := report.recommended:
+        page.blank()
+        page.line(("Use: ", "bold"), (advice.arguments, "bold green"))
+        sentences = (figures.gain(advice, benchmark), advice.explanation, *figures.details(report))
+        page.paragraph(" ".join(sentences))
+    if benchmark.stages:
+        _stages(page, benchmark)
+    if benchmark.forecast:
+        page.blank()
+        page.line(("Predicted for this machine (totals over all GPUs)", "bold"))
+        headings = [(heading, "dim") for heading in figures.FORECAST_HEADINGS]
+        page.table([headings, *map(figures.forecast_cells, benchmark.forecast)], ">>>>>>>><")
+    page.blank()
+    for note in benchmark.notes:
+        page.paragraph(note, ("Note: ", "bold cyan"), indent=0)
+    if benchmark.problem:
+        page.paragraph(benchmark.problem, ("error: ", "bold red"), indent=0)

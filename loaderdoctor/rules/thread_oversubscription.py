@@ -1,0 +1,24 @@
+from loaderdoctor.model.report import Finding
+from loaderdoctor.model.throughput import Point
+from loaderdoctor.model.words import counted
+from loaderdoctor.rules.base import Rule
+
+RULE = Rule("thread-oversubscription", "warning", lambda run, case: ())
+"""A check has no timings, so only `bench` reports it."""
+
+
+def finding(limited: Point, free: Point, method: str) -> Finding:
+    return Finding(
+        rule=RULE.name,
+        severity=RULE.severity,
+        path=None,
+        message="OpenCV's or BLAS's threads in the workers slow loading down",
+        detail=f"With {counted(free.workers, 'worker')}, one thread each gave "
+        f"{limited.samples_per_second:,.0f} samples/s instead of {free.samples_per_second:,.0f}. "
+        "torch limits only its own threads in a worker.",
+        fix="Pass worker_init_fn=limit_threads, or add its lines to the one you have.",
+        fix_code="def limit_threads(worker_id):\n"
+        "    threadpoolctl.threadpool_limits(1)\n"
+        "    cv2.setNumThreads(0)  # if you use OpenCV",
+        start_methods=(method,),
+    )

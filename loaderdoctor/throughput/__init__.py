@@ -1,0 +1,1 @@
+"""The sweep over worker counts, its statistics, the advice and the forecast."""

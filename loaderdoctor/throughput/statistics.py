@@ -1,0 +1,108 @@
+"""From raw windows to the figures of one point."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from loaderdoctor.model.evidence import LoaderFound
+from loaderdoctor.model.throughput import Point, Settings, Window
+
+_BLOCKS_IN_WINDOW = 3
+# Student's t for a 95% interval, by degrees of freedom.
+_T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18)
+
+
+def _block_rates(window: Window) -> list[float]:
+    """Single batches are too correlated to count as samples; stretches of whole rounds are not."""
+    count = len(window.arrivals)
+    blocks = min(_BLOCKS_IN_WINDOW, count)
+    edges = [count * block // blocks for block in range(blocks + 1)]
+    times = (0.0, *window.arrivals)
+    return [
+        sum(window.samples[start:end]) / max(times[end] - times[start], 1e-6)
+        for start, end in zip(edges, edges[1:], strict=False)
+    ]
+
+
+def _half_width(windows: Sequence[Window]) -> float | None:
+    rates = [rate for window in windows for rate in _block_rates(window)]
+    if len(rates) < 2:
+        return None
+    t = _T[min(len(rates) - 2, len(_T) - 1)]
+    # Blocks of one window can agree while windows do not, so the interval spans both.
+    drift = statistics.pstdev(window.samples_per_second for window in windows)
+    return max(t * statistics.stdev(rates) / math.sqrt(len(rates)), drift)
+
+
+def per_batch(windows: Sequence[Window], name: str) -> float:
+    """The mean over all batches of a figure that windows hold for each batch."""
+    total = sum(getattr(window, name) * window.batches for window in windows)
+    return float(total / sum(window.batches for window in windows))
+
+
+def fetch_seconds(windows: Sequence[Window]) -> list[float]:
+    return [seconds for window in windows for seconds in window.fetch_seconds]
+
+
+def restart_seconds(point: Point) -> float:
+    """What starting workers adds to each epoch, beyond the time that any first batch takes."""
+    if not point.workers or point.first_batch_seconds is None:
+        return 0.0
+    return max(0.0, point.first_batch_seconds - statistics.fmean(fetch_seconds(point.windows)))
+
+
+def epoch_seconds(point: Point, batches: int, *, persistent: bool) -> float:
+    """Every epoch waits for its first batch, however full the queues are later."""
+    assert point.seconds_per_batch is not None
+    first = statistics.fmean(fetch_seconds(point.windows))
+    step = per_batch(point.windows, "step_seconds")
+    # The first round of batches is read side by side.
+    overlapped = min(max(1, point.workers), batches)
+    rest = (batches - overlapped) * point.seconds_per_batch + overlapped * step
+    return first + rest + (0.0 if persistent else restart_seconds(point))
+
+
+def summarise(settings: Settings, windows: Sequence[Window], loader: LoaderFound) -> Point:
+    by_rank = defaultdict(list)
+    for window in windows:
+        by_rank[window.rank].append(window)
+    ranks = list(by_rank.values())
+    rates = [sum(sum(w.samples) for w in own) / sum(w.seconds for w in own) for own in ranks]
+    paces = [sum(w.seconds for w in own) / sum(w.batches for w in own) for own in ranks]
+    widths = [_half_width(own) for own in ranks]
+    width = sum(filter(None, widths))
+    step = per_batch(windows, "step_seconds")
+    disk = [w.disk_bytes / w.seconds for w in windows if w.disk_bytes is not None]
+    total = sum(rates)
+    point = Point(
+        **vars(settings),
+        samples_per_second=total,
+        interval=None if None in widths else (max(0.0, total - width), total + width),
+        seconds_per_batch=max(paces),  # Ranks keep step with the slowest.
+        wait_share=max(0.0, 1 - step / max(paces)),
+        first_batch_seconds=statistics.median(window.first_batch_seconds for window in windows),
+        memory_bytes=sum(max(window.memory_bytes for window in own) for own in ranks),
+        disk_bytes_per_second=statistics.fmean(disk) * len(ranks) if disk else None,
+        rank_rates=tuple(rates) if len(ranks) > 1 else (),
+        windows=tuple(windows),
+    )
+    if not loader.batches:
+        return point
+    epoch = epoch_seconds(point, loader.batches, persistent=loader.persistent_workers)
+    return Point(**{**vars(point), "epoch_minutes": epoch / 60})
+
+
+def rate(point: Point) -> float:
+    return point.samples_per_second or 0.0
+
+
+def uncertainty(point: Point) -> float:
+    """Half the interval, as a share of the rate."""
+    return (point.interval[1] - rate(point)) / rate(point) if point.interval else math.inf
+
+
+def clearly_faster(point: Point, other: Point, margin: float) -> bool:
+    if not (point.interval and other.interval):
+        return False
+    return point.interval[0] > other.interval[1] and rate(point) > rate(other) * (1 + margin)

@@ -1,0 +1,136 @@
+"""What a benchmark reports. How accurate it is belongs to tools/bench_throughput.py."""
+
+import collections
+import dataclasses
+import json
+import signal
+import subprocess
+
+import pytest
+import torch
+
+import loaderdoctor
+from loaderdoctor.probe.bench import moving
+from loaderdoctor.render import text
+from tests.support import COMMAND, ROOT, cli, cli_json, environment, wait_until
+
+QUICK = {"budget": 6, "device": "cpu"}
+
+
+def test_sweep_has_every_figure_and_fits_80_columns():
+    report = loaderdoctor.bench(
+        "fixtures.workloads:Pipeline", workers=[0, 1, 2], step_ms=5, gpus=64, **QUICK
+    )
+    assert [point.workers for point in report.points] == [0, 1, 2]
+    for point in report.points:
+        assert all(window.live_workers == point.workers for window in point.windows)
+        assert point.interval[0] <= point.samples_per_second <= point.interval[1]
+        assert point.memory_bytes and point.epoch_minutes and not point.windows[0].reread
+    benchmark = report.benchmark
+    assert benchmark.simulated
+    assert [stage.name for stage in benchmark.stages] == [
+        "reading",
+        "dataset.steps[0]",
+        "dataset.steps[1]",
+        "collate_fn",
+        "transfer",
+    ]
+    assert [row.global_batch for row in benchmark.forecast[:3]] == [4, 8, 12]
+    shown = text.render(report)
+    assert f"Use: num_workers={report.recommended.workers}" in shown
+    assert "simulated" in shown and "Predicted" in shown
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_counts_that_crash_or_hang_become_rows():
+    report = loaderdoctor.bench(
+        "fixtures.workloads:Fragile(100_000)", workers=[0, 1, 2, 3], patience=2, budget=10
+    )
+    problems = [point.problem for point in report.points]
+    assert problems[:2] == [None, None]
+    assert problems[2].startswith("crashed with SIGSEGV at fixtures/workloads.py")
+    assert problems[3].startswith("hung at fixtures/workloads.py")
+    assert report.ok and report.recommended.workers < 2
+
+
+def test_endless_stream_of_ready_batches():
+    report = loaderdoctor.bench("fixtures.workloads:own_batches", workers=1, budget=2)
+    (point,) = report.points
+    assert sum(point.windows[0].samples) == 16 * point.windows[0].batches
+    assert point.epoch_minutes is None
+
+
+def test_tiny_dataset_is_read_repeatedly_and_the_report_says_so():
+    report = loaderdoctor.bench("fixtures.basic:Vectors(8)", **QUICK)
+    assert max(point.workers for point in report.points) <= 2
+    assert any("page cache" in note for note in report.benchmark.notes)
+
+
+def test_batches_slower_than_the_budget():
+    target = "fixtures.faulty:Slow(1000, seconds=1, bad=[])"
+    code, report = cli_json("bench", target, "--batch-size=100", "--budget=1")
+    assert (code, report["recommended"]) == (2, None)
+    assert "samples were read" in report["points"][0]["problem"]
+    assert "Raise --budget" in report["benchmark"]["problem"]
+
+
+def test_failing_step_is_reported_with_the_batch():
+    done = cli("bench", "fixtures.workloads:steady", "--step", "fixtures.workloads:failing_step")
+    assert done.returncode == 2
+    assert "failed on batch 1 (batch (8, 32))" in done.stdout
+    assert "out of memory" in " ".join(done.stdout.split())
+
+
+@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine with no GPU")
+def test_cuda_without_a_gpu_is_a_clear_error():
+    done = cli("bench", "fixtures.basic:Numbers", "--device", "cuda")
+    assert (done.returncode, "needs a GPU" in done.stderr) == (2, True)
+
+
+def test_ctrl_c_prints_what_was_measured(tmp_path):
+    tool = subprocess.Popen(
+        [*COMMAND, "bench", "fixtures.workloads:steady(0.02)", "--output-format=json"],
+        cwd=ROOT,
+        env=environment(TMPDIR=str(tmp_path)),
+        stdout=subprocess.PIPE,
+    )
+    wait_until(lambda: list(tmp_path.glob("*/*/order-1")))
+    tool.send_signal(signal.SIGINT)
+    report = json.loads(tool.communicate(timeout=60)[0])
+    assert (tool.returncode, report["interrupted"]) == (130, True)
+    assert report["points"][0]["samples_per_second"] > 0
+
+
+def test_diagnose_benches_under_a_method_that_works():
+    report = loaderdoctor.diagnose(
+        "fixtures.video:Frames", start_methods="fork", ignore="shared-handle", workers=1, budget=1
+    )
+    assert (report.benchmark.start_method, len(report.points)) == ("fork", 1)
+    report = loaderdoctor.diagnose("fixtures.faulty:EndsEarly", start_methods="fork")
+    assert report.benchmark is None
+    assert "no start method works" in report.not_checked[-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    pixels: torch.Tensor
+
+
+class Opaque:
+    def __init__(self, hidden):
+        self.hidden = hidden
+
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+def nested_batch():
+    one = torch.ones(2)
+    return {"pair": Pair(one, [one, "text"]), "record": Record(one), "opaque": Opaque(one)}
+
+
+def test_batches_of_any_nesting_move_and_the_rest_is_listed():
+    device = torch.device("meta")
+    moved = moving.to_device(nested_batch(), device)
+    assert moved["pair"].right[0].is_meta and moved["record"].pixels.is_meta
+    assert moving.left_behind(moved, device) == ("batch['opaque'].hidden",)

@@ -1,0 +1,51 @@
+"""The CUDA path: python -m tools.gpu runs these, and then the GPU benchmark."""
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import loaderdoctor
+from tests.test_bench import nested_batch
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(torch.cuda.device_count() == 0, reason="needs a GPU"),
+]
+
+
+def collate_nested(samples):
+    return nested_batch()
+
+
+def nested():
+    return DataLoader(range(100_000), batch_size=4, collate_fn=collate_nested)
+
+
+def step_on_device(batch):
+    assert batch["pair"].left.is_cuda
+
+
+def greedy_step(batch):
+    torch.empty(1 << 45, device=batch.device)
+
+
+def test_batches_reach_the_step_on_the_device():
+    report = loaderdoctor.bench(
+        f"{__name__}:nested", step=f"{__name__}:step_on_device", workers=[0, 2], budget=8
+    )
+    assert report.ok and not report.benchmark.simulated
+    assert report.benchmark.unmoved == ("batch['opaque'].hidden",)
+    window = report.points[1].windows[0]
+    assert window.copy_seconds > 0 and window.device_memory_bytes > 0
+    assert [point.pin_memory for point in report.benchmark.variants if point.workers] == [False]
+
+
+def test_step_ms_runs_work_on_the_device():
+    report = loaderdoctor.bench("fixtures.workloads:steady", step_ms=50, workers=4, budget=8)
+    assert report.points[0].windows[0].step_seconds > 0
+
+
+def test_running_out_of_device_memory_names_the_batch():
+    report = loaderdoctor.bench("fixtures.workloads:steady", step=f"{__name__}:greedy_step")
+    assert "batch 1 (batch (8, 32))" in report.benchmark.problem
+    assert "out of memory" in report.benchmark.problem
