@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from loaderdoctor.api import bench, check, diagnose
     from loaderdoctor.model.code import Culprit
     from loaderdoctor.model.errors import UsageError
-    from loaderdoctor.model.report import Finding, Report
+    from loaderdoctor.model.report import Finding
     from loaderdoctor.pickling.search import find_unpicklable
+    from loaderdoctor.result import Report, load
 
 __all__ = [
     "Culprit",
@@ -25,11 +26,13 @@ __all__ = [
     "check",
     "diagnose",
     "find_unpicklable",
+    "load",
 ]
 _HOMES = {
     "Culprit": "model.code",
     "Finding": "model.report",
-    "Report": "model.report",
+    "Report": "result",
+    "load": "result",
     "UsageError": "model.errors",
     "bench": "api",
     "check": "api",
@@ -39,6 +42,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module(f"{__name__}.testing")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,108 +1,117 @@
 """The only place that joins targets, probes, rules and reports."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from loaderdoctor.machine.environment import describe_environment
+from loaderdoctor.internals.processes import is_starting_up
+from loaderdoctor.machine.environment import describe_environment, has_gpu_driver
+from loaderdoctor.model import report as model
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.options import (
-    DEFAULT_BUDGET,
-    DEFAULT_PATIENCE,
-    START_METHODS,
-    WORKER_METHODS,
-    BenchOptions,
-    CheckOptions,
-)
-from loaderdoctor.model.report import Report
+from loaderdoctor.model.options import DEFAULT_BUDGET, WORKER_METHODS, BenchOptions, CheckOptions
+from loaderdoctor.model.project import project_settings
 from loaderdoctor.probe.bench.task import BenchTask
 from loaderdoctor.probe.runtime.session import Plan
-from loaderdoctor.probe.supervisor.checking import Gathering
-from loaderdoctor.probe.supervisor.lab import open_lab
+from loaderdoctor.probe.supervisor.checking import Gathering, methods_to_run
+from loaderdoctor.probe.supervisor.lab import Lab, open_lab
+from loaderdoctor.probe.supervisor.live_limits import searched_in_place, within_live_limits
 from loaderdoctor.probe.supervisor.rig import Rig
-from loaderdoctor.rules.verdicts import conclude, require_known_rules
-from loaderdoctor.targets.spec import parse_spec
-from loaderdoctor.targets.target import Target
+from loaderdoctor.render.progress import Progress, progress_line
+from loaderdoctor.result import Report
+from loaderdoctor.rules.verdicts import conclude, filtered, require_known_rules
+from loaderdoctor.targets.live import NOT_COPIED
+from loaderdoctor.targets.target import Target, open_target
 from loaderdoctor.throughput.benchmark import add_benchmark
 from loaderdoctor.throughput.measuring import Abandoned, Measurements
 from loaderdoctor.throughput.sweep import Sweep
 
 Names = str | Iterable[str] | None
+Counts = int | Iterable[int] | None
 
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, with what had been found by then."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: model.Report) -> None:
         super().__init__()
-        self.report = report
+        self.report = Report.of(replace(report, interrupted=True))
 
 
-def _names(given: Names) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given or ())
-
-
-def _silently(status: str) -> None:
-    pass
-
-
-def check(
-    target: str,
-    *,
-    start_methods: Names = None,
-    workers: int | None = None,
-    batch_size: int | None = None,
-    collate_fn: str | None = None,
-    full: bool = False,
-    select: Names = None,
-    ignore: Names = None,
-    fail_on: str = "error",
-    patience: float = DEFAULT_PATIENCE,
-    jobs: int | None = None,
-    progress: Callable[[str], None] = _silently,
-) -> Report:
-    """Read `target` through real workers under each start method, and report what goes wrong.
-
-    The arguments are the flags of `loaderdoctor check`. Raises UsageError if the target or the
-    call is unusable.
-    """
-    options = CheckOptions(
-        _names(start_methods) or START_METHODS,
-        workers,
-        full,
-        _names(select),
-        _names(ignore),
-        fail_on,
-        patience,
-        jobs,
-    )
+def _check_options(**given: Any) -> CheckOptions:
+    """What is given wins over the project's settings."""
+    for name in ("start_methods", "select", "ignore"):
+        if given.get(name) is not None:
+            given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
+    chosen = {name: value for name, value in given.items() if value is not None}
+    options = CheckOptions(**project_settings(Path.cwd()) | chosen)
     require_known_rules(options)
-    subject = Target.of(target, batch_size, collate_fn)
-    with open_lab(options.patience) as lab:
-        report = Report(str(subject), describe_environment())
-        gathering = Gathering(lab, subject, options, progress)
-        try:
-            gathering.gather()
-        except KeyboardInterrupt:
-            partial = conclude(replace(report, interrupted=True), gathering.runs(), options)
-            raise Interrupted(partial) from None
-    return conclude(report, gathering.runs(), options)
+    return options
+
+
+def _counts(workers: Counts) -> tuple[int, ...]:
+    return (workers,) if isinstance(workers, int) else tuple(workers or ())
+
+
+def _blank(target: Target, options: CheckOptions) -> model.Report:
+    return model.Report(str(target), describe_environment(), fail_on=options.fail_on)
+
+
+@contextmanager
+def _probing(
+    target: Target, patience: float, shown: Progress | None
+) -> Iterator[tuple[Lab, Progress]]:
+    # The lab comes first: it may fork this process, and a progress line has a thread.
+    with (
+        open_lab(target, patience) as lab,
+        nullcontext(shown) if shown else progress_line() as line,
+    ):
+        yield lab, line
+
+
+def _check(target: Target, options: CheckOptions, progress: Progress | None) -> model.Report:
+    if is_starting_up():  # A worker of an outer check is running the script that called it.
+        return _blank(target, options)
+    try:
+        probed = target if target.forks_caller else target.copied()
+        with _probing(probed, options.patience, progress) as (lab, line):
+            gathering = Gathering(lab, probed, options, line)
+            report = _blank(target, options)
+            try:
+                gathering.gather()
+            except KeyboardInterrupt:
+                runs = within_live_limits(gathering.runs(), target)
+                raise Interrupted(conclude(report, runs, options)) from None
+        return conclude(report, within_live_limits(gathering.runs(), target), options)
+    except UsageError as error:
+        if not (target.is_built_already and NOT_COPIED in str(error)):
+            raise
+        runs = list(searched_in_place(target, methods_to_run(options), error))
+        return conclude(_blank(target, options), runs, options)
 
 
 def _bench(
-    report: Report | None,
-    subject: Target,
-    step: str | None,
+    report: model.Report,
+    target: Target,
     options: BenchOptions,
-    progress: Callable[[str], None],
-) -> Report:
-    step_spec = parse_spec(step) if step else None
-    task = BenchTask(options.start_method, options.device, step_spec, options.step_ms)
-    described = str(step_spec or "") or (
-        f"a {options.step_ms:g} ms step" if options.step_ms else ""
-    )
-    with open_lab(options.patience) as lab:
-        report = report or Report(str(subject), describe_environment())
-        rig = Rig(lab, Plan(subject, task, options.start_method), progress)
+    common: CheckOptions,
+    progress: Progress | None,
+) -> model.Report:
+    if is_starting_up():
+        return report
+    if target.step and options.step_ms:
+        raise UsageError("Give either a step or its length in milliseconds, not both.")
+    step = str(target.step or (f"a {options.step_ms:g} ms step" if options.step_ms else ""))
+    # A fork of a process that has touched CUDA cannot use it.
+    if not target.forks_caller or (options.device != "cpu" and has_gpu_driver()):
+        target = target.copied()
+    task = BenchTask(options.start_method, options.device, target.step, options.step_ms)
+    with _probing(target, common.patience, progress) as (lab, line):
+        try:
+            rig = Rig(lab, Plan(target, task, options.start_method), line)
+        except KeyboardInterrupt:
+            raise Interrupted(report) from None
         if rig.loader.shape == "transform":
             raise UsageError("A lone transform cannot be timed. Name a dataset that uses it.")
         sweep, problem = Sweep(Measurements(rig, options.budget), options.workers), None
@@ -112,80 +121,121 @@ def _bench(
             problem = str(error)
         except KeyboardInterrupt:
             report = replace(report, interrupted=True)
-            raise Interrupted(add_benchmark(report, sweep, options, described, None)) from None
-    return add_benchmark(report, sweep, options, described, problem)
+            raise Interrupted(add_benchmark(report, sweep, options, step, None)) from None
+    return filtered(add_benchmark(report, sweep, options, step, problem), common)
 
 
-def bench(
-    target: str,
-    *,
-    workers: int | Iterable[int] | None = None,
-    step: str | None = None,
-    step_ms: float | None = None,
-    device: str = "auto",
-    budget: float = DEFAULT_BUDGET,
-    gpus: int | None = None,
-    start_method: str | None = None,
-    batch_size: int | None = None,
-    collate_fn: str | None = None,
-    patience: float = DEFAULT_PATIENCE,
-    progress: Callable[[str], None] = _silently,
-) -> Report:
-    """Measure `target`'s throughput against the number of workers, and recommend settings.
-
-    The arguments are the flags of `loaderdoctor bench`.
-    """
-    counts = (workers,) if isinstance(workers, int) else tuple(workers or ())
-    options = BenchOptions(counts, step_ms, device, budget, gpus, start_method, patience)
-    return _bench(None, Target.of(target, batch_size, collate_fn), step, options, progress)
-
-
-def _working_method(report: Report) -> str | None:
-    """The one that the user's code would use, if it works, and otherwise the first that does."""
-    preferred = report.loaders[0].pinned_method or report.environment.default_start_method
-    verdicts = report.loaders[0].start_methods
-    return next((m for m in (preferred, *WORKER_METHODS) if verdicts[m] in ("ok", "warn")), None)
-
-
-def diagnose(
-    target: str,
+def check(
+    target: object,
     *,
     start_methods: Names = None,
+    workers: int | None = None,
+    batch_size: int | None = None,
+    collate_fn: object = None,
     full: bool = False,
     select: Names = None,
     ignore: Names = None,
-    fail_on: str = "error",
+    fail_on: str | None = None,
+    patience: float | None = None,
     jobs: int | None = None,
-    workers: int | Iterable[int] | None = None,
-    step: str | None = None,
-    step_ms: float | None = None,
-    device: str = "auto",
-    budget: float = DEFAULT_BUDGET,
-    gpus: int | None = None,
-    batch_size: int | None = None,
-    collate_fn: str | None = None,
-    patience: float = DEFAULT_PATIENCE,
-    progress: Callable[[str], None] = _silently,
+    progress: Progress | None = None,
 ) -> Report:
-    """`check`, then `bench` under a start method that works. `workers` is for the benchmark."""
-    counts = (workers,) if isinstance(workers, int) else tuple(workers or ())
-    options = BenchOptions(counts, step_ms, device, budget, gpus, None, patience)
-    report = check(
-        target,
+    """Read `target` through real workers under each start method, and report what goes wrong.
+
+    `target` is a dataset, a loader, a transform, a function or class that makes one, or a spec
+    such as "mydataset:Cls". The other arguments are the flags of `loaderdoctor check`, and
+    `progress` takes status lines. Raises UsageError if the target or the call is unusable.
+    """
+    options = _check_options(
         start_methods=start_methods,
-        batch_size=batch_size,
-        collate_fn=collate_fn,
+        workers=workers,
         full=full,
         select=select,
         ignore=ignore,
         fail_on=fail_on,
         patience=patience,
         jobs=jobs,
-        progress=progress,
     )
-    method = _working_method(report)
-    if method is None or report.loaders[0].shape == "transform":
-        why = "a lone transform cannot be timed" if method else "no start method works yet"
-        return replace(report, not_checked=(*report.not_checked, f"throughput, as {why}."))
-    subject = Target.of(target, batch_size, collate_fn)
-    return _bench(report, subject, step, replace(options, start_method=method), progress)
+    with open_target(target, batch_size, collate_fn) as subject:
+        return Report.of(_check(subject, options, progress))
+
+
+def bench(
+    target: object,
+    *,
+    workers: Counts = None,
+    step: object = None,
+    step_ms: float | None = None,
+    device: str = "auto",
+    budget: float = DEFAULT_BUDGET,
+    gpus: int | None = None,
+    start_method: str | None = None,
+    batch_size: int | None = None,
+    collate_fn: object = None,
+    patience: float | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Measure `target`'s throughput against the number of workers, and recommend settings.
+
+    It takes the targets that `check` takes, and the flags of `loaderdoctor bench`. `step` is a
+    function of the batch, or a spec for one. It runs in a probe, so it trains no model of yours.
+    """
+    common = _check_options(patience=patience)
+    options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, start_method)
+    with open_target(target, batch_size, collate_fn, step) as subject:
+        return Report.of(_bench(_blank(subject, common), subject, options, common, progress))
+
+
+def _working_method(report: model.Report) -> str | None:
+    """The one that the user's code would use, if it works, and otherwise the first that does."""
+    for loader in report.loaders[:1]:
+        for method in (
+            loader.pinned_method or report.environment.default_start_method,
+            *WORKER_METHODS,
+        ):
+            if loader.start_methods[method] in ("ok", "warn") and loader.shape != "transform":
+                return method
+    return None
+
+
+def diagnose(
+    target: object,
+    *,
+    start_methods: Names = None,
+    full: bool = False,
+    select: Names = None,
+    ignore: Names = None,
+    fail_on: str | None = None,
+    jobs: int | None = None,
+    workers: Counts = None,
+    step: object = None,
+    step_ms: float | None = None,
+    device: str = "auto",
+    budget: float = DEFAULT_BUDGET,
+    gpus: int | None = None,
+    batch_size: int | None = None,
+    collate_fn: object = None,
+    patience: float | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """`check`, then `bench` under a start method that works. `workers` is for the benchmark."""
+    common = _check_options(
+        start_methods=start_methods,
+        full=full,
+        select=select,
+        ignore=ignore,
+        fail_on=fail_on,
+        patience=patience,
+        jobs=jobs,
+    )
+    options = BenchOptions(_counts(workers), step_ms, device, budget, gpus)
+    with open_target(target, batch_size, collate_fn, step) as subject:
+        report = _check(subject, common, progress)
+        gap = "throughput, as no start method works yet or there are no batches to time."
+        if method := _working_method(report):
+            try:
+                options = replace(options, start_method=method)
+                return Report.of(_bench(report, subject, options, common, progress))
+            except UsageError as error:  # The check's findings should not be lost with it.
+                gap = f"throughput. {error}"
+    return Report.of(replace(report, not_checked=(*report.not_checked, gap)))

@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import subprocess
@@ -44,3 +45,11 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
+
+
+def module_from(source, folder):
+    """Importable by a name of its own, in this process and in workers. `folder` is on sys.path."""
+    name = f"written_{len(list(folder.glob('*.py')))}_{folder.name}"
+    (folder / f"{name}.py").write_text(source)
+    importlib.invalidate_caches()
+    return importlib.import_module(name)

@@ -54,6 +54,10 @@ class Forwarding:
 
 
 class Config(dict):
+    def __init__(self, **values):
+        super().__init__(values)
+        self.frozen = False
+
     def __getattr__(self, name):
         return self[name]
 

@@ -8,7 +8,7 @@ import loaderdoctor
 from tests.support import alarms
 
 SOURCE = """
-import functools, os, sqlite3, threading
+import os, sqlite3, threading
 import cv2, h5py, lmdb, numpy as np
 from fixtures.scratch import scratch_file
 from fixtures.video import write_video
@@ -50,15 +50,13 @@ HANDLES = {
 
 
 @pytest.mark.parametrize("kind", HANDLES)
-def test_printed_code_repairs_the_class(kind, tmp_path):
+def test_printed_code_repairs_the_class(kind, write_module):
     path, make, use = HANDLES[kind]
     source = SOURCE.format(path=path, make=make, use=use)
-    file = tmp_path / "held.py"
-    file.write_text(source)
-    report = loaderdoctor.check(f"{file}:Held", start_methods="forkserver")
+    report = loaderdoctor.check(write_module(source).Held, start_methods="forkserver")
     assert alarms(report) == {("unpicklable", "dataset.thing")}
 
     in_init, methods = report.findings[0].fix_code.split("\n\n", 1)
     repair = f"{textwrap.indent(in_init, ' ' * 8)}\n\n{textwrap.indent(methods, ' ' * 4)}"
-    file.write_text(source.replace(f"        self.thing = {make}", repair))
-    assert loaderdoctor.check(f"{file}:Held", start_methods=["fork", "forkserver"]).findings == ()
+    repaired = write_module(source.replace(f"        self.thing = {make}", repair))
+    assert loaderdoctor.check(repaired.Held, start_methods=["fork", "forkserver"]).findings == ()

@@ -33,7 +33,7 @@ def test_multiprocessing_calls_what_we_replace():
     launch = inspect.getsource(popen_spawn_posix.Popen._launch)
     assert "spawn.get_preparation_data(" in launch
     assert "util.spawnv_passfds(" in launch
-    assert "pipe_handle=7" in " ".join(spawn.get_command_line(pipe_handle=7))
+    assert "pipe_handle=7" in str(spawn.get_command_line(pipe_handle=7))
     assert "_ForkingPickler.dumps(obj)" in inspect.getsource(queues.Queue._feed)
     assert "semprefix" in multiprocessing.current_process()._config
 

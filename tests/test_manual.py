@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import loaderdoctor
-from loaderdoctor.machine.limits import usable_cores
 from loaderdoctor.rules import manual
 from loaderdoctor.rules.catalogue import RULES
 from tests.support import alarms, cli
@@ -18,33 +17,33 @@ def example(rule, heading):
     return re.search(rf"## {heading}\n\n```python\n(.*?)```", manual.page(rule), re.DOTALL)[1]
 
 
-def check_example(rule, heading, folder):
-    (folder / "example.py").write_text(example(rule, heading))
+def check_example(rule, heading, write_module):
+    module = write_module(example(rule, heading))
     return loaderdoctor.check(
-        f"{folder / 'example.py'}:build",
+        f"{module.__file__}:build" if rule == "cuda-before-fork" else module.build,
         start_methods="forkserver" if rule in NEEDS_PICKLING else "fork",
         patience=2 if rule in HANGS and heading == "Faulty" else 30,
     )
 
 
 @pytest.mark.parametrize("rule", sorted(RULES.keys() - {"thread-oversubscription"}))
-def test_faulty_example_is_reported_and_repaired_one_is_not(rule, tmp_path):
+def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module):
     if rule == "cuda-before-fork" and not torch.version.cuda:
         pytest.skip("needs torch's CUDA build")
-    found = {name for name, _ in alarms(check_example(rule, "Faulty", tmp_path))}
+    found = {name for name, _ in alarms(check_example(rule, "Faulty", write_module))}
     if rule == "cuda-before-fork" and not torch.cuda.is_available():
         found.discard("sample-fails")  # Without a GPU, .cuda() also fails with no workers.
     assert found == {rule}
-    assert alarms(check_example(rule, "Repaired", tmp_path)) == set()
+    assert alarms(check_example(rule, "Repaired", write_module)) == set()
 
 
 @pytest.mark.parametrize("heading", ["Faulty", "Repaired"])
-def test_thread_examples_run_under_bench(heading, tmp_path):
+def test_thread_examples_run_under_bench(heading, write_module):
     """Whether limiting threads is faster depends on the machine: tests/test_advice.py has that."""
-    (tmp_path / "example.py").write_text(example("thread-oversubscription", heading))
-    report = loaderdoctor.bench(f"{tmp_path / 'example.py'}:build", workers=2, budget=5)
-    tried = [point for point in report.benchmark.variants if point.threads_limited]
-    assert bool(tried) == (heading == "Faulty" and usable_cores() > 1)
+    module = write_module(example("thread-oversubscription", heading))
+    report = loaderdoctor.bench(module.build, workers=2, budget=2)
+    assert report.points[0].samples_per_second > 0
+    assert heading == "Faulty" or not report.findings
 
 
 @pytest.mark.parametrize(

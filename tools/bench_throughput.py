@@ -1,8 +1,7 @@
 """How good `bench` is: its rates, its advice against a full grid, and its forecast.
 
-python -m tools.bench_throughput [--workloads FILE] [PART ...]
+tools.bench_throughput [--workloads FILE] [--only PART] [steady] [heavy_tail] [photos]
 
-The parts are rates, forecast, steady, heavy_tail and photos.
 FILE must define steady(), heavy_tail() and photos() as fixtures/workloads.py does.
 """
 
@@ -23,6 +22,8 @@ STEP_MS = {"steady": 50, "heavy_tail": 50, "photos": 0}
 STEADY_SECONDS = 0.18
 GRID = [(0, None), *itertools.product((1, 2, 3, 4, 6, 8, 12, 16), (2, 4, 8))]
 REPEATS = 3
+# The counts to measure, the count to predict, and the budget.
+FORECASTS = {"steady": ([1, 2], 3, 20), "heavy_tail": ([2, 8], 4, 120), "photos": ([1, 2], 4, 30)}
 
 
 def plain_loop(template, workers, prefetch, step_ms, seconds, start=0, init=None):
@@ -75,26 +76,16 @@ def rates(file):
     return verdict(f"rate error at 1 to 8 workers: {shown}", max(map(abs, errors)) <= 0.03)
 
 
-def forecast(file):
-    passed = True
-    for name, measured, unmeasured in (
-        ("steady", [1, 2], 3),
-        ("heavy_tail", [2, 8], 4),
-        ("photos", [1, 2], 4),
-    ):
-        settings = {"step_ms": STEP_MS[name], "device": "cpu", "budget": 20}
-        if name == "heavy_tail":
-            settings["budget"] = 60
-        first = loaderdoctor.bench(f"{file}:{name}", workers=measured, gpus=1, **settings)
-        predicted = first.benchmark.predicted[unmeasured - 1]
-        (actual,) = loaderdoctor.bench(f"{file}:{name}", workers=unmeasured, **settings).points
-        rate = predicted.samples_per_second / actual.samples_per_second - 1
-        memory = predicted.memory_bytes / actual.memory_bytes - 1
-        text = (
-            f"{name}: {unmeasured} workers from {measured}: rate {rate:+.1%}, memory {memory:+.1%}"
-        )
-        passed &= verdict(text, abs(rate) <= 0.1 and abs(memory) <= 0.15)
-    return passed
+def forecast(file, name):
+    measured, unmeasured, budget = FORECASTS[name]
+    settings = {"step_ms": STEP_MS[name], "device": "cpu", "budget": budget}
+    first = loaderdoctor.bench(f"{file}:{name}", workers=measured, gpus=1, **settings)
+    predicted = first.benchmark.predicted[unmeasured - 1]
+    (actual,) = loaderdoctor.bench(f"{file}:{name}", workers=unmeasured, **settings).points
+    rate = predicted.samples_per_second / actual.samples_per_second - 1
+    memory = predicted.memory_bytes / actual.memory_bytes - 1
+    text = f"{name}: {unmeasured} workers from {measured}: rate {rate:+.1%}, memory {memory:+.1%}"
+    return verdict(text, abs(rate) <= 0.1 and abs(memory) <= 0.15)
 
 
 def advice(file, name):
@@ -122,14 +113,17 @@ def advice(file, name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["rates", "forecast", *STEP_MS])
+    parser.add_argument("names", nargs="*", default=list(STEP_MS))
+    parser.add_argument("--only", choices=["rates", "forecast", "advice"])
     parser.add_argument("--workloads", default="fixtures/workloads.py")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    file, checks = options.workloads, {"rates": rates, "forecast": forecast}
-    results = [
-        checks[part](file) if part in checks else advice(file, part) for part in options.parts
-    ]
+    results = []
+    if options.only in (None, "rates") and "steady" in options.names:
+        results.append(rates(options.workloads))
+    for part in (forecast, advice):
+        if options.only in (None, part.__name__):
+            results += [part(options.workloads, name) for name in options.names]
     return not all(results)
 
 

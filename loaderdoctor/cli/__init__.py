@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from loaderdoctor.cli import bench, check, diagnose, explain
+from loaderdoctor.cli import bench, check, diagnose, explain, show
 from loaderdoctor.cli.output import EXIT_INTERRUPTED, EXIT_UNUSABLE
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.version import VERSION
@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"loaderdoctor {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (check, bench, diagnose, explain):
+    for module in (check, bench, diagnose, show, explain):
         summary = str(module.__doc__)
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=summary, description=summary)

@@ -7,7 +7,8 @@ from loaderdoctor.model.options import DEFAULT_PATIENCE
 
 
 def comma_separated(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",") if word.strip()]
+    """An entry with a path is taken whole, as a path may hold commas."""
+    return [text] if ":" in text else [word.strip() for word in text.split(",") if word.strip()]
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +23,8 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--patience",
         type=float,
-        default=DEFAULT_PATIENCE,
         metavar="SECONDS",
-        help="how long without progress counts as a hang (default: %(default)g)",
+        help=f"how long without progress counts as a hang (default: {DEFAULT_PATIENCE:g})",
     )
 
 

@@ -47,7 +47,4 @@ def run(options: argparse.Namespace) -> int:
     from loaderdoctor.api import bench
 
     settings = target_settings(options) | bench_settings(options)
-    return run_and_deliver(
-        lambda progress: bench(**settings, start_method=options.start_method, progress=progress),
-        options,
-    )
+    return run_and_deliver(lambda: bench(**settings, start_method=options.start_method), options)

@@ -21,10 +21,10 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--full", action="store_true", help="read every sample")
     parser.add_argument("--select", metavar="RULE", help="report only these rules", **repeatable)
-    parser.add_argument("--ignore", metavar="RULE", help="leave out these rules", **repeatable)
     parser.add_argument(
-        "--fail-on", choices=FAILURE_LEVELS, default="error", help="the level that exits with 1"
+        "--ignore", metavar="RULE", help="leave out RULE, or RULE:PATH", **repeatable
     )
+    parser.add_argument("--fail-on", choices=FAILURE_LEVELS, help="the level that exits with 1")
     parser.add_argument("--jobs", type=int, metavar="N", help="probes to run at once")
 
 
@@ -45,6 +45,4 @@ def run(options: argparse.Namespace) -> int:
     from loaderdoctor.api import check
 
     settings = target_settings(options) | check_settings(options)
-    return run_and_deliver(
-        lambda progress: check(**settings, workers=options.workers, progress=progress), options
-    )
+    return run_and_deliver(lambda: check(**settings, workers=options.workers), options)

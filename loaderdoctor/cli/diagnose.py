@@ -19,4 +19,4 @@ def run(options: argparse.Namespace) -> int:
     from loaderdoctor.api import diagnose
 
     settings = target_settings(options) | check_settings(options) | bench_settings(options)
-    return run_and_deliver(lambda progress: diagnose(**settings, progress=progress), options)
+    return run_and_deliver(lambda: diagnose(**settings), options)

@@ -146,3 +146,12 @@ def workers_start_on_first_batch() -> Iterator[None]:
         loader_class, "_get_iterator", lambda self: _DeferredIterator(lambda: original(self))
     ):
         yield
+
+
+def is_loader(obj: object) -> bool:
+    return LOADER_MODULE in sys.modules and issubclass(type(obj), _module().DataLoader)
+
+
+def forget_iterator(loader: Any) -> None:
+    """For a copy of a loader, which would otherwise share its persistent workers."""
+    loader._iterator = None

@@ -1,16 +1,19 @@
 """Hooks into multiprocessing."""
 
+import ast
+import atexit
 import multiprocessing
 import os
 import re
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing import context, process, queues, spawn, util
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
 from loaderdoctor.internals.patching import replaced
 
@@ -143,3 +146,45 @@ def is_process_lock(obj: object) -> bool:
 def is_fork_only(lock: Any) -> bool:
     """A lock from the fork context has no name by which a fresh process could open it."""
     return os.name == "posix" and lock._semlock.name is None
+
+
+class MainScript(NamedTuple):
+    file: str
+    package: str | None
+    last_line: int | None
+    """The last top-level statement that workers should run; None for all of them."""
+
+
+def run_only_part_of_main(script: MainScript) -> None:
+    """In a spawned child, before multiprocessing runs the main script again."""
+
+    def run_main(_: str) -> None:
+        tree = ast.parse(Path(script.file).read_bytes(), script.file)
+        tree.body = [one for one in tree.body if one.lineno <= (script.last_line or 0)]
+        module = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__mp_main__")
+        vars(module).update(__file__=script.file, __package__=script.package)
+        exec(compile(tree, script.file, "exec", dont_inherit=True), vars(module))
+
+    vars(spawn).update(_fixup_main_from_path=run_main, _fixup_main_from_name=run_main)
+
+
+def note_start_method_choice(method: str) -> None:
+    if method != multiprocessing.get_all_start_methods()[0]:
+        _chosen_by_user[:] = [method]
+
+
+def disown_parents_resources() -> None:
+    """After a bare fork: the parent's children, helpers and exit handlers are not ours to end."""
+    from multiprocessing import forkserver, resource_tracker
+
+    vars(process)["_children"] = set()
+    process.current_process()._config["daemon"] = False  # type: ignore[attr-defined]
+    vars(util)["_finalizer_registry"].clear()
+    vars(util)["_run_after_forkers"]()
+    for helper in (vars(forkserver)["_forkserver"], vars(resource_tracker)["_resource_tracker"]):
+        helper.__init__()
+    atexit._clear()
+    atexit.register(vars(util)["_exit_function"])
+    finalizers: Any = weakref.finalize
+    finalizers._registry.clear()
+    finalizers._registered_with_atexit = False

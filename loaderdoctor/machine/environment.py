@@ -1,6 +1,7 @@
 """The facts that a bug report needs."""
 
 import multiprocessing
+import os
 import platform
 from contextlib import suppress
 from importlib import metadata
@@ -33,3 +34,8 @@ def describe_environment() -> Environment:
         default_start_method=default_start_method(),
         libraries=versions,
     )
+
+
+def has_gpu_driver() -> bool:
+    """On Linux, without touching CUDA: the device files of NVIDIA, WSL and AMD."""
+    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")))

@@ -42,7 +42,9 @@ class Place:
     """Whether that attribute is the object itself, rather than something that contains it."""
     source: Frame | None = None
     opener: str | None = None
-    """The call that made it, as arguments for functools.partial."""
+    """The expression that made it."""
+    opener_needs: tuple[str, ...] = ()
+    """The local variables in that expression."""
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,11 @@ class NotChecked(Event):
 
 
 @dataclass(frozen=True)
+class ConnectionCut(Event):
+    """A live target holds a connection of the caller's, which the probe may not use."""
+
+
+@dataclass(frozen=True)
 class Launched(Event):
     """What the main process was like just before it started workers."""
 

@@ -41,6 +41,8 @@ class CheckOptions:
     jobs: int | None = None
 
     def __post_init__(self) -> None:
+        if not self.start_methods:
+            raise UsageError("The list of start methods is empty.")
         for method in self.start_methods:
             require_choice("start method", method, START_METHODS)
         require_choice("failure level", self.fail_on, FAILURE_LEVELS)
@@ -63,7 +65,6 @@ class BenchOptions:
     budget: float = DEFAULT_BUDGET
     gpus: int | None = None
     start_method: str | None = None
-    patience: float = DEFAULT_PATIENCE
 
     def __post_init__(self) -> None:
         for count in self.workers:
@@ -72,6 +73,5 @@ class BenchOptions:
         require_choice("device", self.device, DEVICES)
         require_positive("budget", self.budget, whole=False)
         require_positive("gpus", self.gpus, whole=True, most=MOST_GPUS)
-        require_positive("patience", self.patience, whole=False)
         if self.start_method is not None:
             require_choice("start method", self.start_method, WORKER_METHODS)

@@ -1,4 +1,4 @@
-"""Numbers and lists as they read in a sentence."""
+"""Numbers, lists and paths as they read in a sentence."""
 
 from collections.abc import Iterable
 
@@ -25,7 +25,12 @@ def size(amount: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, scale, start in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1), ("ms", 1e-3, 0)):
+    for unit, scale, start in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
         if seconds >= start:
             return f"{seconds / scale:.{1 if seconds < 10 * scale else 0}f} {unit}"
-    raise ValueError(f"negative duration: {seconds}")
+    return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
+
+
+def is_within(path: str, outer: str) -> bool:
+    """Whether `path` is `outer`, or something that it holds."""
+    return path == outer or path.startswith((f"{outer}.", f"{outer}["))

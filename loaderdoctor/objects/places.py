@@ -54,7 +54,7 @@ def place_of(step: Step) -> Place:
             owner, attribute = cls.__name__, name
             assignment = source.attribute_assignment(cls, name)
             break
-    line, opener = assignment or (None, None)
+    line, opener, needs = assignment or (None, None, ())
     if is_a(step.obj, (type, FunctionType)):
         line = source.definition(step.obj) or line
     direct = attribute is not None and link is step and step.edge != UNNAMEABLE
@@ -67,4 +67,5 @@ def place_of(step: Step) -> Place:
         directly_held=direct,
         source=line or source.definition(type(step.obj)),
         opener=opener if direct else None,
+        opener_needs=needs,
     )

@@ -6,15 +6,19 @@ import inspect
 import linecache
 from collections.abc import Iterator
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.frames import frame_at
 from loaderdoctor.objects.ownership import is_user_class, is_user_file
 
-Assignment = tuple[Frame, str | None]
-"""The line, and the call on its right-hand side written as arguments for functools.partial."""
+
+class Assignment(NamedTuple):
+    line: Frame
+    expression: str | None
+    """The right-hand side, if it makes something."""
+    local_names: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=64)
@@ -33,22 +37,17 @@ def _assignments(tree: ast.AST) -> Iterator[tuple[ast.expr, ast.expr, int]]:
                     yield name, node.value, node.lineno
 
 
-def _opener(value: ast.expr) -> str | None:
-    if not isinstance(value, ast.Call) or any(
-        isinstance(n, ast.Call) for n in ast.walk(value.func)
-    ):
-        return None
-    return redact(
-        ", ".join(ast.unparse(part) for part in (value.func, *value.args, *value.keywords))
-    )
-
-
-def _best(found: list[tuple[ast.expr, str, int, str]]) -> Assignment | None:
+def _best(found: list[tuple[ast.expr, Frame, tuple[str, ...]]]) -> Assignment | None:
     """The first assignment of something other than a placeholder such as None."""
     if not found:
         return None
-    value, *where = min(found, key=lambda one: isinstance(one[0], ast.Constant))
-    return frame_at(*where), _opener(value)  # type: ignore[arg-type]
+    value, line, variables = min(found, key=lambda one: isinstance(one[0], ast.Constant))
+    nodes = list(ast.walk(value))
+    names = (node.id for node in nodes if isinstance(node, ast.Name) and node.id in variables)
+    makes = any(isinstance(node, ast.Call) for node in nodes)
+    return Assignment(
+        line, redact(ast.unparse(value)) if makes else None, tuple(dict.fromkeys(names))
+    )
 
 
 def _methods(cls: type) -> Iterator[CodeType]:
@@ -66,7 +65,8 @@ def attribute_assignment(cls: type, name: str) -> Assignment | None:
         for target, value, line in _assignments(syntax_of(code.co_filename)):
             inside = code.co_firstlineno <= line <= last_line
             if inside and isinstance(target, ast.Attribute) and target.attr == name:
-                found.append((value, code.co_filename, line, code.co_name))
+                frame = frame_at(code.co_filename, line, code.co_name)
+                found.append((value, frame, code.co_varnames[1:] + code.co_cellvars))
     return _best(found)
 
 
@@ -74,7 +74,7 @@ def global_assignment(module: Any, name: str) -> Assignment | None:
     file = vars(module).get("__file__") or ""
     return _best(
         [
-            (value, file, line, "<module>")
+            (value, frame_at(file, line, "<module>"), ())
             for target, value, line in _assignments(syntax_of(file))
             if name in (getattr(target, "id", None), getattr(target, "attr", None))
         ]

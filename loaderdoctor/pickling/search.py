@@ -87,12 +87,16 @@ def _culprit(fault: _Fault, held: Step, tracer: Tracer) -> Culprit:
     return Culprit(place, fault.side, fault.error, cause, subject, cloudpickle_carries=carried)
 
 
+def _is_tensor_wrapping(obj: object) -> bool:
+    is_storage = type(obj).__name__.endswith("Storage")
+    return is_storage or tensors.is_tensor(obj) or type(obj) in (dict, list, tuple)
+
+
 def _held(fault: _Fault) -> Step:
     step = fault.leaf
     if fault.error.message == causes.TEMPORARY_TENSOR:
-        above = (s for s in step.upwards() if s.parent and s.edge.startswith(".__"))
-        outermost = list(above)[-1:]
-        step = (outermost[0].parent if outermost else None) or step
+        makers = (s for s in step.upwards() if not _is_tensor_wrapping(s.obj))
+        step = next(makers, step)
     step = held_step(step)
     return step.parent if step.edge == OWN_CLASS and step.parent else step
 

@@ -43,6 +43,10 @@ def is_recommended(point: Point, advice: Recommendation | None) -> bool:
     )
 
 
+def recommended_point(report: Report) -> Point | None:
+    return next((p for p in all_points(report) if is_recommended(p, report.recommended)), None)
+
+
 def point_cells(point: Point, benchmark: Benchmark) -> list[str]:
     rate = point.samples_per_second or 0
     return [
@@ -66,7 +70,7 @@ def gain(advice: Recommendation, benchmark: Benchmark) -> str:
 
 def details(report: Report) -> list[str]:
     """More about the recommended point: disk, device and ranks."""
-    point = next((p for p in all_points(report) if is_recommended(p, report.recommended)), None)
+    point = recommended_point(report)
     if point is None or report.benchmark is None:
         return []
     facts, window = [], point.windows[-1]
@@ -102,3 +106,8 @@ def forecast_cells(row: Prediction) -> list[str]:
         if row.lacking
         else "fits",
     ]
+
+
+def advice_text(advice: Recommendation, benchmark: Benchmark) -> str:
+    use = f"Use {advice.arguments}: {gain(advice, benchmark)}"
+    return f"{title(benchmark)}. {use} {advice.explanation}"

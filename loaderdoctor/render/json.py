@@ -1,9 +1,5 @@
-import dataclasses
-import json
+"""The report for programs, and for `show`."""
 
-from loaderdoctor.model.report import Report
+from loaderdoctor.model.saved import to_json as render
 
-
-def render(report: Report) -> str:
-    fields = dataclasses.asdict(report)
-    return json.dumps({"schema_version": fields.pop("schema_version"), **fields}, indent=2) + "\n"
+__all__ = ["render"]

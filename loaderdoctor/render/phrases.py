@@ -1,9 +1,11 @@
 """Wording that every format shares."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.options import NO_WORKERS, WORKER_METHODS
 from loaderdoctor.model.report import (
     SEVERITIES,
     Coverage,
@@ -13,7 +15,7 @@ from loaderdoctor.model.report import (
     Part,
     Report,
 )
-from loaderdoctor.model.words import counted, listed, size
+from loaderdoctor.model.words import counted, is_within, listed, size
 
 _WHERE_DEFAULT = {
     "fork": "Linux up to Python 3.13",
@@ -80,6 +82,10 @@ def environment_text(environment: Environment) -> str:
     )
 
 
+def short_type(name: str) -> str:
+    return name.rpartition("<locals>.")[2]
+
+
 def part_size(part: Part) -> str:
     shared = f" + {size(part.shared_bytes)} shared" if part.shared_bytes else ""
     return f"{size(part.pickled_bytes)}{shared}"
@@ -116,3 +122,80 @@ def is_sampled(report: Report) -> bool:
         for loader in report.loaders
         for method, coverage in loader.coverage.items()
     )
+
+
+def headline(report: Report) -> tuple[str, str]:
+    """A verdict's name, and the report in a few words."""
+    by_verdict = defaultdict(list)
+    for method, verdict in report.start_methods.items():
+        by_verdict[verdict].append(method)
+    if NO_WORKERS in by_verdict["fail"]:
+        return "fail", "Fails even without workers"
+    if by_verdict["fail"]:
+        return "fail", f"Fails under {listed(by_verdict['fail'])}"
+    if report.interrupted:
+        return "skipped", "Interrupted"
+    if report.benchmark and report.benchmark.problem:
+        return "fail", "The benchmark could not finish"
+    if any(finding.severity == "error" for finding in report.findings):
+        return "fail", "Has errors"
+    warned = any(finding.severity == "warning" for finding in report.findings)
+    tone = "warn" if warned else "ok"
+    if report.recommended and not report.loaders:
+        return tone, f"Use {counted(report.recommended.workers, 'worker')}"
+    working = [one for one in WORKER_METHODS if report.start_methods.get(one) in ("ok", "warn")]
+    if not working:
+        return "skipped", "Not checked with workers"
+    return tone, f"Works under {listed(working)}{', with warnings' * warned}"
+
+
+def plain_finding(finding: Finding) -> str:
+    """For formats that take a finding as one block of text."""
+    source = finding.source
+    lines = (
+        f"[{finding.rule}] {finding.message}",
+        source and f"{source.file}:{source.line}: {source.code}",
+        finding.detail,
+        finding.also_at and f"Also at: {also_at(finding)}",
+        scope(finding) and f"Under: {scope(finding)}",
+        finding.symptom and f"You see: {finding.symptom}",
+        f"Fix: {finding.fix}",
+        finding.fix_code,
+    )
+    return "\n".join(str(line) for line in lines if line)
+
+
+def without_repeated_code(findings: Iterable[Finding]) -> Iterator[Finding]:
+    shown = {""}
+    for finding in findings:
+        repeated = finding.fix_code and finding.fix_code in shown
+        shown.add(finding.fix_code)
+        yield (
+            replace(finding, fix=f"{finding.fix} The code is above.", fix_code="")
+            if repeated
+            else finding
+        )
+
+
+def named_in_tree(parts: Iterable[Part]) -> Iterator[tuple[Part, str]]:
+    """Each part, with its path from the part that holds it."""
+    holders: list[str] = []
+    for part in parts:
+        del holders[part.depth :]
+        yield part, part.path.removeprefix(holders[-1]) if holders else part.path
+        holders.append(part.path)
+
+
+def culprits_inside(
+    part: Part, loader: LoaderReport, report: Report
+) -> Iterator[tuple[Finding, str]]:
+    """The findings whose nearest holder is `part`, each with its path from there."""
+    for finding in report.findings:
+        if (
+            finding.path
+            and finding.loader == loader.label
+            and finding.rule in ("unpicklable", "unloadable")
+        ):
+            holders = [one for one in loader.parts if is_within(finding.path, one.path)]
+            if holders and max(holders, key=lambda one: len(one.path)) is part:
+                yield finding, finding.path.removeprefix(part.path)

@@ -1,7 +1,5 @@
 """The report for a terminal."""
 
-from dataclasses import replace
-
 from loaderdoctor.model.report import Finding, LoaderReport, Report
 from loaderdoctor.render import phrases
 from loaderdoctor.render.terminal import COLOURS, Page, Piece, elided
@@ -14,16 +12,10 @@ def _parts(page: Page, loader: LoaderReport) -> None:
     rows: list[list[Piece]] = [[(title, "dim") for title in ("sent to workers", "", "", "pickled")]]
     sizes = [phrases.part_size(part) for part in loader.parts]
     room = page.width - 8 - max(map(len, sizes)) - max(len(part.result) for part in loader.parts)
-    holders: list[str] = []
-    names = []
-    for part in loader.parts:
-        del holders[part.depth :]
-        name = part.path.removeprefix(holders[-1]) if holders else part.path
-        names.append("  " * part.depth + name)
-        holders.append(part.path)
+    names = ["  " * part.depth + name for part, name in phrases.named_in_tree(loader.parts)]
     name_room = min(max(15, *map(len, names)), max(15, room - 16))
     for part, name, pickled in zip(loader.parts, names, sizes, strict=True):
-        kind = elided(part.type_name.rpartition(">.")[2], max(8, room - name_room))
+        kind = elided(phrases.short_type(part.type_name), max(8, room - name_room))
         result = part.result, COLOURS.get(part.result, "")
         rows.append([elided(name, name_room), kind, result, pickled])
     page.blank()
@@ -89,12 +81,8 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
     page = Page(width)
     for loader in report.loaders:
         _loader(page, loader, report)
-    shown = set()
-    for finding in report.findings:
-        if finding.fix_code and finding.fix_code in shown:
-            finding = replace(finding, fix=f"{finding.fix} The code is above.", fix_code="")
+    for finding in phrases.without_repeated_code(report.findings):
         write_finding(page, finding)
-        shown.add(finding.fix_code)
     if report.benchmark:
         write_benchmark(page, report, report.benchmark)
     page.blank()

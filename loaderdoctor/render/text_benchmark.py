@@ -3,7 +3,7 @@
 from loaderdoctor.model.report import Report
 from loaderdoctor.model.throughput import Benchmark
 from loaderdoctor.model.words import duration
-from loaderdoctor.render import figures
+from loaderdoctor.render import figures, phrases
 from loaderdoctor.render.terminal import Page, Piece, elided
 
 _BAR = "#"
@@ -19,7 +19,11 @@ def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
     best = max((point.samples_per_second or 0 for point in points), default=0)
     headings = ("workers", "", *figures.POINT_HEADINGS)
     rows: list[list[Piece]] = [[(heading, "dim") for heading in headings]]
-    width = max(4, min(_WIDEST_BAR, page.width - 71))
+    cells = [figures.point_cells(point, benchmark) for point in points if not point.problem]
+    taken = sum(
+        2 + max(map(len, column)) for column in zip(figures.POINT_HEADINGS, *cells, strict=True)
+    )
+    width = max(1, min(_WIDEST_BAR, page.width - taken - len("  workers  ")))
     for point in points:
         chosen = figures.is_recommended(point, report.recommended)
         style = "bold green" if chosen else ""
@@ -50,7 +54,7 @@ def _stages(page: Page, benchmark: Benchmark) -> None:
     rows: list[list[Piece]] = [
         [
             elided(stage.name.removeprefix("dataset"), 28),
-            elided(stage.type_name.rpartition(".")[2], 20),
+            elided(phrases.short_type(stage.type_name), 20),
             duration(max(0, stage.seconds)),
             f"{stage.seconds / total:.0%}",
             (_BAR * round(10 * stage.seconds / total), "blue"),

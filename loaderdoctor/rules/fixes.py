@@ -25,13 +25,11 @@ _HANDLE_ADVICE = {
     "lock": " To guard against other workers, use multiprocessing.Lock() instead.",
 }
 _OPENERS = {
-    "opencv": "cv2.VideoCapture, path",
-    "h5py": 'h5py.File, path, "r"',
-    "lmdb": "lmdb.open, path, readonly=True, lock=False",
-    "sqlite": "sqlite3.connect, path",
-    "file": 'open, path, "rb"',
-    "socket": "socket.create_connection, address",
-    "lock": "threading.Lock",
+    "opencv": "cv2.VideoCapture(path)",
+    "h5py": 'h5py.File(path, "r")',
+    "lmdb": "lmdb.open(path, readonly=True, lock=False)",
+    "sqlite": "sqlite3.connect(path)",
+    "file": 'open(path, "rb")',
 }
 _TRACKER_FIX = (
     "Keep the tracker out of what the dataset holds: log from the training loop, and give "
@@ -165,6 +163,30 @@ def held_name(place: Place) -> str:
     return f"{place.owner}.{place.attribute}" if place.owner else f"`{place.path}`"
 
 
+def _property_code(place: Place) -> str:
+    name = str(place.attribute)
+    own, arguments = f"_own_{name.lstrip('_')}", f"self._{name.lstrip('_')}_from"
+    opener, needs = place.opener, ", ".join(place.opener_needs)
+    if opener is None:
+        opener, needs = _OPENERS.get(place.kind, "..."), "path" * (place.kind in _OPENERS)
+    lines = (
+        f"# In {place.owner}.__init__, in place of every `self.{name} = ...`:",
+        f"{arguments} = {needs}" if needs else None,
+        f"self.{own} = {{}}",
+        "",
+        "@property",
+        f"def {name}(self):",
+        f"    if os.getpid() not in self.{own}:",
+        f"        {needs} = {arguments}" if needs else None,
+        f"        self.{own}[os.getpid()] = {opener}",
+        f"    return self.{own}[os.getpid()]",
+        "",
+        "def __getstate__(self):",
+        f'    return {{**self.__dict__, "{own}": {{}}}}',
+    )
+    return "\n".join(line for line in lines if line is not None)
+
+
 def open_in_each_process(place: Place) -> Fix:
     """The repair for anything that must not cross processes, by fork or by pickle."""
     advice = _HANDLE_ADVICE.get(place.kind, "")
@@ -180,23 +202,9 @@ def open_in_each_process(place: Place) -> Fix:
             f"Keep a path or settings in {held_name(place)} instead of the {place.type_name}, "
             f"and create it on first use in each process.{advice}"
         )
-    name = str(place.attribute)
-    stem = name.lstrip("_")
-    opener = place.opener or _OPENERS.get(place.kind, f"make_{stem}")
     return Fix(
-        f"Have {place.owner} create `{name}` on first use in each process.{advice}",
-        f"# In {place.owner}.__init__, instead of setting self.{name}:\n"
-        f"self._make_{stem} = functools.partial({opener})\n"
-        f"self._own_{stem} = {{}}\n"
-        "\n"
-        "@property\n"
-        f"def {name}(self):\n"
-        f"    if os.getpid() not in self._own_{stem}:\n"
-        f"        self._own_{stem}[os.getpid()] = self._make_{stem}()\n"
-        f"    return self._own_{stem}[os.getpid()]\n"
-        "\n"
-        "def __getstate__(self):\n"
-        f'    return {{**self.__dict__, "_own_{stem}": {{}}}}',
+        f"Have {place.owner} create `{place.attribute}` on first use in each process.{advice}",
+        _property_code(place),
     )
 
 

@@ -1,5 +1,6 @@
 """From runs and findings to a report: verdicts, coverage and what was left unchecked."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -21,8 +22,25 @@ def require_known_rules(options: CheckOptions) -> None:
             raise UsageError(f"Unknown rule {name!r}.{hint}")
 
 
+def _matches(entry: str, finding: Finding) -> bool:
+    """An entry is RULE or RULE:PATH. A path covers what is inside it, and * matches anything."""
+    rule, _, path = entry.partition(":")
+    if rule != finding.rule or not path:
+        return rule == finding.rule
+    pattern = ".*".join(map(re.escape, path.strip().replace('"', "'").split("*")))
+    paths = (finding.path or "", *finding.also_at)
+    return all(re.fullmatch(rf"{pattern}([.\[].*)?", one) for one in paths)
+
+
 def _is_wanted(finding: Finding, options: CheckOptions) -> bool:
-    return finding.rule not in options.ignore and finding.rule in (options.select or RULES)
+    ignored = any(_matches(entry, finding) for entry in options.ignore)
+    return not ignored and finding.rule in (options.select or RULES)
+
+
+def filtered(report: Report, options: CheckOptions) -> Report:
+    findings = tuple(finding for finding in report.findings if _is_wanted(finding, options))
+    ignored = report.ignored + len(report.findings) - len(findings)
+    return replace(report, findings=findings, ignored=ignored)
 
 
 def _worst(verdicts: Iterable[str]) -> str:
@@ -76,13 +94,20 @@ def _loader_report(
     )
 
 
-def _not_checked(runs: Sequence[Run]) -> tuple[str, ...]:
+def _not_checked(runs: Sequence[Run], loaders: Sequence[LoaderReport]) -> tuple[str, ...]:
     methods = defaultdict(list)
+    verdicts = {loader.label: loader.start_methods for loader in loaders}
     for run in runs:
-        for event in run.all(evidence.NotChecked):
-            methods[event.reason].append(run.method.replace(NO_WORKERS, "no workers"))
+        reasons = [
+            f"as {event.reason}" if event.whole_run else f"in part: {event.reason}"
+            for event in run.all(evidence.NotChecked)
+        ]
+        if verdicts[run.loader.label][run.method] == "skipped" and run.all(evidence.Failure):
+            reasons.append("as it stopped at a failure that is ignored or only a note")
+        for reason in reasons:
+            methods[reason].append(run.method.replace(NO_WORKERS, "no workers"))
     return tuple(
-        f"{listed(dict.fromkeys(names))}, as {reason.rstrip('.')}."
+        f"{listed(dict.fromkeys(names))}, {reason.rstrip('.')}."
         for reason, names in methods.items()
     )
 
@@ -109,7 +134,7 @@ def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Repo
             default=Coverage(0, None),
         ),
         loaders=loaders,
-        not_checked=_not_checked(runs),
+        not_checked=_not_checked(runs, loaders),
         ignored=len(hidden),
         fail_on=options.fail_on,
     )

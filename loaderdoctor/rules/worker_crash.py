@@ -22,6 +22,9 @@ _FIXES = {
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:
     deaths = run.all(evidence.Died)
+    # A process that calls sys.exit says so itself, with its stack, and is then seen to end.
+    told = {one.worker for one in deaths if one.stack}
+    deaths = [one for one in deaths if one.stack or one.worker not in told]
     # A worker that is idle when it dies was ended because of another.
     for death in [one for one in deaths if one.stage != "idle"] or deaths:
         fix = Fix(_FIXES.get(death.ending, "Raise an exception instead of ending the process."))

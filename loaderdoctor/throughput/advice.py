@@ -64,7 +64,7 @@ def _bottleneck(point: Point, loader: LoaderFound, cores: float) -> tuple[str, s
     if epoch and start > _MUCH_OF_AN_EPOCH * epoch:
         return "start-up", f"the first batch takes {duration(start)} of a {duration(epoch)} epoch"
     if (point.wait_share or 0) < _STEP_IS_FED:
-        return "step", f"the step waits only {point.wait_share:.0%} of the time"
+        return "step", f"it waits for data only {point.wait_share:.0%} of the time"
     if (copy := per_batch(windows, "copy_seconds")) > pace * (point.wait_share or 0) / 2:
         return "transfer", f"copying each batch to the device takes {duration(copy)}"
     if main > _MOST_OF * pace * (point.wait_share or 1):

@@ -9,8 +9,7 @@ from loaderdoctor.internals import loaders, processes
 from loaderdoctor.probe.bench import orders
 from loaderdoctor.probe.runtime import stages, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
-from loaderdoctor.targets import importing
-from loaderdoctor.targets.spec import Spec
+from loaderdoctor.targets.target import Reference, resolve_callable
 
 if TYPE_CHECKING:
     from loaderdoctor.targets.recipe import Recipe
@@ -22,7 +21,7 @@ _POLL_SECONDS = 0.005
 class BenchTask:
     start_method: str | None
     device: str
-    step: Spec | None
+    step: Reference | None
     step_ms: float | None
 
     def perform(self, recipes: dict[int, "Recipe"], journal: Journal) -> None:
@@ -33,8 +32,7 @@ class BenchTask:
 
         number, recipe = next(iter(recipes.items()))
         make_consumer = consumer_class(self.device)
-        step = importing.resolve_callable(self.step) if self.step else None
-        consumer = make_consumer(step, self.step_ms)
+        consumer = make_consumer(resolve_callable(self.step), self.step_ms)
         method = self.start_method or recipe.context_method or processes.default_start_method()
         gpus = torch.cuda.device_count() if consumer.device_name else 0
         journal.record(orders.Ready(consumer.device_name, gpus, method))

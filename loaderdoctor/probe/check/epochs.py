@@ -1,6 +1,5 @@
 """In the main process: running a real DataLoader under one start method."""
 
-import multiprocessing
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -68,9 +67,10 @@ class LoaderRun:
         threads = tuple(one.name for one in others if one.name != "loaderdoctor")
         cuda_use = next(iter(session.cuda_uses), None)
         self.journal.record(evidence.Launched(self.count, threads, cuda_use))
+        if session.cut_connections:
+            self.journal.record(evidence.ConnectionCut())
         if self.method == "forkserver":
-            # Importing torch has no effect that a worker could notice, and now happens only once.
-            multiprocessing.set_forkserver_preload(["__main__", workers.PRELOAD])
+            workers.preload_forkserver()
         loader = self.recipe.loader(self.count, self.method, self.feed)
         for epoch in range(epochs):
             if not self._read_epoch(loader, replace(self.job, epoch=epoch), epoch == epochs - 1):

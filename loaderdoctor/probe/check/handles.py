@@ -16,13 +16,12 @@ from time import sleep
 from typing import Any
 
 from loaderdoctor.model.evidence import HandleShared
-from loaderdoctor.objects.ownership import is_user_class
 from loaderdoctor.objects.places import held_step, place_of
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.objects.walk import defines, is_a, walk_program
+from loaderdoctor.objects.walk import is_a, walk_program
 from loaderdoctor.probe.check.tracing import Trace
+from loaderdoctor.probe.runtime import descriptors
 
-_HIGHEST_DESCRIPTOR = 4096
 _MOST_FILES = 64
 _QUIET_SECONDS = 0.05
 _RECEIVING = ("recv", "read", "peek")
@@ -35,38 +34,12 @@ def _identity(descriptor: int) -> Identity:
     return status.st_dev, status.st_ino
 
 
-def open_descriptors() -> Iterator[tuple[int, os.stat_result]]:
-    for descriptor in range(3, _HIGHEST_DESCRIPTOR if os.name == "posix" else 0):
-        try:
-            yield descriptor, os.fstat(descriptor)
-        except OSError:
-            continue
-
-
 def open_connections() -> frozenset[Identity]:
     return frozenset(
         (status.st_dev, status.st_ino)
-        for _, status in open_descriptors()
+        for _, status in descriptors.open_descriptors()
         if stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode)
     )
-
-
-def _descriptor_of(obj: Any) -> int | None:
-    is_native = is_a(obj, (io.IOBase, socket.socket)) or (
-        defines(obj, "fileno") and not is_user_class(type(obj))
-    )
-    try:
-        return int(obj.fileno()) if is_native else None
-    except Exception:
-        return None
-
-
-def _owners(roots: list[Step]) -> dict[int, Step]:
-    owners: dict[int, Step] = {}
-    for step in walk_program(roots):
-        if (descriptor := _descriptor_of(step.obj)) is not None:
-            owners.setdefault(descriptor, step)
-    return owners
 
 
 class ConnectionWatch:
@@ -77,17 +50,16 @@ class ConnectionWatch:
     ) -> None:
         self._report = report
         self._unreported = {}
-        for descriptor, step in _owners(roots).items() if inherited else ():
+        for descriptor, step in descriptors.owners(roots).items() if inherited else ():
             with suppress(OSError):
-                is_queue = type(step.obj).__module__.startswith("multiprocessing")
-                if _identity(descriptor) in inherited and not is_queue:
+                if _identity(descriptor) in inherited:
                     self._unreported[descriptor] = _identity(descriptor), step
         self.trace = Trace(self._on_native_call) if self._unreported else None
 
     def _on_native_call(self, function: Any) -> None:
         if not function.__name__.startswith(_RECEIVING):
             return
-        descriptor = _descriptor_of(getattr(function, "__self__", None))
+        descriptor = descriptors.descriptor_of(getattr(function, "__self__", None))
         if descriptor in self._unreported and self.trace:
             identity, step = self._unreported.pop(descriptor)
             if _identity(descriptor) == identity:
@@ -98,12 +70,12 @@ class ConnectionWatch:
 
 def idle_connections(roots: list[Step], used: set[str]) -> Iterator[HandleShared]:
     """Connections inside C libraries, such as database drivers, whose use cannot be seen."""
-    for descriptor, step in _owners(roots).items():
+    for descriptor, step in descriptors.owners(roots).items():
         with suppress(OSError):
             native = not is_a(step.obj, (io.IOBase, socket.socket))
             if native and stat.S_ISSOCK(os.fstat(descriptor).st_mode):
                 place = place_of(held_step(step))
-                if place.attribute in used and place.kind != "process-lock":
+                if place.attribute in used:
                     yield HandleShared(place, "connection", False, False)
 
 
@@ -138,7 +110,7 @@ class OffsetWatch:
     def __init__(self) -> None:
         self.files: list[WatchedFile] = []
         self.moved: set[WatchedFile] = set()
-        for descriptor, status in list(open_descriptors()):
+        for descriptor, status in list(descriptors.open_descriptors()):
             if stat.S_ISREG(status.st_mode) and len(self.files) < _MOST_FILES:
                 import fcntl
 
@@ -189,7 +161,7 @@ class OwnerSearch:
 
     def shared(self, roots: list[Step]) -> Iterator[HandleShared]:
         steps = list(walk_program(roots)) if self._movers else []
-        owners = _owners(roots) if self._movers else {}
+        owners = descriptors.owners(roots) if self._movers else {}
         used = self.trace.names
         for file, movers in sorted(self._movers.items(), key=lambda pair: pair[0].descriptor):
             native = {id(obj) for obj in movers if type(obj).__module__ != "builtins"}

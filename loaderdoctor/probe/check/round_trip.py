@@ -9,12 +9,13 @@ from loaderdoctor.internals import processes, tensors
 from loaderdoctor.model.code import Culprit, Error
 from loaderdoctor.model.evidence import RoundTrip
 from loaderdoctor.model.report import Part
+from loaderdoctor.model.words import is_within
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.trail import Step
 from loaderdoctor.pickling.guards import load_failures
 from loaderdoctor.pickling.search import Loading, dry_run, search
 from loaderdoctor.pickling.tracer import Tracer
-from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.runtime import stages, workers
 from loaderdoctor.probe.runtime.journal import Journal, get, put
 from loaderdoctor.targets.parts import parts_of
 from loaderdoctor.targets.recipe import Recipe, root_steps
@@ -44,7 +45,7 @@ def _loading_in(method: str, folder: Path) -> Loading:
         context: Any = multiprocessing.get_context(method)
         child = context.Process(target=_load_in_child, args=(parcel, result))
         try:
-            with processes.broken_pipe_if_child_dies():
+            with processes.broken_pipe_if_child_dies(), workers.starting_helper():
                 child.start()
             child.join()
         except (OSError, ValueError):
@@ -52,10 +53,6 @@ def _loading_in(method: str, folder: Path) -> Loading:
         return parcel.tracer, get(result) or {}
 
     return load
-
-
-def _inside(path: str, outer: str) -> bool:
-    return path == outer or path.startswith((f"{outer}.", f"{outer}["))
 
 
 def _sizes(tracer: Tracer) -> tuple[int, int]:
@@ -70,7 +67,7 @@ def _part(step: Step, depth: int, culprits: list[Culprit], owners: list[Step], o
         culprit.side
         for culprit in culprits
         for found_at in (culprit.path, *culprit.also_at)
-        if any(_inside(found_at, path) for path in paths)
+        if any(is_within(found_at, path) for path in paths)
     }
     result = "ok" if ok else "not loaded"
     if tracer.failed or "dump" in sides:

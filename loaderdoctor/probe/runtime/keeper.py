@@ -7,6 +7,7 @@ It has no threads, for the same reason.
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -17,7 +18,7 @@ from typing import NoReturn
 import psutil
 
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
-from loaderdoctor.probe.runtime import reaping
+from loaderdoctor.probe.runtime import isolation, reaping
 from loaderdoctor.probe.runtime.journal import get, put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, run_session
 from loaderdoctor.probe.runtime.workers import PRELOAD
@@ -98,3 +99,18 @@ def fresh_keeper(scratch: str, supervisor_pid: str) -> NoReturn:
         serve(Path(scratch), supervisor)
     reaping.remove_litter(Path(scratch))
     os._exit(0)
+
+
+def forked_keeper(scratch: Path, output: int, builds: bool) -> NoReturn:
+    """In a fork of the caller, which has the live objects."""
+    try:
+        supervisor = psutil.Process(os.getppid())
+        isolation.leave_caller(output)
+        import_module(PRELOAD)
+        if builds:  # OpenMP keeps a pool for each thread, and this thread's did not survive.
+            thread = threading.Thread(target=serve, args=(scratch, supervisor))
+            thread.start()
+            thread.join()
+        serve(scratch, supervisor)
+    finally:
+        os._exit(1)

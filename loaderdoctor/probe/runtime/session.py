@@ -17,8 +17,11 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.code import Frame, innermost_of_yours
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.frames import stack_from
-from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.objects.trail import Step
+from loaderdoctor.probe.runtime import isolation, stages, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
+from loaderdoctor.targets.caller import Caller
+from loaderdoctor.targets.live import Live
 from loaderdoctor.targets.target import Target
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 PLAN_FILE = "plan"
 cuda_uses: list[Frame] = []
 """The user's line that first touched CUDA in this process, if any has."""
+cut_connections: list[Step] = []
 
 
 class Task(Protocol):
@@ -53,9 +57,25 @@ def _note_cuda_use() -> None:
 
 def prepare_process(plan: Plan, folder: Path) -> None:
     processes.keep_litter_in(folder, semaphore_prefix(folder.parent))
-    if plan.default_method:
+    if plan.default_method and not plan.target.is_built_already:
         processes.set_default_start_method(plan.default_method)
     processes.watch_start_method()
+
+
+def _stand_in_for_caller(target: Target, caller: Caller) -> None:
+    import torch
+
+    processes.note_start_method_choice(caller.start_method)
+    if caller.script and caller.script.last_line is not None:
+        workers.unguarded_scripts.append(caller.script)
+    if target.forks_caller:
+        live = target.source if isinstance(target.source, Live) else None
+        roots = [Step(live.get(), "target")] if live and not live.is_factory else []
+        cut_connections.extend(isolation.take_own_descriptors(roots))
+        if roots:
+            torch.set_num_threads(1)  # The caller's OpenMP threads did not survive the fork.
+    elif caller.script:
+        sys.modules["__main__"].__file__ = caller.script.file
 
 
 def _build_and_perform(plan: Plan, journal: Journal) -> None:
@@ -64,6 +84,8 @@ def _build_and_perform(plan: Plan, journal: Journal) -> None:
     import torch  # noqa: F401  Loaded already, unless this platform cannot fork.
 
     prepare_process(plan, journal.folder)
+    if plan.target.caller:
+        _stand_in_for_caller(plan.target, plan.target.caller)
     tensors.on_cuda_use(_note_cuda_use)
     recipes = dict(enumerate(plan.target.build()))
     for number, recipe in recipes.items():

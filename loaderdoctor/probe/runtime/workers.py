@@ -8,7 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -28,6 +28,8 @@ PRELOAD = "loaderdoctor.probe.runtime.preload"
 _EXIT_WAIT_SECONDS = 1.0
 watched_roots: list[Step] = []
 """What this process is reading from, for naming the object behind a hang."""
+unguarded_scripts: list[processes.MainScript] = []
+"""The caller's script, if spawned workers must not run all of it."""
 
 
 class Observer(Protocol):
@@ -52,6 +54,7 @@ class _Briefing:
     observer: Observer
     user_folders: tuple[str, ...]
     secret_values: tuple[str, ...]
+    unguarded_scripts: tuple[processes.MainScript, ...]
     journal: Journal | None = None
 
     def join(self) -> Journal:
@@ -78,11 +81,27 @@ def _exit_without_teardown() -> None:
     os._exit(0)
 
 
+def _limit_main(scripts: tuple[processes.MainScript, ...]) -> None:
+    for script in scripts:
+        processes.run_only_part_of_main(script)
+
+
+def starting_helper() -> AbstractContextManager[None]:
+    """For a spawned process of ours that is not a worker, but must import what a worker would."""
+    return processes.prelude_in_children(_limit_main, tuple(unguarded_scripts))
+
+
+def preload_forkserver() -> None:
+    """Importing torch has no effect that a worker could notice, and then happens only once."""
+    multiprocessing.set_forkserver_preload(["__main__"] * (not unguarded_scripts) + [PRELOAD])
+
+
 def _prelude(briefing: _Briefing) -> None:
     ownership.adopted_folders.extend(briefing.user_folders)
     secrets.known_values.update(briefing.secret_values)
     journal = briefing.join()
     journal.beat(stages.LOAD)
+    _limit_main(briefing.unguarded_scripts)
 
     def record_failure(kind: object, error: BaseException, trace: Any) -> None:
         functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(trace)]
@@ -117,6 +136,7 @@ def observing(observer: Observer, journal: Journal) -> Iterator[None]:
         observer,
         tuple(ownership.adopted_folders),
         tuple(secrets.known_values),
+        tuple(unguarded_scripts),
     )
     with ExitStack() as stack:
         stack.enter_context(loaders.calling_in_forked_workers(briefing.on_worker_start))

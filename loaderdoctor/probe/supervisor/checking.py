@@ -52,15 +52,19 @@ def _failure_marks(events: list[Event]) -> frozenset[object]:
     return frozenset(marks)
 
 
+def methods_to_run(options: CheckOptions) -> list[str]:
+    """The run without workers is always made: it tells workers' faults from others."""
+    available = set(multiprocessing.get_all_start_methods()) & set(options.start_methods)
+    return [method for method in START_METHODS if method in (NO_WORKERS, *available)]
+
+
 class Gathering:
     def __init__(self, lab: Lab, target: Target, options: CheckOptions, progress: Progress) -> None:
         self.lab = lab
         self.target = target
         self.options = options
         self.progress = progress
-        available = (NO_WORKERS, *multiprocessing.get_all_start_methods())
-        wanted = (NO_WORKERS, *options.start_methods)
-        self.methods = [one for one in START_METHODS if one in wanted and one in available]
+        self.methods = methods_to_run(options)
         self._jobs = options.jobs or len(self.methods)
         self._loaders: dict[tuple[int | None, int], evidence.LoaderFound] = {}
         self._events: dict[RunKey, list[Event]] = {}
@@ -250,5 +254,5 @@ def _excuse_our_own(event: Event) -> Event:
     if isinstance(event, evidence.Stopped) and event.stage in stages.OUR_OWN:
         what = "reading samples a second time" if event.stage == stages.EXAMINE else "the search"
         how = "crashed" if isinstance(event, evidence.Died) else "hung"
-        return evidence.NotChecked(f"{what} {how}, so the checks that rely on it were left out")
+        return evidence.NotChecked(f"the checks that rely on {what}, as that {how}")
     return event

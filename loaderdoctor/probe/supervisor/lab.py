@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,8 +22,11 @@ from loaderdoctor.probe.runtime.journal import put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, Plan
 from loaderdoctor.probe.supervisor.output import Output
 from loaderdoctor.probe.supervisor.watch import Session
+from loaderdoctor.targets.target import Target
 
 POLL_SECONDS = 0.02
+_KEEPER_SECONDS = 120.0
+"""Importing torch from a cold network drive can take about this long."""
 
 
 @contextmanager
@@ -45,6 +49,15 @@ class Lab:
         self.output = Output()
         self._sessions: list[Session] = []
         self._keeper: psutil.Process | None = None
+
+    def fork_keeper(self, builds: bool) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
+            pid = os.fork()
+        if pid == 0:
+            keeper.forked_keeper(self.scratch, self.output.write_end, builds)
+        self._keeper = psutil.Process(pid)
+        self.output.start()
 
     def start_keeper(self) -> None:
         search_path = [os.path.abspath(entry) for entry in (*sys.path, PACKAGE_PARENT)]
@@ -75,6 +88,8 @@ class Lab:
         sleep(seconds)
         for session in self._sessions:
             session.poll()
+            if session.unanswered_seconds > max(_KEEPER_SECONDS, self.patience):
+                raise UsageError(f"The process that starts probes is stuck.{self.last_words()}")
         if self._keeper and not reaping.is_alive(self._keeper):
             raise UsageError(f"The process that starts probes has ended.{self.last_words()}")
 
@@ -91,11 +106,14 @@ class Lab:
 
 
 @contextmanager
-def open_lab(patience: float) -> Iterator[Lab]:
+def open_lab(target: Target, patience: float) -> Iterator[Lab]:
     lab = None
     try:
         lab = Lab(Path(tempfile.mkdtemp(prefix="loaderdoctor-")), patience)
-        lab.start_keeper()
+        if target.forks_caller:
+            lab.fork_keeper(builds=not target.is_built_already)
+        else:
+            lab.start_keeper()
         yield lab
     except OSError as error:
         raise UsageError(

@@ -32,6 +32,12 @@ class Session:
         self._process: psutil.Process | None = None
         self._finished_at: float | None = None
         self._pulses_read_at = 0.0
+        self._asked_at = monotonic()
+
+    @property
+    def unanswered_seconds(self) -> float:
+        """How long it has been waiting to show a first sign of life."""
+        return 0.0 if self.pulses or self.over else monotonic() - self._asked_at
 
     def own(self, kind: type[E]) -> list[E]:
         """Events about the session as a whole, rather than about one of its runs."""

@@ -1,0 +1,76 @@
+"""Reports as JSON, and back. docs/json.md describes the format."""
+
+import dataclasses
+import functools
+import json
+import types
+import typing
+from pathlib import Path
+from typing import Any
+
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.report import SCHEMA_VERSION, SEVERITIES, VERDICTS, Report
+
+LARGEST_FILE = 200_000_000
+_hints = functools.cache(typing.get_type_hints)
+
+
+def to_json(report: Report) -> str:
+    fields = dataclasses.asdict(report)
+    return json.dumps({"schema_version": fields.pop("schema_version"), **fields}, indent=2) + "\n"
+
+
+def _rebuild(kind: Any, value: Any, where: str) -> Any:
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if value is None else _rebuild(inner[0], value, where)
+    if origin is tuple and type(value) is list and (inner[-1] is ... or len(inner) == len(value)):
+        return tuple(_rebuild(inner[0], item, f"{where}[{at}]") for at, item in enumerate(value))
+    if origin is dict and type(value) is dict:
+        return {key: _rebuild(inner[1], item, f"{where}.{key}") for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and type(value) is dict:
+        for field in dataclasses.fields(kind):
+            has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
+            if field.name not in value and not has_default:
+                raise ValueError(f"{where}.{field.name} is missing")
+        known = (pair for pair in _hints(kind).items() if pair[0] in value)
+        return kind(
+            **{name: _rebuild(hint, value[name], f"{where}.{name}") for name, hint in known}
+        )
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise ValueError(f"{where} has the wrong type")
+
+
+def from_json(data: bytes | str, name: str = "This") -> Report:
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is not JSON, or is cut off: {error}.") from None
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise UsageError(f"{name} is not a loaderdoctor report: it has no schema_version.")
+    if version > SCHEMA_VERSION:
+        raise UsageError(
+            f"{name} has format version {version}, and this loaderdoctor reads up to "
+            f"{SCHEMA_VERSION}. Upgrade it."
+        )
+    try:
+        report: Report = _rebuild(Report, document, "report")
+        levels = {report.fail_on, *(finding.severity for finding in report.findings)}
+        if not levels <= set(SEVERITIES) or not set(report.start_methods.values()) <= set(VERDICTS):
+            raise ValueError("it has an unknown severity or verdict")
+    except ValueError as error:
+        raise UsageError(f"{name} is not a loaderdoctor report: {error}.") from None
+    return report
+
+
+def read_report(path: Path) -> Report:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > LARGEST_FILE:
+        raise UsageError(f"{path} is over {LARGEST_FILE // 10**6} MB, too large for a report.")
+    return from_json(data, str(path))

@@ -1,0 +1,38 @@
+"""Workflow commands, which GitHub shows as annotations on the user's source lines."""
+
+from loaderdoctor.model.report import Finding, Report
+from loaderdoctor.render import figures, phrases
+
+_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+
+
+def _escaped(text: str) -> str:
+    # The runner also obeys the older ##[command] form, anywhere in a line.
+    return phrases.printable(text).replace("%", "%25").replace("\n", "%0A").replace("##[", "## [")
+
+
+def _command(level: str, message: str, **properties: object) -> str:
+    pairs = ",".join(
+        f"{name}={_escaped(str(value)).replace(':', '%3A').replace(',', '%2C')}"
+        for name, value in properties.items()
+    )
+    return f"::{level} {pairs}::{_escaped(message)}\n"
+
+
+def _annotation(finding: Finding) -> str:
+    where = {"file": finding.source.file, "line": finding.source.line} if finding.source else {}
+    title = f"loaderdoctor {finding.rule}"
+    return _command(_LEVELS[finding.severity], phrases.plain_finding(finding), **where, title=title)
+
+
+def render(report: Report) -> str:
+    lines = [_annotation(finding) for finding in report.findings]
+    summary = [phrases.tally(report)] * bool(report.loaders)
+    summary += [f"Not checked: {gap}" for gap in report.not_checked]
+    if report.benchmark and report.benchmark.problem:
+        lines.append(_command("error", report.benchmark.problem, title="loaderdoctor bench"))
+    if report.benchmark and report.recommended:
+        summary.append(figures.advice_text(report.recommended, report.benchmark))
+    if summary:
+        lines.append(_command("notice", "\n".join(summary), title=f"loaderdoctor {report.target}"))
+    return "".join(lines)

@@ -1,0 +1,50 @@
+"""A status line that is rewritten in place, in a terminal or a notebook."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+Progress = Callable[[str], None]
+
+_NOTEBOOK_SECONDS = 0.5
+
+
+@contextmanager
+def _in_terminal() -> Iterator[Progress]:
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("importing torch") as spinner:
+        yield lambda status: spinner.update(Text(status, no_wrap=True, overflow="ellipsis"))
+
+
+@contextmanager
+def _in_notebook() -> Iterator[Progress]:
+    display = sys.modules["IPython.display"].display
+    handle = display({"text/plain": "loaderdoctor: starting"}, raw=True, display_id=True)
+    shown_at = 0.0
+
+    def show(status: str) -> None:
+        nonlocal shown_at
+        if monotonic() - shown_at > _NOTEBOOK_SECONDS:
+            shown_at = monotonic()
+            handle.update({"text/plain": f"loaderdoctor: {status}"}, raw=True)
+
+    try:
+        yield show
+    finally:
+        handle.update({"text/plain": ""}, raw=True)
+
+
+@contextmanager
+def progress_line() -> Iterator[Progress]:
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        with _in_notebook() as progress:
+            yield progress
+    elif sys.stderr and sys.stderr.isatty():
+        with _in_terminal() as progress:
+            yield progress
+    else:
+        yield lambda status: None

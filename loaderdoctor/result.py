@@ -1,0 +1,32 @@
+"""The report as Python users get it: one that can show and save itself."""
+
+import os
+from pathlib import Path
+
+from loaderdoctor.model import report as model
+from loaderdoctor.model.saved import read_report
+from loaderdoctor.render.files import FORMAT_BY_SUFFIX, rendered, write_file
+
+
+class Report(model.Report):
+    @classmethod
+    def of(cls, plain: model.Report) -> "Report":
+        return cls(**vars(plain))
+
+    def __repr__(self) -> str:
+        return rendered(self, "text")
+
+    def _repr_html_(self) -> str:
+        from loaderdoctor.render.html import fragment
+
+        return fragment(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As HTML for .html, JUnit for .xml, and otherwise JSON, which `load` reopens."""
+        file = Path(path)
+        write_file(file, rendered(self, FORMAT_BY_SUFFIX.get(file.suffix.lower(), "json")))
+
+
+def load(path: str | os.PathLike[str]) -> Report:
+    """Reopen a report that was saved as JSON."""
+    return Report.of(read_report(Path(path)))

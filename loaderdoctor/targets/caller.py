@@ -1,0 +1,56 @@
+"""The program that called us with a live object, as far as spawned workers depend on it."""
+
+import ast
+import sys
+import traceback
+from dataclasses import dataclass
+
+from loaderdoctor.internals.processes import MainScript, default_start_method
+from loaderdoctor.objects.source import syntax_of
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+@dataclass(frozen=True)
+class Caller:
+    start_method: str
+    script: MainScript | None
+    """None in a notebook or a test runner."""
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _last_line_needed(file: str, running_line: int) -> int | None:
+    """A spawned worker runs the script again. With no main guard, it must stop before our call."""
+    before = [one for one in syntax_of(file).body if one.lineno <= running_line]
+    if not before or (isinstance(before[-1], ast.If) and "__name__" in _names(before[-1].test)):
+        return None
+    del before[-1]
+    inside = (node for one in before for node in ast.walk(one) if isinstance(node, _DEFINITIONS))
+    used = {name for node in inside for name in _names(node) | {node.name}}
+
+    def is_needed(statement: ast.stmt) -> bool:
+        """Whether it defines something, or may set up a global that a definition uses."""
+        nodes = list(ast.walk(statement))
+        if any(isinstance(node, (*_DEFINITIONS, ast.Import, ast.ImportFrom)) for node in nodes):
+            return True
+        targets = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+        changed = _names(statement) if isinstance(statement, ast.Expr) else set()
+        return bool(used & changed.union(*map(_names, targets)))
+
+    return max((one.lineno for one in before if is_needed(one)), default=0)
+
+
+def describe_caller() -> Caller:
+    main = sys.modules["__main__"]
+    file, script = getattr(main, "__file__", None), None
+    lines = [
+        line
+        for frame, line in traceback.walk_stack(sys._getframe())
+        if frame.f_globals is vars(main) and frame.f_code.co_filename == file
+    ]
+    if file and lines and not file.endswith("__main__.py"):
+        script = MainScript(file, main.__package__, _last_line_needed(file, lines[-1]))
+    return Caller(default_start_method(), script)

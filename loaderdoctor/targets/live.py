@@ -1,0 +1,89 @@
+"""Objects that exist in the caller's process, and how they reach a probe.
+
+On Linux the probe is forked from the caller, so it has the very objects and globals. Elsewhere,
+and for a benchmark on a GPU, cloudpickle carries a copy to a fresh process.
+"""
+
+import copy
+import io
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from types import FunctionType
+from typing import Any
+
+from loaderdoctor.internals.loaders import forget_iterator, is_loader
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.kinds import type_name
+from loaderdoctor.objects.walk import is_a
+from loaderdoctor.targets.importing import is_factory
+
+NOT_COPIED = "cannot be copied to another process"
+_held: dict[int, object] = {}
+_tokens = count()
+
+
+@dataclass(frozen=True)
+class Live:
+    name: str
+    is_factory: bool
+    token: int
+    payload: bytes | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def _not_copied(self, error: Exception) -> UsageError:
+        return UsageError(
+            f"{self.name} {NOT_COPIED}: {describe_error(error)}. "
+            "Pass a function that builds it instead."
+        )
+
+    def copied(self) -> "Live":
+        import cloudpickle
+
+        definitions = {}
+
+        class Copier(cloudpickle.Pickler):
+            def reducer_override(self, obj: Any) -> Any:
+                defined = is_a(obj, (type, FunctionType)) and obj.__module__ == "__main__"
+                name = obj.__qualname__ if defined else ""
+                if defined and vars(sys.modules["__main__"]).get(name) is obj:
+                    definitions[name] = obj
+                return super().reducer_override(obj)
+
+        obj = _held[self.token]
+        if is_loader(obj):
+            forget_iterator(obj := copy.copy(obj))
+        copier = Copier(stream := io.BytesIO())
+        try:
+            copier.dump(obj)
+            copier.dump(dict(definitions))
+        except Exception as error:
+            raise self._not_copied(error) from None
+        return replace(self, payload=stream.getvalue())
+
+    def get(self) -> Any:
+        if self.payload is None:
+            return _held[self.token]
+        unpickler = pickle.Unpickler(io.BytesIO(self.payload))
+        try:
+            obj, definitions = unpickler.load(), unpickler.load()
+        except Exception as error:
+            raise self._not_copied(error) from None
+        # As in the caller, these pickle by name. Whether a worker can load them is the question.
+        vars(sys.modules["__main__"]).update(definitions)
+        return obj
+
+
+@contextmanager
+def holding(obj: object) -> Iterator[Live]:
+    _held[token := next(_tokens)] = obj
+    try:
+        yield Live(type_name(obj), is_factory(obj), token)
+    finally:
+        del _held[token]

@@ -1,0 +1,154 @@
+"""Saved reports, and each format of them."""
+
+import dataclasses
+import json
+import os
+import re
+import resource
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+import loaderdoctor
+from loaderdoctor.model.code import Frame
+from loaderdoctor.render.files import FORMATS, rendered
+from tests.support import COMMAND, ROOT, cli
+
+SAMPLE = ROOT / "tests" / "samples" / "report-v1.json"
+HOSTILE = "<script>alert(1)</script> [/red] \n::error::x ##[error] \x1b[2J\x00 größe 数据 \udc80"
+
+
+@pytest.fixture(scope="module")
+def hostile():
+    report = loaderdoctor.load(SAMPLE)
+    texts = dict.fromkeys(("path", "message", "fix", "detail", "symptom", "fix_code"), HOSTILE)
+    source = Frame(HOSTILE, 1, HOSTILE, HOSTILE)
+    finding = dataclasses.replace(report.findings[0], **texts, source=source, stack=(source,) * 2)
+    return dataclasses.replace(report, target=HOSTILE, findings=(finding,))
+
+
+def holds(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+def test_version_1_sample_opens_whole():
+    reopened = json.loads(rendered(loaderdoctor.load(SAMPLE), "json"))
+    assert holds(reopened, json.loads(SAMPLE.read_text()))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_report_saved_on_windows_reads_the_same(encoding, tmp_path):
+    (tmp_path / "saved.json").write_text(SAMPLE.read_text(), encoding, newline="\r\n")
+    assert loaderdoctor.load(tmp_path / "saved.json") == loaderdoctor.load(SAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [
+        (lambda text: text[:500], "is cut off"),
+        (lambda text: '{"name": "package"}', "not a loaderdoctor report"),
+        (lambda text: "[]", "not a loaderdoctor report"),
+        (lambda text: text.replace('"schema_version": 1', '"schema_version": 2'), "Upgrade"),
+        (lambda text: text.replace('"count": 1', '"count": "1"'), "findings[0].count"),
+    ],
+)
+def test_unreadable_report_gets_one_line(damage, expected, tmp_path):
+    (tmp_path / "saved.json").write_text(damage(SAMPLE.read_text()))
+    done = cli("show", tmp_path / "saved.json")
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert expected in done.stderr
+
+
+def test_show_renders_what_was_saved():
+    done = cli("show", SAMPLE)
+    assert (done.returncode, done.stdout) == (1, repr(loaderdoctor.load(SAMPLE)))
+    assert max(map(len, done.stdout.splitlines())) <= 80
+
+
+def test_two_reports_side_by_side(tmp_path):
+    report = loaderdoctor.load(SAMPLE)
+    mac = dataclasses.replace(report.environment, platform="macOS arm64")
+    dataclasses.replace(report, environment=mac, findings=()).save(tmp_path / "mac.json")
+    shown = cli("show", SAMPLE, tmp_path / "mac.json").stdout
+    assert re.search(r"^\* platform +Linux x86_64 +macOS arm64$", shown, re.MULTILINE)
+    assert re.search(r"^  Python ", shown, re.MULTILINE)
+    assert re.search(r"\* unpicklable dataset\S+\s+error +-$", shown, re.MULTILINE)
+    assert max(map(len, shown.splitlines())) <= 80
+    assert (
+        "macOS arm64" in cli("show", SAMPLE, tmp_path / "mac.json", "--output-format=html").stdout
+    )
+
+
+def test_failed_write_leaves_the_earlier_file_whole(tmp_path):
+    (file := tmp_path / "report.html").write_text("earlier")
+    done = subprocess.run(
+        [*COMMAND, "show", SAMPLE, "--output-file", file],
+        cwd=ROOT,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "Cannot write" in done.stderr) == (2, True)
+    assert (file.read_text(), os.listdir(tmp_path)) == ("earlier", ["report.html"])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_no_format_passes_control_characters(hostile, name):
+    assert not re.search("[\x00\x1b\udc80]", rendered(hostile, name))
+
+
+def test_hostile_text_stays_text(hostile):
+    assert "[/red]" in rendered(hostile, "text") and "größe 数据" in rendered(hostile, "text")
+    assert json.loads(rendered(hostile, "json"))["findings"][0]["path"] == HOSTILE
+    assert "<script>" not in rendered(hostile, "html") + hostile._repr_html_()
+    annotation, summary = rendered(hostile, "github").splitlines()
+    assert annotation.startswith("::error file=") and summary.startswith("::notice ")
+    assert "::error::x" in annotation.split("::", 2)[2] and "##[" not in annotation
+    failure = ElementTree.fromstring(rendered(hostile, "junit")).find(".//failure")
+    assert "<script>" in failure.text and "数据" in failure.text
+
+
+def test_junit_has_a_case_for_each_start_method():
+    suite = ElementTree.fromstring(rendered(loaderdoctor.load(SAMPLE), "junit"))[0]
+    failed = [case.get("name") for case in suite if case.find("failure") is not None]
+    assert (suite.get("tests"), suite.get("failures"), failed) == (
+        "5",
+        "2",
+        ["spawn", "forkserver"],
+    )
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_html_in_a_browser_in_both_themes(hostile, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    report = loaderdoctor.load(SAMPLE)
+    report.save(tmp_path / "report.html")
+    hostile.save(tmp_path / "hostile.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        requests, colours = [], set()
+        page.on("request", lambda request: requests.append(request.url))
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            page.goto((tmp_path / "report.html").as_uri())
+            assert page.inner_text("h2") == "Fails under spawn and forkserver"
+            assert page.locator(".methods .badge").all_inner_texts() == ["ok", "ok", "fail", "fail"]
+            assert "culprit" in page.inner_text(".parts .marked")
+            assert report.findings[0].source.code in page.inner_text(".finding.error")
+            assert page.locator("svg g").count() == page.locator(".points tr").count() - 1
+            assert page.locator("svg .chosen").count() == 1
+            assert page.inner_text(".points .marked").split()[0] == str(report.recommended.workers)
+            assert page.locator(".stages tr").count() == len(report.benchmark.stages)
+            colours.add(page.evaluate("getComputedStyle(document.querySelector('h2')).color"))
+        page.goto((tmp_path / "hostile.html").as_uri())
+        assert page.locator("script").count() == 0
+        assert "<script>alert(1)</script>" in page.inner_text(".claim")
+    assert len(colours) == 2
+    assert all(url.startswith("file:") for url in requests)
