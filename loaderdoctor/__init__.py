@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from loaderdoctor.model.report import Finding
     from loaderdoctor.pickling.search import find_unpicklable
     from loaderdoctor.result import Report, load
+    from loaderdoctor.targets.command import Command
 
 __all__ = [
+    "Command",
     "Culprit",
     "Finding",
     "Report",
@@ -29,6 +31,7 @@ __all__ = [
     "load",
 ]
 _HOMES = {
+    "Command": "targets.command",
     "Culprit": "model.code",
     "Finding": "model.report",
     "Report": "result",

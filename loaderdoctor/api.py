@@ -21,6 +21,7 @@ from loaderdoctor.probe.supervisor.rig import Rig
 from loaderdoctor.render.progress import Progress, progress_line
 from loaderdoctor.result import Report
 from loaderdoctor.rules.verdicts import conclude, filtered, require_known_rules
+from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.live import NOT_COPIED
 from loaderdoctor.targets.target import Target, open_target
 from loaderdoctor.throughput.benchmark import add_benchmark
@@ -83,6 +84,7 @@ def _check(target: Target, options: CheckOptions, progress: Progress | None) -> 
             except KeyboardInterrupt:
                 runs = within_live_limits(gathering.runs(), target)
                 raise Interrupted(conclude(report, runs, options)) from None
+        report = replace(report, not_checked=tuple(dict.fromkeys(gathering.gaps)))
         return conclude(report, within_live_limits(gathering.runs(), target), options)
     except UsageError as error:
         if not (target.is_built_already and NOT_COPIED in str(error)):
@@ -106,6 +108,8 @@ def _bench(
     # A fork of a process that has touched CUDA cannot use it.
     if not target.forks_caller or (options.device != "cpu" and has_gpu_driver()):
         target = target.copied()
+    if isinstance(target.source, Command):  # A benchmark takes over at the first loader.
+        target = replace(target, source=Command(*target.source.words))
     task = BenchTask(options.start_method, options.device, target.step, options.step_ms)
     with _probing(target, common.patience, progress) as (lab, line):
         try:
@@ -138,13 +142,16 @@ def check(
     fail_on: str | None = None,
     patience: float | None = None,
     jobs: int | None = None,
+    ranks: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Read `target` through real workers under each start method, and report what goes wrong.
 
-    `target` is a dataset, a loader, a transform, a function or class that makes one, or a spec
-    such as "mydataset:Cls". The other arguments are the flags of `loaderdoctor check`, and
-    `progress` takes status lines. Raises UsageError if the target or the call is unusable.
+    `target` is a dataset, a loader, a transform, a function or class that makes one, a spec
+    such as "mydataset:Cls", or a Command. The other arguments are the flags of `loaderdoctor
+    check`, and `progress` takes status lines.
+
+    Raises UsageError if the target or the call is unusable.
     """
     options = _check_options(
         start_methods=start_methods,
@@ -156,7 +163,7 @@ def check(
         patience=patience,
         jobs=jobs,
     )
-    with open_target(target, batch_size, collate_fn) as subject:
+    with open_target(target, batch_size, collate_fn, ranks=ranks) as subject:
         return Report.of(_check(subject, options, progress))
 
 
@@ -173,6 +180,7 @@ def bench(
     batch_size: int | None = None,
     collate_fn: object = None,
     patience: float | None = None,
+    ranks: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Measure `target`'s throughput against the number of workers, and recommend settings.
@@ -182,7 +190,7 @@ def bench(
     """
     common = _check_options(patience=patience)
     options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, start_method)
-    with open_target(target, batch_size, collate_fn, step) as subject:
+    with open_target(target, batch_size, collate_fn, step, ranks) as subject:
         return Report.of(_bench(_blank(subject, common), subject, options, common, progress))
 
 
@@ -216,6 +224,7 @@ def diagnose(
     batch_size: int | None = None,
     collate_fn: object = None,
     patience: float | None = None,
+    ranks: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """`check`, then `bench` under a start method that works. `workers` is for the benchmark."""
@@ -229,7 +238,7 @@ def diagnose(
         jobs=jobs,
     )
     options = BenchOptions(_counts(workers), step_ms, device, budget, gpus)
-    with open_target(target, batch_size, collate_fn, step) as subject:
+    with open_target(target, batch_size, collate_fn, step, ranks) as subject:
         report = _check(subject, common, progress)
         gap = "throughput, as no start method works yet or there are no batches to time."
         if method := _working_method(report):

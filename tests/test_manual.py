@@ -1,4 +1,6 @@
 import re
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +11,8 @@ from loaderdoctor.rules.catalogue import RULES
 from tests.support import alarms, cli
 from tools import write_rule_docs
 
-NEEDS_PICKLING = {"unpicklable", "unloadable", "state-lost"}
+NEEDS_PICKLING = {"unpicklable", "unloadable", "state-lost", "unguarded-main"}
+SCRIPTS = {"unguarded-main": 1, "epoch-not-set": "all"}
 HANGS = {"worker-hang", "fork-deadlock"}
 
 
@@ -18,9 +21,17 @@ def example(rule, heading):
 
 
 def check_example(rule, heading, write_module):
-    module = write_module(example(rule, heading))
+    source = example(rule, heading)
+    if rule in SCRIPTS:
+        (script := Path(write_module("").__file__)).write_text(source)
+        target = loaderdoctor.Command(sys.executable, script, loaders=SCRIPTS[rule])
+    elif rule.startswith(("rank-", "cuda-")):
+        target = f"{write_module(source).__file__}:build"
+    else:
+        target = write_module(source).build
     return loaderdoctor.check(
-        f"{module.__file__}:build" if rule == "cuda-before-fork" else module.build,
+        target,
+        ranks=2 if rule.startswith("rank-") else None,
         start_methods="forkserver" if rule in NEEDS_PICKLING else "fork",
         patience=2 if rule in HANGS and heading == "Faulty" else 30,
     )

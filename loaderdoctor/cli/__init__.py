@@ -16,6 +16,7 @@ Finds the object that breaks a PyTorch DataLoader's workers, and how many
 workers a GPU needs.
 
   loaderdoctor check mydataset:Cls
+  loaderdoctor check -- python train.py --cfg a.yaml
   loaderdoctor bench mydataset:Cls --step-ms 50
   loaderdoctor explain "state is not a dictionary"
 """
@@ -41,7 +42,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    split = words.index("--") if "--" in words and words[0] != "explain" else len(words)
+    options = _parser().parse_args(words[:split])
+    options.command = words[split + 1 :] if split < len(words) else None
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return int(options.run(options))

@@ -3,7 +3,9 @@
 import argparse
 from typing import Any
 
+from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.options import DEFAULT_PATIENCE
+from loaderdoctor.targets.command import Command
 
 
 def comma_separated(text: str) -> list[str]:
@@ -14,10 +16,13 @@ def comma_separated(text: str) -> list[str]:
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
-        metavar="TARGET",
+        metavar="TARGET | -- COMMAND",
+        nargs="?",
         help="a dataset, DataLoader or transform, or a class or function that makes one: "
-        'mydataset:Cls, src/data.py:make_loader, \'mydataset:Cls("data/", split="val")\'',
+        'mydataset:Cls, src/data.py:make_loader, \'mydataset:Cls("data/", split="val")\'; '
+        "or a command, last: -- python train.py",
     )
+    parser.add_argument("--ranks", type=int, metavar="N", help="build TARGET on N ranks")
     parser.add_argument("--batch-size", type=int, metavar="N", help="default: the loader's, or 4")
     parser.add_argument("--collate-fn", metavar="SPEC", help="a collate_fn, named like a target")
     parser.add_argument(
@@ -28,7 +33,17 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def loader_count(text: str) -> int | str:
+    return text if text == "all" else int(text)
+
+
 def target_settings(options: argparse.Namespace) -> dict[str, Any]:
-    return {
-        name: getattr(options, name) for name in ("target", "batch_size", "collate_fn", "patience")
-    }
+    target, loaders = options.target, getattr(options, "loaders", None)
+    if (target is None) == (options.command is None):
+        raise UsageError("Name one target, such as mydataset:Cls, or end with -- python train.py")
+    if options.command is not None:
+        target = Command(*options.command, loaders=1 if loaders is None else loaders)
+    elif loaders is not None:
+        raise UsageError("--loaders is for a command. Every loader that a target holds is checked.")
+    names = ("batch_size", "collate_fn", "patience", "ranks")
+    return {"target": target} | {name: getattr(options, name) for name in names}

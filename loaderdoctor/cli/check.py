@@ -3,7 +3,12 @@
 import argparse
 from typing import Any
 
-from loaderdoctor.cli.arguments import add_target_arguments, comma_separated, target_settings
+from loaderdoctor.cli.arguments import (
+    add_target_arguments,
+    comma_separated,
+    loader_count,
+    target_settings,
+)
 from loaderdoctor.cli.output import add_output_arguments, run_and_deliver
 from loaderdoctor.model.options import FAILURE_LEVELS
 
@@ -25,6 +30,12 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
         "--ignore", metavar="RULE", help="leave out RULE, or RULE:PATH", **repeatable
     )
     parser.add_argument("--fail-on", choices=FAILURE_LEVELS, help="the level that exits with 1")
+    parser.add_argument(
+        "--loaders",
+        type=loader_count,
+        metavar="N|all",
+        help="let a command run, and train, until its Nth loader (default: 1)",
+    )
     parser.add_argument("--jobs", type=int, metavar="N", help="probes to run at once")
 
 

@@ -155,3 +155,36 @@ def is_loader(obj: object) -> bool:
 def forget_iterator(loader: Any) -> None:
     """For a copy of a loader, which would otherwise share its persistent workers."""
     loader._iterator = None
+
+
+def watch_loaders(
+    on_made: Callable[[Any, Any], None],
+    on_epoch: Callable[[Any], None],
+    on_set_epoch: Callable[[Any], None],
+) -> None:
+    """Subclasses replace DataLoader.__iter__ freely, but all start from torch's iterator class."""
+    iterator_class, loader_class = _module()._BaseDataLoaderIter, _module().DataLoader
+    sampler_class = sys.modules["torch.utils.data.distributed"].DistributedSampler
+    set_attribute, set_epoch = loader_class.__setattr__, sampler_class.set_epoch
+    start, reset = iterator_class.__init__, iterator_class._reset
+
+    def __setattr__(loader: Any, name: str, value: Any) -> None:
+        if name == "dataset":  # Not through __init__, whose signature trainers inspect.
+            on_made(loader, value)
+        set_attribute(loader, name, value)
+
+    def __init__(iterator: Any, loader: Any) -> None:
+        on_epoch(loader)
+        start(iterator, loader)
+
+    def _reset(iterator: Any, loader: Any, first_iter: bool = False) -> None:
+        if not first_iter:  # Persistent workers keep their iterator.
+            on_epoch(loader)
+        reset(iterator, loader, first_iter)
+
+    def watched_set_epoch(sampler: Any, epoch: int) -> None:
+        on_set_epoch(sampler)
+        set_epoch(sampler, epoch)
+
+    loader_class.__setattr__, sampler_class.set_epoch = __setattr__, watched_set_epoch
+    iterator_class.__init__, iterator_class._reset = __init__, _reset

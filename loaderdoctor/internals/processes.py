@@ -30,7 +30,8 @@ def set_default_start_method(method: str) -> None:
     """As if the platform's default were `method`: user code may still set its own, once."""
     default: Any = context._default_context
     default._default_context = multiprocessing.get_context(method)
-    default._actual_context = None
+    if not _chosen_by_user:
+        default._actual_context = None
 
 
 def default_start_method() -> str:
@@ -42,6 +43,7 @@ def default_start_method() -> str:
 def watch_start_method() -> None:
     """Notice when user code asks for a start method, even the default one."""
     original = multiprocessing.set_start_method
+    note_start_method_choice(default_start_method())
 
     def set_start_method(method: str | None, force: bool = False) -> None:
         original(method, force)
@@ -67,6 +69,11 @@ def keep_litter_in(folder: Path, semaphore_prefix: str) -> None:
 def is_starting_up() -> bool:
     """Whether this is a spawned process that is still running the main script again."""
     return bool(getattr(process.current_process(), "_inheriting", False))
+
+
+def refuse_while_starting_up() -> None:
+    """Raise what starting a process would, if the main script is being run again."""
+    vars(spawn)["_check_not_importing_main"]()
 
 
 class _Call:
@@ -169,6 +176,7 @@ def run_only_part_of_main(script: MainScript) -> None:
 
 
 def note_start_method_choice(method: str) -> None:
+    """For a choice that was made before we were watching."""
     if method != multiprocessing.get_all_start_methods()[0]:
         _chosen_by_user[:] = [method]
 

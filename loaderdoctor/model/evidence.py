@@ -1,5 +1,6 @@
 """What probes observe. A probe appends these events to its journal; rules read them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -39,6 +40,9 @@ class LoaderFound(Event):
 class Built(Event):
     seconds: float
     resident_bytes: int
+    pid: int
+    local_ranks: int
+    """How many processes on this machine will build the same loader."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,10 @@ class Launched(Event):
     threads: tuple[str, ...]
     """Names of its other Python threads."""
     cuda_touched_at: Frame | None
+    unguarded_at: Frame | None
+    """The script's running top-level statement, if it is not under a main guard."""
+    in_fork: bool
+    """Whether this is a fork of the user's process, and so lacks its threads."""
 
 
 @dataclass(frozen=True)
@@ -236,6 +244,25 @@ class HandleShared(Event):
     """False for a connection inside a C library, or a file that no sample was seen to read."""
     locked: bool
     """Whether a lock that works across processes was taken while reading."""
+
+
+@dataclass(frozen=True)
+class RankShare(Event):
+    batches: int | None
+    keys: Sequence[int]
+    """A dataset's indices, or digests of a stream's samples."""
+    complete: bool
+    contents: int | None
+    """Keys mean the same samples only between ranks where this is equal."""
+
+
+@dataclass(frozen=True)
+class SamplerEpochs(Event):
+    """The script began an epoch with a DistributedSampler that shuffles."""
+
+    epochs: int
+    advanced: bool
+    made_at: Frame | None
 
 
 @dataclass(frozen=True)

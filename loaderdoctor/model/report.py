@@ -67,6 +67,8 @@ class LoaderReport:
     pinned_method: str | None = None
     parts: tuple[Part, ...] = ()
     remarks: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    """If there are several, `samples` and `coverage` are the first one's."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 HIDDEN = "***"
 _SECRET_WORD = (
@@ -24,6 +25,14 @@ def remember(name: str, value: object) -> None:
     """Hide `value` from now on, if it was passed under a name that suggests a secret."""
     if SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
         known_values.add(value)
+
+
+def remember_arguments(words: Sequence[str]) -> None:
+    """In `--api-key VALUE` and `wandb.token=VALUE`."""
+    for word, following in zip(words, (*words[1:], ""), strict=True):
+        name, equals, value = word.partition("=")
+        if equals or (word.startswith("-") and not following.startswith("-")):
+            remember(name, value if equals else following)
 
 
 def redact(text: str) -> str:

@@ -46,6 +46,8 @@ def loader_title(loader: LoaderReport) -> str:
         facts.append(f"batches of {loader.batch_size:,}")
     if loader.workers:
         facts.append(counted(loader.workers, "worker"))
+    if loader.ranks:
+        facts.append(f"on each of {counted(len(loader.ranks), 'rank')}")
     label = f" ({loader.label})" if loader.label else ""
     return f"{loader.name}{label}: {', '.join(facts)}"
 

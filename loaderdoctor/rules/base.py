@@ -1,7 +1,7 @@
 """What a rule is made of."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loaderdoctor.model import evidence
@@ -46,6 +46,15 @@ class Case:
 
     runs: dict[str, Run]
     full: bool = False
+    ranks: dict[int, dict[str, Run]] = field(default_factory=dict)
+    """The runs of the same loader on every rank."""
+
+    def shares(self, run: Run) -> dict[int, evidence.RankShare]:
+        """What each rank reads under `run`'s start method."""
+        found = {
+            rank: runs[run.method].first(evidence.RankShare) for rank, runs in self.ranks.items()
+        }
+        return {rank: share for rank, share in sorted(found.items()) if share}
 
     def ran(self, method: str) -> Run | None:
         """The run under `method`, if it got as far as reading samples."""
@@ -91,8 +100,8 @@ class Rule:
     """Phrases of the error messages that `explain` answers with this rule's page."""
 
 
-def sample_path(index: str | None, field: str | None = None) -> str:
-    return f"dataset[{index}]{field or ''}" if index else "dataset"
+def sample_path(index: str | None, member: str | None = None) -> str:
+    return f"dataset[{index}]{member or ''}" if index else "dataset"
 
 
 def raised_with(run: Run, *phrases: str) -> list[evidence.Raised]:

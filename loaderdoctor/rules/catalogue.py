@@ -6,11 +6,15 @@ from loaderdoctor.rules import (
     child_processes,
     collate_fails,
     cuda_before_fork,
+    epoch_not_set,
     fork_deadlock,
+    rank_overlap,
+    rank_uneven,
     sample_fails,
     shared_handle,
     state_lost,
     thread_oversubscription,
+    unguarded_main,
     unloadable,
     unpicklable,
     worker_crash,
@@ -23,6 +27,7 @@ RULES: dict[str, Rule] = {
     for module in (
         cuda_before_fork,
         child_processes,
+        unguarded_main,
         unpicklable,
         unloadable,
         batch_unpicklable,
@@ -34,6 +39,9 @@ RULES: dict[str, Rule] = {
         worker_crash,
         sample_fails,
         collate_fails,
+        rank_overlap,
+        rank_uneven,
+        epoch_not_set,
         thread_oversubscription,
     )
 }

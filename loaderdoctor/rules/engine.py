@@ -90,7 +90,12 @@ def judge(runs: Iterable[Run], full: bool = False) -> list[Finding]:
         grouped[run.rank, run.loader.number][run.method] = run
     sightings: dict[tuple[str, int, object], list[_Sighting]] = defaultdict(list)
     for (_, number), by_method in grouped.items():
-        case = Case(by_method, full)
+        ranks = {
+            rank: peer
+            for (rank, other), peer in grouped.items()
+            if other == number and rank is not None
+        }
+        case = Case(by_method, full, ranks)
         for run in by_method.values():
             for rule, fault in _faults(run, case):
                 key = fault.path if fault.key is None else fault.key

@@ -19,7 +19,7 @@ def _symptom(run: Run, culprit: Culprit) -> str:
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:
-    # A culprit on the dump side hides these from real workers, and has explained the failures.
+    # An earlier rule may have explained the failures, whose cause hid these from real workers.
     failures = start_failures(case.runs[run.method])
     culprits = culprits_of(run, "load") if failures else []
     for culprit in culprits:

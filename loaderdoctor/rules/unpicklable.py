@@ -8,7 +8,7 @@ from loaderdoctor.rules.culprits import culprit_fault, culprits_of, start_failur
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:
-    failures = start_failures(run)
+    failures = start_failures(case.runs[run.method])
     for culprit in culprits_of(run, "dump") if failures else ():
         symptom = f'"{culprit.error}" as the loader starts.'
         yield culprit_fault(culprit, "cannot be sent to a worker", symptom, failures)

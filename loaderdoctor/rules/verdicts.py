@@ -91,6 +91,7 @@ def _loader_report(
         pinned_method=loader.pinned_method,
         parts=trips[0].parts if trips else (),
         remarks=loader.remarks,
+        ranks=tuple(sorted({run.rank for run in runs if run.rank is not None})),
     )
 
 
@@ -134,7 +135,7 @@ def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Repo
             default=Coverage(0, None),
         ),
         loaders=loaders,
-        not_checked=_not_checked(runs, loaders),
+        not_checked=(*_not_checked(runs, loaders), *report.not_checked),
         ignored=len(hidden),
         fail_on=options.fail_on,
     )

@@ -6,6 +6,8 @@ import traceback
 from dataclasses import dataclass
 
 from loaderdoctor.internals.processes import MainScript, default_start_method
+from loaderdoctor.model.code import Frame
+from loaderdoctor.objects.frames import frame_at
 from loaderdoctor.objects.source import syntax_of
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -22,10 +24,35 @@ def _names(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
+def _is_guard(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "__name__" in _names(statement.test)
+
+
+def _running_line() -> tuple[str, int] | None:
+    """The main script, and its top-level line that led here."""
+    main = sys.modules["__main__"]
+    file = getattr(main, "__file__", None)
+    lines = [
+        line
+        for frame, line in traceback.walk_stack(sys._getframe())
+        if frame.f_globals is vars(main) and frame.f_code.co_filename == file
+    ]
+    return (file, lines[-1]) if file and lines and not file.endswith("__main__.py") else None
+
+
+def unguarded_statement() -> Frame | None:
+    running = _running_line()
+    return (
+        frame_at(*running, "<module>")
+        if running and _last_line_needed(*running) is not None
+        else None
+    )
+
+
 def _last_line_needed(file: str, running_line: int) -> int | None:
     """A spawned worker runs the script again. With no main guard, it must stop before our call."""
     before = [one for one in syntax_of(file).body if one.lineno <= running_line]
-    if not before or (isinstance(before[-1], ast.If) and "__name__" in _names(before[-1].test)):
+    if not before or _is_guard(before[-1]):
         return None
     del before[-1]
     inside = (node for one in before for node in ast.walk(one) if isinstance(node, _DEFINITIONS))
@@ -44,13 +71,9 @@ def _last_line_needed(file: str, running_line: int) -> int | None:
 
 
 def describe_caller() -> Caller:
-    main = sys.modules["__main__"]
-    file, script = getattr(main, "__file__", None), None
-    lines = [
-        line
-        for frame, line in traceback.walk_stack(sys._getframe())
-        if frame.f_globals is vars(main) and frame.f_code.co_filename == file
-    ]
-    if file and lines and not file.endswith("__main__.py"):
-        script = MainScript(file, main.__package__, _last_line_needed(file, lines[-1]))
+    script = None
+    if running := _running_line():
+        script = MainScript(
+            running[0], sys.modules["__main__"].__package__, _last_line_needed(*running)
+        )
     return Caller(default_start_method(), script)

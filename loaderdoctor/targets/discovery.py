@@ -4,13 +4,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, default_collate
+import torch
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    DistributedSampler,
+    IterableDataset,
+    default_collate,
+)
 
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.words import with_article
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.walk import defines, is_a
 from loaderdoctor.targets.adapters import Courier, Stream, root_of
+from loaderdoctor.targets.containers import unpacked
 from loaderdoctor.targets.importing import blaming_user_code
 from loaderdoctor.targets.recipe import Recipe
 
@@ -52,12 +61,19 @@ def _bare(obj: Any) -> Recipe:
             "A dataset has __getitem__ and __len__, or an __iter__ that starts a new pass."
         )
     collate = _own_collate(obj)
-    recipe = Recipe.of(DataLoader(dataset, batch_size=BARE_BATCH_SIZE, collate_fn=collate))
+    split = torch.distributed.is_available() and torch.distributed.is_initialized()
+    sampler = DistributedSampler(dataset) if split and not is_a(dataset, IterableDataset) else None
+    recipe = Recipe.of(DataLoader(dataset, BARE_BATCH_SIZE, sampler=sampler, collate_fn=collate))
+    if sampler is not None:
+        recipe = recipe.remarking("Using a DistributedSampler. Name your loader to check its own.")
     return recipe.remarking(f"Using {type_name(obj)}.collate_fn.") if collate else recipe
 
 
 def _recipes(obj: Any) -> list[Recipe]:
-    return [Recipe.of(obj) if is_a(obj, DataLoader) else _bare(obj)]
+    return [
+        Recipe.of(one, label) if is_a(one, DataLoader) else replace(_bare(one), label=label)
+        for label, one in unpacked(obj)
+    ]
 
 
 def adjusted(recipe: Recipe, batch_size: int | None, collate_fn: Any) -> Recipe:
@@ -74,7 +90,8 @@ def adjusted(recipe: Recipe, batch_size: int | None, collate_fn: Any) -> Recipe:
             batch_size=batch_size,
             collate_fn=recipe.collate_fn if custom else default_collate,
         )
-    return replace(recipe, collate_fn=collate_fn, remarks=()) if collate_fn else recipe
+    kept = tuple(remark for remark in recipe.remarks if "collate_fn" not in remark)
+    return replace(recipe, collate_fn=collate_fn, remarks=kept) if collate_fn else recipe
 
 
 def _require_samples(recipe: Recipe) -> None:

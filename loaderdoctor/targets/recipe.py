@@ -1,11 +1,18 @@
 """The parts of a loader, from which stock loaders with other settings can be made."""
 
+import warnings
 import multiprocessing
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    default_collate,
+    default_convert,
+)
 
 from loaderdoctor.internals.processes import start_method_chosen_by_user
 from loaderdoctor.model.evidence import LoaderFound
@@ -67,13 +74,15 @@ class Recipe:
         context = loader.multiprocessing_context
         inner_sampler = getattr(loader.batch_sampler, "sampler", None)
         holders = (loader.dataset, loader.sampler, loader.batch_sampler, inner_sampler)
+        batchers = (loader, loader.batch_sampler, inner_sampler)
+        sizes = (getattr(one, "batch_size", None) for one in batchers)
         return cls(
             dataset=loader.dataset,
             collate_fn=loader.collate_fn,
             worker_init_fn=loader.worker_init_fn,
             indices=loader.batch_sampler if batched else loader.sampler,
             batched=batched,
-            batch_size=loader.batch_size or getattr(loader.batch_sampler, "batch_size", None),
+            batch_size=next((size for size in sizes if type(size) is int), None),
             drop_last=loader.drop_last,
             workers=loader.num_workers,
             prefetch_factor=loader.prefetch_factor or DEFAULT_PREFETCH,
@@ -98,6 +107,8 @@ class Recipe:
     def samples(self) -> int | None:
         """In an epoch. A sampler may cover only part of its dataset, as on one rank of several."""
         sampler = getattr(self.indices, "sampler", None) if self.batched else self.indices
+        if self.batched and type(self.indices) is not BatchSampler:
+            sampler = None  # Its `sampler` may be anything, such as another batch sampler.
         from_sampler = None if self.is_stream else optional_length(sampler)
         return from_sampler or optional_length(root_of(self.dataset)[1])
 
@@ -149,6 +160,7 @@ class Recipe:
                 "worker_init_fn": self.worker_init_fn,
                 **changes,
             }
+        warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores.
         return DataLoader(
             self.dataset,
             num_workers=workers,

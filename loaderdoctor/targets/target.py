@@ -7,9 +7,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from loaderdoctor.model.options import require_positive
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.options import MOST_GPUS, require_positive
 from loaderdoctor.targets import importing
 from loaderdoctor.targets.caller import Caller, describe_caller
+from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.live import Live, holding
 from loaderdoctor.targets.spec import Spec, parse_spec
 
@@ -32,12 +34,13 @@ def can_fork_caller() -> bool:
 
 @dataclass(frozen=True)
 class Target:
-    source: Reference
+    source: Reference | Command
     batch_size: int | None = None
     collate_fn: Reference | None = None
     step: Reference | None = None
+    ranks: int | None = None
     caller: Caller | None = None
-    """Set if any of the above is live."""
+    """Set if the source, the collate_fn or the step is live."""
     forks_caller: bool = False
 
     def __str__(self) -> str:
@@ -46,6 +49,11 @@ class Target:
     @property
     def is_built_already(self) -> bool:
         return isinstance(self.source, Live) and not self.source.is_factory
+
+    @property
+    def is_launched(self) -> bool:
+        """Whether a session is a whole program, which is costly to start and may have ranks."""
+        return isinstance(self.source, Command) or self.ranks is not None
 
     def copied(self) -> "Target":
         """For probes that are not forked from the caller."""
@@ -57,6 +65,7 @@ class Target:
     def _built(self) -> Any:
         if isinstance(self.source, Spec):
             return importing.build(self.source)
+        assert isinstance(self.source, Live), "a command builds its own loaders"
         obj = self.source.get()
         return (
             importing.call_factory(obj, Spec("", self.source.name))
@@ -75,17 +84,30 @@ class Target:
 
 @contextmanager
 def open_target(
-    source: object, batch_size: int | None, collate_fn: object, step: object = None
+    source: object,
+    batch_size: int | None,
+    collate_fn: object,
+    step: object = None,
+    ranks: int | None = None,
 ) -> Iterator[Target]:
     """A string is a spec. Anything else is live, and is held while the block runs."""
     require_positive("batch size", batch_size, whole=True)
+    require_positive("ranks", ranks, whole=True, most=MOST_GPUS)
     with ExitStack() as stack:
 
         def refer(given: object) -> Reference:
             return parse_spec(given) if type(given) is str else stack.enter_context(holding(given))
 
         extras = [None if given is None else refer(given) for given in (collate_fn, step)]
-        target = Target(refer(source), batch_size, extras[0], extras[1])
+        named = source if isinstance(source, Command) else refer(source)
+        target = Target(named, batch_size, extras[0], extras[1], ranks)
+        if isinstance(named, Command):
+            named.require_program()
+        if ranks and not isinstance(named, Spec):
+            raise UsageError(
+                "--ranks needs a target like module:function. A command starts its own."
+            )
         if any(isinstance(value, Live) for value in vars(target).values()):
-            target = replace(target, caller=describe_caller(), forks_caller=can_fork_caller())
+            forks = can_fork_caller() and not target.is_launched
+            target = replace(target, caller=describe_caller(), forks_caller=forks)
         yield target

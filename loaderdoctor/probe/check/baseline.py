@@ -6,7 +6,6 @@ which creates the very faults under test.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from itertools import islice
 from time import monotonic
 from typing import Any
 
@@ -14,7 +13,7 @@ import torch
 
 from loaderdoctor.model import evidence
 from loaderdoctor.objects.fields import Digest, digest
-from loaderdoctor.probe.check import handles, state
+from loaderdoctor.probe.check import handles, state, streams
 from loaderdoctor.probe.check.access import Rereader, agreed, label, spread
 from loaderdoctor.probe.check.epochs import LoaderRun
 from loaderdoctor.probe.check.job import MOST_ROWS, READ_SECONDS, Notes, collect_notes
@@ -23,7 +22,6 @@ from loaderdoctor.targets.recipe import root_steps
 
 _MOST_RETRIES = 8
 _SAMPLES_TRACED = 8
-_ROWS_TRACED_IN_STREAM = 64
 
 
 @contextmanager
@@ -124,48 +122,48 @@ class Baseline:
                     return [{f"batch{path}" for path in different}]
         return []
 
-    def read_stream(self, seconds: float) -> tuple[list[Digest], bool | None]:
-        """Digests of one pass, and whether it reached the end; None if it raised."""
-        rows: list[Digest] = []
-        deadline = monotonic() + seconds
-        try:
-            with self.trace.recording():
-                stream = iter(self.recipe.dataset)
-                for sample in islice(stream, _ROWS_TRACED_IN_STREAM):
-                    self.journal.beat(stages.EXAMINE)
-                    rows.append(digest(sample))
-                    if monotonic() > deadline:
-                        return rows, False
-            for sample in stream if len(rows) == _ROWS_TRACED_IN_STREAM else ():
-                self.journal.beat(stages.EXAMINE)
-                rows.append(digest(sample))
-                if monotonic() > deadline or len(rows) >= MOST_ROWS * self.run.count:
-                    return rows, False
-        except (Exception, SystemExit):
-            return rows, None
-        return rows, True
+    def _read_stream(self, seconds: float) -> streams.Pass:
+        most = MOST_ROWS * self.run.count
+        return streams.read_pass(self.recipe.dataset, seconds, most, self.journal, self.trace)
 
     def _compare_stream(self) -> None:
         theirs = [row for one in self.notes for _, row in one.rows]
-        whole = bool(self.notes) and all(one.complete for one in self.notes)
+        whole = bool(self.notes) and all(
+            one.complete and one.samples <= MOST_ROWS for one in self.notes
+        )
         failed = any(one.failed_samples for one in self.notes)
         seconds = READ_SECONDS * (self.run.count + 1 if whole or failed else 0.25)
-        first, ended = self.read_stream(seconds)
-        if failed and ended is not False:
-            raised = ended is None
+        first = self._read_stream(seconds)
+        if failed and (first.complete or first.raised):
+            raised = first.raised
             self.journal.record(evidence.Retried((None,) * raised, (None,) * (not raised), False))
-        if not (whole and ended):
+        if failed or first.raised:
             return
-        second, _ = self.read_stream(seconds)
-        values = {path: {row.get(path) for row in first} for path in (first[0] if first else ())}
-        stable = [path for path, seen in values.items() if seen == {r.get(path) for r in second}]
-        foreign = [{path for path in stable if row.get(path) not in values[path]} for row in theirs]
-        fields = tuple(sorted(set().union(*foreign)))
-        self.journal.record(
-            evidence.Compared(
-                len(theirs), sum(map(bool, foreign)), fields, len(theirs) == len(first)
+        second = self._read_stream(seconds)
+        stable = streams.stable_fields(first, second)
+        if self.journal.key.rank is not None:
+            ended = len(self.notes) == self.run.count and all(one.complete for one in self.notes)
+            rows = [
+                row
+                for turn in zip(*(one.rows for one in self.notes), strict=False)
+                for _, row in turn
+            ]
+            keys = streams.keys(
+                theirs if whole else rows, stable or list(theirs[0] if theirs else ())
             )
-        )
+            self.journal.record(
+                evidence.RankShare(self.run.batches if ended else None, keys, whole, 0)
+            )
+        if whole and first.complete:
+            values = {path: set(streams.column(first.rows, path)) for path in stable}
+            foreign = [
+                {path for path in stable if row.get(path) not in values[path]} for row in theirs
+            ]
+            fields = tuple(sorted(set().union(*foreign)))
+            same_count = len(theirs) == len(first.rows)
+            self.journal.record(
+                evidence.Compared(len(theirs), sum(map(bool, foreign)), fields, same_count)
+            )
 
     def _trace_some_samples(self) -> None:
         indices = [index for one in self.notes for index, _ in one.rows]

@@ -31,6 +31,8 @@ class LoaderRun:
             files = tuple(self.offsets.files) if self.method == "fork" else ()
             self.job = replace(self.job, connections=open_connections(), files=files)
         self.feed = Feed(recipe, max(1, self.count), job.seconds, journal)
+        self.batches = 0
+        """Delivered in the first epoch."""
         self.started = False
         """Whether workers got as far as reading."""
 
@@ -49,6 +51,7 @@ class LoaderRun:
                 self.journal.beat(stages.WAIT)
                 self.feed.count_batch()
                 self.started = True
+                self.batches += job.epoch == 0
                 if self.offsets:
                     self.offsets.look()
         except (Exception, SystemExit, KeyboardInterrupt) as error:
@@ -65,9 +68,13 @@ class LoaderRun:
     def read(self, epochs: int) -> None:
         others = [one for one in threading.enumerate() if one is not threading.current_thread()]
         threads = tuple(one.name for one in others if one.name != "loaderdoctor")
-        cuda_use = next(iter(session.cuda_uses), None)
-        self.journal.record(evidence.Launched(self.count, threads, cuda_use))
-        if session.cut_connections:
+        now = session.situation
+        self.journal.record(
+            evidence.Launched(
+                self.count, threads, now.cuda_touched_at, now.unguarded_at, now.in_fork
+            )
+        )
+        if now.connection_cut:
             self.journal.record(evidence.ConnectionCut())
         if self.method == "forkserver":
             workers.preload_forkserver()

@@ -47,6 +47,7 @@ class CheckTask:
     def perform(self, recipes: dict[int, "Recipe"], journal: Journal) -> None:
         """All work with workers comes first, since reading here changes what they would get."""
         from loaderdoctor.probe.check.baseline import Baseline
+        from loaderdoctor.probe.check.ranks import share_of_dataset
         from loaderdoctor.probe.check.round_trip import round_trip
 
         rank = journal.key.rank
@@ -59,6 +60,8 @@ class CheckTask:
             if method in PICKLING_METHODS:
                 journal.record(round_trip(recipe, method, run.started, journal))
             if method == NO_WORKERS:
+                if rank is not None and not recipe.is_stream:
+                    journal.record(share_of_dataset(recipe, journal))
                 journal.record(Finished())
         for run in runs:
             if run.offsets:

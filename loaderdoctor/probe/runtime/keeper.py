@@ -18,10 +18,12 @@ from typing import NoReturn
 import psutil
 
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
+from loaderdoctor.probe.command import launching
 from loaderdoctor.probe.runtime import isolation, reaping
 from loaderdoctor.probe.runtime.journal import get, put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, run_session
 from loaderdoctor.probe.runtime.workers import PRELOAD
+from loaderdoctor.targets.command import Command
 
 SEARCH_PATH_FILE = "sys.path"
 PID_FILE = "pid"
@@ -51,9 +53,20 @@ def _can_fork() -> bool:
     return hasattr(os, "fork") and sys.platform != "darwin"
 
 
+def _program(folder: Path) -> tuple[list[str], dict[str, str] | None] | None:
+    """The command line and environment of the session, unless it can be forked from here."""
+    target = get(folder / PLAN_FILE).target
+    if isinstance(target.source, Command):
+        return list(target.source.words), launching.hooked_environment(folder)
+    ours = python_command(fresh_session, folder)
+    if target.ranks:
+        return launching.under_torchrun(ours, target.ranks, folder), None
+    return None if _can_fork() else (ours, None)
+
+
 def _start(folder: Path) -> tuple[int, ExitPoll]:
-    if not _can_fork():
-        child = subprocess.Popen(python_command(fresh_session, folder), start_new_session=True)
+    if program := _program(folder):
+        child = subprocess.Popen(program[0], env=program[1], start_new_session=True)
         return child.pid, child.poll
     if (pid := os.fork()) == 0:
         os.setsid()
@@ -84,18 +97,18 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
         reaping.kill_descendants(psutil.Process())
         reaping.remove_litter(scratch)
     except OSError as error:
-        print(f"The probe could not go on: {error}", file=sys.stderr, flush=True)
+        print(f"Could not start it: {error}", file=sys.stderr, flush=True)
         reaping.kill_descendants(psutil.Process())
     finally:
         os._exit(0)
 
 
-def fresh_keeper(scratch: str, supervisor_pid: str) -> NoReturn:
+def fresh_keeper(scratch: str, supervisor_pid: str, preload: str) -> NoReturn:
     with suppress(psutil.NoSuchProcess):
         supervisor = psutil.Process(int(supervisor_pid))
         sys.path[:] = get(Path(scratch) / SEARCH_PATH_FILE)
-        if _can_fork():
-            import_module(PRELOAD)
+        if preload and _can_fork():
+            import_module(preload)
         serve(Path(scratch), supervisor)
     reaping.remove_litter(Path(scratch))
     os._exit(0)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NoReturn, Protocol
 import psutil
 
 from loaderdoctor.internals import processes, tensors
+from loaderdoctor.machine.environment import has_gpu_driver
 from loaderdoctor.model import evidence
 from loaderdoctor.model.code import Frame, innermost_of_yours
 from loaderdoctor.model.errors import UsageError
@@ -28,9 +29,19 @@ if TYPE_CHECKING:
     from loaderdoctor.targets.recipe import Recipe
 
 PLAN_FILE = "plan"
-cuda_uses: list[Frame] = []
-"""The user's line that first touched CUDA in this process, if any has."""
-cut_connections: list[Step] = []
+
+
+@dataclass
+class Situation:
+    """Facts about this process that bear on what its workers will meet."""
+
+    cuda_touched_at: Frame | None = None
+    unguarded_at: Frame | None = None
+    in_fork: bool = False
+    connection_cut: bool = False
+
+
+situation = Situation()
 
 
 class Task(Protocol):
@@ -50,48 +61,89 @@ def semaphore_prefix(scratch: Path) -> str:
     return f"ld{scratch.name[-8:]}"
 
 
-def _note_cuda_use() -> None:
-    if not cuda_uses and (frame := innermost_of_yours(stack_from(sys._getframe()))):
-        cuda_uses.append(frame)
+def note_cuda_use() -> None:
+    if not situation.cuda_touched_at:
+        situation.cuda_touched_at = innermost_of_yours(stack_from(sys._getframe()))
+
+
+def _world() -> tuple[int, int] | None:
+    """This process's rank, and the number of ranks."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None
+
+
+def own_rank() -> int | None:
+    world = _world()
+    return world[0] if world and world[1] > 1 else None
 
 
 def prepare_process(plan: Plan, folder: Path) -> None:
     processes.keep_litter_in(folder, semaphore_prefix(folder.parent))
+    processes.watch_start_method()
     if plan.default_method and not plan.target.is_built_already:
         processes.set_default_start_method(plan.default_method)
-    processes.watch_start_method()
+
+
+def stand_in_for_fork(built: object | None) -> None:
+    """In a fork of the user's process. `built` is the target, unless it is yet to be built."""
+    import torch
+
+    roots = [] if built is None else [Step(built, "target")]
+    situation.in_fork = True
+    situation.connection_cut = bool(isolation.take_own_descriptors(roots))
+    if roots:
+        torch.set_num_threads(1)  # The parent's OpenMP threads did not survive the fork.
 
 
 def _stand_in_for_caller(target: Target, caller: Caller) -> None:
-    import torch
-
     processes.note_start_method_choice(caller.start_method)
     if caller.script and caller.script.last_line is not None:
         workers.unguarded_scripts.append(caller.script)
     if target.forks_caller:
         live = target.source if isinstance(target.source, Live) else None
-        roots = [Step(live.get(), "target")] if live and not live.is_factory else []
-        cut_connections.extend(isolation.take_own_descriptors(roots))
-        if roots:
-            torch.set_num_threads(1)  # The caller's OpenMP threads did not survive the fork.
+        stand_in_for_fork(live.get() if live and not live.is_factory else None)
     elif caller.script:
         sys.modules["__main__"].__file__ = caller.script.file
+
+
+def perform(plan: Plan, recipes: dict[int, "Recipe"], journal: Journal, started: float) -> None:
+    journal.key = RunKey(journal.key.rank)
+    for number, recipe in recipes.items():
+        journal.record(recipe.describe(number))
+    ranks = 1
+    if journal.key.rank is not None and (world := _world()):
+        ranks = int(os.environ.get("LOCAL_WORLD_SIZE", world[1]))
+    resident = psutil.Process().memory_info().rss
+    journal.record(evidence.Built(monotonic() - started, resident, os.getpid(), ranks))
+    plan.task.perform(recipes, journal)
+
+
+def finish(journal: Journal) -> None:
+    journal.key = RunKey(journal.key.rank)
+    journal.beat(stages.IDLE)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    journal.record(evidence.Finished())
 
 
 def _build_and_perform(plan: Plan, journal: Journal) -> None:
     journal.beat(stages.BUILD)
     started = monotonic()
-    import torch  # noqa: F401  Loaded already, unless this platform cannot fork.
+    import torch  # Loaded already, unless this is a fresh interpreter.
 
     prepare_process(plan, journal.folder)
     if plan.target.caller:
         _stand_in_for_caller(plan.target, plan.target.caller)
-    tensors.on_cuda_use(_note_cuda_use)
-    recipes = dict(enumerate(plan.target.build()))
-    for number, recipe in recipes.items():
-        journal.record(recipe.describe(number))
-    journal.record(evidence.Built(monotonic() - started, psutil.Process().memory_info().rss))
-    plan.task.perform(recipes, journal)
+    if plan.target.ranks:
+        on_gpus = has_gpu_driver() and torch.distributed.is_nccl_available()
+        torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+        journal.key = RunKey(own_rank())
+    tensors.on_cuda_use(note_cuda_use)
+    perform(plan, dict(enumerate(plan.target.build())), journal, started)
 
 
 def record_own_failure(journal: Journal, error: BaseException) -> None:
@@ -116,12 +168,7 @@ def run_session(folder: Path) -> NoReturn:
             if os.getpid() == session_pid:
                 record_own_failure(journal, error)
         if os.getpid() == session_pid:  # User code may have forked and returned twice.
-            journal.key = RunKey()
-            journal.beat(stages.IDLE)
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(Exception):
-                    stream.flush()
-            journal.record(evidence.Finished())
+            finish(journal)
             atexit._run_exitfuncs()  # These remove the user's temporary files.
     except OSError as error:
         print(f"The probe could not keep its journal: {error}", file=sys.stderr, flush=True)

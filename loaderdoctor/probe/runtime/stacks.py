@@ -19,6 +19,12 @@ from loaderdoctor.objects.frames import user_stack
 # Ignored by default, so it cannot kill a process, and no training framework claims it.
 STACK_SIGNAL = getattr(signal, "SIGURG", None)
 _ENTRY = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_FATAL_SIGNALS = {
+    "Segmentation": "SIGSEGV",
+    "Aborted": "SIGABRT",
+    "Bus": "SIGBUS",
+    "Floating": "SIGFPE",
+}
 _REQUEST_POLL_SECONDS = 0.2
 _open_files: dict[int, IO[bytes]] = {}
 
@@ -80,8 +86,14 @@ def read_stack(folder: Path, pid: int) -> tuple[Frame, ...]:
     return user_stack(reversed(entries))
 
 
-def describe_exit(code: int | None) -> str:
+def describe_exit(folder: Path, pid: int, code: int | None) -> str:
+    """Only a parent learns the exit code. For the others, faulthandler may have named a signal."""
     if code is None:
+        with suppress(OSError):
+            text = (folder / f"{pid}.stack").read_text("utf-8", errors="replace")
+            for words, name in _FATAL_SIGNALS.items():
+                if f"Fatal Python error: {words}" in text:
+                    return name
         return "an unknown cause"
     with suppress(ValueError):
         return signal.Signals(-code).name

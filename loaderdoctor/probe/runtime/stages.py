@@ -1,5 +1,9 @@
 """What a process says it is doing. The stage decides how long it may stay silent."""
 
+SCRIPT = "script"
+"""A command is running its own code."""
+LATE_RANKS = "late ranks"
+"""Some of its ranks are done, and others have not reached a loader."""
 BUILD = "build"
 START = "start"
 """The main process is starting workers."""
@@ -17,6 +21,6 @@ ROUND_TRIP = "round trip"
 EXAMINE = "examine"
 """Extra reads of our own. Trouble here is not the loader's fault."""
 
-WAITING_ON_OTHERS = (START, WAIT, IDLE)
+WAITING_ON_OTHERS = (SCRIPT, LATE_RANKS, START, WAIT, IDLE)
 SLOW_BY_NATURE = (BUILD, START, LOAD, INIT, SAMPLER, WAIT, STEP, ROUND_TRIP)
 OUR_OWN = (EXAMINE, ROUND_TRIP)

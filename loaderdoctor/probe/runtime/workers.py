@@ -142,7 +142,7 @@ def observing(observer: Observer, journal: Journal) -> Iterator[None]:
         stack.enter_context(loaders.calling_in_forked_workers(briefing.on_worker_start))
         stack.enter_context(processes.prelude_in_children(_prelude, briefing))
         stack.enter_context(processes.broken_pipe_if_child_dies())
-        warnings.filterwarnings("ignore", "Got pickle error|This DataLoader will create")
+        warnings.filterwarnings("ignore", "Got pickle error")
         warnings.filterwarnings("ignore", "'pin_memory' argument is set as true")
         yield
 
@@ -151,7 +151,7 @@ def _death(journal: Journal, pid: int, exit_code: int | None) -> evidence.Died:
     pulse = read_pulse(journal.folder, pid)
     worker, stage, index = (pulse.worker, pulse.stage, pulse.sample) if pulse else (0, "", None)
     stack = stacks.read_stack(journal.folder, pid)
-    ending = stacks.describe_exit(exit_code)
+    ending = stacks.describe_exit(journal.folder, pid, exit_code)
     return evidence.Died(worker or 0, stage or stages.LOAD, index, stack, ending)
 
 

@@ -1,17 +1,42 @@
 """Saying why a session never got as far as having a loader."""
 
 from loaderdoctor.model import evidence
+from loaderdoctor.model.version import VERSION
 from loaderdoctor.model.words import duration
+from loaderdoctor.probe.command.launching import FOREIGN_PYTHON_FILE
+from loaderdoctor.probe.runtime.stacks import describe_exit
 from loaderdoctor.probe.supervisor.lab import Lab
 from loaderdoctor.probe.supervisor.watch import Session
+from loaderdoctor.targets.command import Command
+from loaderdoctor.targets.target import Target
 
 
-def build_problem(session: Session, lab: Lab) -> str | None:
+def _command_problem(session: Session, lab: Lab) -> str:
+    foreign = session.folder / FOREIGN_PYTHON_FILE
+    if foreign.exists():
+        return (
+            f"The command runs {foreign.read_text()}, where loaderdoctor {VERSION} is not "
+            "installed. Install it there, or run the command with a Python that has it."
+        )
+    for stall in session.own(evidence.Stalled):
+        return (
+            f"The command did not iterate a DataLoader in {duration(stall.seconds)}. "
+            f"If it is only slow, raise --patience.{lab.last_words()}"
+        )
+    if session.exit_code:
+        ending = describe_exit(session.folder, 0, session.exit_code)
+        return f"The command ended with {ending} before it iterated a DataLoader.{lab.last_words()}"
+    return "The command finished without iterating a torch DataLoader."
+
+
+def build_problem(session: Session, lab: Lab, target: Target) -> str | None:
     """For a session that is over. None if it built the target."""
     for unusable in session.own(evidence.Unusable):
         return unusable.message
     if session.own(evidence.Built):
         return None
+    if isinstance(target.source, Command):
+        return _command_problem(session, lab)
     for stop in session.own(evidence.Stopped):
         lines = "".join(
             f"\n  {frame.file}:{frame.line} in {frame.function}\n    {frame.code}"

@@ -12,7 +12,8 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, CheckOptions
-from loaderdoctor.model.words import counted
+from loaderdoctor.model.words import counted, duration
+from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.check.task import CheckTask, worker_count
 from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import RunKey
@@ -33,6 +34,7 @@ Progress = Callable[[str], None]
 class _Errand:
     task: CheckTask
     alone: bool = False
+    default_method: str | None = None
     session: Session | None = None
     had_company: bool = False
 
@@ -65,11 +67,13 @@ class Gathering:
         self.options = options
         self.progress = progress
         self.methods = methods_to_run(options)
-        self._jobs = options.jobs or len(self.methods)
+        self._jobs = 1 if target.is_launched else options.jobs or len(self.methods)
         self._loaders: dict[tuple[int | None, int], evidence.LoaderFound] = {}
         self._events: dict[RunKey, list[Event]] = {}
         self._in_company: set[RunKey] = set()
         self._unbuilt: dict[str, str] = {}
+        self._sampler_epochs: dict[tuple[int | None, int], Event] = {}
+        self.gaps: list[str] = []
 
     def _task(self, *methods: str) -> CheckTask:
         options = self.options
@@ -95,7 +99,7 @@ class Gathering:
 
     def _absorb(self, errand: _Errand, session: Session) -> list[_Errand]:
         """Keep the runs that a session concluded. Returns what must still be done."""
-        if problem := build_problem(session, self.lab):
+        if problem := build_problem(session, self.lab, self.target):
             if errand.had_company:
                 return [_Errand(errand.task, alone=True)]
             if not self._events:
@@ -115,13 +119,39 @@ class Gathering:
             self._events[key] = by_run[key] + self._reads_cut_short(session, key, by_run[key])
             if errand.had_company:
                 self._in_company.add(key)
+        self._note_script(session)
+        # Starting again for each rank that would stop at the same place is not worth the time.
+        concluded |= {
+            RunKey(rank, *key[1:])
+            for key in concluded
+            for rank, _ in self._loaders
+            if self._stops_probe(key)
+        }
         done = errand.task.done | concluded
         keys = (
             RunKey(*loader, method) for loader in self._loaders for method in errand.task.methods
         )
         if concluded and not done.issuperset(keys):
-            return [_Errand(replace(errand.task, done=done), errand.alone)]
+            return [_Errand(replace(errand.task, done=done), errand.alone, errand.default_method)]
         return []
+
+    def _stops_probe(self, key: RunKey) -> bool:
+        return any(isinstance(event, evidence.Stopped) for event in self._events[key])
+
+    def _note_script(self, session: Session) -> None:
+        """What a command did outside our runs."""
+        for key, event in session.events:
+            if isinstance(event, evidence.SamplerEpochs):
+                self._sampler_epochs[key[:2]] = event
+        if len(session.own(evidence.Finished)) < session.ranks:
+            for stall in session.own(evidence.Stalled):
+                late = stall.stage == stages.LATE_RANKS
+                why = "some ranks, as they" if late else "later loaders, as the command"
+                self.gaps.append(f"{why} made no progress in {duration(stall.seconds)}.")
+            if session.exit_code and not any(self._stops_probe(key) for key in self._events):
+                self.gaps.append(
+                    f"later loaders or ranks, as the command failed.{self.lab.last_words()}"
+                )
 
     @staticmethod
     def _reads_cut_short(session: Session, key: RunKey, events: list[Event]) -> list[Event]:
@@ -146,6 +176,9 @@ class Gathering:
             pulses = list(errand.session.pulses.values()) if errand.session else []
             method = next((p.key.method for p in pulses[::-1] if p.key.method), "")
             samples = sum(pulse.samples for pulse in pulses if pulse.key.method == method)
+            if self.target.is_launched and not method:
+                states.append(f"running {self.target}")
+                continue
             name = (method or errand.task.methods[0]).replace(NO_WORKERS, "no workers")
             stage = "starting" if method else "building"
             states.append(f"{name}: {counted(samples, 'sample') if samples else stage}")
@@ -156,8 +189,9 @@ class Gathering:
         while pending or running:
             while pending and self._may_start(pending[0], running):
                 errand = pending.pop(0)
-                method = errand.task.methods[0]
-                default = None if method == NO_WORKERS else method
+                default, method = errand.default_method, errand.task.methods[0]
+                if not self.target.is_launched and method != NO_WORKERS:
+                    default = method
                 errand.session = self.lab.start(Plan(self.target, errand.task, default))
                 running.append(errand)
                 for member in running if len(running) > 1 else ():
@@ -221,10 +255,27 @@ class Gathering:
         for key, stops in earlier.items():
             self._events[key] = [*stops, *self._events[key]]
 
+    def _relaunch_for_fork_only_locks(self) -> None:
+        """Where spawn is the default, the same program makes locks that can be sent."""
+        keys = {
+            key
+            for key, events in self._events.items()
+            for trip in events
+            if isinstance(trip, evidence.RoundTrip) and not self._loaders[key[:2]].pinned_method
+            if any(culprit.error.message == FORK_ONLY_LOCK for culprit in trip.culprits)
+        }
+        if keys:
+            task = replace(self._task(*self.methods), done=frozenset(self._events.keys() - keys))
+            self._run([_Errand(task, default_method="spawn")])
+
     def gather(self) -> None:
         # The slowest start first, after the build without workers has shown the target usable.
         order = sorted(self.methods, key=lambda method: (method != NO_WORKERS, method == "fork"))
-        self._run([_Errand(self._task(method)) for method in order])
+        if self.target.is_launched:
+            self._run([_Errand(self._task(*self.methods))])
+            self._relaunch_for_fork_only_locks()
+        else:
+            self._run([_Errand(self._task(method)) for method in order])
         self._confirm_alone()
         self._try_stops_without_workers()
         if self.options.full:
@@ -242,10 +293,13 @@ class Gathering:
     def runs(self) -> list[Run]:
         """One for each loader and start method, with whatever has been gathered so far."""
         runs = []
-        for (rank, number), loader in self._loaders.items():
+        for rank, number in sorted(self._loaders, key=lambda pair: (pair[1], pair[0] or 0)):
+            loader = self._loaders[rank, number]
             for method in START_METHODS:
                 missing: list[Event] = [evidence.NotChecked(self._why_not_run(method), True)]
                 events = self._events.get(RunKey(rank, number, method), missing)
+                if (rank, number) in self._sampler_epochs and events is not missing:
+                    events = [*events, self._sampler_epochs[rank, number]]
                 runs.append(Run(method, loader, tuple(map(_excuse_our_own, events)), rank))
         return runs
 

@@ -20,6 +20,7 @@ from loaderdoctor.model.secrets import redact
 from loaderdoctor.probe.runtime import keeper, reaping
 from loaderdoctor.probe.runtime.journal import put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, Plan
+from loaderdoctor.probe.runtime.workers import PRELOAD
 from loaderdoctor.probe.supervisor.output import Output
 from loaderdoctor.probe.supervisor.watch import Session
 from loaderdoctor.targets.target import Target
@@ -59,11 +60,13 @@ class Lab:
         self._keeper = psutil.Process(pid)
         self.output.start()
 
-    def start_keeper(self) -> None:
+    def start_keeper(self, with_torch: bool) -> None:
         search_path = [os.path.abspath(entry) for entry in (*sys.path, PACKAGE_PARENT)]
         put(self.scratch / keeper.SEARCH_PATH_FILE, search_path)
         self._keeper = psutil.Popen(
-            keeper.python_command(keeper.fresh_keeper, self.scratch, os.getpid()),
+            keeper.python_command(
+                keeper.fresh_keeper, self.scratch, os.getpid(), PRELOAD * with_torch
+            ),
             stdin=subprocess.DEVNULL,
             stdout=self.output.write_end,
             stderr=self.output.write_end,
@@ -76,7 +79,9 @@ class Lab:
         folder = self.scratch / str(len(self._sessions))
         folder.mkdir()
         put(folder / PLAN_FILE, plan)
-        self._sessions.append(Session(folder, self.patience))
+        self._sessions.append(
+            Session(folder, self.patience, self.output if plan.target.is_launched else None)
+        )
         return self._sessions[-1]
 
     def last_words(self) -> str:
@@ -113,7 +118,7 @@ def open_lab(target: Target, patience: float) -> Iterator[Lab]:
         if target.forks_caller:
             lab.fork_keeper(builds=not target.is_built_already)
         else:
-            lab.start_keeper()
+            lab.start_keeper(with_torch=not target.is_launched)
         yield lab
     except OSError as error:
         raise UsageError(

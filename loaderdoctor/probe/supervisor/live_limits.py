@@ -79,11 +79,13 @@ def _on_a_copy(run: Run, peers: list[Run]) -> Run:
 def within_live_limits(runs: list[Run], target: Target) -> list[Run]:
     def limited(run: Run) -> Run:
         peers = [peer for peer in runs if peer.loader.number == run.loader.number]
-        if target.forks_caller:
+        if any(launched.in_fork for peer in peers for launched in peer.all(evidence.Launched)):
             return _in_forked_caller(run, peers, target)
-        return _on_a_copy(run, peers) if target.is_built_already else run
+        return (
+            _on_a_copy(run, peers) if target.is_built_already and not target.forks_caller else run
+        )
 
-    return [limited(run) for run in runs] if target.caller else runs
+    return [limited(run) for run in runs]
 
 
 def searched_in_place(target: Target, methods: list[str], problem: UsageError) -> Iterator[Run]:

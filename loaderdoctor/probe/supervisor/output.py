@@ -13,6 +13,7 @@ _TAIL_LENGTH = 4000
 class Output:
     def __init__(self) -> None:
         self._read_end, self.write_end = os.pipe()
+        self.chunks = 0
         self._tail = ""
         self._thread = threading.Thread(target=self._relay, name="loaderdoctor", daemon=True)
 
@@ -26,6 +27,7 @@ class Output:
         echoed = 0
         with open(self._read_end, "rb", buffering=0) as pipe:
             while chunk := pipe.read(1 << 16):
+                self.chunks += 1
                 text = decode(chunk if echoed < MOST_ECHOED else chunk[-_TAIL_LENGTH:])
                 self._tail = (self._tail + text)[-_TAIL_LENGTH:]
                 if echoed < MOST_ECHOED:

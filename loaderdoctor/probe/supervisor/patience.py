@@ -8,11 +8,15 @@ import psutil
 
 from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import Pulse
-from loaderdoctor.probe.runtime.reaping import descendants, is_alive
+from loaderdoctor.probe.runtime.reaping import descendants, is_alive, is_running
 
 BUSY_SAMPLE_FACTOR = 3
 BUSY_START_FACTOR = 10
+BUSY_SCRIPT_FACTOR = 60
 """How many times the patience a process gets while it uses the CPU or the disk."""
+_BUSY_FACTORS = dict.fromkeys(stages.SLOW_BY_NATURE, BUSY_START_FACTOR) | {
+    stages.SCRIPT: BUSY_SCRIPT_FACTOR
+}
 _BUSY_CPU_SHARE = 0.04
 _SLOWEST_SO_FAR_FACTOR = 3
 
@@ -65,15 +69,14 @@ class Patience:
             share = (work[0] - before[0]) / (now - silence.checked_at)
             silence.busy = share > _BUSY_CPU_SHARE or work[1] > before[1]
         silence.work, silence.checked_at = work, now
-        slow_stage = silence.pulse.stage in stages.SLOW_BY_NATURE
-        factor = (BUSY_START_FACTOR if slow_stage else BUSY_SAMPLE_FACTOR) if silence.busy else 1
+        factor = _BUSY_FACTORS.get(silence.pulse.stage, BUSY_SAMPLE_FACTOR) if silence.busy else 1
         return bool(before) and waited >= limit * factor and is_alive(process)
 
     def overdue(self, pulses: dict[int, Pulse]) -> Overdue | None:
         now = monotonic()
         for pid, pulse in pulses.items():
             earlier = self._silences.get(pid)
-            if earlier is None or earlier.pulse.beats != pulse.beats:
+            if earlier is None or earlier.pulse != pulse:
                 if earlier and earlier.pulse.stage == stages.SAMPLE:
                     self._slowest_sample = max(self._slowest_sample, now - earlier.since)
                 self._silences[pid] = _Silence(pulse, now)
@@ -81,7 +84,7 @@ class Patience:
         working = [
             pid
             for pid, silence in self._silences.items()
-            if silence.pulse.stage not in stages.WAITING_ON_OTHERS and psutil.pid_exists(pid)
+            if silence.pulse.stage not in stages.WAITING_ON_OTHERS and is_running(pid)
         ]
         for pid, silence in self._silences.items():
             if pid in working:

@@ -66,11 +66,13 @@ class Rig:
     def _open(self) -> Session:
         self.progress("building the target")
         session = self.lab.start(self.plan)
-        while not (session.own(orders.Ready) or session.over):
+        while len(session.own(orders.Ready)) < session.ranks and not session.over:
             self.lab.poll()
         if session.over:
-            problem = build_problem(session, self.lab)
-            raise UsageError(problem or f"The step could not be set up.{self.lab.last_words()}")
+            problem = build_problem(session, self.lab, self.plan.target)
+            raise UsageError(
+                problem or f"The probe ended before it could time anything.{self.lab.last_words()}"
+            )
         return session
 
     def _too_slow(self, session: Session, seconds: float, before: int) -> Trouble:

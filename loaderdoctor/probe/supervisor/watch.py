@@ -1,15 +1,17 @@
 """Following one session from outside, and ending it when it is done, dead or stuck."""
 
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic, sleep
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 
 from loaderdoctor.model import evidence
-from loaderdoctor.probe.runtime import keeper, reaping, stacks
+from loaderdoctor.probe.runtime import keeper, reaping, stacks, stages
 from loaderdoctor.probe.runtime.journal import JournalReader, Pulse, RunKey, get, read_pulses
+from loaderdoctor.probe.supervisor.output import Output
 from loaderdoctor.probe.supervisor.patience import Overdue, Patience
 
 _EXIT_HANDLER_SECONDS = 2.0
@@ -20,12 +22,15 @@ E = TypeVar("E", bound=evidence.Event)
 
 
 class Session:
-    def __init__(self, folder: Path, patience: float) -> None:
+    def __init__(self, folder: Path, patience: float, script_output: Output | None) -> None:
+        """`script_output` is given if the session is a launched program."""
         self.folder = folder
+        self._script_output = script_output
         self.events: list[tuple[RunKey, evidence.Event]] = []
         self.pulses: dict[int, Pulse] = {}
         self.over = False
         self.exit_code: int | None = None
+        self._own: dict[type, list[Any]] = defaultdict(list)
         self._reader = JournalReader(folder)
         self._patience = Patience(patience)
         self._pid: int | None = None
@@ -37,11 +42,16 @@ class Session:
     @property
     def unanswered_seconds(self) -> float:
         """How long it has been waiting to show a first sign of life."""
-        return 0.0 if self.pulses or self.over else monotonic() - self._asked_at
+        alive = self.pulses or self.over or (self._script_output and self._pid)
+        return 0.0 if alive else monotonic() - self._asked_at
 
     def own(self, kind: type[E]) -> list[E]:
         """Events about the session as a whole, rather than about one of its runs."""
-        return [event for key, event in self.events if not key.method and isinstance(event, kind)]
+        return self._own[kind]
+
+    @property
+    def ranks(self) -> int:
+        return max((built.local_ranks for built in self.own(evidence.Built)), default=1)
 
     def poll(self) -> None:
         if self.over:
@@ -53,43 +63,72 @@ class Session:
             with suppress(psutil.Error):
                 self._process = psutil.Process(self._pid)
         self.exit_code = get(self.folder / keeper.EXIT_FILE)
-        self.events += self._reader.new_events()
-        if self.exit_code is not None or monotonic() - self._pulses_read_at > _PULSE_SECONDS:
+        self._read_events()
+        due = monotonic() - self._pulses_read_at > _PULSE_SECONDS
+        if self.exit_code is not None or due:
             self.pulses, self._pulses_read_at = read_pulses(self.folder), monotonic()
-        if self.own(evidence.Finished):
+        if self._own[evidence.Unusable] and self._script_output:
+            self.kill()
+        elif len(self._own[evidence.Finished]) >= self.ranks:
             self._finished_at = self._finished_at or monotonic()
-            if (
-                self.exit_code is not None
-                or monotonic() - self._finished_at > _EXIT_HANDLER_SECONDS
-            ):
+            waited = monotonic() - self._finished_at
+            if self._script_output or self.exit_code is not None or waited > _EXIT_HANDLER_SECONDS:
                 self.kill()
-        elif self.exit_code is not None:
-            self._record_death(self._pid)
-        elif overdue := self._patience.overdue(self.pulses):
+        elif self.exit_code is not None or (due and self._dead_readers()):
+            self._record_deaths()
+        elif due and (overdue := self._patience.overdue(self._with_script_pulse())):
             self._record_stall(overdue)
 
-    def _record_death(self, pid: int) -> None:
+    def _read_events(self) -> None:
+        for key, event in self._reader.new_events():
+            self._add(key, event)
+
+    def _add(self, key: RunKey, event: evidence.Event) -> None:
+        self.events.append((key, event))
+        for kind in () if key.method else type(event).__mro__:
+            self._own[kind].append(event)
+
+    def _with_script_pulse(self) -> dict[int, Pulse]:
+        """A command has no pulse of its own. Once it has made a loader, printing counts as one."""
+        assert self._pid
+        own = self.pulses.get(self._pid)
+        if not self._script_output or (own and own.stage != stages.IDLE):
+            return self.pulses
+        beats = self._script_output.chunks if self._own[evidence.Built] else 0
+        stage = stages.LATE_RANKS if self._own[evidence.Finished] else stages.SCRIPT
+        return {**self.pulses, self._pid: Pulse(beats, 0, RunKey(), None, stage, None)}
+
+    def _dead_readers(self) -> list[int]:
+        """Main processes that ended in mid-task. A launcher may keep running without them."""
+        pids = {built.pid for built in self.own(evidence.Built)} - {self._pid}
+        dead = [pid for pid in pids if not reaping.is_running(pid)]
+        self.pulses |= read_pulses(self.folder) if dead else {}
+        return [pid for pid in dead if pid in self.pulses and self.pulses[pid].stage != stages.IDLE]
+
+    def _record_deaths(self) -> None:
+        assert self._pid
+        dead = self._dead_readers() + [self._pid] * (self.exit_code is not None)
         self.kill()
-        if pulse := self.pulses.get(pid):
-            stack, ending = (
-                stacks.read_stack(self.folder, pid),
-                stacks.describe_exit(self.exit_code),
-            )
-            self.events.append(
-                (pulse.key, evidence.Died(None, pulse.stage, pulse.sample, stack, ending))
-            )
+        self._read_events()
+        found = {pid: stacks.read_stack(self.folder, pid) for pid in dead if pid in self.pulses}
+        # A launcher ends the other ranks when one crashes. Those have left no stack.
+        for pid in [pid for pid, stack in found.items() if stack] or list(found)[:1]:
+            pulse, code = self.pulses[pid], self.exit_code if pid == self._pid else None
+            ending = stacks.describe_exit(self.folder, pid, code)
+            self._add(pulse.key, evidence.Died(None, pulse.stage, pulse.sample, found[pid], ending))
 
     def _record_stall(self, overdue: Overdue) -> None:
         pid, pulse = overdue.pid, overdue.pulse
-        stacks.request_stack(self.folder, pid)
-        sleep(_STACK_SECONDS)
+        if pid in self.pulses:
+            stacks.request_stack(self.folder, pid)
+            sleep(_STACK_SECONDS)
         self.kill()
-        self.events += self._reader.new_events()
+        self._read_events()
         stack = stacks.read_stack(self.folder, pid)
         stalled = evidence.Stalled(
             pulse.worker, pulse.stage, pulse.sample, stack, overdue.seconds, overdue.busy
         )
-        self.events.append((pulse.key, stalled))
+        self._add(pulse.key, stalled)
 
     def kill(self) -> None:
         if self.over:

@@ -1,0 +1,53 @@
+"""Which samples one rank reads, in a form that can be compared with the other ranks'."""
+
+import numbers
+from array import array
+from itertools import islice
+from time import monotonic
+from typing import Any
+from zlib import crc32
+
+from loaderdoctor.model.evidence import RankShare
+from loaderdoctor.objects.fields import checksum
+from loaderdoctor.probe.check.access import Rereader, agreed
+from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.runtime.journal import Journal
+from loaderdoctor.targets.recipe import Recipe, optional_length, root_steps
+
+_MOST_INDICES = 2_000_000
+_SECONDS = 3.0
+_REPEATS_ON_PURPOSE = ("num_repeats", "repetitions")
+"""Attributes of repeated-augmentation samplers, which give several ranks one sample by design."""
+
+
+def _number(index: Any) -> int:
+    return int(index) if isinstance(index, numbers.Integral) else checksum(index) or 0
+
+
+def _contents(recipe: Recipe, journal: Journal) -> int | None:
+    """Ranks may each hold their own shard, so equal indices need not be equal samples."""
+    size = optional_length(recipe.dataset)
+    if not size:
+        return None
+    rereader = Rereader(recipe.dataset, recipe.batched, root_steps(recipe.parts), journal)
+    spots = sorted({0, size // 3, size // 2, size - 1})
+    digests = [agreed(rereader.digest(index), rereader.digest(index)) for index in spots]
+    return crc32(repr((size, digests)).encode()) if any(digests) else None
+
+
+def share_of_dataset(recipe: Recipe, journal: Journal) -> RankShare:
+    journal.beat(stages.EXAMINE)
+    indices, complete, deadline = array("q"), True, monotonic() + _SECONDS
+    for batch in islice(recipe.indices, recipe.batches):
+        indices.extend(map(_number, batch if recipe.batched else [batch]))
+        if len(indices) > _MOST_INDICES or monotonic() > deadline:
+            complete = False
+            break
+    sampler = getattr(recipe.indices, "sampler", recipe.indices)
+    by_design = any(hasattr(sampler, name) for name in _REPEATS_ON_PURPOSE)
+    return RankShare(
+        batches=optional_length(recipe.indices),
+        keys=array("q") if by_design else indices,
+        complete=complete,
+        contents=_contents(recipe, journal),
+    )

@@ -1,0 +1,1 @@
+"""Catching the loaders of an unmodified command, from inside its own processes."""

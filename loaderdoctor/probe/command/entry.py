@@ -1,0 +1,30 @@
+"""Importing this module inside a probed command hooks torch, once the command imports it."""
+
+import os
+from functools import partial
+from importlib import import_module
+
+from loaderdoctor.internals.patching import when_imported
+
+SESSION_VARIABLE = "LOADERDOCTOR_SESSION"
+_OTHER_FRAMEWORKS = {
+    "paddle.io": ("DataLoader", "__iter__"),
+    "mindspore.dataset": ("Dataset", "create_tuple_iterator"),
+}
+
+
+class Hook(Warning):
+    """Named in PYTHONWARNINGS, which makes Python import this module as it starts.
+
+    That second way in is for launchers that overwrite PYTHONPATH.
+    """
+
+
+def _call(function: str, *arguments: str) -> None:
+    getattr(import_module("loaderdoctor.probe.command.catching"), function)(*arguments)
+
+
+if folder := os.environ.get(SESSION_VARIABLE):
+    when_imported("torch", partial(_call, "hook_torch", folder))
+    for module, method in _OTHER_FRAMEWORKS.items():
+        when_imported(module, partial(_call, "refuse_loaders_of", folder, module, *method))

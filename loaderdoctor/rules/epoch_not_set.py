@@ -1,0 +1,26 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    for seen in run.all(evidence.SamplerEpochs)[-1:]:
+        if seen.advanced:
+            return
+        once = seen.epochs == 1
+        yield Fault(
+            "sampler",
+            "set_epoch had not been called when the first epoch began"
+            if once
+            else f"{seen.epochs} epochs began with the sampler at the same epoch",
+            Fix("Call `sampler.set_epoch(epoch)` before each epoch."),
+            detail="A DistributedSampler shuffles by its epoch number, so without set_epoch every "
+            "epoch has the same order." + " Only one was seen; --loaders all sees more." * once,
+            source=seen.made_at,
+            only_a_note=once,
+        )
+
+
+RULE = Rule("epoch-not-set", "warning", detect)

@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+from itertools import combinations
+
+from loaderdoctor.model.evidence import RankShare, Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+
+_FEWEST_SAMPLES = 4
+_MUCH = 0.125
+_FIXES = {
+    "map": Fix(
+        "Give the loader a DistributedSampler, with the same seed on every rank.",
+        "sampler = DistributedSampler(dataset)\n"
+        "loader = DataLoader(dataset, sampler=sampler, ...)\n"
+        "sampler.set_epoch(epoch)  # before each epoch",
+    ),
+    "stream": Fix(
+        "Split the stream by rank as well as by worker.",
+        "info = get_worker_info()\n"
+        "worker, workers = (info.id, info.num_workers) if info else (0, 1)\n"
+        "mine = shards[dist.get_rank() * workers + worker :: dist.get_world_size() * workers]",
+    ),
+}
+
+
+def _common(first: RankShare, second: RankShare, padding: int, is_stream: bool) -> int:
+    """How many samples both read, or 0 if that is innocent."""
+    ours, theirs = set(first.keys), set(second.keys)
+    if first.contents is None or first.contents != second.contents or len(ours) < _FEWEST_SAMPLES:
+        return 0
+    length = min(len(first.keys), len(second.keys))
+    if length and first.keys[:length] == second.keys[:length]:
+        return len(ours & theirs)
+    # Drawing with replacement overlaps by design, and so may two stretches of an endless stream.
+    resampled = len(first.keys) - len(ours) > padding
+    if resampled or (is_stream and not (first.complete and second.complete)):
+        return 0
+    common = len(ours & theirs)
+    return common if common > padding and common >= _MUCH * min(len(ours), len(theirs)) else 0
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    shares = case.shares(run)
+    # Samplers pad an epoch by less than one batch on each rank.
+    padding = len(shares) * (run.loader.batch_size or 1) - 1 if run.loader.shape == "map" else 0
+    for (one, first), (other, second) in combinations(shares.items(), 2):
+        if run.rank not in (one, other):
+            continue
+        allowance = min(padding, len(first.keys) // 2)
+        if common := _common(first, second, allowance, run.loader.shape == "stream"):
+            yield Fault(
+                "sampler" if run.loader.shape == "map" else "dataset",
+                "ranks read the same samples",
+                _FIXES[run.loader.shape],
+                detail=f"Ranks {one} and {other} have {common:,} of {len(set(first.keys)):,} "
+                "samples in common, so the extra GPUs repeat work instead of sharing it.",
+                symptom="no error. An epoch takes as many steps as on one GPU.",
+                everywhere=True,
+            )
+            return
+
+
+RULE = Rule("rank-overlap", "error", detect)

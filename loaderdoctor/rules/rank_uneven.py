@@ -1,0 +1,30 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.words import counted
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    counts = {
+        rank: one.batches for rank, one in case.shares(run).items() if one.batches is not None
+    }
+    if len(set(counts.values())) > 1:
+        short, long = min(counts, key=counts.__getitem__), max(counts, key=counts.__getitem__)
+        yield Fault(
+            "sampler" if run.loader.shape == "map" else "dataset",
+            f"rank {short} runs out of batches first",
+            Fix(
+                "Give every rank the same number of batches: cut each epoch to the smallest "
+                "count, or pad the short shards. Or wrap the training loop in `model.join()`."
+            ),
+            detail=f"Rank {short} has {counted(counts[short], 'batch')} and rank {long} has "
+            f"{counts[long]:,}. The others then wait for it in a collective.",
+            symptom="a hang at the end of the epoch, and then a collective's timeout.",
+            everywhere=run.loader.shape == "map",
+        )
+
+
+RULE = Rule(
+    "rank-uneven", "error", detect, errors=("Watchdog caught collective operation timeout",)
+)

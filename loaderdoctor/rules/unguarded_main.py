@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.options import PICKLING_METHODS
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+from loaderdoctor.rules.culprits import start_failures
+
+_PHRASE = "An attempt has been made to start a new process"
+
+
+def _reached_again(run: Run) -> Frame | None:
+    """The script's top-level line that a worker ran, and should not have."""
+    for failure in raised_with(run, _PHRASE):
+        return next((frame for frame in failure.error.frames if frame.yours), None)
+    # The script may fail or hang on its way there, as in a second init_process_group.
+    launched = run.first(evidence.Launched)
+    stuck = any(stall.stage == "load" for stall in run.all(evidence.Stalled))
+    failed = any(one.stage == "main" for one in run.all(evidence.WorkerFailed))
+    return launched.unguarded_at if launched and (stuck or failed) else None
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    failures = [*start_failures(run), *run.all(evidence.Stalled)]
+    # A worker may never have been started here, if something else would not pickle.
+    lines = (_reached_again(case.runs[method]) for method in PICKLING_METHODS)
+    if run.method in PICKLING_METHODS and failures and (line := next(filter(None, lines), None)):
+        yield Fault(
+            None,
+            f"each worker runs {line.file} again from the top",
+            Fix(
+                "Move the training code into a function, and call it under a main guard. Keep "
+                "classes and functions at the top level.",
+                'if __name__ == "__main__":\n    main()',
+            ),
+            detail="A spawned worker imports the main script to find its classes.",
+            symptom=f'"RuntimeError: {_PHRASE} before the current process has finished its '
+            'bootstrapping phase".',
+            source=line,
+            explains=tuple(failures),
+        )
+
+
+RULE = Rule(
+    "unguarded-main", "error", detect, errors=(_PHRASE, "bootstrapping phase", "freeze_support")
+)

@@ -1,0 +1,56 @@
+"""An unmodified training command as a target."""
+
+import os
+import shutil
+from dataclasses import dataclass
+
+from loaderdoctor.model import secrets
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.options import require_positive
+
+MOST_LOADERS = 16
+OTHER_FRAMEWORKS = {"paddle": "Paddle", "mindspore": "MindSpore"}
+
+
+def unsupported(module: str) -> str:
+    return (
+        f"{OTHER_FRAMEWORKS[module.partition('.')[0]]}'s loaders are not supported, as they start "
+        "workers in their own way. Name the Python dataset that the loader reads instead."
+    )
+
+
+@dataclass(frozen=True, init=False)
+class Command:
+    """A command line to check or bench: Command("python", "train.py", "--cfg", "a.yaml").
+
+    It is stopped at its first loader, or at its `loaders`-th; "all" lets it run to its end.
+    """
+
+    words: tuple[str, ...]
+    loaders: int | str
+
+    def __init__(self, *words: str | os.PathLike[str], loaders: int | str = 1) -> None:
+        if not words:
+            raise UsageError("The command is empty. Write it after `--`: -- python train.py")
+        if loaders != "all":
+            require_positive("loaders", loaders, whole=True, most=MOST_LOADERS)
+        vars(self).update(words=tuple(os.fspath(word) for word in words), loaders=loaders)
+        secrets.remember_arguments(self.words)
+
+    def require_program(self) -> None:
+        program = self.words[0]
+        if shutil.which(program):
+            return
+        hint = ""
+        if os.path.isfile(program):
+            hint = f" Try: -- {'python' if program.endswith('.py') else 'bash'} {program}"
+        elif " " in program or "=" in program:
+            hint = " Write its words unquoted, and set variables before `loaderdoctor`."
+        raise UsageError(f"Command not found, or not executable: {secrets.redact(program)}.{hint}")
+
+    def __str__(self) -> str:
+        """The program and its script. The other words may be secret."""
+        pairs = zip(self.words, self.words[1:], strict=False)
+        scripts = [word for flag, word in pairs if flag == "-m" or word.endswith((".py", ".sh"))]
+        shown = [os.path.basename(self.words[0]), *scripts[:1]]
+        return secrets.redact(" ".join(shown + ["..."] * (len(self.words) > len(shown))))

@@ -1,0 +1,125 @@
+"""Unmodified commands, on one rank or two."""
+
+import shutil
+import sys
+import venv
+
+import pytest
+
+import loaderdoctor
+from fixtures import wrappers
+from fixtures.basic import Numbers
+from tests.support import ROOT, alarms, cli, cli_json
+
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
+TWO_RANKS = (*TORCHRUN, "--nproc-per-node=2", "train.py")
+FORK = "--start-method=fork"
+
+
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    shutil.copy(ROOT / "fixtures" / "train.py", folder)
+    return folder
+
+
+def found(report):
+    return [(finding["rule"], finding["path"]) for finding in report["findings"]]
+
+
+def test_tracker_under_the_main_guard_is_one_finding_from_one_start(project):
+    launcher = f'echo x >> ../starts; PYTHONPATH={ROOT} {sys.executable} train.py "$@"'
+    words = ("sh", "-c", launcher, "sh", "--tracker", "--workers", "0", "--api-key", "sk-123456")
+    code, report = cli_json("check", "--start-method=fork,spawn", "--", *words, cwd=project)
+    assert (code, found(report)) == (1, [("unloadable", "dataset.args.run")])
+    assert report["loaders"][0]["label"].startswith("train.py:")
+    assert "sk-123456" not in str(report)
+    assert [file.name for file in project.iterdir()] == ["train.py"]
+    assert (project.parent / "starts").read_text() == "x\n"
+
+
+def test_later_loaders_and_a_lock_made_under_the_default_method(project):
+    flags = ("--loaders=2", "--start-method=forkserver")
+    _, report = cli_json(
+        "check", *flags, "--", sys.executable, "-m", "train", "--counter", cwd=project
+    )
+    assert found(report) == [("unpicklable", "dataset.scale")]
+    assert [loader["start_methods"]["forkserver"] for loader in report["loaders"]] == ["ok", "fail"]
+    assert not (project / "checkpoint.pt").exists()
+
+
+def test_existing_sitecustomize_still_runs(project):
+    (project / "sitecustomize.py").write_text("import builtins; builtins.CUSTOMIZED = 'yes'")
+    script = "raise SystemExit(CUSTOMIZED)"
+    done = cli("check", "--", sys.executable, "-c", script, PYTHONPATH=f"{project}:{ROOT}")
+    assert done.stderr.endswith("before it iterated a DataLoader.\n  yes\n")
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--workers=0", []),
+        ("--no-sampler", [("rank-overlap", "sampler", [0, 1])]),
+        ("--rank-dies", [("worker-crash", "dataset[3]", [1])]),
+    ],
+)
+def test_two_ranks_give_one_report(project, flag, expected):
+    extra = ["--no-sampler"] * (flag == "--rank-dies")
+    _, report = cli_json(
+        "check",
+        FORK,
+        "--ignore=rank-overlap" if extra else FORK,
+        "--",
+        *TWO_RANKS,
+        flag,
+        *extra,
+        cwd=project,
+    )
+    assert [(one["rule"], one["path"], one["ranks"]) for one in report["findings"]] == expected
+    assert report["loaders"][0]["ranks"] == [0, 1]
+
+
+def test_bench_reports_each_rank_and_the_total(project):
+    _, report = cli_json("bench", "--workers=1", "--budget=2", "--", *TWO_RANKS, cwd=project)
+    (point,) = report["points"]
+    assert len(point["rank_rates"]) == 2
+    assert point["samples_per_second"] == pytest.approx(sum(point["rank_rates"]))
+    assert not (project / "checkpoint.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["pythn", "train.py"], "Command not found"),
+        (["train.py"], "Try: -- python train.py"),
+        ([], "The command is empty"),
+        ([sys.executable, "-c", "import missing_module"], "No module named 'missing_module'"),
+        ([sys.executable, "-c", "pass"], "finished without iterating"),
+        (["sleep", "600"], "did not iterate a DataLoader"),
+    ],
+)
+def test_unusable_command(project, words, expected):
+    done = cli("check", "--patience=1", "--", *words, cwd=project)
+    assert (done.returncode, expected in done.stderr.partition("error: ")[2]) == (2, True)
+
+
+def test_python_without_loaderdoctor(project):
+    venv.create(project / "other")
+    words = (project / "other" / "bin" / "python", "train.py")
+    done = cli("check", "--", *words, cwd=project, PYTHONPATH="")
+    assert (done.returncode, "is not installed" in done.stderr) == (2, True)
+
+
+def test_loaders_are_recognised_by_structure():
+    report = loaderdoctor.check(wrappers.every_kind, start_methods="fork")
+    faulty = [loader.label for loader in report.loaders if alarms(report, loader.label)]
+    assert faulty == ["pair[0]", "prefetcher", "disguised", "regrouped", "train_dataloader"]
+    assert alarms(report) == {("sample-fails", "dataset[6]")}
+    assert report.loaders[-1].label == "val_dataloader"
+
+
+def test_a_dict_of_datasets_is_several_targets_and_a_list_of_samples_is_one():
+    splits = loaderdoctor.check({"train": Numbers(), "val": Numbers(8)}, start_methods="fork")
+    assert [(one.label, one.samples) for one in splits.loaders] == [("train", 16), ("val", 8)]
+    samples = loaderdoctor.check([(1, "a"), (2, "b")], start_methods="fork")
+    assert [(one.name, one.samples) for one in samples.loaders] == [("list", 2)]
