@@ -1,10 +1,13 @@
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "loaderdoctor"]
@@ -53,3 +56,22 @@ def module_from(source, folder):
     (folder / f"{name}.py").write_text(source)
     importlib.invalidate_caches()
     return importlib.import_module(name)
+
+
+def with_small_mount(folder, size, *arguments, **variables):
+    """Run the tool with a small tmpfs over `folder`, in a mount namespace of its own."""
+    script = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
+    inside = ["unshare", "--mount", "sh", "-c", script, str(folder)]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*inside, "true"], capture_output=True).returncode
+    ):
+        pytest.skip("needs the right to make a mount namespace")
+    return subprocess.run(
+        [*inside, *COMMAND, *arguments],
+        cwd=ROOT,
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )

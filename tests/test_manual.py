@@ -1,3 +1,4 @@
+import json
 import re
 import sys
 from pathlib import Path
@@ -8,10 +9,17 @@ import torch
 import loaderdoctor
 from loaderdoctor.rules import manual
 from loaderdoctor.rules.catalogue import RULES
-from tests.support import alarms, cli
+from tests.support import alarms, cli, with_small_mount
 from tools import write_rule_docs
 
-NEEDS_PICKLING = {"unpicklable", "unloadable", "state-lost", "unguarded-main"}
+NEEDS_PICKLING = {
+    "unpicklable",
+    "unloadable",
+    "state-lost",
+    "unguarded-main",
+    "large-pickle",
+    "too-many-fds",
+}
 SCRIPTS = {"unguarded-main": 1, "epoch-not-set": "all"}
 HANGS = {"worker-hang", "fork-deadlock"}
 
@@ -37,7 +45,9 @@ def check_example(rule, heading, write_module):
     )
 
 
-@pytest.mark.parametrize("rule", sorted(RULES.keys() - {"thread-oversubscription"}))
+@pytest.mark.parametrize(
+    "rule", sorted(RULES.keys() - {"thread-oversubscription", "shm-too-small"})
+)
 def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module):
     if rule == "cuda-before-fork" and not torch.version.cuda:
         pytest.skip("needs torch's CUDA build")
@@ -46,6 +56,16 @@ def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module):
         found.discard("sample-fails")  # Without a GPU, .cuda() also fails with no workers.
     assert found == {rule}
     assert alarms(check_example(rule, "Repaired", write_module)) == set()
+
+
+@pytest.mark.parametrize("heading", ["Faulty", "Repaired"])
+def test_shared_memory_examples_in_a_default_container(heading, write_module):
+    file = write_module(example("shm-too-small", heading)).__file__
+    done = with_small_mount(
+        "/dev/shm", "64m", "check", f"{file}:build", "--start-method=fork", "--output-format=json"
+    )
+    rules = [finding["rule"] for finding in json.loads(done.stdout)["findings"]]
+    assert rules == ["shm-too-small"] * (heading == "Faulty")
 
 
 @pytest.mark.parametrize("heading", ["Faulty", "Repaired"])

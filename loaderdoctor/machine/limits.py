@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import psutil
@@ -63,3 +64,12 @@ def available_memory(root: Path = CGROUP_ROOT) -> int:
 def shared_memory_size() -> int | None:
     """None where shared memory is not a file system with a size of its own."""
     return shutil.disk_usage(SHARED_MEMORY).total or None if SHARED_MEMORY.is_dir() else None
+
+
+def descriptor_limit() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return None if limit == resource.RLIM_INFINITY else limit

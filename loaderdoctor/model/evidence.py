@@ -7,6 +7,8 @@ from typing import TypeVar
 from loaderdoctor.model.code import Culprit, Error, Frame, Place
 from loaderdoctor.model.report import Part
 
+LARGE_PICKLE_BYTES = 100_000_000
+
 
 @dataclass(frozen=True)
 class Event:
@@ -34,6 +36,8 @@ class LoaderFound(Event):
     pinned_method: str | None
     """The start method that the user's code asks for."""
     remarks: tuple[str, ...] = ()
+    reads_at: Frame | None = None
+    """The user's __getitem__ or __iter__."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ class Launched(Event):
     """The script's running top-level statement, if it is not under a main guard."""
     in_fork: bool
     """Whether this is a fork of the user's process, and so lacks its threads."""
+    shared_memory_bytes: int | None
+    descriptor_limit: int | None
 
 
 @dataclass(frozen=True)
@@ -187,6 +193,10 @@ class RoundTrip(Event):
     parts: tuple[Part, ...]
     culprits: tuple[Culprit, ...]
     pickled_bytes: int
+    storages: int = 0
+    heaviest: Place | None = None
+    """What makes up most of the pickle, if that is large."""
+    most_tensors: Place | None = None
 
 
 @dataclass(frozen=True)

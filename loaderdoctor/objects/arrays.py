@@ -1,6 +1,7 @@
 """Tensors and NumPy arrays, seen the same way. Neither library is imported for this."""
 
 import ctypes
+import mmap
 import sys
 from typing import Any
 
@@ -30,3 +31,18 @@ def raw_bytes(array: Any) -> bytes:
     # Not through .numpy(), which would forbid the user's code to resize the tensor afterwards.
     dense = array.detach().cpu().resolve_conj().contiguous()
     return ctypes.string_at(dense.data_ptr(), byte_count(dense))
+
+
+def memory_span(array: Any) -> tuple[int, int]:
+    """Where its first element is, and where its last one would end if it were contiguous."""
+    start = array.data_ptr() if is_tensor(array) else array.__array_interface__["data"][0]
+    return start, start + byte_count(array)
+
+
+def is_shared(obj: Any) -> bool:
+    """Whether a write to it reaches other processes."""
+    if is_tensor(obj):
+        return bool(obj.is_shared())
+    while is_numpy(obj) and obj.base is not None:
+        obj = obj.base
+    return is_tensor(obj) and obj.is_shared() or is_a(obj, (mmap.mmap, memoryview, ctypes.Array))

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Event, HandleShared, Run
+from loaderdoctor.model.harms import EpochCompared, Mutated
 from loaderdoctor.rules.base import PATHS_LISTED, Case, Fault, Fix, Rule, describe_failure
 from loaderdoctor.rules.fixes import open_in_each_process
 
@@ -17,7 +18,7 @@ _DETAILS = {
 def _harm(run: Run, case: Case) -> tuple[str, list[Event]]:
     compared = [one for one in run.all(evidence.Compared) if one.differing or not one.same_count]
     failures = case.only_with_workers(run)
-    consequences: list[Event] = [*failures, *compared]
+    consequences: list[Event] = [*failures, *compared, *run.all(EpochCompared), *run.all(Mutated)]
     if failures:
         return f"{describe_failure(failures[0])}, or wrong data with no error.", consequences
     for one in compared:

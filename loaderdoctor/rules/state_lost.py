@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Event, Run, StateGap
+from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.model.options import PICKLING_METHODS
 from loaderdoctor.rules.base import PATHS_LISTED, Case, Fault, Fix, Rule, describe_failure
 
@@ -37,7 +38,11 @@ def _fix(gap: StateGap | None) -> Fix:
 
 
 def _differs(run: Run | None) -> set[str]:
-    return {field for one in (run.all(evidence.Compared) if run else ()) for field in one.fields}
+    """The fields that differ from a read without workers; for a stream, also its length."""
+    comparisons = run.all(evidence.Compared) if run else ()
+    return {
+        field for one in comparisons for field in (*one.fields, *["length"] * (not one.same_count))
+    }
 
 
 def _is_harmed(run: Run, case: Case) -> bool:
@@ -69,7 +74,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
     if not gaps and not (forked and all(_is_harmed(peer, case) for peer in peers)):
         return
 
-    explains: list[Event] = [*failures, *run.all(evidence.Compared)]
+    explains: list[Event] = [*failures, *run.all(evidence.Compared), *run.all(EpochCompared)]
     if failures:
         symptom = f"{describe_failure(failures[0])} from a worker."
     elif compared:

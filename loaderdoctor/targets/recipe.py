@@ -1,9 +1,13 @@
 """The parts of a loader, from which stock loaders with other settings can be made."""
 
-import warnings
 import multiprocessing
+import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from types import FunctionType
 from typing import Any
 
 from torch.utils.data import (
@@ -15,13 +19,16 @@ from torch.utils.data import (
 )
 
 from loaderdoctor.internals.processes import start_method_chosen_by_user
+from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.objects.kinds import type_name
+from loaderdoctor.objects.source import definition
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.objects.walk import defines, is_a
+from loaderdoctor.objects.walk import defines, is_a, walk
 from loaderdoctor.targets.adapters import Courier, root_of
 
 DEFAULT_PREFETCH = 2
+_WRAPPERS_SEARCHED = 200
 
 
 def named_parts(dataset: Any, collate_fn: Any, worker_init_fn: Any = None) -> dict[str, Any]:
@@ -64,7 +71,6 @@ class Recipe:
     in_order: bool
     generator: Any
     context_method: str | None
-    epoch_setters: tuple[Any, ...]
     label: str = ""
     remarks: tuple[str, ...] = ()
 
@@ -73,7 +79,6 @@ class Recipe:
         batched = loader.batch_sampler is not None
         context = loader.multiprocessing_context
         inner_sampler = getattr(loader.batch_sampler, "sampler", None)
-        holders = (loader.dataset, loader.sampler, loader.batch_sampler, inner_sampler)
         batchers = (loader, loader.batch_sampler, inner_sampler)
         sizes = (getattr(one, "batch_size", None) for one in batchers)
         return cls(
@@ -91,7 +96,6 @@ class Recipe:
             in_order=getattr(loader, "in_order", True),
             generator=loader.generator,
             context_method=context.get_start_method() if context else None,
-            epoch_setters=tuple(obj for obj in holders if defines(obj, "set_epoch")),
             label=label,
         )
 
@@ -121,10 +125,39 @@ class Recipe:
     def remarking(self, remark: str) -> "Recipe":
         return replace(self, remarks=(*self.remarks, remark))
 
-    def set_epoch(self, epoch: int) -> None:
-        """What a training loop does between epochs."""
-        for holder in self.epoch_setters:
-            holder.set_epoch(epoch)
+    @cached_property
+    def _epoch_keepers(self) -> list[Any]:
+        objects = {id(step.obj): step.obj for step in walk(root_steps(self.parts))}
+        return [obj for obj in objects.values() if defines(obj, "set_epoch")]
+
+    def epochs(self) -> list[int]:
+        """The epoch of each part that has a set_epoch, taken as 0 where it does not say."""
+        told = (getattr(keeper, "epoch", 0) for keeper in self._epoch_keepers)
+        return [epoch if type(epoch) is int else 0 for epoch in told]
+
+    def set_epochs(self, epochs: list[int]) -> None:
+        for keeper, epoch in zip(self._epoch_keepers, epochs, strict=True):
+            with suppress(Exception):  # It may want other arguments.
+                keeper.set_epoch(epoch)
+
+    @property
+    def init_fn_at(self) -> Frame | None:
+        function = getattr(self.worker_init_fn, "func", self.worker_init_fn)
+        if function is None:
+            return None
+        function = getattr(function, "__func__", function)
+        line = definition(function if type(function) is FunctionType else type(function))
+        return line or Frame(type_name(function), 0, "", "", yours=False)
+
+    @property
+    def reads_at(self) -> Frame | None:
+        """The nearest __getitem__ or __iter__ of the user's, past wrappers such as Subset."""
+        name = "__iter__" if self.is_stream else "__getitem__"
+        for step in islice(walk(root_steps(self.parts)[:1]), _WRAPPERS_SEARCHED):
+            method = getattr(type(step.obj), name, None)
+            if type(method) is FunctionType and (line := definition(method)):
+                return line
+        return None
 
     def describe(self, number: int) -> LoaderFound:
         lone = is_a(self.dataset, Courier)
@@ -142,6 +175,7 @@ class Recipe:
             pin_memory=self.pin_memory,
             pinned_method=self.context_method or start_method_chosen_by_user(),
             remarks=self.remarks,
+            reads_at=self.reads_at,
         )
 
     def loader(self, workers: int, method: str, indices: Iterable[Any], **changes: Any) -> Any:

@@ -6,17 +6,21 @@ which creates the very faults under test.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from itertools import zip_longest
 from time import monotonic
 from typing import Any
 
 import torch
 
 from loaderdoctor.model import evidence
+from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.objects.fields import Digest, digest
-from loaderdoctor.probe.check import handles, state, streams
+from loaderdoctor.probe.check import handles, state
 from loaderdoctor.probe.check.access import Rereader, agreed, label, spread
 from loaderdoctor.probe.check.epochs import LoaderRun
-from loaderdoctor.probe.check.job import MOST_ROWS, READ_SECONDS, Notes, collect_notes
+from loaderdoctor.probe.check.job import READ_SECONDS
+from loaderdoctor.probe.check.stream_baseline import StreamBaseline
+from loaderdoctor.probe.check.streams import column
 from loaderdoctor.probe.runtime import stages, workers
 from loaderdoctor.targets.recipe import root_steps
 
@@ -45,9 +49,7 @@ class Baseline:
         self.recipe = run.recipe
         self.journal = run.journal
         self.journal.beat(stages.EXAMINE)
-        self.notes: list[Notes] = [
-            one for one in collect_notes(self.journal.folder, run.key) if one.epoch == 0
-        ]
+        self.notes = run.notes(0)
         self.roots = workers.watched_roots[:] = root_steps(self.recipe.parts)
         self.rereader = Rereader(self.recipe.dataset, self.recipe.batched, self.roots, self.journal)
         self.owners = handles.OwnerSearch(run.offsets.moved if run.offsets else set())
@@ -122,48 +124,25 @@ class Baseline:
                     return [{f"batch{path}" for path in different}]
         return []
 
-    def _read_stream(self, seconds: float) -> streams.Pass:
-        most = MOST_ROWS * self.run.count
-        return streams.read_pass(self.recipe.dataset, seconds, most, self.journal, self.trace)
-
-    def _compare_stream(self) -> None:
-        theirs = [row for one in self.notes for _, row in one.rows]
-        whole = bool(self.notes) and all(
-            one.complete and one.samples <= MOST_ROWS for one in self.notes
-        )
-        failed = any(one.failed_samples for one in self.notes)
-        seconds = READ_SECONDS * (self.run.count + 1 if whole or failed else 0.25)
-        first = self._read_stream(seconds)
-        if failed and (first.complete or first.raised):
-            raised = first.raised
-            self.journal.record(evidence.Retried((None,) * raised, (None,) * (not raised), False))
-        if failed or first.raised:
-            return
-        second = self._read_stream(seconds)
-        stable = streams.stable_fields(first, second)
-        if self.journal.key.rank is not None:
-            ended = len(self.notes) == self.run.count and all(one.complete for one in self.notes)
-            rows = [
-                row
-                for turn in zip(*(one.rows for one in self.notes), strict=False)
-                for _, row in turn
-            ]
-            keys = streams.keys(
-                theirs if whole else rows, stable or list(theirs[0] if theirs else ())
-            )
-            self.journal.record(
-                evidence.RankShare(self.run.batches if ended else None, keys, whole, 0)
-            )
-        if whole and first.complete:
-            values = {path: set(streams.column(first.rows, path)) for path in stable}
-            foreign = [
-                {path for path in stable if row.get(path) not in values[path]} for row in theirs
-            ]
-            fields = tuple(sorted(set().union(*foreign)))
-            same_count = len(theirs) == len(first.rows)
-            self.journal.record(
-                evidence.Compared(len(theirs), sum(map(bool, foreign)), fields, same_count)
-            )
+    def _count_repeats(self) -> None:
+        """For a dataset that keeps its own place: do workers, each with a copy, repeat samples?"""
+        rows = [row for one in self.notes for row in one.rows]
+        deadline, ours = monotonic() + READ_SECONDS, []
+        for index, _ in rows:
+            if monotonic() > deadline or (sample := self._digest(index, pin=False)) is None:
+                break
+            ours.append(sample)
+        turns = zip_longest(*(one.rows for one in self.notes))
+        theirs = [row[1] for turn in turns for row in turn if row][: len(ours)]
+        lost = [
+            len(set(column(ours, path))) - len(set(column(theirs, path)))
+            for path in (ours[0] if ours else ())
+        ]
+        # One field of many that repeats is a schedule or a counter, and not the sample itself.
+        repeating = [count for count in lost if count >= max(2, len(ours) / 4)]
+        if repeating and 2 * len(repeating) >= len(lost):
+            whole = len(ours) == len(rows) and all(one.complete for one in self.notes)
+            self.journal.record(EpochCompared(len(ours), len(ours), max(lost), max(lost), whole))
 
     def _trace_some_samples(self) -> None:
         indices = [index for one in self.notes for index, _ in one.rows]
@@ -194,8 +173,11 @@ class Baseline:
         before = state.snapshot(steps)
         with _one_thread():
             if self.recipe.is_stream:
-                self._compare_stream()
+                for event in StreamBaseline(self.run, self.trace).compare():
+                    self.journal.record(event)
             else:
+                if any(one.keeps_state for one in self.notes):
+                    self._count_repeats()
                 self._trace_some_samples()
                 self._retry_failures()
                 self._compare_samples()

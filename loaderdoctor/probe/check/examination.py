@@ -1,62 +1,85 @@
-"""What a reading process does beyond the epoch, so that its samples can be compared."""
+"""Running the watchers in one reading process, and keeping their troubles from the loader's."""
 
 from time import monotonic
 from typing import Any
 
-from torch.utils.data import IterableDataset
-
+from loaderdoctor.model.evidence import NotChecked
+from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.check import state
-from loaderdoctor.probe.check.access import Rereader, agreed, spread
-from loaderdoctor.probe.check.generators import find_generators
-from loaderdoctor.probe.check.job import Notes, ReadJob
-from loaderdoctor.probe.runtime.journal import Journal
-from loaderdoctor.targets.recipe import root_steps
+from loaderdoctor.probe.check.access import agreed
+from loaderdoctor.probe.check.watch import Scene, Watcher
+from loaderdoctor.probe.check.watchers.aliasing import Aliasing
+from loaderdoctor.probe.check.watchers.batches import Batches
+from loaderdoctor.probe.check.watchers.growth import Growth
+from loaderdoctor.probe.check.watchers.mutation import Mutation
+from loaderdoctor.probe.check.watchers.randomness import Randomness, read_twins
+from loaderdoctor.probe.runtime import stages
 
-SAMPLES_REREAD = 12
-REREAD_SECONDS = 1.0
+_SAMPLES_REREAD = 12
+_REREAD_SECONDS = 1.0
+_SLOWEST_TO_REREAD = 2.0
+"""Seconds for a sample, past which reading some again would take too long."""
 
 
 class Examination:
-    def __init__(
-        self,
-        job: ReadJob,
-        journal: Journal,
-        notes: Notes,
-        dataset: Any,
-        batched: bool,
-        parts: dict[str, Any],
-    ) -> None:
-        self.job = job
-        self.journal = journal
-        self.notes = notes
-        self.dataset = dataset
-        self.batched = batched
-        self.collate_fn = parts.get("collate_fn")
-        self.roots = root_steps(parts)
-        self._generators = {one: one.fingerprint() for one in find_generators(self.roots)}
-        notes.state_before = state.snapshot(state.state_steps(self.roots))
+    def __init__(self, scene: Scene, collate_fn: Any) -> None:
+        self.scene = scene
+        self._collate_fn = collate_fn
+        self._fastest = float("inf")
+        self._watchers: list[Watcher] = []
+        if scene.job.twins:
+            return
+        if scene.notes.epoch == 0:
+            scene.notes.state_before = state.snapshot(state.state_steps(scene.roots))
+            self._watchers = [Growth(scene), Batches(scene), Aliasing(scene), Mutation(scene)]
+        if scene.in_worker:
+            self._watchers.append(Randomness(scene))
 
-    def _reread(self) -> None:
-        notes = self.notes
-        rereader = Rereader(self.dataset, self.batched, self.roots, self.journal)
-        deadline = monotonic() + REREAD_SECONDS
-        for index, _ in spread(notes.rows, SAMPLES_REREAD):
+    def tell(self, hook: str, *arguments: Any) -> None:
+        for watcher in list(self._watchers):
+            try:
+                getattr(watcher, hook)(*arguments)
+            except (Exception, SystemExit) as error:
+                self._watchers.remove(watcher)
+                if not self.scene.notes.failed_samples:
+                    name, cause = type(watcher).__name__.lower(), describe_error(error)
+                    self.scene.journal.record(NotChecked(f"{name}, as looking raised {cause}"))
+
+    def after_sample(self, seconds: float) -> None:
+        self._fastest = min(self._fastest, seconds)
+        self.tell("after_sample", seconds)
+
+    def _note_repeatable_samples(self) -> None:
+        """For the main process to compare its own with."""
+        notes, rereader = self.scene.notes, self.scene.rereader
+        deadline = monotonic() + _REREAD_SECONDS
+        for index in self.scene.indices(_SAMPLES_REREAD):
             if monotonic() > deadline:
                 return
-            notes.repeatable.append((index, agreed(rereader.digest(index), rereader.digest(index))))
-        if self.collate_fn and self.batched and notes.first_batch:
-            twice = (rereader.batch_digest(notes.first_batch, self.collate_fn) for _ in range(2))
+            first = rereader.digest(index) or {}
+            notes.repeatable.append((index, same := agreed(first, rereader.digest(index))))
+            if any(value is not None and path not in same for path, value in first.items()):
+                notes.unrepeatable.append(index)
+        if self._collate_fn and self.scene.batched and notes.first_batch:
+            twice = (rereader.batch_digest(notes.first_batch, self._collate_fn) for _ in range(2))
             notes.first_batch_digest = agreed(*twice)
 
     def conclude(self) -> None:
-        notes = self.notes
-        notes.state_after = state.snapshot(state.state_steps(self.roots))
-        notes.drew_random_numbers = any(
-            self._generators.get(generator) != generator.fingerprint()
-            for generator in self._generators
-        ) or len(find_generators(self.roots)) != len(self._generators)
+        scene, notes = self.scene, self.scene.notes
+        scene.journal.beat(stages.EXAMINE)
+        if scene.job.twins:
+            notes.rows = read_twins(scene)
+            return
+        if notes.epoch == 0:
+            notes.state_after = state.snapshot(state.state_steps(scene.roots))
+        self.tell("at_epoch_end")
         if notes.worker == 0:
-            notes.shared_files = {f.descriptor for f in self.job.files if f.is_still_shared()}
-        is_stream = isinstance(self.dataset, IterableDataset)
-        if notes.worker is not None and notes.epoch == 0 and not is_stream:
-            self._reread()
+            notes.shared_files = {f.descriptor for f in scene.job.files if f.is_still_shared()}
+        if not notes.rows:
+            return
+        if self._fastest > _SLOWEST_TO_REREAD:
+            scene.journal.record(NotChecked("faults that raise nothing, as samples are too slow"))
+            return
+        self.tell("examine")
+        if scene.in_worker and notes.epoch == 0 and not scene.is_stream:
+            self._note_repeatable_samples()

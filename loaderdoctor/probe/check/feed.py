@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler, SequentialSampler
 from loaderdoctor.model.evidence import SamplerFailed
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.check.generators import global_generators, pinned
-from loaderdoctor.probe.check.job import Finish
+from loaderdoctor.probe.check.job import Finish, ReadJob
 from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import Recipe
@@ -33,17 +33,17 @@ def spread_order(count: int) -> Iterator[int]:
 class Feed:
     """Stands in for the sampler. The clock starts once every worker has delivered a batch."""
 
-    def __init__(self, recipe: Recipe, readers: int, seconds: float, journal: Journal) -> None:
+    def __init__(self, recipe: Recipe, readers: int, job: ReadJob, journal: Journal) -> None:
         self.recipe = recipe
         self.readers = readers
-        self.seconds = seconds
         self.journal = journal
         self.first: tuple[Any, ...] = ()
         """Samples to read instead of the epoch."""
-        self.begin_epoch(0)
+        self.begin(job)
 
-    def begin_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
+    def begin(self, job: ReadJob) -> None:
+        self._job = job
+        self.seconds = job.seconds
         self._delivered = 0
         self._started_at: float | None = None
 
@@ -63,7 +63,9 @@ class Feed:
 
     def _users_batches(self) -> Iterator[Any]:
         self.journal.beat(stages.SAMPLER)
-        with pinned(global_generators(), self._epoch):  # Every probe then reads the same samples.
+        with pinned(
+            global_generators(), self._job.epoch
+        ):  # Every probe then reads the same samples.
             batches = islice(self.recipe.indices, self.recipe.batches)
             first = list(islice(batches, 1))
         yield from first
@@ -81,6 +83,8 @@ class Feed:
         yield from rest
 
     def _chosen(self) -> Iterator[Any]:
+        if self._job.twins:
+            return
         if self.first:
             yield from ([index] if self.recipe.batched else index for index in self.first)
             return

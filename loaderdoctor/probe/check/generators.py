@@ -2,11 +2,13 @@
 
 import pickle
 import random
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from zlib import crc32
 
 import torch
 
@@ -15,6 +17,8 @@ from loaderdoctor.objects.trail import Step
 from loaderdoctor.objects.walk import is_a, walk_program
 
 _MOST_GENERATORS = 64
+_BYTES_AHEAD = 1 << 20
+_LANDMARK = re.compile(rb"Z[\x00-\x03](.{8})", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,21 @@ class Generator:
         self.obj.seed(seed)
 
     def fingerprint(self) -> int:
-        return hash(pickle.dumps(self.state()))
+        return crc32(pickle.dumps(self.state()))
+
+    def _draw_bytes(self, count: int) -> bytes:
+        return bytes(self.obj.bytes(count))
+
+    def landmarks(self) -> frozenset[bytes]:
+        """A few values picked by content from the coming draws.
+
+        Two generators on one sequence share some, even if one has drawn a little further.
+        """
+        state = self.state()
+        try:
+            return frozenset(_LANDMARK.findall(self._draw_bytes(_BYTES_AHEAD)))
+        finally:
+            self.restore(state)
 
 
 class _Python(Generator):
@@ -45,6 +63,12 @@ class _Python(Generator):
 
     def restore(self, state: Any) -> None:
         self.obj.setstate(state)
+
+    def fingerprint(self) -> int:
+        return hash(self.state()[1])  # Hashes of integers are the same in every process.
+
+    def _draw_bytes(self, count: int) -> bytes:
+        return bytes(self.obj.randbytes(count))
 
 
 class _Torch(Generator):
@@ -58,7 +82,11 @@ class _Torch(Generator):
         self.obj.manual_seed(seed)
 
     def fingerprint(self) -> int:
-        return hash(raw_bytes(self.state()))
+        return crc32(raw_bytes(self.state()))
+
+    def _draw_bytes(self, count: int) -> bytes:
+        drawn = torch.empty(count // 2, dtype=torch.uint8, device="cpu")
+        return raw_bytes(drawn.random_(generator=self.obj))
 
 
 class _NumpyLegacy(Generator):

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loaderdoctor.probe.runtime.journal import Journal, RunKey, get, put
+from loaderdoctor.model.code import Frame
+from loaderdoctor.probe.runtime.journal import Journal, get, put
 
 if TYPE_CHECKING:
     from loaderdoctor.objects.fields import Digest
@@ -33,8 +34,10 @@ class ReadJob:
     """Samples that are known to crash or hang."""
     connections: frozenset[tuple[int, int]] = frozenset()
     files: tuple[Any, ...] = ()
-    has_init_fn: bool = False
+    init_fn_at: Frame | None = None
     epoch: int = 0
+    twins: tuple[Any, ...] = ()
+    """Samples that every worker reads, instead of an epoch."""
 
     def observe(self, journal: Journal) -> None:
         from loaderdoctor.probe.check.reader import observe_worker
@@ -53,6 +56,10 @@ class Notes:
     drew_random_numbers: bool = False
     repeatable: list[tuple[Any, "Digest"]] = field(default_factory=list)
     """For a few samples, the fields that came out alike twice with the generators pinned."""
+    unrepeatable: list[Any] = field(default_factory=list)
+    keeps_state: bool = False
+    """Whether state that we can see explains why they are not."""
+    repeats_epochs: bool = False
     first_batch: list[Any] = field(default_factory=list)
     first_batch_digest: "Digest" = field(default_factory=dict)
     failed_samples: list[Any] = field(default_factory=list)
@@ -62,13 +69,14 @@ class Notes:
     shared_files: set[int] | None = None
 
     def hand_over(self, journal: Journal) -> None:
-        put(journal.folder / f"{_stem(journal.key)}-{self.epoch}-{self.worker}.notes", self)
+        put(run_file(journal, f"{self.epoch}-{self.worker}.notes"), self)
 
 
-def _stem(key: RunKey) -> str:
-    return "-".join(map(str, key))
+def run_file(journal: Journal, name: str) -> Path:
+    """For processes of the journal's current run to pass things to each other."""
+    return journal.folder / "-".join((*map(str, journal.key), name))
 
 
-def collect_notes(folder: Path, key: RunKey) -> list[Notes]:
-    notes = [get(file) for file in folder.glob(f"{_stem(key)}-*.notes")]
-    return sorted(notes, key=lambda one: (one.epoch, one.worker or 0))
+def collect_notes(journal: Journal, epoch: int) -> list[Notes]:
+    pattern = run_file(journal, f"{epoch}-*.notes")
+    return sorted(map(get, pattern.parent.glob(pattern.name)), key=lambda one: one.worker or 0)

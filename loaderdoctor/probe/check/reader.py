@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from time import monotonic
+from time import monotonic, perf_counter
 from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
 from loaderdoctor.internals import loaders
 from loaderdoctor.model import evidence
+from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.fields import digest
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.check import collating
@@ -17,6 +18,7 @@ from loaderdoctor.probe.check.examination import Examination
 from loaderdoctor.probe.check.handles import ConnectionWatch
 from loaderdoctor.probe.check.job import MOST_ROWS, Finish, Notes, ReadJob
 from loaderdoctor.probe.check.sending import BatchWatch
+from loaderdoctor.probe.check.watch import Scene
 from loaderdoctor.probe.runtime import stages, workers
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import named_parts, root_steps
@@ -59,10 +61,13 @@ class Reader:
         self._stream_ended = False
         self._cut_short = False
         self._failures = 0
+        self._last_read_seconds = 0.0
         self._healthy_outline: dict[str, str] = {}
         self._started_at: float | None = None
         self._connections = ConnectionWatch(job.connections, roots, journal.record)
-        self._examination = Examination(job, journal, self.notes, dataset, batched, parts)
+        self._examination = Examination(
+            Scene(job, journal, self.notes, dataset, batched, roots), parts.get("collate_fn")
+        )
         journal.beat(stages.IDLE)
 
     def _past(self, factor: float) -> bool:
@@ -89,7 +94,13 @@ class Reader:
     def _noted(self, index: Any, sample: Any) -> Sample:
         self._count(1)
         if len(self.notes.rows) < MOST_ROWS:
-            self.notes.rows.append((index, digest(sample)))
+            self.notes.rows.append((index, row := digest(sample)))
+            if self.notes.samples == 1 and None in row.values() and self.notes.epoch == 0:
+                field = redact(next(path for path, value in row.items() if value is None))
+                self.journal.record(
+                    evidence.NotChecked(f"the contents of sample{field}, which cannot be compared")
+                )
+        self._examination.after_sample(self._last_read_seconds)
         return index, sample
 
     def _call(self, name: str | None, function: Any, *arguments: Any) -> Any:
@@ -97,8 +108,11 @@ class Reader:
         self.journal.beat(stages.SAMPLE, name)
         trace = self._connections.trace if self.notes.samples < _SAMPLES_TRACED else None
         try:
+            started = perf_counter()
             with trace.recording() if trace else nullcontext():
-                return function(*arguments)
+                result = function(*arguments)
+            self._last_read_seconds = perf_counter() - started
+            return result
         except (SystemExit, KeyboardInterrupt) as error:  # These end a worker without a word.
             ending = f"sys.exit({error})" if isinstance(error, SystemExit) else "KeyboardInterrupt"
             stack = describe_error(error).frames
@@ -134,6 +148,7 @@ class Reader:
                 self._sample_failed(indices, error)
             return None
         if type(samples) is list and len(samples) == len(indices):
+            self._last_read_seconds /= len(indices)
             for index, sample in zip(indices, samples, strict=True):
                 self._noted(index, sample)
         else:
@@ -164,6 +179,8 @@ class Reader:
         """A batch that we thinned out may fail for that reason, so only a `whole` one counts."""
         self.journal.beat(stages.COLLATE, None if self._is_stream else label(indices))
         as_list = samples if type(samples) is list and self.batched else [samples]
+        if len(self.notes.rows) < MOST_ROWS and not self._whole_batches:
+            self._examination.tell("before_collate", as_list)
         try:
             batch = self.collate_fn(samples)
         except Exception as error:
@@ -184,6 +201,7 @@ class Reader:
         if not self.notes.first_batch and as_list:
             self.notes.first_batch = indices
             self._healthy_outline = collating.outline(as_list[0])
+        self._examination.tell("after_batch", batch, as_list, indices)
         if self.batch_watch:
             self.batch_watch.inspect(batch)
         return batch
@@ -194,13 +212,13 @@ class Reader:
             self.journal.record(
                 evidence.Read(self.journal.worker, self.notes.samples, self.notes.complete)
             )
-        self.journal.beat(stages.EXAMINE)
         self._examination.conclude()
         self.notes.hand_over(self.journal)
 
     def _fetch(self, request: Any) -> Any:
         if type(request) is Finish:
-            return self._finish(request.complete)
+            self._finish(request.complete)
+            return None
         indices = list(request) if self.batched else [request]
         if self._whole_batches and not self._past(_OVERTIME_FACTOR):
             return None if label(indices) in self.job.skipped else self._read_whole(request)

@@ -2,16 +2,22 @@
 
 import multiprocessing
 import os
+from collections.abc import Callable
+from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from loaderdoctor.internals import processes, tensors
-from loaderdoctor.model.code import Culprit, Error
-from loaderdoctor.model.evidence import RoundTrip
+from loaderdoctor.model.code import Culprit, Error, Place
+from loaderdoctor.model.evidence import LARGE_PICKLE_BYTES, RoundTrip
 from loaderdoctor.model.report import Part
 from loaderdoctor.model.words import is_within
+from loaderdoctor.objects.arrays import is_array
 from loaderdoctor.objects.kinds import type_name
-from loaderdoctor.objects.trail import Step
+from loaderdoctor.objects.places import held_step, place_of
+from loaderdoctor.objects.trail import Step, attribute_edge
+from loaderdoctor.objects.walk import ITEMS_VISITED, attributes, items, length
 from loaderdoctor.pickling.guards import load_failures
 from loaderdoctor.pickling.search import Loading, dry_run, search
 from loaderdoctor.pickling.tracer import Tracer
@@ -19,6 +25,8 @@ from loaderdoctor.probe.runtime import stages, workers
 from loaderdoctor.probe.runtime.journal import Journal, get, put
 from loaderdoctor.targets.parts import parts_of
 from loaderdoctor.targets.recipe import Recipe, root_steps
+
+_MANY_TENSORS = 50
 
 
 class _Parcel:
@@ -48,7 +56,7 @@ def _loading_in(method: str, folder: Path) -> Loading:
             with processes.broken_pipe_if_child_dies(), workers.starting_helper():
                 child.start()
             child.join()
-        except (OSError, ValueError):
+        except (OSError, ValueError, EOFError):
             pass  # The real start failed in the same way, and that is what gets reported.
         return parcel.tracer, get(result) or {}
 
@@ -81,6 +89,30 @@ def _self_of(obj: object) -> object:
     return obj.__self__ if type(obj).__name__ == "method" else None  # type: ignore[attr-defined]
 
 
+def _heaviest(roots: list[Step], weigh: Callable[[Tracer], int]) -> Place:
+    """Descend for as long as one member has most of the weight."""
+    weight, step = max(((weigh(dry_run(root.obj)), root) for root in roots), key=itemgetter(0))
+    seen = {id(step.obj)}
+    while (length(step.obj) or 0) <= ITEMS_VISITED and not is_array(step.obj):
+        named = ((attribute_edge(name), value) for name, value in attributes(step.obj).items())
+        members = [
+            Step(value, edge, step)
+            for edge, value in (*named, *items(step.obj))
+            if id(value) not in seen
+        ]
+        heavy = [(w, one) for one in members if (w := weigh(dry_run(one.obj))) > weight / 2]
+        if not heavy:
+            break
+        # A member that refers back to its holder weighs as much as the whole, so take the lightest.
+        weight, step = min(heavy, key=itemgetter(0))
+        seen.add(id(step.obj))
+    return place_of(held_step(step))
+
+
+def _storages(tracer: Tracer) -> int:
+    return sum(map(tensors.is_storage, tracer.lent))
+
+
 def round_trip(recipe: Recipe, method: str, workers_started: bool, journal: Journal) -> RoundTrip:
     """Real workers have given the verdict. A search is needed only to explain a failure."""
     journal.beat(stages.ROUND_TRIP)
@@ -96,4 +128,10 @@ def round_trip(recipe: Recipe, method: str, workers_started: bool, journal: Jour
     if workers_started:  # Then a part that will not pickle is one that __getstate__ leaves out.
         parts = [part for part in parts if part.result == "ok" or not part.depth]
     total = max(part.pickled_bytes for part in parts)
-    return RoundTrip(tuple(parts), tuple(culprits), total)
+    roots = root_steps(recipe.parts)
+    trip = RoundTrip(tuple(parts), tuple(culprits), total)
+    if total >= LARGE_PICKLE_BYTES:
+        trip = replace(trip, heaviest=_heaviest(roots, lambda tracer: tracer.size))
+    if not workers_started and (storages := _storages(dry_run(recipe.parts))) > _MANY_TENSORS:
+        trip = replace(trip, storages=storages, most_tensors=_heaviest(roots, _storages))
+    return trip

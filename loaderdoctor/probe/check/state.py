@@ -1,12 +1,13 @@
 """Snapshots of the program's state, to compare one process or moment with another."""
 
+import operator
 import sys
 from collections.abc import Iterable, Iterator
 from enum import Enum
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import PurePath
 from types import FunctionType, ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,6 +21,7 @@ from loaderdoctor.objects.walk import SCALARS, defines, is_a, length, user_globa
 from loaderdoctor.probe.check.generators import is_generator
 
 _LARGEST_SUMMED = 1 << 16
+_LONGEST_COUNTED = 200_000
 _MOST_GAPS = 12
 _LIBRARY_SWITCHES = {
     "PIL.ImageFile": ("LOAD_TRUNCATED_IMAGES",),
@@ -37,6 +39,15 @@ class Mark(NamedTuple):
 Snapshot = dict[str, Mark]
 
 
+def _entries(obj: Any) -> int | None:
+    """A list that is made full of None, and an unbounded lru_cache, also count as growing."""
+    if type(obj) is list and len(obj) <= _LONGEST_COUNTED:
+        return len(obj) - sum(map(operator.is_, obj, repeat(None)))
+    if type(obj).__name__ == "_lru_cache_wrapper" and obj.cache_info().maxsize is None:
+        return int(obj.cache_info().currsize)
+    return length(obj)
+
+
 def _mark(obj: object, largest_summed: float) -> Mark:
     value: object = None
     if type(obj) in (int, float, bool):
@@ -47,7 +58,7 @@ def _mark(obj: object, largest_summed: float) -> Mark:
         value = checksum(obj) if byte_count(obj) <= largest_summed else byte_count(obj)
     elif is_a(obj, (type, FunctionType, torch.dtype)):
         value = getattr(obj, "__qualname__", None) or str(obj)
-    return Mark(type(obj).__name__, length(obj), value)
+    return Mark(type(obj).__name__, _entries(obj), value)
 
 
 def _library_switches() -> Iterator[Step]:
@@ -59,9 +70,10 @@ def _library_switches() -> Iterator[Step]:
             yield from (Step(getattr(module, one, None), f".{one}", root) for one in switches)
 
 
-def _is_inside_handle(step: Step) -> bool:
+def is_inside_handle(step: Step) -> bool:
     return any(
-        is_generator(above.obj) or kind_of(above.obj) not in ("object", "module", "class")
+        is_generator(above.obj)
+        or kind_of(above.obj) not in ("object", "module", "class", "function")
         for above in list(step.upwards())[1:]
     )
 
@@ -77,6 +89,13 @@ def state_steps(roots: list[Step]) -> dict[str, Step]:
 
 def snapshot(steps: dict[str, Step], largest_summed: float = _LARGEST_SUMMED) -> Snapshot:
     return {path: _mark(step.obj, largest_summed) for path, step in steps.items()}
+
+
+def growth(before: Snapshot, after: Snapshot) -> dict[str, int]:
+    """The entries that each container has gained."""
+    sizes = {path: mark.size or 0 for path, mark in before.items()}
+    gains = {path: (mark.size or 0) - sizes[path] for path, mark in after.items() if path in sizes}
+    return {path: gain for path, gain in gains.items() if gain > 0}
 
 
 def holding_attribute(step: Step) -> Step:
@@ -123,6 +142,6 @@ def gaps(steps: dict[str, Step], paths: dict[str, bool], used: Iterable[str]) ->
     for path, missing in paths.items():
         step = steps[path]
         home = _gap_home(step)
-        if home and step.edge.removeprefix(".") in names and not _is_inside_handle(step):
+        if home and step.edge.removeprefix(".") in names and not is_inside_handle(step):
             found.append(StateGap(place_of(step), home, missing))
     return sorted(found, key=lambda gap: not gap.missing)[:_MOST_GAPS]

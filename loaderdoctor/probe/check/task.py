@@ -27,12 +27,14 @@ class CheckTask:
     full: bool
     endless_seconds: float
     """With `full`, how long to read what has no known end."""
+    thorough: bool
+    """Whether to make the further passes that are cheap only under fork, whatever the method."""
     done: frozenset[RunKey] = frozenset()
     skipped: frozenset[str] = frozenset()
     only: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     """By loader, samples to read instead of an epoch."""
 
-    def _read(self, recipe: "Recipe", journal: Journal) -> "LoaderRun":
+    def _read(self, recipe: "Recipe", journal: Journal, suspected: bool) -> "LoaderRun":
         from loaderdoctor.probe.check.epochs import LoaderRun
 
         seconds = READ_SECONDS
@@ -41,7 +43,7 @@ class CheckTask:
         job = ReadJob(seconds, self.full, self.skipped)
         run = LoaderRun(recipe, worker_count(self.workers, recipe.workers), job, journal)
         run.feed.first = self.only.get(journal.key.loader, ())
-        run.read(epochs=1)
+        run.read(thorough=self.thorough or suspected or run.method == "fork")
         return run
 
     def perform(self, recipes: dict[int, "Recipe"], journal: Journal) -> None:
@@ -53,10 +55,13 @@ class CheckTask:
         rank = journal.key.rank
         methods = sorted(self.methods, key=lambda method: method == NO_WORKERS)
         keys = [RunKey(rank, number, method) for method in methods for number in recipes]
-        runs = []
+        runs: list[LoaderRun] = []
         for journal.key in (key for key in keys if key not in self.done):
             recipe, method = recipes[journal.key.loader], journal.key.method
-            runs.append(run := self._read(recipe, journal))
+            # A stream's order is compared last, so one launch of a program cannot wait for that.
+            earlier = (one for one in runs if one.recipe is recipe)
+            suspected = any(one.repeats_epochs or recipe.is_stream for one in earlier)
+            runs.append(run := self._read(recipe, journal, suspected))
             if method in PICKLING_METHODS:
                 journal.record(round_trip(recipe, method, run.started, journal))
             if method == NO_WORKERS:

@@ -11,7 +11,8 @@ from loaderdoctor.machine import limits
 from loaderdoctor.model import evidence
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import Event, Run
-from loaderdoctor.model.options import NO_WORKERS, START_METHODS, CheckOptions
+from loaderdoctor.model.harms import RepeatedOrder, SharedRandomness
+from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS, START_METHODS, CheckOptions
 from loaderdoctor.model.words import counted, duration
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.check.task import CheckTask, worker_count
@@ -78,7 +79,9 @@ class Gathering:
     def _task(self, *methods: str) -> CheckTask:
         options = self.options
         endless = options.patience * _ENDLESS_PATIENCE_FACTOR
-        return CheckTask(methods, options.workers, options.full, endless)
+        return CheckTask(
+            methods, options.workers, options.full, endless, "fork" not in self.methods
+        )
 
     def _rerun(self, key: RunKey) -> CheckTask:
         others = frozenset(other for other in self._events if other != key)
@@ -255,6 +258,25 @@ class Gathering:
         for key, stops in earlier.items():
             self._events[key] = [*stops, *self._events[key]]
 
+    def _confirm_repeats(self) -> None:
+        """Passes with fresh workers are cheap only under fork. The others make them if need be."""
+        errands = []
+        for key, events in self._events.items():
+            forked = self._events.get(key._replace(method="fork"), [])
+            if key.method in PICKLING_METHODS and not any(
+                isinstance(e, evidence.Failure) for e in events
+            ):
+                known = {one.place for one in events if isinstance(one, SharedRandomness)}
+                repeats = [
+                    one
+                    for one in forked
+                    if isinstance(one, RepeatedOrder)
+                    or (isinstance(one, SharedRandomness) and one.place not in known)
+                ]
+                if repeats:
+                    errands.append(_Errand(replace(self._rerun(key), thorough=True)))
+        self._run(errands)
+
     def _relaunch_for_fork_only_locks(self) -> None:
         """Where spawn is the default, the same program makes locks that can be sent."""
         keys = {
@@ -277,6 +299,8 @@ class Gathering:
         else:
             self._run([_Errand(self._task(method)) for method in order])
         self._confirm_alone()
+        if not self.target.is_launched:
+            self._confirm_repeats()
         self._try_stops_without_workers()
         if self.options.full:
             self._read_past_stops()

@@ -1,0 +1,53 @@
+"""Estimating, from a few members, how much memory a large structure holds as Python objects."""
+
+import gc
+import sys
+from itertools import islice
+from types import FunctionType, ModuleType
+from typing import Any
+
+from loaderdoctor.objects.arrays import is_array, is_numpy
+from loaderdoctor.objects.walk import container_type, is_a, length
+
+_MEMBERS_SAMPLED = 6
+_DEEPEST = 6
+_SHARED_REFERENCES = 64
+"""An object with this many references, such as a small number or a key, is counted nowhere."""
+_ARRAY_HEADER = 128
+
+
+def _some_members(obj: Any) -> tuple[int, list[Any]]:
+    """How many members there are, and a few of them."""
+    if is_numpy(obj):
+        return obj.size, list(obj.flat[:: max(1, obj.size // _MEMBERS_SAMPLED)])
+    if (count := length(obj)) is not None:
+        kind = container_type(obj)
+        members = dict.values(obj) if kind is dict else kind.__iter__(obj)
+        step = (
+            max(1, min(count, 100_000) // _MEMBERS_SAMPLED) if count > 4 * _MEMBERS_SAMPLED else 1
+        )
+        return count, list(islice(members, 0, step * 4 * _MEMBERS_SAMPLED, step))
+    members = gc.get_referents(obj)
+    return len(members), members[: 4 * _MEMBERS_SAMPLED]
+
+
+def python_object_bytes(root: object) -> int:
+    """Reading an object writes its reference count. The data inside an array is left untouched."""
+    seen: set[int] = set()
+
+    def estimate(obj: Any, depth: int) -> float:
+        shared = depth > 0 and sys.getrefcount(obj) > _SHARED_REFERENCES
+        if shared or id(obj) in seen or is_a(obj, (type, ModuleType, FunctionType)):
+            return 0
+        seen.add(id(obj))
+        if is_array(obj):
+            return _ARRAY_HEADER
+        count, members = _some_members(obj) if depth < _DEEPEST else (0, [])
+        inside = sum(estimate(member, depth + 1) for member in members)
+        own = sys.getsizeof(obj) if count == 0 or length(obj) is not None else _ARRAY_HEADER
+        # Of a long string or bytes, only the page with its header is written to.
+        return (min(own, 4096) if count == 0 else own) + (
+            inside * count / len(members) if members else 0
+        )
+
+    return int(estimate(root, 0))

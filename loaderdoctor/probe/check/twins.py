@@ -1,0 +1,29 @@
+"""Comparing fresh workers that read the same samples, to expose a generator that we cannot see."""
+
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.harms import SharedRandomness
+from loaderdoctor.probe.check.job import Notes
+from loaderdoctor.probe.check.streams import column
+
+_FEWEST_READS = 8
+
+
+def _in_lockstep(one: Notes, other: Notes) -> int:
+    """How many reads two fresh workers gave alike, in a field that differs from read to read."""
+    length = min(len(one.rows), len(other.rows))
+    ours, theirs = ([row for _, row in notes.rows[:length]] for notes in (one, other))
+    for path in ours[0] if length >= _FEWEST_READS else ():
+        values = column(ours, path)
+        varying = sum(
+            first != second for first, second in zip(values[::2], values[1::2], strict=False)
+        )
+        if varying > 1 and values == column(theirs, path):
+            return length
+    return 0
+
+
+def hidden_randomness(one: Notes, other: Notes, seeded_at: Frame | None) -> SharedRandomness | None:
+    if not (alike := _in_lockstep(one, other)):
+        return None
+    pair = (one.worker or 0, other.worker or 0) if one.epoch == other.epoch else None
+    return SharedRandomness(None, False, pair, alike, alike, seeded_at)

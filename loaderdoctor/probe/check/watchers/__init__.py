@@ -1,0 +1,1 @@
+"""Inside a reading process, each of these looks for one family of faults that raise nothing."""

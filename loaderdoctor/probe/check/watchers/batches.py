@@ -1,0 +1,79 @@
+"""How large batches are, and how much more than that they drag through shared memory."""
+
+import statistics
+from array import array
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from loaderdoctor.internals.tensors import is_tensor
+from loaderdoctor.model.harms import BatchSizes, Dragged
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.objects.arrays import byte_count, is_array
+from loaderdoctor.objects.fields import leaves
+from loaderdoctor.probe.check.access import label
+from loaderdoctor.probe.check.job import MOST_ROWS
+from loaderdoctor.probe.check.watch import Scene, Watcher
+
+_MOST_LEAVES = 5000
+
+
+def _arrays(obj: Any) -> list[tuple[str, Any]]:
+    return [(path, value) for path, value in islice(leaves(obj), _MOST_LEAVES) if is_array(value)]
+
+
+def _size(obj: Any) -> int:
+    """Of a sample, which may hold plain lists that collating turns into tensors."""
+    values = (value for _, value in islice(leaves(obj), _MOST_LEAVES))
+    return sum(
+        byte_count(v) if is_array(v) else len(v) if hasattr(v, "__len__") else 1 for v in values
+    )
+
+
+class Batches(Watcher):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._sizes, self._tensor_bytes, self._storages = array("q"), array("q"), array("q")
+        self._largest: tuple[int, str | None, str] = 0, None, ""
+        self._used = self._dragging_batches = 0
+        self._sent: Counter[str] = Counter()
+
+    def _note_storage(self, tensors: list[tuple[str, Any]]) -> None:
+        storages = {value.untyped_storage().data_ptr(): (path, value) for path, value in tensors}
+        used, dragged = sum(byte_count(value) for _, value in tensors), 0
+        for path, value in storages.values():
+            if not value.is_shared():  # Otherwise it is sent by reference.
+                dragged += value.untyped_storage().nbytes()
+                self._sent[path] += value.untyped_storage().nbytes()
+        self._used += used
+        self._dragging_batches += dragged > 2 * used
+        self._tensor_bytes.append(max(used, dragged))
+        self._storages.append(len(storages))
+
+    def after_batch(self, batch: Any, samples: list[Any], indices: list[Any]) -> None:
+        if len(self._sizes) >= MOST_ROWS:
+            return
+        arrays = _arrays(batch)
+        self._sizes.append(size := sum(byte_count(value) for _, value in arrays))
+        self._note_storage(
+            [(path, value) for path, value in arrays if is_tensor(value) and value.is_cpu]
+        )
+        if size > self._largest[0]:
+            path, value = max(arrays, key=lambda pair: byte_count(pair[1]))
+            sizes = [_size(sample) for sample in samples[: len(indices)]]
+            known = len(sizes) == len(indices) and not self.scene.is_stream
+            index = label(indices[sizes.index(max(sizes))]) if known else None
+            self._largest = size, index, redact(f"batch{path} has shape {tuple(value.shape)}")
+
+    def at_epoch_end(self) -> None:
+        if not self._sizes:
+            return
+        typical = (int(statistics.median(one)) for one in (self._tensor_bytes, self._storages))
+        self.scene.journal.record(
+            BatchSizes(self._sizes, next(typical), next(typical), *self._largest[1:])
+        )
+        if self._dragging_batches and self.scene.in_worker:
+            field = redact(self._sent.most_common(1)[0][0])
+            self.scene.journal.record(
+                Dragged(field, self._used, self._sent.total(), self._dragging_batches)
+            )

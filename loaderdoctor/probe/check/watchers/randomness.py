@@ -1,0 +1,200 @@
+"""Whether two workers, or two epochs, draw the same random numbers, and whether that matters."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from time import monotonic
+from typing import Any
+
+from loaderdoctor.model.evidence import NotChecked
+from loaderdoctor.model.harms import SharedRandomness
+from loaderdoctor.objects.fields import Digest, digest
+from loaderdoctor.objects.places import place_of
+from loaderdoctor.probe.check.generators import Generator, find_generators, pinned
+from loaderdoctor.probe.check.job import run_file
+from loaderdoctor.probe.check.streams import column, keys
+from loaderdoctor.probe.check.watch import Scene, Watcher
+from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.runtime.journal import get, put
+
+_SAMPLES_WATCHED = 32
+_MOST_TRIALS = 1500
+"""Enough to see a transform that fires once in a few hundred samples."""
+_TRIAL_SECONDS = 3.0
+_STREAM_SECONDS = 1.0
+_MOST_STREAM_ROWS = 5000
+_TWIN_READS = 32
+
+
+@dataclass
+class _Draws:
+    landmarks: frozenset[bytes]
+    states: list[int] = field(default_factory=list)
+    """After each of the first samples that drew from it."""
+
+
+@dataclass
+class _Record:
+    worker: int
+    epoch: int
+    draws: dict[str, _Draws]
+    first_rows: list[Digest]
+
+
+class Randomness(Watcher):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._last = {id(one.obj): (one, one.fingerprint()) for one in find_generators(scene.roots)}
+        self._draws: dict[str, _Draws] = {}
+        self._samples = 0
+
+    def _look(self, *, for_new_ones: bool) -> None:
+        for generator in find_generators(self.scene.roots) if for_new_ones else ():
+            if id(generator.obj) not in self._last:
+                self._last[id(generator.obj)] = generator, generator.fingerprint()
+                self._draws.pop(generator.step.path, None)
+                self.scene.notes.drew_random_numbers = True
+        for key, (generator, before) in self._last.items():
+            if (now := generator.fingerprint()) != before:
+                self._last[key] = generator, now
+                self.scene.notes.drew_random_numbers = True
+                if generator.step.path not in self._draws:
+                    self._draws[generator.step.path] = _Draws(generator.landmarks())
+                self._draws[generator.step.path].states.append(now)
+
+    def after_sample(self, seconds: float) -> None:
+        self._samples += 1
+        if self._samples <= _SAMPLES_WATCHED:
+            self._look(for_new_ones=self._samples == 1)
+
+    def at_epoch_end(self) -> None:
+        notes = self.scene.notes
+        self._look(for_new_ones=True)
+        rows = [row for _, row in notes.rows[:_SAMPLES_WATCHED]]
+        record = _Record(notes.worker or 0, notes.epoch, self._draws, rows)
+        put(run_file(self.scene.journal, f"{notes.epoch}-{notes.worker}.draws"), record)
+
+    def _peers(self) -> Iterator[_Record]:
+        """Each process writes before it reads, so of any two, at least one sees the other."""
+        notes, pattern = self.scene.notes, run_file(self.scene.journal, "*.draws")
+        for file in sorted(pattern.parent.glob(pattern.name)):
+            record: _Record = get(file)
+            if (record.epoch, record.worker == notes.worker) == (0, notes.epoch > 0):
+                yield record
+
+    def _changes_samples(self, generator: Generator) -> bool:
+        """A generator that is seeded for each sample, or drawn from in vain, harms nothing."""
+        rereader, indices = self.scene.rereader, self.scene.indices(_SAMPLES_WATCHED)
+        deadline = monotonic() + _TRIAL_SECONDS
+        usual: dict[int, Digest] = {}
+        end_states: set[int] = set()
+
+        def read(index: Any, seed: int) -> Digest:
+            with pinned(rereader.generators, 0):
+                generator.seed(seed)
+                sample = digest(rereader.sample(index))
+                end_states.add(generator.fingerprint())
+            return sample
+
+        for trial in range(1, _MOST_TRIALS):
+            spot = trial % len(indices)
+            if spot not in usual:
+                usual[spot] = read(indices[spot], 0)
+            varied = read(indices[spot], trial)
+            if varied != usual[spot]:  # It must be this generator's doing, and not a clock's.
+                again, usual_again = read(indices[spot], trial), read(indices[spot], 0)
+                if any(
+                    again.get(p) == v != usual[spot].get(p) == usual_again.get(p)
+                    for p, v in varied.items()
+                ):
+                    return True
+            if monotonic() > deadline or (trial == len(indices) and len(end_states) <= trial):
+                break
+        return False
+
+    def _stream_pass(self, generator: Generator, seed: int) -> tuple[list[Digest], bool]:
+        """Other generators give every sample the same draws, so order cannot change values."""
+        everyone = self.scene.rereader.generators
+        deadline, rows = monotonic() + _STREAM_SECONDS, []
+        with pinned(everyone, 0):
+            generator.seed(seed)
+            for sample in self.scene.dataset:
+                self.scene.journal.beat(stages.EXAMINE)
+                rows.append(digest(sample))
+                if monotonic() > deadline or len(rows) >= _MOST_STREAM_ROWS:
+                    return rows, False
+                for other in everyone:
+                    if other.obj is not generator.obj:
+                        other.seed(0)
+        return rows, True
+
+    def _changes_stream(self, generator: Generator, peer: _Record) -> bool:
+        (first, ended), (second, _), (third, _) = (
+            self._stream_pass(generator, s) for s in (1, 2, 1)
+        )
+        length = min(len(first), len(second), len(third))
+
+        def alike(one: list[Digest], other: list[Digest], path: str) -> bool:
+            return column(one[:length], path) == column(other[:length], path)
+
+        steady = [path for path in (first[0] if length else ()) if alike(first, third, path)]
+        moved = [path for path in steady if not alike(first, second, path)]
+        if not moved or self.scene.notes.epoch:
+            return bool(moved)
+        # Workers may share a seed for shuffling on purpose. Only sharing it for values is a fault.
+        if ended:
+            return Counter(keys(first, moved)) != Counter(keys(second, moved))
+        ours = [row for _, row in self.scene.notes.rows[: len(peer.first_rows)]]
+        identifies = (len(set(column(first, path))) > 1 for path in steady if path not in moved)
+        if any(identifies) or any(column(ours, p) == column(peer.first_rows, p) for p in moved):
+            return True
+        reason = f"whether workers may share {generator.step.safe_path}, as the stream is too long"
+        self.scene.journal.record(NotChecked(reason))
+        return False
+
+    def examine(self) -> None:
+        scene, notes = self.scene, self.scene.notes
+        peers = list(self._peers()) if self._draws else []
+        for generator in scene.rereader.generators if peers else ():
+            path = generator.step.path
+            ours = self._draws.get(path)
+            same = (
+                p
+                for p in peers
+                if ours and path in p.draws and p.draws[path].landmarks & ours.landmarks
+            )
+            if not (ours and (peer := next(same, None))):
+                continue
+            theirs = peer.draws[path].states
+            compared = min(len(ours.states), len(theirs))
+            alike = len(set(ours.states[:compared]) & set(theirs[:compared]))
+            if not scene.is_stream:
+                matters = self._changes_samples(generator)
+            else:  # Workers that draw for every item and keep their own are never in step.
+                in_step = notes.epoch > 0 or (compared > 1 and 2 * alike > compared)
+                matters = in_step and self._changes_stream(generator, peer)
+            if matters:
+                notes.repeats_epochs = notes.repeats_epochs or notes.epoch > 0
+                low, high = sorted((peer.worker, notes.worker or 0))
+                scene.journal.record(
+                    SharedRandomness(
+                        place_of(generator.step),
+                        generator.is_global,
+                        None if notes.epoch else (low, high),
+                        alike,
+                        compared,
+                        scene.job.init_fn_at,
+                    )
+                )
+
+
+def read_twins(scene: Scene) -> list[tuple[Any, Digest]]:
+    """In a fresh worker: pairs of reads that only a generator we cannot see could tell apart."""
+    deadline, rows = monotonic() + _TRIAL_SECONDS / 2, []
+    for pair in count():
+        index = scene.job.twins[pair % len(scene.job.twins)]
+        rows += [(index, scene.rereader.digest(index) or {}) for _ in range(2)]
+        if len(rows) >= _TWIN_READS or monotonic() > deadline:
+            break
+    return rows

@@ -1,0 +1,56 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.harms import EpochCompared, Mutated, Overwritten, SharedRandomness
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.rules.base import NOT_A_WORKER_PROBLEM, Case, Fault, Fix, Rule
+
+
+def _words(event: Overwritten, name: str) -> tuple[str, str, str]:
+    field = f"field {event.field}" if event.field else "value"
+    if event.what == "stored data":
+        return (
+            f"reading a sample changes the data in {name}",
+            f"Its {field} came out different on a second read with the same random numbers.",
+            "Copy the sample before changing it in place: .copy(), .clone() or copy.deepcopy.",
+        )
+    if event.what == "batch":
+        return (
+            f"each batch is built in {name}, over one that is still queued",
+            f"Two batches in a row had their {field} in the same memory.",
+            "Allocate a new one for each batch.",
+        )
+    return (
+        f"samples share {name}, so later ones overwrite earlier ones",
+        f"In {event.count:,} of {event.samples:,} samples, the {field} had changed by the time "
+        "the batch was put together.",
+        "Allocate a new one for each sample, or return a copy.",
+    )
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    events = run.all(Overwritten)
+    for event in events:
+        message, detail, fix = _words(event, event.place.path if event.place else "one buffer")
+        if case.runs[NO_WORKERS].all(Overwritten):
+            detail += f" {NOT_A_WORKER_PROBLEM}"
+        path = event.place.path if event.place else None
+        consequences = (*run.all(evidence.Compared), *run.all(EpochCompared))
+        hidden = (one for one in run.all(SharedRandomness) if not one.place)
+        yield Fault(
+            path,
+            message,
+            Fix(fix),
+            detail=detail,
+            symptom="no error, but wrong data.",
+            source=event.place.source if event.place else run.loader.reads_at,
+            explains=(
+                *consequences,
+                *hidden,
+                *(m for m in run.all(Mutated) if m.place.path == path),
+            ),
+        )
+
+
+RULE = Rule("aliased-buffer", "error", detect)

@@ -1,0 +1,29 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.harms import EpochCompared, RepeatedOrder, SharedRandomness
+from loaderdoctor.rules.base import Case, Fault, Rule
+from loaderdoctor.rules.randomness import culprit_path, randomness_fault
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    everything = run.all(SharedRandomness)
+    for shared in everything:
+        if not shared.workers:
+            continue
+        pair = "Workers {} and {}".format(*shared.workers)
+        detail = f"{pair} drew the same values for {shared.alike} of {shared.samples} samples."
+        if not shared.alike:
+            detail = f"{pair} draw one sequence of numbers, at different paces."
+        # The same copy of a generator also replays each epoch, and can repeat a whole stream.
+        same_cause: list[Event] = [
+            one for one in everything if culprit_path(one) == culprit_path(shared)
+        ]
+        same_cause += [
+            *run.all(RepeatedOrder),
+            *(one for one in run.all(EpochCompared) if not one.whole),
+        ]
+        yield randomness_fault(shared, "workers draw the same random numbers", detail, same_cause)
+
+
+RULE = Rule("duplicate-rng", "error", detect)

@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.harms import EpochCompared, Mutated, SharedRandomness
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.coverage import tally
+
+_UNSHARDED = Fix(
+    "Each worker runs __iter__ on its own copy, so give each a share.",
+    "info = get_worker_info()\nif info:\n"
+    "    items = itertools.islice(items, info.id, None, info.num_workers)",
+)
+_SHUFFLED_APART = Fix(
+    "Give each worker its share before shuffling, or shuffle with one seed in all of them: "
+    "`info.seed - info.id`."
+)
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    for compared in run.all(EpochCompared):
+        if not compared.duplicates:
+            continue
+        cursors = [one for one in run.all(Mutated) if one.kind == "cursor"]
+        place = cursors[0].place if cursors else None
+        fix = _SHUFFLED_APART if compared.missing else _UNSHARDED
+        if place:
+            fix = Fix(
+                f"Look samples up by the index that __getitem__ is given. Each worker has its own "
+                f"`{place.attribute}`, and all start at the same place."
+            )
+        hidden = (one for one in run.all(SharedRandomness) if not one.place)
+        yield Fault(
+            place.path if place else "dataset",
+            f"workers repeat samples of {run.loader.name}",
+            fix,
+            detail=tally(compared, run),
+            symptom="no error, but the model sees some samples several times in an epoch.",
+            source=place.source if place else run.loader.reads_at,
+            explains=(compared, *cursors, *hidden),
+        )
+
+
+RULE = Rule("duplicate-samples", "error", detect, errors=("Length of IterableDataset",))

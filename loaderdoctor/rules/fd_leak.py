@@ -1,0 +1,41 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.harms import Leaked, Mutated
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.scaling import samples_for_each_worker
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    launched = run.first(evidence.Launched)
+    limit = launched.descriptor_limit if launched else None
+    for leak in run.all(Leaked):
+        in_an_epoch = leak.per_sample * (samples_for_each_worker(run) or 0)
+        if leak.resource != "descriptors" or not (leak.endless or (limit and in_an_epoch > limit)):
+            continue
+        place = leak.place
+        until = (
+            f" The limit of {limit:,} comes after {limit / leak.per_sample:,.0f} samples."
+            if limit
+            else ""
+        )
+        yield Fault(
+            place.path if place else None,
+            f"{place.path + ' keeps' if place else 'reading leaves'} a file open for every sample",
+            Fix(
+                f"Close each file after use, or keep only a few in `{place.attribute}`."
+                if place
+                else "Close what each read opens. tempfile.mkstemp and os.open return a "
+                "descriptor that only os.close closes."
+            ),
+            detail=f"Each sample left {leak.per_sample:.2g} more descriptors open.{until}",
+            symptom='"OSError: Too many open files", some way into training.',
+            source=place.source if place else run.loader.reads_at,
+            explains=tuple(
+                one for one in run.all(Mutated) if place and one.place.path == place.path
+            ),
+        )
+
+
+RULE = Rule("fd-leak", "warning", detect, errors=("Too many open files",))

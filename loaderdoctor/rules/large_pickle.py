@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.scaling import in_all_workers
+
+_FIXES = {
+    "memmap": "A memory map is pickled as all of its data. Keep its path, leave the map out in "
+    "__getstate__, and open it again on first use.",
+    "ndarray": "Keep it as a tensor, with torch.from_numpy: workers share a tensor's memory. "
+    "Or save it, and open it with mmap_mode in each worker.",
+}
+_OTHERWISE = "Pack it into tensors, whose memory workers share, or read it from disk as needed."
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    for trip in run.all(evidence.RoundTrip):
+        if (place := trip.heaviest) and trip.pickled_bytes >= evidence.LARGE_PICKLE_BYTES:
+            yield Fault(
+                place.path,
+                f"each spawned worker gets its own copy of {place.path}",
+                Fix(_FIXES.get(place.type_name, _OTHERWISE)),
+                detail=f"The pickle puts {in_all_workers(trip.pickled_bytes, run)}, and is sent "
+                "to one worker after another.",
+                symptom="a slow start to every epoch, and high memory use.",
+                source=place.source,
+            )
+
+
+RULE = Rule("large-pickle", "warning", detect, errors=("pickle data was truncated", "MemoryError"))

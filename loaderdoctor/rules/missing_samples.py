@@ -1,0 +1,22 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.harms import EpochCompared
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.coverage import tally
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    for compared in run.all(EpochCompared):
+        if compared.missing:
+            yield Fault(
+                "dataset",
+                f"workers leave out samples of {run.loader.name}",
+                Fix("Share the items out with no remainder: `items[info.id :: info.num_workers]`."),
+                detail=tally(compared, run),
+                symptom="no error, but the model never sees some samples.",
+                source=run.loader.reads_at,
+            )
+
+
+RULE = Rule("missing-samples", "error", detect)

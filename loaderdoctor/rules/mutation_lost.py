@@ -1,0 +1,63 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.harms import Mutated
+from loaderdoctor.model.words import duration
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+
+_WORTH_CACHING_SECONDS = 2e-4
+_RETURN_IT = "Return this information with each sample, and collect it in the training loop."
+
+
+def _harm(event: Mutated, run: Run) -> tuple[str, str, str] | None:
+    if event.kind == "cache":
+        if run.loader.persistent_workers or event.seconds_saved < _WORTH_CACHING_SECONDS:
+            return None
+        epoch = duration(event.seconds_saved * (run.loader.samples or event.samples))
+        return (
+            "is filled in each worker and thrown away after every epoch",
+            f"It saves {duration(event.seconds_saved)} a sample: {epoch} of work in each epoch.",
+            "Fill it before the workers start, keep it on disk, or pass persistent_workers=True.",
+        )
+    if event.kind == "record":
+        gained = f"gained {event.entries:,} entries" if event.entries else "changed"
+        return (
+            "is written in workers, and the main process never sees it",
+            f"One worker's copy {gained} over {event.samples:,} samples.",
+            _RETURN_IT,
+        )
+    if event.kind == "cursor":
+        return (
+            "advances in each worker separately",
+            "Samples depend on it, and each worker changes only its own copy.",
+            "Set it from the training loop, through a multiprocessing.Value if workers persist.",
+        )
+    compared = run.first(evidence.Compared)
+    if event.kind == "grown" and compared and compared.differing:
+        return (
+            "grows differently in each worker",
+            f"One worker added {event.entries:,} entries, and {compared.differing:,} of "
+            f"{compared.samples:,} samples differed from a read without workers.",
+            "Build it completely before the workers start.",
+        )
+    return None
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    harms = [(event, harm) for event in run.all(Mutated) if (harm := _harm(event, run))]
+    # The counters and flags beside a cache are part of the same cause.
+    main = [(event, harm) for event, harm in harms if event.kind != "record"]
+    for event, (message, detail, fix) in main or harms:
+        yield Fault(
+            event.place.path,
+            f"{event.place.path} {message}",
+            Fix(fix),
+            detail=detail,
+            symptom="no error.",
+            source=event.place.source,
+            key=(event.place.owner, event.place.attribute),
+        )
+
+
+RULE = Rule("mutation-lost", "warning", detect)

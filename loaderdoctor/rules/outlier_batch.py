@@ -1,0 +1,39 @@
+import statistics
+from collections.abc import Iterator
+
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.harms import BatchSizes
+from loaderdoctor.model.words import size
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, sample_path
+
+_MANY_TIMES = 10
+_RARE = 0.05
+_FEWEST_BATCHES = 8
+_SMALLEST = 100_000
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    events = run.all(BatchSizes)
+    sizes = [one for event in events for one in event.sizes]
+    if len(sizes) < _FEWEST_BATCHES or not (usual := statistics.median(sizes)):
+        return
+    large = [one for one in sizes if one >= max(_SMALLEST, _MANY_TIMES * usual)]
+    if 0 < len(large) <= max(2, _RARE * len(sizes)):
+        worst = max(events, key=lambda event: max(event.sizes))
+        path = sample_path(worst.largest_sample)
+        yield Fault(
+            path,
+            f"a batch{f' with {path}' if worst.largest_sample else ''} is {max(large) / usual:.0f} "
+            "times the usual size",
+            Fix(
+                "Truncate or filter out the largest samples, or batch by total size, not by count."
+            ),
+            detail=f"It is {size(max(large))} against a median of {size(usual)} over "
+            f"{len(sizes):,} batches; {worst.largest_shapes}.",
+            symptom='"CUDA out of memory", partway through an epoch.',
+            source=run.loader.reads_at,
+            key="outlier",
+        )
+
+
+RULE = Rule("outlier-batch", "warning", detect, errors=("CUDA out of memory",))

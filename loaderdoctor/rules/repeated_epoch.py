@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.harms import Mutated, RepeatedOrder, SharedRandomness
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.randomness import randomness_fault
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    orders = run.all(RepeatedOrder)
+    repeats = [shared for shared in run.all(SharedRandomness) if not shared.workers]
+    for shared in repeats:
+        detail = "A worker began its second epoch with the numbers that began its first."
+        if shared.alike:
+            detail = (
+                f"Two epochs drew the same values for {shared.alike} of {shared.samples} samples."
+            )
+        yield randomness_fault(
+            shared, "every epoch replays the same random numbers", detail, [*orders]
+        )
+    for order in () if repeats else orders:
+        counters = [one for one in run.all(Mutated) if one.kind == "changed"]
+        place = counters[0].place if counters else None
+        lost = (
+            f" {place.path} advances in a worker's copy, which ends with the epoch."
+            if place
+            else ""
+        )
+        yield Fault(
+            place.path if place else None,
+            "every epoch comes in the same order",
+            Fix(
+                "Keep the epoch in a multiprocessing.Value that the training loop sets, as "
+                "persistent workers do not see set_epoch."
+                if run.loader.persistent_workers
+                else "Set the epoch from the training loop with a set_epoch method, or pass "
+                "persistent_workers=True."
+            ),
+            detail=f"Two epochs gave {order.samples:,} samples in one order, though the order "
+            f"changes without workers.{lost}",
+            symptom="no error, but the shuffle is the same each time.",
+            source=place.source if place else None,
+            explains=tuple(run.all(Mutated)),
+        )
+
+
+RULE = Rule("repeated-epoch", "warning", detect)

@@ -1,0 +1,51 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.harms import BatchSizes
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.words import size
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+from loaderdoctor.rules.scaling import batches_in_flight
+
+_PHRASES = (
+    "unable to allocate shared memory",
+    "unable to write to file </torch_",
+    "Unexpected bus error",
+)
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    launched = run.first(evidence.Launched)
+    if not launched or not launched.workers or not (capacity := launched.shared_memory_bytes):
+        return
+    sizes = run.all(BatchSizes) + case.runs[NO_WORKERS].all(BatchSizes)
+    batch = max((event.tensor_bytes for event in sizes), default=0)
+    dataset = max(
+        (part.shared_bytes for trip in run.all(evidence.RoundTrip) for part in trip.parts),
+        default=0,
+    )
+    needed = dataset + batch * batches_in_flight(run)
+    failures: list[Event] = [*raised_with(run, *_PHRASES)]
+    if needed > capacity:
+        failures += [death for death in run.all(evidence.Died) if death.ending == "SIGBUS"]
+    if failures or needed > capacity:
+        held = f", and the dataset's tensors {size(dataset)}" if dataset else ""
+        yield Fault(
+            None,
+            f"shared memory ({size(capacity)}) is too small for this loader",
+            Fix(
+                f"Raise it: `docker run --shm-size={max(1, round(2 * needed / 1e9))}g`, or in "
+                "Kubernetes an emptyDir with medium Memory at /dev/shm. Or lower num_workers or "
+                "prefetch_factor."
+            ),
+            detail=f"{batches_in_flight(run)} batches of {size(batch)} can be in flight, which "
+            f"takes {size(needed - dataset)}{held}.",
+            symptom='"unable to allocate shared memory", a bus error, or a hang.',
+            explains=tuple(failures),
+        )
+
+
+RULE = Rule(
+    "shm-too-small", "error", detect, errors=(*_PHRASES, "Bus error", "insufficient shared memory")
+)

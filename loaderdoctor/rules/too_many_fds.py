@@ -1,0 +1,59 @@
+from collections.abc import Iterator
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.harms import BatchSizes
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+from loaderdoctor.rules.culprits import start_failures
+
+_PHRASES = ("too many fds", "Too many open files", "received 0 items of ancdata")
+
+
+def detect(run: Run, case: Case) -> Iterator[Fault]:
+    launched = run.first(evidence.Launched)
+    if not launched or not launched.workers:
+        return
+    raised = raised_with(run, *_PHRASES)
+    trip = run.first(evidence.RoundTrip)
+    limit = launched.descriptor_limit
+    if trip and any(isinstance(failure, evidence.StartFailed) for failure in raised):
+        place = trip.most_tensors
+        bound = (
+            "forkserver passes about 250" if run.method == "forkserver" else f"the limit is {limit}"
+        )
+        yield Fault(
+            place.path if place else "dataset",
+            f"{place.path if place else 'the dataset'} holds too many tensors to send to a worker",
+            Fix("Keep them as one large tensor, with torch.stack or torch.cat and offsets."),
+            detail=f"Each of {trip.storages:,} tensors takes a descriptor, and {bound}.",
+            symptom=f'"{raised[0].error}" as the loader starts.',
+            source=place.source if place else None,
+            explains=tuple(start_failures(run)),
+        )
+        return
+    # If the run without workers runs out too, the dataset leaks them, and its error says where.
+    failures: list[Event] = [one for one in raised if not case.also_without_workers(run, one)]
+    sizes = run.all(BatchSizes) + case.runs["none"].all(BatchSizes)
+    storages = max((event.storages for event in sizes), default=0)
+    queued = storages * min(run.loader.prefetch_factor, run.loader.batches or 1 << 30)
+    if failures or (limit and queued > limit):
+        yield Fault(
+            "batch",
+            "the batches in flight need too many file descriptors",
+            Fix(
+                "Stack each batch into a few tensors or return NumPy arrays, and .clone() tensors "
+                "that you keep. Or raise the limit with `ulimit -n`."
+            ),
+            detail=f"A batch has {storages:,} separate tensors, each of which takes a descriptor. "
+            f"A worker queues {queued:,}, and the limit is {limit}.",
+            symptom='"Too many open files", "received 0 items of ancdata", or a hang.',
+            explains=(*failures, *run.all(evidence.ReceiveFailed)),
+        )
+
+
+RULE = Rule(
+    "too-many-fds",
+    "error",
+    detect,
+    errors=(*_PHRASES, "Communication with the workers is no longer possible"),
+)
