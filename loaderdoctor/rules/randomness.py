@@ -21,11 +21,11 @@ def _fix(shared: SharedRandomness) -> Fix:
             "Remove this seeding: torch already seeds random, NumPy and itself differently in "
             f"each worker and epoch. If you must seed, start from {_SEED}."
         )
-    new = _SEEDING.get(place.type_name, "np.random.default_rng({})").format(_SEED)
-    target = place.path.replace("dataset", "get_worker_info().dataset", 1)
+    new = _SEEDING.get(place.type_name, "np.random.default_rng({})").format("info.seed")
+    target = f"info.{place.path}" if place.path.startswith("dataset") else place.path
     line = f"{target} = {new}"
     if place.kind == "torch-generator":
-        line = f"{target}.manual_seed({_SEED})"
+        line = f"{target}.manual_seed(info.seed)"
     if place.path.startswith("collate_fn"):
         return Fix(
             f"Have it draw from the global generators, or make it from {_SEED} on first use."
@@ -33,7 +33,7 @@ def _fix(shared: SharedRandomness) -> Fix:
     return Fix(
         f"Seed `{place.attribute or place.path}` in a worker_init_fn, from the seed that torch "
         "gives each worker in each epoch.",
-        f"def seed_worker(worker_id):\n    {line}",
+        f"def seed_worker(worker_id):\n    info = get_worker_info()\n    {line}",
     )
 
 

@@ -22,9 +22,8 @@ _SLOWEST_TO_REREAD = 2.0
 
 
 class Examination:
-    def __init__(self, scene: Scene, collate_fn: Any) -> None:
+    def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self._collate_fn = collate_fn
         self._fastest = float("inf")
         self._watchers: list[Watcher] = []
         if scene.job.twins:
@@ -60,8 +59,10 @@ class Examination:
             notes.repeatable.append((index, same := agreed(first, rereader.digest(index))))
             if any(value is not None and path not in same for path, value in first.items()):
                 notes.unrepeatable.append(index)
-        if self._collate_fn and self.scene.batched and notes.first_batch:
-            twice = (rereader.batch_digest(notes.first_batch, self._collate_fn) for _ in range(2))
+        if self.scene.collate_fn and self.scene.batched and notes.first_batch:
+            twice = (
+                rereader.batch_digest(notes.first_batch, self.scene.collate_fn) for _ in range(2)
+            )
             notes.first_batch_digest = agreed(*twice)
 
     def conclude(self) -> None:

@@ -66,7 +66,7 @@ class Reader:
         self._started_at: float | None = None
         self._connections = ConnectionWatch(job.connections, roots, journal.record)
         self._examination = Examination(
-            Scene(job, journal, self.notes, dataset, batched, roots), parts.get("collate_fn")
+            Scene(job, journal, self.notes, dataset, batched, roots, parts.get("collate_fn"))
         )
         journal.beat(stages.IDLE)
 

@@ -7,7 +7,7 @@ from itertools import combinations
 from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Event, NotChecked
 from loaderdoctor.model.harms import EpochCompared, RepeatedOrder
-from loaderdoctor.objects.fields import Digest
+from loaderdoctor.objects.fields import Digest, checksum
 from loaderdoctor.probe.check.epochs import LoaderRun
 from loaderdoctor.probe.check.job import MOST_ROWS, READ_SECONDS, Notes
 from loaderdoctor.probe.check.streams import Pass, column, keys, read_pass, stable_fields
@@ -68,6 +68,11 @@ class StreamBaseline:
             )
 
     def _beginnings(self, stable: list[str]) -> Iterator[Event]:
+        if self.theirs and len(stable) < len(self.theirs[0]):
+            # Beside random data, a step counter is the same in every worker, and proves nothing.
+            start = _rows(self.notes[0])[:_FEWEST_DISTINCT]
+            counters = [[checksum(first + step) for step in range(len(start))] for first in (0, 1)]
+            stable = [path for path in stable if column(start, path) not in counters]
         for one, other in combinations(self.notes, 2) if stable else ():
             if alike := _same_start(keys(_rows(one), stable), keys(_rows(other), stable)):
                 yield EpochCompared(2 * alike, alike, alike, 0, whole=False)

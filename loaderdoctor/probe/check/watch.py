@@ -29,6 +29,8 @@ class Scene:
     dataset: Any
     batched: bool
     roots: list[Step]
+    collate_fn: Any
+    """None unless it is the user's own."""
 
     @property
     def is_stream(self) -> bool:
@@ -47,7 +49,7 @@ class Scene:
         """Of samples that this process has read."""
         return [index for index, _ in spread(self.notes.rows, count)]
 
-    def _samples(self) -> Iterator[Any]:
+    def samples_again(self) -> Iterator[Any]:
         if not self.is_stream:
             yield from map(self.rereader.sample, cycle(self.indices(_DISTINCT_REREADS)))
             return
@@ -58,7 +60,7 @@ class Scene:
     def read_again(self, most: int, seconds: float) -> int:
         """Read samples that were read before, and drop them. Returns how many."""
         deadline, count = monotonic() + seconds, 0
-        for _ in islice(self._samples(), most):
+        for _ in islice(self.samples_again(), most):
             count += 1
             if monotonic() > deadline:
                 break

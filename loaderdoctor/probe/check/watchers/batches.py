@@ -3,10 +3,11 @@
 import statistics
 from array import array
 from collections import Counter
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from loaderdoctor.internals.tensors import is_tensor
+from loaderdoctor.internals.tensors import is_tensor, liveness_of
 from loaderdoctor.model.harms import BatchSizes, Dragged
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.arrays import byte_count, is_array
@@ -16,6 +17,7 @@ from loaderdoctor.probe.check.job import MOST_ROWS
 from loaderdoctor.probe.check.watch import Scene, Watcher
 
 _MOST_LEAVES = 5000
+_STORAGES_REMEMBERED = 64
 
 
 def _arrays(obj: Any) -> list[tuple[str, Any]]:
@@ -36,13 +38,18 @@ class Batches(Watcher):
         self._sizes, self._tensor_bytes, self._storages = array("q"), array("q"), array("q")
         self._largest: tuple[int, str | None, str] = 0, None, ""
         self._used = self._dragging_batches = 0
+        self._on_the_way: dict[int, Callable[[], bool]] = {}
         self._sent: Counter[str] = Counter()
 
     def _note_storage(self, tensors: list[tuple[str, Any]]) -> None:
         storages = {value.untyped_storage().data_ptr(): (path, value) for path, value in tensors}
         used, dragged = sum(byte_count(value) for _, value in tensors), 0
-        for path, value in storages.values():
-            if not value.is_shared():  # Otherwise it is sent by reference.
+        earlier = {at: exists for at, exists in self._on_the_way.items() if exists()}
+        self._on_the_way = dict(list(earlier.items())[-_STORAGES_REMEMBERED:])
+        for address, (path, value) in storages.items():
+            # A storage is copied once, as it is first sent. After that it goes by reference.
+            if not value.is_shared() and address not in earlier:
+                self._on_the_way[address] = liveness_of(value.untyped_storage())
                 dragged += value.untyped_storage().nbytes()
                 self._sent[path] += value.untyped_storage().nbytes()
         self._used += used

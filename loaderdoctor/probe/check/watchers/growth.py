@@ -88,12 +88,11 @@ class Growth(Watcher):
     def _look_for_leak(
         self, resource: str, measure: Callable[[], int], reads: int, least: float
     ) -> bool:
+        holder = self._growing()
+        if holder and Usage(self.scene.trace.codes).is_bounded(holder):
+            return False
         if rate := self._steady_gain(measure, reads, least):
-            holder = self._growing()
-            if not (holder and Usage(self.scene.trace.codes).is_bounded(holder)):
-                self.scene.journal.record(
-                    Leaked(resource, rate, place_of(holder) if holder else None)
-                )
+            self.scene.journal.record(Leaked(resource, rate, place_of(holder) if holder else None))
         return bool(rate)
 
     def _look_for_kept_handles(self) -> None:

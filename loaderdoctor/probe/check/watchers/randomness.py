@@ -1,9 +1,10 @@
 """Whether two workers, or two epochs, draw the same random numbers, and whether that matters."""
 
+import copy
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from time import monotonic
 from typing import Any
 
@@ -11,6 +12,7 @@ from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.places import place_of
+from loaderdoctor.probe.check.access import agreed
 from loaderdoctor.probe.check.generators import Generator, find_generators, pinned
 from loaderdoctor.probe.check.job import run_file
 from loaderdoctor.probe.check.streams import column, keys
@@ -83,35 +85,61 @@ class Randomness(Watcher):
             if (record.epoch, record.worker == notes.worker) == (0, notes.epoch > 0):
                 yield record
 
-    def _changes_samples(self, generator: Generator) -> bool:
-        """A generator that is seeded for each sample, or drawn from in vain, harms nothing."""
-        rereader, indices = self.scene.rereader, self.scene.indices(_SAMPLES_WATCHED)
+    def _changes(self, generator: Generator, make: Callable[[int], Any], variants: int) -> bool:
+        """Whether what `make` returns depends on the generator's state.
+
+        One that is seeded for each sample, or drawn from in vain, harms nothing.
+        """
         deadline = monotonic() + _TRIAL_SECONDS
         usual: dict[int, Digest] = {}
         end_states: set[int] = set()
+        drew = False
 
-        def read(index: Any, seed: int) -> Digest:
-            with pinned(rereader.generators, 0):
+        def read(variant: int, seed: int) -> Digest:
+            nonlocal drew
+            with pinned(self.scene.rereader.generators, 0):
                 generator.seed(seed)
-                sample = digest(rereader.sample(index))
-                end_states.add(generator.fingerprint())
-            return sample
+                start = generator.fingerprint()
+                result = digest(make(variant))
+                end_states.add(end := generator.fingerprint())
+            drew = drew or end != start
+            return result
 
         for trial in range(1, _MOST_TRIALS):
-            spot = trial % len(indices)
-            if spot not in usual:
-                usual[spot] = read(indices[spot], 0)
-            varied = read(indices[spot], trial)
-            if varied != usual[spot]:  # It must be this generator's doing, and not a clock's.
-                again, usual_again = read(indices[spot], trial), read(indices[spot], 0)
-                if any(
-                    again.get(p) == v != usual[spot].get(p) == usual_again.get(p)
-                    for p, v in varied.items()
-                ):
+            if (variant := trial % variants) not in usual:
+                usual[variant] = read(variant, 0)
+            varied = read(variant, trial)
+            if varied != usual[variant]:  # It must be this generator's doing, and not a clock's.
+                ours, others = (
+                    agreed(varied, read(variant, trial)),
+                    agreed(usual[variant], read(variant, 0)),
+                )
+                if any(others.get(path, value) != value for path, value in ours.items()):
                     return True
-            if monotonic() > deadline or (trial == len(indices) and len(end_states) <= trial):
+            in_vain = trial == variants + 1 and (len(end_states) <= variants or not drew)
+            if in_vain or monotonic() > deadline:
                 break
         return False
+
+    def _changes_samples(self, generator: Generator) -> bool:
+        indices = self.scene.indices(_SAMPLES_WATCHED)
+        return self._changes(
+            generator, lambda at: self.scene.rereader.sample(indices[at]), len(indices)
+        )
+
+    def _changes_batches(self, generator: Generator) -> bool:
+        scene = self.scene
+        if not (scene.collate_fn and scene.batched):
+            return False
+        samples = list(
+            islice(scene.samples_again(), min(len(scene.notes.first_batch), _SAMPLES_WATCHED))
+        )
+
+        def collate(variant: int) -> Any:
+            scene.journal.beat(stages.EXAMINE)
+            return scene.collate_fn(copy.deepcopy(samples))
+
+        return self._changes(generator, collate, 1)
 
     def _stream_pass(self, generator: Generator, seed: int) -> tuple[list[Digest], bool]:
         """Other generators give every sample the same draws, so order cannot change values."""
@@ -174,7 +202,7 @@ class Randomness(Watcher):
             else:  # Workers that draw for every item and keep their own are never in step.
                 in_step = notes.epoch > 0 or (compared > 1 and 2 * alike > compared)
                 matters = in_step and self._changes_stream(generator, peer)
-            if matters:
+            if matters or self._changes_batches(generator):
                 notes.repeats_epochs = notes.repeats_epochs or notes.epoch > 0
                 low, high = sorted((peer.worker, notes.worker or 0))
                 scene.journal.record(
