@@ -84,7 +84,7 @@ def _check(target: Target, options: CheckOptions, progress: Progress | None) -> 
             except KeyboardInterrupt:
                 runs = within_live_limits(gathering.runs(), target)
                 raise Interrupted(conclude(report, runs, options)) from None
-        report = replace(report, not_checked=tuple(dict.fromkeys(gathering.gaps)))
+        report = replace(report, not_checked=tuple(dict.fromkeys(gathering.errands.gaps)))
         return conclude(report, within_live_limits(gathering.runs(), target), options)
     except UsageError as error:
         if not (target.is_built_already and NOT_COPIED in str(error)):

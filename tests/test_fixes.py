@@ -2,10 +2,7 @@
 
 import textwrap
 
-import pytest
-
 import loaderdoctor
-from tests.support import alarms
 
 SOURCE = """
 import os, sqlite3, threading
@@ -49,14 +46,26 @@ HANDLES = {
 }
 
 
-@pytest.mark.parametrize("kind", HANDLES)
-def test_printed_code_repairs_the_class(kind, write_module):
-    path, make, use = HANDLES[kind]
-    source = SOURCE.format(path=path, make=make, use=use)
-    report = loaderdoctor.check(write_module(source).Held, start_methods="forkserver")
-    assert alarms(report) == {("unpicklable", "dataset.thing")}
+def check_all(sources, write_module, methods):
+    classes = {kind: write_module(source).Held for kind, source in sources.items()}
+    return loaderdoctor.check(
+        lambda: {kind: make() for kind, make in classes.items()}, start_methods=methods
+    )
 
-    in_init, methods = report.findings[0].fix_code.split("\n\n", 1)
-    repair = f"{textwrap.indent(in_init, ' ' * 8)}\n\n{textwrap.indent(methods, ' ' * 4)}"
-    repaired = write_module(source.replace(f"        self.thing = {make}", repair))
-    assert loaderdoctor.check(repaired.Held, start_methods=["fork", "forkserver"]).findings == ()
+
+def test_printed_code_repairs_the_class(write_module):
+    sources = {
+        kind: SOURCE.format(path=path, make=make, use=use)
+        for kind, (path, make, use) in HANDLES.items()
+    }
+    report = check_all(sources, write_module, "forkserver")
+    assert [(one.loader, one.rule, one.path) for one in report.findings] == [
+        (kind, "unpicklable", "dataset.thing") for kind in HANDLES
+    ]
+    for finding in report.findings:
+        in_init, methods = finding.fix_code.split("\n\n", 1)
+        repair = f"{textwrap.indent(in_init, ' ' * 8)}\n\n{textwrap.indent(methods, ' ' * 4)}"
+        made = f"        self.thing = {HANDLES[finding.loader][1]}"
+        sources[finding.loader] = sources[finding.loader].replace(made, repair)
+    repaired = check_all(sources, write_module, ["fork", "forkserver"])
+    assert (repaired.findings, len(repaired.loaders)) == ((), len(HANDLES))

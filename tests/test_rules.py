@@ -1,8 +1,10 @@
 """Each fixture through real workers. Forkserver stands in for spawn, as it starts sooner."""
 
 import pytest
+from torch.utils.data import DataLoader
 
 import loaderdoctor
+from fixtures import faulty, healthy, images
 from tests.support import alarms
 
 EVERY = ("none", "fork", "forkserver")
@@ -38,24 +40,42 @@ HEALTHY = (
 )
 
 
-@pytest.mark.parametrize("name", FAULTY)
-def test_faulty(name):
-    rule, path, methods = FAULTY[name]
+FORK_ONLY = [name for name, (*_, methods) in FAULTY.items() if methods == ("fork",)]
+
+
+def faulty_loaders(names):
+    """Several loaders in one target share the cost of starting interpreters."""
+    return {name: as_loader(getattr(faulty, name)()) for name in names}
+
+
+def healthy_loaders():
+    return {name: as_loader(getattr(healthy, name)()) for name in HEALTHY}
+
+
+def as_loader(obj):
+    own = getattr(obj, "collate_fn", None)
+    return obj if isinstance(obj, DataLoader) else DataLoader(obj, 4, collate_fn=own)
+
+
+@pytest.mark.parametrize("forked", [False, True])
+def test_faulty(forked):
+    names = [name for name in FAULTY if (name in FORK_ONLY) == forked]
     report = loaderdoctor.check(
-        f"fixtures.faulty:{name}",
-        start_methods=[method for method in methods if method != "none"],
-        patience=2 if rule == "fork-deadlock" else 30,
+        f"{__name__}:faulty_loaders({names})",
+        start_methods="fork" if forked else WORKERS,
+        patience=3 if forked else 30,
     )
-    assert [(f.rule, f.path, f.start_methods) for f in report.findings] == [(rule, path, methods)]
-    assert ("not a worker problem" in report.findings[0].detail) == (methods == EVERY)
+    found = {f.loader: (f.rule, f.path, f.start_methods) for f in report.findings}
+    assert (found, len(report.findings)) == ({name: FAULTY[name] for name in names}, len(names))
+    for finding in report.findings:
+        assert ("not a worker problem" in finding.detail) == (finding.start_methods == EVERY)
 
 
-@pytest.mark.parametrize("name", HEALTHY)
-def test_healthy(name):
-    report = loaderdoctor.check(f"fixtures.healthy:{name}", start_methods=WORKERS)
-    assert report.findings == ()
-    assert [report.start_methods[method] for method in EVERY] == ["ok"] * 3
-    assert report.coverage.complete
+def test_healthy():
+    report = loaderdoctor.check(f"{__name__}:healthy_loaders")
+    assert (report.findings, set(report.start_methods.values())) == ((), {"ok"})
+    assert [loader.label for loader in report.loaders] == list(HEALTHY)
+    assert all(one.complete for loader in report.loaders for one in loader.coverage.values())
 
 
 def test_tracker_in_args_is_one_finding_that_quotes_the_workers_error():
@@ -74,8 +94,8 @@ def test_culprits_on_both_sides_come_in_one_run():
 
 
 def test_image_folder_passes_until_a_lambda_is_added():
-    assert loaderdoctor.check("fixtures.images:image_folder", start_methods=WORKERS).findings == ()
-    report = loaderdoctor.check("fixtures.images:with_lambda", start_methods=PICKLED)
+    assert loaderdoctor.check(images.image_folder, start_methods=WORKERS).findings == ()
+    report = loaderdoctor.check(images.with_lambda, start_methods=PICKLED)
     path = "dataset.transform.transforms[3].transforms[1].lambd"
     assert alarms(report) == {("unpicklable", path)}
     results = {part.path: part.result for part in report.loaders[0].parts}

@@ -42,8 +42,9 @@ class LoaderFound(Event):
 
 @dataclass(frozen=True)
 class Built(Event):
-    seconds: float
     resident_bytes: int
+    grown_bytes: int
+    """How much of that the build took."""
     pid: int
     local_ranks: int
     """How many processes on this machine will build the same loader."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from loaderdoctor.internals.tensors import is_storage
 from loaderdoctor.model.code import Error
+from loaderdoctor.objects.arrays import is_numpy
 from loaderdoctor.objects.frames import describe_error
 
 WHOLE_PICKLE = -1
@@ -43,12 +44,17 @@ def missing(is_class: bool) -> object:
 def borrow(number: int) -> object:
     """An object that was lent by reference, because pickling it would have changed it."""
     obj: Any = _lent.get()[number]
+    if is_numpy(obj):
+        obj = obj.view()
+        obj.flags.writeable = False
     return obj.clone() if is_storage(obj) else obj
 
 
 def _attempt(token: int, action: Callable[[], object], fallback: object) -> object:
     try:
         return action()
+    except MemoryError:
+        raise
     except (Exception, SystemExit) as error:
         _failures.get().setdefault(token, describe_error(error))
         return fallback

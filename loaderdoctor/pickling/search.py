@@ -4,12 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from types import FunctionType
 
 from loaderdoctor.internals import processes, tensors
 from loaderdoctor.model.code import Culprit, Error
+from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects import source
 from loaderdoctor.objects.places import held_step, place_of
 from loaderdoctor.objects.trail import Step
@@ -176,6 +177,9 @@ def find_unpicklable(obj: object, load: bool = True, *, name: str = "obj") -> li
     """Everything in `obj` that could not be sent to a spawned worker. Paths start with `name`.
 
     With `load`, a copy is also unpickled in this process, to find what dumps but does not load.
-    `obj` is left unchanged.
+    `obj` is left unchanged. Raises UsageError if memory runs out.
     """
-    return search({name: obj}, load=bool(load))
+    with suppress(MemoryError):
+        return search({name: obj}, load=bool(load))
+    advice = "Pass load=False, which makes no copy" if load else "Search a part of it"
+    raise UsageError(f"There is not enough memory to search {name}. {advice}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from loaderdoctor.internals import processes, tensors
 from loaderdoctor.model.code import Error
+from loaderdoctor.objects.arrays import is_array, is_numpy
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.walk import defines, is_a
 from loaderdoctor.pickling import guards
@@ -32,6 +33,8 @@ _PICKLE_HOOKS = (
     "__getattribute__",
     "__new__",
 )
+_LARGEST_DUMPED, _LARGEST_COPIED = 1 << 16, 1 << 28
+"""A larger array is lent, since dumping copies it, and a memory map may not fit in memory."""
 FORK_ONLY_LOCK = (
     "A SemLock created in a fork context is being shared with a process in a spawn context."
 )
@@ -73,7 +76,7 @@ class Tracer(ForkingPickler):
 
     @property
     def size(self) -> int:
-        return self._sink.size
+        return self._sink.size + sum(obj.nbytes for obj in self.lent if is_numpy(obj))
 
     def take_stream(self) -> bytes:
         chunks, self._sink.chunks = self._sink.chunks or [], None
@@ -83,6 +86,8 @@ class Tracer(ForkingPickler):
         try:
             with guards.collector_paused():
                 self.dump(root)
+        except MemoryError:
+            raise
         except Exception as error:  # Such as nesting too deep: no single object is at fault.
             self.failed[id(root)] = root, describe_error(error)
         self.clear_memo()
@@ -92,6 +97,8 @@ class Tracer(ForkingPickler):
             return NotImplemented
         try:
             return self._reduce(obj)
+        except MemoryError:
+            raise
         except (Exception, SystemExit) as error:
             self.failed[id(obj)] = obj, self._described(error)
             return guards.missing, (is_a(obj, type),)
@@ -117,6 +124,10 @@ class Tracer(ForkingPickler):
             else:
                 obj.__getstate__()
             return not self._for_child
+        if is_numpy(obj) and is_array(obj) and type(obj).__name__ in ("ndarray", "memmap"):
+            return not self._for_child and obj.nbytes > (
+                _LARGEST_COPIED if self._guarding else _LARGEST_DUMPED
+            )
         on_device = tensors.is_tensor(obj) and obj.is_cuda and obj.is_leaf
         return not self._for_child and (on_device or tensors.is_storage(obj))
 

@@ -1,6 +1,7 @@
 """Recognising, by structure, the loaders that an object stands for."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +37,9 @@ def _is_transform(obj: object) -> bool:
 
 
 def _own_collate(dataset: Any) -> Any:
-    own = getattr(dataset, "collate_fn", None)
+    own = None
+    with suppress(Exception):  # A broken __getattr__ is for the probe to report.
+        own = dataset.collate_fn
     return own if callable(own) else None
 
 

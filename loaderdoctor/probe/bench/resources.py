@@ -46,5 +46,8 @@ def private_bytes(processes: list[psutil.Process]) -> int:
     total = 0
     for process in processes:
         with suppress(psutil.Error):
-            total += process.memory_full_info().uss
+            try:
+                total += process.memory_full_info().uss
+            except psutil.AccessDenied:  # macOS tells only root; spawned workers share little.
+                total += process.memory_info().rss
     return total

@@ -35,7 +35,10 @@ def reads_whole_batches(dataset: Any) -> bool:
     method = getattr(type(dataset), "__getitems__", None)
     if method is not None and method is getattr(Subset, "__getitems__", None):
         return reads_whole_batches(dataset.dataset)
-    return callable(getattr(dataset, "__getitems__", None))
+    try:
+        return callable(getattr(dataset, "__getitems__", None))
+    except Exception:  # torch's look-up would raise too. Reading then shows the user's error.
+        return True
 
 
 def spread(items: list[Any], count: int) -> list[Any]:

@@ -15,6 +15,7 @@ import torch
 from loaderdoctor.model import evidence
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.objects.fields import Digest, digest
+from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.check import handles, state
 from loaderdoctor.probe.check.access import Rereader, agreed, label, spread
 from loaderdoctor.probe.check.epochs import LoaderRun
@@ -69,7 +70,9 @@ class Baseline:
         samples = [[index] for one in self.notes for index in one.failed_samples]
         batches = [batch for one in self.notes for batch in one.failed_batches]
         for attempts, collate in ((samples, False), (batches, True)):
-            results = [(one, self._fails(one, collate)) for one in spread(attempts, _MOST_RETRIES)]
+            deadline = monotonic() + READ_SECONDS / 2
+            in_time = (one for one in spread(attempts, _MOST_RETRIES) if monotonic() < deadline)
+            results = [(one, self._fails(one, collate)) for one in in_time]
             if results:
                 failed = tuple(label(one[0]) for one, fails in results if fails)
                 passed = tuple(label(one[0]) for one, fails in results if not fails)
@@ -187,3 +190,11 @@ class Baseline:
         if self.run.method == "fork":
             for handle in handles.idle_connections(self.roots, self.trace.names):
                 self.journal.record(handle)
+
+
+def compare_with_baseline(run: LoaderRun) -> None:
+    try:
+        Baseline(run).compare()
+    except (Exception, SystemExit) as error:  # The workers' own evidence still stands.
+        reason = f"comparing with a read without workers, as that raised {describe_error(error)}"
+        run.journal.record(evidence.NotChecked(reason))

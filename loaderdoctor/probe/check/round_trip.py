@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from loaderdoctor.internals import processes, tensors
+from loaderdoctor.machine import limits
 from loaderdoctor.model.code import Culprit, Error, Place
 from loaderdoctor.model.evidence import LARGE_PICKLE_BYTES, RoundTrip
 from loaderdoctor.model.report import Part
-from loaderdoctor.model.words import is_within
-from loaderdoctor.objects.arrays import is_array
+from loaderdoctor.model.words import is_within, size
+from loaderdoctor.objects.arrays import byte_count, is_array, is_numpy
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.places import held_step, place_of
 from loaderdoctor.objects.trail import Step, attribute_edge
-from loaderdoctor.objects.walk import ITEMS_VISITED, attributes, items, length
+from loaderdoctor.objects.walk import ITEMS_VISITED, attributes, items, length, walk
 from loaderdoctor.pickling.guards import load_failures
 from loaderdoctor.pickling.search import Loading, dry_run, search
 from loaderdoctor.pickling.tracer import Tracer
-from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.probe.runtime import session, stages, workers
 from loaderdoctor.probe.runtime.journal import Journal, get, put
 from loaderdoctor.targets.parts import parts_of
 from loaderdoctor.targets.recipe import Recipe, root_steps
@@ -113,11 +114,31 @@ def _storages(tracer: Tracer) -> int:
     return sum(map(tensors.is_storage, tracer.lent))
 
 
-def round_trip(recipe: Recipe, method: str, workers_started: bool, journal: Journal) -> RoundTrip:
-    """Real workers have given the verdict. A search is needed only to explain a failure."""
+def too_large_to_send(recipe: Recipe, workers: int, journal: Journal) -> str | None:
+    """Sending a pickle takes a copy for each worker, and two more on the way."""
+    room = limits.available_memory() // (workers + 2)
+    arrays = (step.obj for step in walk(root_steps(recipe.parts)) if is_numpy(step.obj))
+    if session.situation.grown_bytes + sum(map(byte_count, arrays)) < room:
+        return None
+    journal.beat(stages.ROUND_TRIP)
+    if (pickled := dry_run(recipe.parts).size) < room:
+        return None
+    free = size(limits.available_memory())
+    return (
+        f"{workers + 2} copies of a {size(pickled)} pickle would not fit in the {free} that is free"
+    )
+
+
+def round_trip(
+    recipe: Recipe, method: str, workers_started: bool | None, journal: Journal
+) -> RoundTrip:
+    """Real workers have given the verdict, unless `workers_started` is None.
+
+    A search is needed only to explain a failure.
+    """
     journal.beat(stages.ROUND_TRIP)
     culprits = []
-    if not workers_started:
+    if workers_started is False:
         culprits = search(recipe.parts, load=_loading_in(method, journal.folder))
     steps = parts_of(root_steps(recipe.parts))
     owners = [step for step, _ in steps]
@@ -132,6 +153,6 @@ def round_trip(recipe: Recipe, method: str, workers_started: bool, journal: Jour
     trip = RoundTrip(tuple(parts), tuple(culprits), total)
     if total >= LARGE_PICKLE_BYTES:
         trip = replace(trip, heaviest=_heaviest(roots, lambda tracer: tracer.size))
-    if not workers_started and (storages := _storages(dry_run(recipe.parts))) > _MANY_TENSORS:
+    if workers_started is False and (storages := _storages(dry_run(recipe.parts))) > _MANY_TENSORS:
         trip = replace(trip, storages=storages, most_tensors=_heaviest(roots, _storages))
     return trip

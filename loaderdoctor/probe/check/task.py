@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from loaderdoctor.model.evidence import Finished
+from loaderdoctor.model.evidence import Finished, NotChecked
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS
 from loaderdoctor.probe.check.job import READ_SECONDS, ReadJob
 from loaderdoctor.probe.runtime.journal import Journal, RunKey
@@ -48,9 +48,9 @@ class CheckTask:
 
     def perform(self, recipes: dict[int, "Recipe"], journal: Journal) -> None:
         """All work with workers comes first, since reading here changes what they would get."""
-        from loaderdoctor.probe.check.baseline import Baseline
+        from loaderdoctor.probe.check.baseline import compare_with_baseline
         from loaderdoctor.probe.check.ranks import share_of_dataset
-        from loaderdoctor.probe.check.round_trip import round_trip
+        from loaderdoctor.probe.check.round_trip import round_trip, too_large_to_send
 
         rank = journal.key.rank
         methods = sorted(self.methods, key=lambda method: method == NO_WORKERS)
@@ -58,6 +58,12 @@ class CheckTask:
         runs: list[LoaderRun] = []
         for journal.key in (key for key in keys if key not in self.done):
             recipe, method = recipes[journal.key.loader], journal.key.method
+            count = worker_count(self.workers, recipe.workers)
+            if method in PICKLING_METHODS and (reason := too_large_to_send(recipe, count, journal)):
+                journal.record(NotChecked(reason, whole_run=True))
+                journal.record(round_trip(recipe, method, None, journal))
+                journal.record(Finished())
+                continue
             # A stream's order is compared last, so one launch of a program cannot wait for that.
             earlier = (one for one in runs if one.recipe is recipe)
             suspected = any(one.repeats_epochs or recipe.is_stream for one in earlier)
@@ -72,6 +78,6 @@ class CheckTask:
             if run.offsets:
                 journal.key = run.key
                 if run.started or run.offsets.moved:
-                    Baseline(run).compare()
+                    compare_with_baseline(run)
                 run.offsets.close()
                 journal.record(Finished())

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from time import monotonic, sleep
+from time import sleep
 from typing import Any, NoReturn
 
 from loaderdoctor.internals import loaders, processes, tensors
@@ -45,7 +45,6 @@ class Catcher:
         self._set_epoch_calls: Counter[int] = Counter()
         self._journals: dict[int, Journal] = {}
         self._probing = False
-        self._started = monotonic()
 
     def _journal(self) -> Journal:
         if os.getpid() not in self._journals:
@@ -79,7 +78,7 @@ class Catcher:
         recipe = adjusted(
             Recipe.of(loader, label), target.batch_size, resolve_callable(target.collate_fn)
         )
-        session.perform(self.plan, {number: recipe}, journal, self._started)
+        session.perform(self.plan, {number: recipe}, journal)
 
     def _probe_from_a_fork(self, loader: Any, number: int, label: str, journal: Journal) -> None:
         """The script is to go on, so we must not open its lazy handles or move its files."""

@@ -7,7 +7,6 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import psutil
@@ -39,6 +38,8 @@ class Situation:
     unguarded_at: Frame | None = None
     in_fork: bool = False
     connection_cut: bool = False
+    resident_at_start: int = 0
+    grown_bytes: int = 0
 
 
 situation = Situation()
@@ -109,7 +110,7 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
         sys.modules["__main__"].__file__ = caller.script.file
 
 
-def perform(plan: Plan, recipes: dict[int, "Recipe"], journal: Journal, started: float) -> None:
+def perform(plan: Plan, recipes: dict[int, "Recipe"], journal: Journal) -> None:
     journal.key = RunKey(journal.key.rank)
     for number, recipe in recipes.items():
         journal.record(recipe.describe(number))
@@ -117,7 +118,8 @@ def perform(plan: Plan, recipes: dict[int, "Recipe"], journal: Journal, started:
     if journal.key.rank is not None and (world := _world()):
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE", world[1]))
     resident = psutil.Process().memory_info().rss
-    journal.record(evidence.Built(monotonic() - started, resident, os.getpid(), ranks))
+    situation.grown_bytes = max(0, resident - situation.resident_at_start)
+    journal.record(evidence.Built(resident, situation.grown_bytes, os.getpid(), ranks))
     plan.task.perform(recipes, journal)
 
 
@@ -132,7 +134,6 @@ def finish(journal: Journal) -> None:
 
 def _build_and_perform(plan: Plan, journal: Journal) -> None:
     journal.beat(stages.BUILD)
-    started = monotonic()
     import torch  # Loaded already, unless this is a fresh interpreter.
 
     prepare_process(plan, journal.folder)
@@ -143,13 +144,19 @@ def _build_and_perform(plan: Plan, journal: Journal) -> None:
         torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
         journal.key = RunKey(own_rank())
     tensors.on_cuda_use(note_cuda_use)
-    perform(plan, dict(enumerate(plan.target.build())), journal, started)
+    if not plan.target.is_built_already:
+        situation.resident_at_start = psutil.Process().memory_info().rss
+    perform(plan, dict(enumerate(plan.target.build())), journal)
 
 
 def record_own_failure(journal: Journal, error: BaseException) -> None:
     journal.key = RunKey(journal.key.rank)
     if isinstance(error, UsageError):
         journal.record(evidence.Unusable(str(error)))
+    elif isinstance(error, MemoryError):
+        journal.record(
+            evidence.Unusable("The probe ran out of memory. Check a smaller part of the data.")
+        )
     elif isinstance(error, OSError):
         journal.record(evidence.Unusable(f"The probe could not go on: {error}"))
     else:

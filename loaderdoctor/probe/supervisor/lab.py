@@ -1,6 +1,7 @@
 """A scratch folder and a keeper, both gone when the `with` block ends."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from loaderdoctor.probe.supervisor.watch import Session
 from loaderdoctor.targets.target import Target
 
 POLL_SECONDS = 0.02
+_ROOM_BYTES = 1_000_000
 _KEEPER_SECONDS = 120.0
 """Importing torch from a cold network drive can take about this long."""
 
@@ -110,16 +112,26 @@ class Lab:
         reaping.remove_litter(self.scratch)
 
 
+def _require_room(scratch: Path) -> None:
+    usage = shutil.disk_usage(scratch)
+    if usage.total and usage.free < _ROOM_BYTES:
+        raise OSError(f"{scratch.parent} is full")
+
+
 @contextmanager
 def open_lab(target: Target, patience: float) -> Iterator[Lab]:
     lab = None
     try:
         lab = Lab(Path(tempfile.mkdtemp(prefix="loaderdoctor-")), patience)
+        _require_room(lab.scratch)
         if target.forks_caller:
             lab.fork_keeper(builds=not target.is_built_already)
         else:
             lab.start_keeper(with_torch=not target.is_launched)
-        yield lab
+        try:
+            yield lab
+        finally:
+            _require_room(lab.scratch)  # A probe that could not write may have blamed the loader.
     except OSError as error:
         raise UsageError(
             f"Cannot run probes: {error}. They need a little room in the temporary folder; "

@@ -1,0 +1,143 @@
+"""Whatever the target does and however the tool is ended, it answers and leaves nothing."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+
+import loaderdoctor
+from fixtures import saboteurs
+from loaderdoctor.probe.runtime.reaping import descendants, is_alive
+from tests.support import COMMAND, ROOT, cli, cli_json, environment, wait_until, with_small_mount
+
+HARMLESS, UNUSABLE = "no finding", "unusable"
+OUTCOMES = {
+    "__repr__": dict.fromkeys(("raises", "hangs", "recurses"), HARMLESS),
+    "__eq__": dict.fromkeys(("raises", "hangs", "recurses"), HARMLESS),
+    "__len__": dict.fromkeys(("raises", "hangs", "recurses"), UNUSABLE),
+    "__getattr__": {"raises": "sample-fails", "hangs": UNUSABLE, "recurses": "sample-fails"},
+    "__reduce__": {"raises": "unpicklable", "hangs": "worker-hang", "recurses": "unpicklable"},
+}
+
+
+@pytest.mark.parametrize("how", ["raises", "hangs", "recurses"])
+@pytest.mark.parametrize("method", OUTCOMES)
+def test_broken_special_method(method, how):
+    expected = OUTCOMES[method][how]
+    run = partial(
+        loaderdoctor.check,
+        partial(saboteurs.broken_method, method, how),
+        start_methods="spawn" if method == "__reduce__" else "fork",
+        patience=2 if how == "hangs" else 30,
+    )
+    if expected == UNUSABLE:
+        with pytest.raises(loaderdoctor.UsageError, match=f"in _{how}"):
+            run()
+    else:
+        assert ({finding.rule for finding in run().findings} or {HARMLESS}) == {expected}
+
+
+def test_gigabytes_of_output_are_cut_short():
+    done = cli("check", "fixtures.saboteurs:Floods", "--start-method=fork")
+    assert (done.returncode, len(done.stderr) < 1_000_000) == (0, True)
+    assert "further output of your code is not shown" in done.stderr
+
+
+def test_reading_stdin_closing_stdout_changing_directory_and_forking():
+    before = set(descendants(psutil.Process()))
+    report = loaderdoctor.check(saboteurs.Unruly, start_methods="fork")
+    assert report.coverage.complete
+    assert set(descendants(psutil.Process())) <= before
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_signal_at_a_random_moment(seed, tmp_path):
+    draw = random.Random(seed)
+    tool = subprocess.Popen(
+        [*COMMAND, "check", "fixtures.healthy:shared_counter", "--output-format=json"],
+        cwd=ROOT,
+        env=environment(TMPDIR=str(tmp_path)),
+        stdout=subprocess.PIPE,
+    )
+    wait_until(lambda: list(tmp_path.glob("loaderdoctor-*/1/pid" if seed else "loaderdoctor-*")))
+    (scratch,) = tmp_path.glob("loaderdoctor-*")
+    time.sleep(draw.uniform(0, 1.5))
+    started = descendants(psutil.Process(tool.pid))
+    tool.send_signal((signal.SIGINT, signal.SIGTERM)[seed % 2])
+    report = json.loads(tool.communicate(timeout=60)[0])
+    assert (tool.returncode, report["interrupted"], report["findings"]) == (130, True, [])
+    assert not any(map(is_alive, started)) and not scratch.exists()
+    shared = [file.name for file in Path("/dev/shm").glob("*")]
+    ours = (f"sem.ld{scratch.name[-8:]}", *(f"torch_{process.pid}_" for process in started))
+    assert not [name for name in shared if name.startswith(ours)]
+
+
+def test_full_temporary_folder(tmp_path):
+    done = with_small_mount(
+        tmp_path, "16k", "check", "fixtures.basic:Numbers", TMPDIR=str(tmp_path)
+    )
+    assert (done.returncode, "is full" in done.stderr) == (2, True)
+
+
+def test_pickle_too_large_for_memory_is_refused_and_named(tmp_path):
+    (tmp_path / "tokens.py").write_text(
+        "import numpy\nfrom fixtures.basic import Numbers\n"
+        "with open('tokens.bin', 'wb') as file: file.truncate(10**12)\n"
+        "data = Numbers(tokens=numpy.memmap('tokens.bin', mode='r'))"
+    )
+    _, report = cli_json("check", "tokens:data", "--start-method=spawn", cwd=tmp_path)
+    assert [(one["rule"], one["path"]) for one in report["findings"]] == [
+        ("large-pickle", "dataset.tokens")
+    ]
+    assert "1.0 TB pickle would not fit" in " ".join(report["not_checked"])
+
+
+def test_search_under_a_memory_cap_says_so():
+    script = (
+        "import resource, psutil, loaderdoctor\n"
+        "search = loaderdoctor.find_unpicklable\n"
+        "records = [bytes([n]) * 10**6 for n in range(200)]\n"
+        "cap = psutil.Process().memory_info().vms + 10**8\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (cap, cap))\n"
+        "print(search(records, load=False)); search(records)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert (done.stdout, "not enough memory" in done.stderr) == ("[]\n", True)
+
+
+WITHOUT_POSIX = """
+import faulthandler, multiprocessing, os, signal, sys
+del os.fork, os.killpg, os.setsid, signal.SIGURG, faulthandler.register, faulthandler.unregister
+multiprocessing.get_all_start_methods = lambda: ["spawn"]
+
+def refuse_proc(event, arguments):
+    # psutil has its own way to each platform's process table.
+    if event in ("open", "os.listdir") and str(arguments[0]).startswith("/proc"):
+        frame = sys._getframe(1)
+        while frame and "psutil" not in frame.f_code.co_filename:
+            frame = frame.f_back
+        if not frame:
+            raise FileNotFoundError(arguments[0])
+
+sys.addaudithook(refuse_proc)
+"""
+
+
+def test_verdict_needs_no_fork_proc_or_signals(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_POSIX)
+    path = os.pathsep.join(map(str, (tmp_path, ROOT)))
+    target = "fixtures.faulty:Slow(seconds=600, bad=[])"
+    code, report = cli_json("check", target, "--patience=4", PYTHONPATH=path)
+    assert list(report["start_methods"].values()) == ["fail", "skipped", "fail", "skipped"]
+    (finding,) = report["findings"]
+    assert (code, finding["rule"]) == (1, "worker-hang")
+    assert finding["source"]["code"] == "time.sleep(self.seconds)"
+    assert "this platform does not have it" in report["not_checked"][0]
