@@ -5,6 +5,7 @@ import sys
 import psutil
 import pytest
 
+from loaderdoctor.model import secrets
 from loaderdoctor.probe.runtime.reaping import is_alive
 from tests.support import COMMAND, ROOT, cli, cli_json, environment, wait_until
 
@@ -98,6 +99,13 @@ def test_unusable_target_gets_a_short_message(target, expected):
 def test_bad_flag_names_the_cause(flag, value, expected):
     done = cli("check", "fixtures.basic:Numbers", flag, value)
     assert (done.returncode, expected in done.stderr) == (2, True)
+
+
+def test_a_key_that_names_a_field_is_not_hidden():
+    secrets.remember_arguments(
+        ["--key", "pictures", "--api-key", "lowercase", "db.password=letmein"]
+    )
+    assert secrets.redact("pictures lowercase letmein") == "pictures *** ***"
 
 
 def test_secrets_stay_out_of_messages():

@@ -46,6 +46,8 @@ def test_live_object_gets_the_findings_of_its_spec(name):
     )
     assert alarms(report) == {(rule, path)}
     assert STATED_REASONS.get(name, "") in " ".join(report.not_checked)
+    if name == "Remote":  # The caller's own connection is still in step.
+        assert obj[7] == bytes([7])
 
 
 @pytest.mark.parametrize(
@@ -99,12 +101,6 @@ def test_caller_is_left_as_it_was():
         assert loaderdoctor.check(loader, start_methods="fork").ok
         assert fingerprint() == before
         assert [batch.item() for batch in batches] == list(range(1, 16))
-
-
-def test_live_connection_is_not_disturbed():
-    dataset = faulty.Remote()
-    loaderdoctor.check(dataset, start_methods="fork")
-    assert dataset[7] == bytes([7])
 
 
 def test_lock_made_for_fork_is_not_blamed_but_its_factory_is_judged():

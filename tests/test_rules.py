@@ -72,8 +72,8 @@ def test_faulty(forked):
 
 
 def test_healthy():
-    report = loaderdoctor.check(f"{__name__}:healthy_loaders")
-    assert (report.findings, set(report.start_methods.values())) == ((), {"ok"})
+    report = loaderdoctor.check(f"{__name__}:healthy_loaders", start_methods=WORKERS)
+    assert (report.findings, {report.start_methods[method] for method in EVERY}) == ((), {"ok"})
     assert [loader.label for loader in report.loaders] == list(HEALTHY)
     assert all(one.complete for loader in report.loaders for one in loader.coverage.values())
 

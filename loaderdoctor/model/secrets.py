@@ -9,6 +9,8 @@ _SECRET_WORD = (
     r"(?:passw(?:or)?d|pwd|secret|token|api[_-]?key|access[_-]?key|credentials?|signature)"
 )
 SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|(?<![a-z])(?:key|auth))(?![a-z])", re.IGNORECASE)
+_FIELD_NAME = re.compile(r"(?<!api)(?<!api[_-])(?<!ss[_-])(?<!et[_-])key$", re.IGNORECASE)
+_WORD = re.compile(r"[a-z_/]{,15}")
 _SHORTEST_SECRET = 6
 _PATTERNS = (
     r"(://[^\s/:@]*:)[^\s/@]+(?=@)",  # a password in a URL
@@ -24,7 +26,10 @@ known_values: set[str] = set()
 def remember(name: str, value: object) -> None:
     """Hide `value` from now on, if it was passed under a name that suggests a secret."""
     if SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-        known_values.add(value)
+        # Hiding key="images" would hide that word in every path.
+        is_field_name = _FIELD_NAME.search(name) and _WORD.fullmatch(value)
+        if not is_field_name:
+            known_values.add(value)
 
 
 def remember_arguments(words: Sequence[str]) -> None:

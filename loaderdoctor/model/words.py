@@ -1,5 +1,6 @@
 """Numbers, lists and paths as they read in a sentence."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -34,3 +35,8 @@ def duration(seconds: float) -> str:
 def is_within(path: str, outer: str) -> bool:
     """Whether `path` is `outer`, or something that it holds."""
     return path == outer or path.startswith((f"{outer}.", f"{outer}["))
+
+
+def path_shape(path: str) -> str:
+    """The same for paths that differ only in an index or a key."""
+    return re.sub(r"\[[^\]]*\]", "[]", path)

@@ -33,7 +33,12 @@ class Step:
 
     @property
     def path(self) -> str:
-        path = "".join(step.edge for step in self.from_root()).partition(UNNAMEABLE)[0]
+        path, step = self.edge, self.parent
+        while step is not None:
+            path, step = step.edge + path, step.parent
+        path = path.partition(UNNAMEABLE)[0]
+        if "._" not in path:
+            return path
         return _SUBMODULE.sub(lambda m: f"[{m[1]}]" if m[1].isdigit() else f".{m[1]}", path)
 
     @property

@@ -70,8 +70,13 @@ def attributes(obj: object) -> dict[Any, Any]:
     return found
 
 
-def container_type(obj: object) -> Any:
-    return next((kind for kind in CONTAINERS if is_a(obj, kind)), None)
+@functools.lru_cache(maxsize=1024)
+def _container_base(cls: Any) -> Any:
+    return next((kind for kind in CONTAINERS if issubclass(cls, kind)), None)
+
+
+def container_type(obj: Any) -> Any:
+    return _container_base(type(obj))
 
 
 def length(obj: object) -> int | None:
@@ -96,10 +101,13 @@ def _children(obj: Any) -> Edges:
         if is_user_class(obj):
             yield from _namespace(vars(obj), ".")
         return
+    is_function = type(obj) is FunctionType
+    if is_function and not (obj.__defaults__ or obj.__kwdefaults__ or obj.__closure__ or vars(obj)):
+        return
     for name, value in attributes(obj).items():
         yield attribute_edge(name), value
     yield from items(obj, ITEMS_VISITED)
-    if type(obj) is FunctionType:
+    if is_function:
         for number, cell in enumerate(obj.__closure__ or ()):
             with suppress(ValueError):
                 yield f".__closure__[{number}].cell_contents", cell.cell_contents
@@ -115,11 +123,16 @@ def module_label(name: str) -> str:
     return "__main__" if name == "__mp_main__" else name
 
 
+@functools.lru_cache(maxsize=1)
+def _user_modules(loaded: tuple[str, ...]) -> list[str]:
+    return [name for name in loaded if name != "__mp_main__" and is_user_module(name)]
+
+
 def user_globals() -> list[Step]:
     """A root for each global of the user's modules; their classes lead to class attributes."""
     steps = []
-    for name, module in list(sys.modules.items()):
-        if name != "__mp_main__" and is_a(module, ModuleType) and is_user_module(name):
+    for name in _user_modules(tuple(sys.modules)):
+        if is_a(module := sys.modules.get(name), ModuleType):
             root = Step(module, name)
             for edge, value in _namespace(vars(module), "."):
                 is_code = is_a(value, (type, FunctionType))

@@ -1,7 +1,6 @@
 """Every object that stops a round trip, named as the user holds it."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -11,6 +10,7 @@ from types import FunctionType
 from loaderdoctor.internals import processes, tensors
 from loaderdoctor.model.code import Culprit, Error
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.words import path_shape
 from loaderdoctor.objects import source
 from loaderdoctor.objects.places import held_step, place_of
 from loaderdoctor.objects.trail import Step
@@ -20,7 +20,6 @@ from loaderdoctor.pickling.locate import OWN_CLASS, locate
 from loaderdoctor.pickling.tracer import Tracer
 
 PATHS_LISTED = 5
-_SUBSCRIPT = re.compile(r"\[[^\]]*\]")
 
 Loading = Callable[[tuple[object, ...]], tuple[Tracer, dict[int, Error]]]
 """Traces the roots and loads the stream somewhere. Returns the load failures by token."""
@@ -114,7 +113,7 @@ def _fold(faults: list[_Fault], tracer: Tracer) -> list[Culprit]:
         held = steps[held_depths[shape]]
         obj = held.obj
         identity = obj.__code__ if type(obj) is FunctionType else obj if is_a(obj, type) else None
-        key = _SUBSCRIPT.sub("[]", held.path), type(obj), id(identity)
+        key = path_shape(held.path), type(obj), id(identity)
         first.setdefault(key, fault)
         groups.setdefault(key, {})[id(obj)] = held
     culprits = []

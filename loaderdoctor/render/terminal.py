@@ -27,6 +27,19 @@ def elided(text: str, width: int) -> str:
     return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
 
 
+def aligned(rows: Iterable[Iterable[Piece]], align: str) -> list[list[tuple[str, str]]]:
+    """Cells padded into columns. `align` has a < or > for each."""
+    cells = [[(c, "") if isinstance(c, str) else c for c in row] for row in rows]
+    widths = [max(len(text) for text, _ in column) for column in zip(*cells, strict=True)]
+    return [
+        [
+            (f"  {text:{side}{width}}", style)
+            for (text, style), side, width in zip(row, align, widths, strict=True)
+        ]
+        for row in cells
+    ]
+
+
 class Page:
     def __init__(self, width: int) -> None:
         self.width = width
@@ -64,14 +77,8 @@ class Page:
             self.line((rest, style))
 
     def table(self, rows: Iterable[Iterable[Piece]], align: str) -> None:
-        """`align` has a < or > for each column."""
-        cells = [[(c, "") if isinstance(c, str) else c for c in row] for row in rows]
-        widths = [max(len(text) for text, _ in column) for column in zip(*cells, strict=True)]
-        for row in cells:
-            padded = zip(row, align, widths, strict=True)
-            self.line(
-                *((f"  {text:{side}{width}}", style) for (text, style), side, width in padded)
-            )
+        for row in aligned(rows, align):
+            self.line(*row)
 
     def text(self, colour: bool) -> str:
         console = Console(

@@ -4,7 +4,7 @@ from loaderdoctor.model.report import Report
 from loaderdoctor.model.throughput import Benchmark
 from loaderdoctor.model.words import duration
 from loaderdoctor.render import figures, phrases
-from loaderdoctor.render.terminal import Page, Piece, elided
+from loaderdoctor.render.terminal import Page, Piece, aligned, elided
 
 _BAR = "#"
 _WIDEST_BAR = 24
@@ -32,10 +32,8 @@ def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
             continue
         bar = _bar(point.samples_per_second or 0, best, width), style or "blue"
         rows.append([name, bar, *((cell, style) for cell in figures.point_cells(point, benchmark))])
-    first_line = len(page.lines)
-    page.table(rows, "><>>>>>>>")
-    measured = page.lines[first_line + 1 :]
-    del page.lines[first_line + 1 :]
+    heading, *measured = aligned(rows, "><>>>>>>>")
+    page.line(*heading)
     last_variation = ""
     for point in points:
         if (variation := figures.variation(point, report)) != last_variation:
@@ -44,7 +42,7 @@ def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
         if point.problem:
             page.paragraph(point.problem, f"{point.workers:>7}  ", style="red", hang=11)
         else:
-            page.lines.append(measured.pop(0))
+            page.line(*measured.pop(0))
 
 
 def _stages(page: Page, benchmark: Benchmark) -> None:
@@ -64,6 +62,22 @@ def _stages(page: Page, benchmark: Benchmark) -> None:
     page.table(rows, "<<>><")
 
 
+def _forecast(page: Page, benchmark: Benchmark) -> None:
+    page.blank()
+    page.line(("Predicted for this machine (totals over all GPUs)", "bold"))
+    rows = [figures.forecast_cells(row) for row in benchmark.forecast]
+    headings = [(heading, "dim") for heading in figures.FORECAST_HEADINGS[:-1]]
+    heading, *lines = aligned([headings, *(cells[:-1] for cells in rows)], ">>>>>>>>")
+    page.line(*heading)
+    room = page.width - sum(len(text) for text, _ in heading)
+    for line, (*_, verdict) in zip(lines, rows, strict=True):
+        if len(verdict) + 2 <= room:
+            page.line(*line, f"  {verdict}")
+        else:
+            page.line(*line)
+            page.line(f"        {verdict}")
+
+
 def write_benchmark(page: Page, report: Report, benchmark: Benchmark) -> None:
     page.blank()
     page.paragraph(figures.title(benchmark), indent=0, style="bold")
@@ -78,10 +92,7 @@ def write_benchmark(page: Page, report: Report, benchmark: Benchmark) -> None:
     if benchmark.stages:
         _stages(page, benchmark)
     if benchmark.forecast:
-        page.blank()
-        page.line(("Predicted for this machine (totals over all GPUs)", "bold"))
-        headings = [(heading, "dim") for heading in figures.FORECAST_HEADINGS]
-        page.table([headings, *map(figures.forecast_cells, benchmark.forecast)], ">>>>>>>><")
+        _forecast(page, benchmark)
     page.blank()
     for note in benchmark.notes:
         page.paragraph(note, ("Note: ", "bold cyan"), indent=0)

@@ -23,7 +23,9 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             *run.all(RepeatedOrder),
             *(one for one in run.all(EpochCompared) if not one.whole),
         ]
-        yield randomness_fault(shared, "workers draw the same random numbers", detail, same_cause)
+        yield randomness_fault(
+            shared, run, "workers draw the same random numbers", detail, same_cause
+        )
 
 
 RULE = Rule("duplicate-rng", "error", detect)

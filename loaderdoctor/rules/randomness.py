@@ -1,7 +1,8 @@
 """Shared by the rules about repeated random numbers."""
 
-from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.harms import SharedRandomness
+from loaderdoctor.model.words import path_shape
 from loaderdoctor.rules.base import Fault, Fix
 
 _SEEDING = {"Random": "random.Random({})", "RandomState": "np.random.RandomState({} % 2**32)"}
@@ -16,6 +17,8 @@ def _fix(shared: SharedRandomness) -> Fix:
             "in each epoch. For OpenCV:",
             f"def seed_worker(worker_id):\n    cv2.setRNGSeed({_SEED} % 2**31)",
         )
+    if "<locals>" in place.path:
+        return Fix(f"In a worker, seed it with {_SEED}, which differs in each worker and epoch.")
     if shared.is_global:
         return Fix(
             "Remove this seeding: torch already seeds random, NumPy and itself differently in "
@@ -40,11 +43,13 @@ def _fix(shared: SharedRandomness) -> Fix:
 def culprit_path(shared: SharedRandomness) -> str | None:
     if shared.seeded_at and shared.is_global:
         return "worker_init_fn"
+    if shared.place and "<locals>" in shared.place.path:
+        return "dataset"
     return shared.place.path if shared.place else None
 
 
 def randomness_fault(
-    shared: SharedRandomness, harm: str, detail: str, explains: list[Event]
+    shared: SharedRandomness, run: Run, harm: str, detail: str, explains: list[Event]
 ) -> Fault:
     path = culprit_path(shared)
     origin = (
@@ -57,8 +62,10 @@ def randomness_fault(
         _fix(shared),
         detail=detail,
         symptom="no error, but less varied augmentation than you think.",
-        source=shared.seeded_at if by_init or not shared.place else shared.place.source,
+        source=(None if by_init or not shared.place else shared.place.source)
+        or shared.seeded_at
+        or run.loader.reads_at,
         also_at=("worker_init_fn",) if shared.seeded_at and not by_init else (),
-        key="".join(part.partition("]")[2] or part for part in (path or "").split("[")),
+        key=path_shape(path or ""),
         explains=tuple(explains),
     )

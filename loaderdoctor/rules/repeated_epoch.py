@@ -16,7 +16,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
                 f"Two epochs drew the same values for {shared.alike} of {shared.samples} samples."
             )
         yield randomness_fault(
-            shared, "every epoch replays the same random numbers", detail, [*orders]
+            shared, run, "every epoch replays the same random numbers", detail, [*orders]
         )
     for order in () if repeats else orders:
         counters = [one for one in run.all(Mutated) if one.kind == "changed"]

@@ -1,9 +1,9 @@
-import re
 from collections.abc import Iterator
 
 from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Event, HandleShared, Run
 from loaderdoctor.model.harms import EpochCompared, Mutated
+from loaderdoctor.model.words import path_shape
 from loaderdoctor.rules.base import PATHS_LISTED, Case, Fault, Fix, Rule, describe_failure
 from loaderdoctor.rules.fixes import open_in_each_process
 
@@ -53,7 +53,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         blamed = [one for one in handles if one.use_seen] or handles
     groups: dict[str, list[HandleShared]] = {}
     for handle in dict.fromkeys(blamed):
-        shape = re.sub(r"\[[^\]]*\]", "[]", handle.place.path) if handle.place else ""
+        shape = path_shape(handle.place.path) if handle.place else ""
         groups.setdefault(shape, []).append(handle)
     for shape, (first, *others) in groups.items():
         place = first.place

@@ -7,12 +7,15 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
+from types import GeneratorType
 from typing import Any
 from zlib import crc32
 
 import torch
 
 from loaderdoctor.objects.arrays import raw_bytes
+from loaderdoctor.objects.ownership import is_user_file
 from loaderdoctor.objects.trail import Step
 from loaderdoctor.objects.walk import is_a, walk_program
 
@@ -145,6 +148,22 @@ def find_generators(roots: list[Step]) -> list[Generator]:
         if len(found) < _MOST_GENERATORS and (adapter := _adapter_for(step.obj)):
             found.setdefault(id(step.obj), adapter(step))
     return list(found.values())
+
+
+def local_generators(stream: object) -> list[Generator]:
+    """Those in local variables of the user's running __iter__, and of what it loops over."""
+    found = []
+    frames: list[Any] = [stream]
+    for running in islice(frames, _MOST_GENERATORS):  # The list grows as it is read.
+        frame = running.gi_frame if type(running) is GeneratorType else None
+        if frame and is_user_file(frame.f_code.co_filename):
+            frames.append(running.gi_yieldfrom)
+            for name, value in dict(frame.f_locals).items():
+                if adapter := _adapter_for(value):
+                    found.append(adapter(Step(value, f"{frame.f_code.co_name}.<locals>.{name}")))
+                elif type(value) is GeneratorType:
+                    frames.append(value)
+    return found
 
 
 @contextmanager

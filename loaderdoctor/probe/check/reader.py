@@ -57,7 +57,6 @@ class Reader:
         roots = workers.watched_roots[:] = root_steps(parts)
         self._is_stream = isinstance(dataset, IterableDataset)
         self._whole_batches = batched and not self._is_stream and reads_whole_batches(dataset)
-        self._stream: Iterator[Any] | None = None
         self._stream_ended = False
         self._cut_short = False
         self._failures = 0
@@ -156,9 +155,10 @@ class Reader:
         return self._collate(samples, list(indices), whole=True)
 
     def _next_in_stream(self) -> Any:
-        if self._stream is None:
-            self._stream = iter(self.dataset)
-        return next(self._stream)
+        scene = self._examination.scene
+        if scene.stream is None:
+            scene.stream = iter(self.dataset)
+        return next(scene.stream)
 
     def _read_stream(self, count: int) -> Iterator[Sample]:
         for _ in range(count):

@@ -31,6 +31,8 @@ class Scene:
     roots: list[Step]
     collate_fn: Any
     """None unless it is the user's own."""
+    stream: Iterator[Any] | None = None
+    """The epoch's iterator, once it has begun."""
 
     @property
     def is_stream(self) -> bool:

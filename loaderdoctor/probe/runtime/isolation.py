@@ -51,6 +51,7 @@ def _disconnect(descriptor: int) -> None:
     ours, far_end = socket.socketpair()
     far_end.shutdown(socket.SHUT_WR)
     _kept_alive.append(far_end)
+    ours.setblocking(False)  # Nothing empties it, so a writer must fail rather than wait.
     with ours:
         os.dup2(ours.fileno(), descriptor, inheritable=False)
 

@@ -13,7 +13,7 @@ from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.probe.check.access import agreed
-from loaderdoctor.probe.check.generators import Generator, find_generators, pinned
+from loaderdoctor.probe.check.generators import Generator, find_generators, local_generators, pinned
 from loaderdoctor.probe.check.job import run_file
 from loaderdoctor.probe.check.streams import column, keys
 from loaderdoctor.probe.check.watch import Scene, Watcher
@@ -52,7 +52,12 @@ class Randomness(Watcher):
         self._samples = 0
 
     def _look(self, *, for_new_ones: bool) -> None:
-        for generator in find_generators(self.scene.roots) if for_new_ones else ():
+        scene = self.scene
+        # A local generator that repeats in the second epoch would do so without workers too.
+        running = scene.stream if scene.notes.epoch == 0 else None
+        for generator in (
+            find_generators(scene.roots) + local_generators(running) if for_new_ones else ()
+        ):
             if id(generator.obj) not in self._last:
                 self._last[id(generator.obj)] = generator, generator.fingerprint()
                 self._draws.pop(generator.step.path, None)
@@ -144,11 +149,19 @@ class Randomness(Watcher):
     def _stream_pass(self, generator: Generator, seed: int) -> tuple[list[Digest], bool]:
         """Other generators give every sample the same draws, so order cannot change values."""
         everyone = self.scene.rereader.generators
-        deadline, rows = monotonic() + _STREAM_SECONDS, []
+        deadline = monotonic() + _STREAM_SECONDS
+        rows: list[Digest] = []
         with pinned(everyone, 0):
             generator.seed(seed)
-            for sample in self.scene.dataset:
+            for sample in (stream := iter(self.scene.dataset)):
                 self.scene.journal.beat(stages.EXAMINE)
+                if not rows and self.scene.notes.epoch == 0:  # __iter__ may have made or seeded it.
+                    made = (
+                        one
+                        for one in local_generators(stream)
+                        if one.step.path == generator.step.path
+                    )
+                    next(made, generator).seed(seed)
                 rows.append(digest(sample))
                 if monotonic() > deadline or len(rows) >= _MOST_STREAM_ROWS:
                     return rows, False
@@ -184,7 +197,8 @@ class Randomness(Watcher):
     def examine(self) -> None:
         scene, notes = self.scene, self.scene.notes
         peers = list(self._peers()) if self._draws else []
-        for generator in scene.rereader.generators if peers else ():
+        latest = {generator.step.path: generator for generator, _ in self._last.values()}
+        for generator in latest.values() if peers else ():
             path = generator.step.path
             ours = self._draws.get(path)
             same = (
