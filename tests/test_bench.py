@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import loaderdoctor
+from fixtures import basic, faulty, video, workloads
 from loaderdoctor.probe.bench import moving
 from loaderdoctor.render import text
 from tests.support import COMMAND, ROOT, cli, cli_json, environment, wait_until
@@ -18,9 +19,7 @@ QUICK = {"budget": 6, "device": "cpu"}
 
 
 def test_sweep_has_every_figure_and_fits_80_columns():
-    report = loaderdoctor.bench(
-        "fixtures.workloads:Pipeline", workers=[0, 1, 2], step_ms=5, gpus=64, **QUICK
-    )
+    report = loaderdoctor.bench(workloads.Pipeline, workers=[0, 1, 2], step_ms=5, gpus=64, **QUICK)
     assert [point.workers for point in report.points] == [0, 1, 2]
     for point in report.points:
         assert all(window.live_workers == point.workers for window in point.windows)
@@ -44,7 +43,7 @@ def test_sweep_has_every_figure_and_fits_80_columns():
 
 def test_counts_that_crash_or_hang_become_rows():
     report = loaderdoctor.bench(
-        "fixtures.workloads:Fragile(100_000)", workers=[0, 1, 2, 3], patience=2, budget=10
+        workloads.Fragile(100_000), workers=[0, 1, 2, 3], patience=2, budget=10
     )
     problems = [point.problem for point in report.points]
     assert problems[:2] == [None, None]
@@ -54,14 +53,14 @@ def test_counts_that_crash_or_hang_become_rows():
 
 
 def test_endless_stream_of_ready_batches():
-    report = loaderdoctor.bench("fixtures.workloads:own_batches", workers=1, budget=2)
+    report = loaderdoctor.bench(workloads.own_batches, workers=1, budget=2)
     (point,) = report.points
     assert sum(point.windows[0].samples) == 16 * point.windows[0].batches
     assert point.epoch_minutes is None
 
 
 def test_tiny_dataset_is_read_repeatedly_and_the_report_says_so():
-    report = loaderdoctor.bench("fixtures.basic:Vectors(8)", **QUICK)
+    report = loaderdoctor.bench(basic.Vectors(8), **QUICK)
     assert max(point.workers for point in report.points) <= 2
     assert any("page cache" in note for note in report.benchmark.notes)
 
@@ -103,10 +102,10 @@ def test_ctrl_c_prints_what_was_measured(tmp_path):
 
 def test_diagnose_benches_under_a_method_that_works():
     report = loaderdoctor.diagnose(
-        "fixtures.video:Frames", start_methods="fork", ignore="shared-handle", workers=1, budget=1
+        video.Frames, start_methods="fork", ignore="shared-handle", workers=1, budget=1
     )
     assert (report.benchmark.start_method, len(report.points)) == ("fork", 1)
-    report = loaderdoctor.diagnose("fixtures.faulty:EndsEarly", start_methods="fork")
+    report = loaderdoctor.diagnose(faulty.EndsEarly, start_methods="fork")
     assert report.benchmark is None
     assert "no start method works" in report.not_checked[-1]
 

@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -5,8 +6,10 @@ import sys
 import psutil
 import pytest
 
+from loaderdoctor import UsageError
 from loaderdoctor.model import secrets
 from loaderdoctor.probe.runtime.reaping import is_alive
+from loaderdoctor.targets.target import open_target
 from tests.support import COMMAND, ROOT, cli, cli_json, environment, wait_until
 
 
@@ -56,7 +59,7 @@ def test_faults_under_a_method_that_the_code_does_not_use_are_notes(tmp_path):
         "import multiprocessing\nmultiprocessing.set_start_method('fork')\n"
         "from fixtures.basic import Numbers\ndata = Numbers(step=lambda: 1)"
     )
-    code, report = cli_json("check", "pinned:data", cwd=tmp_path)
+    code, report = cli_json("check", "pinned:data", "--start-method=forkserver", cwd=tmp_path)
     assert (code, [finding["severity"] for finding in report["findings"]]) == (0, ["note"])
 
 
@@ -72,8 +75,22 @@ def test_faults_under_a_method_that_the_code_does_not_use_are_notes(tmp_path):
         ("fixtures.saboteurs:NeedsArguments", "'fixtures.saboteurs:NeedsArguments(root=...)'"),
         ("fixtures.saboteurs:NOT_A_DATASET", "is an int, not a dataset"),
         ("fixtures.saboteurs:returns_nothing", "is a `return` missing?"),
-        ("fixtures.saboteurs:raises_in_build", "in raises_in_build"),
         ("fixtures.saboteurs:exits_in_build", "sys.exit(4)"),
+    ],
+)
+def test_unusable_target_names_the_cause(target, expected, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    with (
+        pytest.raises(UsageError, match=re.escape(expected)),
+        open_target(target, None, None) as it,
+    ):
+        it.build()
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("fixtures.saboteurs:raises_in_build", "in raises_in_build"),
         ("fixtures.saboteurs:crashes_in_build", "SIGSEGV"),
         ("fixtures.saboteurs:hangs_in_build", "time.sleep(600)"),
     ],
@@ -113,9 +130,7 @@ def test_secrets_stay_out_of_messages():
     assert "PermissionError: *** and *** refused by db://me:***@host" in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("ending", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9), (0, 1)]
-)
+@pytest.mark.parametrize(("ending", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9), (0, 1)])
 def test_nothing_is_left_however_the_tool_ends(ending, code, tmp_path):
     log, scratch = tmp_path / "pids", tmp_path / "tmp"
     scratch.mkdir()

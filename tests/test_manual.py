@@ -21,6 +21,8 @@ NEEDS_PICKLING = {
     "too-many-fds",
 }
 SCRIPTS = {"unguarded-main": 1, "epoch-not-set": "all"}
+RANK_RULES = ("rank-overlap", "rank-uneven")
+WITH_OWN_TESTS = {"thread-oversubscription", "shm-too-small", *RANK_RULES}
 HANGS = {"worker-hang", "fork-deadlock"}
 
 
@@ -33,21 +35,18 @@ def check_example(rule, heading, write_module):
     if rule in SCRIPTS:
         (script := Path(write_module("").__file__)).write_text(source)
         target = loaderdoctor.Command(sys.executable, script, loaders=SCRIPTS[rule])
-    elif rule.startswith(("rank-", "cuda-")):
+    elif rule == "cuda-before-fork":
         target = f"{write_module(source).__file__}:build"
     else:
         target = write_module(source).build
     return loaderdoctor.check(
         target,
-        ranks=2 if rule.startswith("rank-") else None,
         start_methods="forkserver" if rule in NEEDS_PICKLING else "fork",
         patience=2 if rule in HANGS and heading == "Faulty" else 30,
     )
 
 
-@pytest.mark.parametrize(
-    "rule", sorted(RULES.keys() - {"thread-oversubscription", "shm-too-small"})
-)
+@pytest.mark.parametrize("rule", sorted(RULES.keys() - WITH_OWN_TESTS))
 def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module):
     if rule == "cuda-before-fork" and not torch.version.cuda:
         pytest.skip("needs torch's CUDA build")
@@ -56,6 +55,24 @@ def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module):
         found.discard("sample-fails")  # Without a GPU, .cuda() also fails with no workers.
     assert found == {rule}
     assert alarms(check_example(rule, "Repaired", write_module)) == set()
+
+
+def test_rank_examples(write_module, tmp_path):
+    """As the loaders of one target, which shares the cost of starting the ranks."""
+    pages = {
+        f"{rule} {heading}": example(rule, heading)
+        for rule in RANK_RULES
+        for heading in ("Faulty", "Repaired")
+    }
+    modules = {label: write_module(source).__name__ for label, source in pages.items()}
+    (file := tmp_path / "together.py").write_text(
+        "from fixtures.basic import as_loader\n"
+        f"build = lambda: {{k: as_loader(__import__(name).build()) for k, name in {modules}.items()}}"
+    )
+    report = loaderdoctor.check(f"{file}:build", ranks=2, start_methods="fork")
+    assert [(one.loader, one.rule) for one in report.findings] == [
+        (f"{rule} Faulty", rule) for rule in RANK_RULES
+    ]
 
 
 @pytest.mark.parametrize("heading", ["Faulty", "Repaired"])

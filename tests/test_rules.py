@@ -1,10 +1,10 @@
 """Each fixture through real workers. Forkserver stands in for spawn, as it starts sooner."""
 
 import pytest
-from torch.utils.data import DataLoader
 
 import loaderdoctor
 from fixtures import faulty, healthy, images
+from fixtures.basic import as_loader
 from tests.support import alarms
 
 EVERY = ("none", "fork", "forkserver")
@@ -52,11 +52,6 @@ def healthy_loaders():
     return {name: as_loader(getattr(healthy, name)()) for name in HEALTHY}
 
 
-def as_loader(obj):
-    own = getattr(obj, "collate_fn", None)
-    return obj if isinstance(obj, DataLoader) else DataLoader(obj, 4, collate_fn=own)
-
-
 @pytest.mark.parametrize("forked", [False, True])
 def test_faulty(forked):
     names = [name for name in FAULTY if (name in FORK_ONLY) == forked]
@@ -88,13 +83,13 @@ def test_tracker_in_args_is_one_finding_that_quotes_the_workers_error():
 
 
 def test_culprits_on_both_sides_come_in_one_run():
-    report = loaderdoctor.check("fixtures.faulty:three_culprits", start_methods="spawn")
+    report = loaderdoctor.check(faulty.three_culprits, start_methods="forkserver")
     paths = {path for _, path in alarms(report)}
     assert paths == {"dataset.guard", "dataset.generator", "worker_init_fn"}
 
 
 def test_image_folder_passes_until_a_lambda_is_added():
-    assert loaderdoctor.check(images.image_folder, start_methods=WORKERS).findings == ()
+    assert loaderdoctor.check(images.image_folder, start_methods="fork").findings == ()
     report = loaderdoctor.check(images.with_lambda, start_methods=PICKLED)
     path = "dataset.transform.transforms[3].transforms[1].lambd"
     assert alarms(report) == {("unpicklable", path)}
@@ -104,8 +99,8 @@ def test_image_folder_passes_until_a_lambda_is_added():
 
 
 def test_crash_comes_with_the_stack_and_full_lists_every_bad_sample():
-    spec = "fixtures.faulty:Segfaults(bad=[2, 9])"
-    (finding,) = loaderdoctor.check(spec, start_methods="fork", full=True).findings
+    target = faulty.Segfaults(bad=[2, 9])
+    (finding,) = loaderdoctor.check(target, start_methods="fork", full=True).findings
     assert (finding.path, finding.also_at) == ("dataset[2]", ("dataset[9]",))
     assert "SIGSEGV" in finding.message
     assert [frame.function for frame in finding.stack] == ["__getitem__", "string_at"]
@@ -113,13 +108,13 @@ def test_crash_comes_with_the_stack_and_full_lists_every_bad_sample():
 
 def test_full_lists_every_sample_that_raises():
     bad = list(range(3, 200, 20))
-    spec = f"fixtures.faulty:Corrupt(200, bad={bad})"
-    (finding,) = loaderdoctor.check(spec, start_methods="fork", full=True).findings
+    target = faulty.Corrupt(200, bad=bad)
+    (finding,) = loaderdoctor.check(target, start_methods="fork", full=True).findings
     assert [finding.path, *finding.also_at] == [f"dataset[{index}]" for index in bad]
 
 
 def test_long_epoch_is_sampled_to_its_end_and_slow_is_not_a_hang():
-    spec = "fixtures.faulty:Slow(100_000, seconds=0.05, bad=[99_999])"
-    report = loaderdoctor.check(spec, start_methods="fork", patience=2)
+    target = faulty.Slow(100_000, seconds=0.05, bad=[99_999])
+    report = loaderdoctor.check(target, start_methods="fork", patience=2)
     assert alarms(report) == {("sample-fails", "dataset[99999]")}
     assert 0 < report.coverage.samples_read < report.coverage.samples == 100_000

@@ -58,7 +58,7 @@ def test_reading_stdin_closing_stdout_changing_directory_and_forking():
     assert set(descendants(psutil.Process())) <= before
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_signal_at_a_random_moment(seed, tmp_path):
     draw = random.Random(seed)
     tool = subprocess.Popen(

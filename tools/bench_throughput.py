@@ -81,8 +81,14 @@ def forecast(file, name):
     settings = {"step_ms": STEP_MS[name], "device": "cpu", "budget": budget}
     first = loaderdoctor.bench(f"{file}:{name}", workers=measured, gpus=1, **settings)
     predicted = first.benchmark.predicted[unmeasured - 1]
+    settings["budget"] = 10
     (actual,) = loaderdoctor.bench(f"{file}:{name}", workers=unmeasured, **settings).points
-    rate = predicted.samples_per_second / actual.samples_per_second - 1
+    # Uneven batches need a long loop before its own rate is known to a few percent.
+    template = build(parse_spec(f"{file}:{name}"))
+    rate = (
+        predicted.samples_per_second / plain_loop(template, unmeasured, 2, STEP_MS[name], budget, 1)
+        - 1
+    )
     memory = predicted.memory_bytes / actual.memory_bytes - 1
     text = f"{name}: {unmeasured} workers from {measured}: rate {rate:+.1%}, memory {memory:+.1%}"
     return verdict(text, abs(rate) <= 0.1 and abs(memory) <= 0.15)
