@@ -67,7 +67,8 @@ def test_rank_examples(write_module, tmp_path):
     modules = {label: write_module(source).__name__ for label, source in pages.items()}
     (file := tmp_path / "together.py").write_text(
         "from fixtures.basic import as_loader\n"
-        f"build = lambda: {{k: as_loader(__import__(name).build()) for k, name in {modules}.items()}}"
+        f"names = {modules}\n"
+        "def build(): return {k: as_loader(__import__(v).build()) for k, v in names.items()}"
     )
     report = loaderdoctor.check(f"{file}:build", ranks=2, start_methods="fork")
     assert [(one.loader, one.rule) for one in report.findings] == [
