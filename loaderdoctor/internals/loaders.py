@@ -101,8 +101,11 @@ def stop_workers(iterator: Any, *, kill: bool) -> None:
         return
     ignore_deaths(iterator)
     if kill:
-        if hasattr(iterator, "_pin_memory_thread"):
+        if hasattr(iterator, "_pin_memory_thread"):  # It may be taking a tensor from a worker.
             iterator._pin_memory_thread_done_event.set()
+            iterator._worker_result_queue.put((None, None))
+            iterator._worker_result_queue.cancel_join_thread()
+            iterator._pin_memory_thread.join(1)
         for worker in workers_of(iterator):
             worker.kill()
             worker.join()

@@ -16,6 +16,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from loaderdoctor.internals.patching import replaced
+from loaderdoctor.machine import PLATFORM_START_METHOD
 
 PACKAGE_PARENT = str(Path(__file__).parents[2])
 IMPORT_OURSELVES = (
@@ -177,7 +178,7 @@ def run_only_part_of_main(script: MainScript) -> None:
 
 def note_start_method_choice(method: str) -> None:
     """For a choice that was made before we were watching."""
-    if method != multiprocessing.get_all_start_methods()[0]:
+    if method != PLATFORM_START_METHOD:
         _chosen_by_user[:] = [method]
 
 

@@ -1,20 +1,15 @@
 """The facts that a bug report needs."""
 
-import multiprocessing
 import os
 import platform
 from contextlib import suppress
 from importlib import metadata
 
-from loaderdoctor.machine import limits
+from loaderdoctor.machine import PLATFORM_START_METHOD, limits
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.report import Environment
 
 _OF_INTEREST = ("numpy", "torchvision", "opencv-python", "opencv-python-headless", "h5py", "lmdb")
-
-
-def default_start_method() -> str:
-    return multiprocessing.get_all_start_methods()[0]
 
 
 def describe_environment() -> Environment:
@@ -31,7 +26,7 @@ def describe_environment() -> Environment:
         cores=limits.usable_cores(),
         memory_bytes=limits.total_memory(),
         shared_memory_bytes=limits.shared_memory_size(),
-        default_start_method=default_start_method(),
+        default_start_method=PLATFORM_START_METHOD,
         libraries=versions,
     )
 
