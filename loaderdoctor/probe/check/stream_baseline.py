@@ -50,7 +50,9 @@ class StreamBaseline:
             {path for path in stable if row.get(path) not in values[path]} for row in self.theirs
         ]
         altered = set().union(*foreign)
-        same_count = len(self.theirs) == len(first.rows)
+        # A stream that filters at random has no length of its own, even if two passes agreed.
+        has_length = any(len(seen) > 1 for seen in values.values())
+        same_count = len(self.theirs) == len(first.rows) or not has_length
         yield evidence.Compared(
             len(self.theirs), sum(map(bool, foreign)), tuple(sorted(altered)), same_count
         )
