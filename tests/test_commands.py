@@ -28,7 +28,7 @@ def found(report):
 
 
 def test_tracker_under_the_main_guard_is_one_finding_from_one_start(project):
-    launcher = f'echo x >> ../starts; PYTHONPATH={ROOT} {sys.executable} train.py "$@"'
+    launcher = f'echo x >> ../starts; PYTHONPATH=.:$PYTHONPATH {sys.executable} train.py "$@"'
     words = ("sh", "-c", launcher, "sh", "--tracker", "--workers", "0", "--api-key", "sk-123456")
     code, report = cli_json("check", "--start-method=fork,spawn", "--", *words, cwd=project)
     assert (code, found(report)) == (1, [("unloadable", "dataset.args.run")])
@@ -95,6 +95,7 @@ def test_bench_reports_each_rank_and_the_total(project):
         ([], "The command is empty"),
         ([sys.executable, "-c", "import missing_module"], "No module named 'missing_module'"),
         ([sys.executable, "-c", "pass"], "finished without iterating"),
+        (["sh", "-c", f"PYTHONPATH=. {sys.executable} train.py"], "overwrites PYTHONPATH"),
         (["sleep", "600"], "did not iterate a DataLoader"),
     ],
 )

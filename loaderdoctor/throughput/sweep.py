@@ -10,7 +10,7 @@ from loaderdoctor.throughput.measuring import Measurements
 from loaderdoctor.throughput.statistics import fetch_seconds, per_batch, rate, uncertainty
 
 _REPEATS = 3
-_MOST_REPEATS = 8
+_MOST_REPEATS = 30
 _PRECISE = 0.025
 _DEEPER_PREFETCH = (4, 8)
 _HELPER_THREAD_SHARE = 0.05

@@ -6,25 +6,17 @@ from importlib import import_module
 
 from loaderdoctor.internals.patching import when_imported
 
-SESSION_VARIABLE = "LOADERDOCTOR_SESSION"
 _OTHER_FRAMEWORKS = {
     "paddle.io": ("DataLoader", "__iter__"),
     "mindspore.dataset": ("Dataset", "create_tuple_iterator"),
 }
 
 
-class Hook(Warning):
-    """Named in PYTHONWARNINGS, which makes Python import this module as it starts.
-
-    That second way in is for launchers that overwrite PYTHONPATH.
-    """
-
-
 def _call(function: str, *arguments: str) -> None:
     getattr(import_module("loaderdoctor.probe.command.catching"), function)(*arguments)
 
 
-if folder := os.environ.get(SESSION_VARIABLE):
+if folder := os.environ.get("LOADERDOCTOR_SESSION"):
     when_imported("torch", partial(_call, "hook_torch", folder))
     for module, method in _OTHER_FRAMEWORKS.items():
         when_imported(module, partial(_call, "refuse_loaders_of", folder, module, *method))

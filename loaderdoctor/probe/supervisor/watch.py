@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import psutil
 
 from loaderdoctor.model import evidence
+from loaderdoctor.probe.command.launching import HOOK_LOST, has_lost_the_hook
 from loaderdoctor.probe.runtime import keeper, reaping, stacks, stages
 from loaderdoctor.probe.runtime.journal import JournalReader, Pulse, RunKey, get, read_pulses
 from loaderdoctor.probe.supervisor.output import Output
@@ -67,6 +68,10 @@ class Session:
         due = monotonic() - self._pulses_read_at > _PULSE_SECONDS
         if self.exit_code is not None or due:
             self.pulses, self._pulses_read_at = read_pulses(self.folder), monotonic()
+        if due and self._script_output and self._process and not self._own[evidence.Built]:
+            family = (self._process, *reaping.descendants(self._process))
+            if any(map(has_lost_the_hook, family)):
+                self._add(RunKey(), evidence.Unusable(HOOK_LOST))
         if self._own[evidence.Unusable] and self._script_output:
             self.kill()
         elif len(self._own[evidence.Finished]) >= self.ranks:
