@@ -41,9 +41,8 @@ def has_lost_the_hook(process: psutil.Process) -> bool:
         variables, parent = process.environ(), process.parent()
         hooked = str(_BOOTSTRAP) in variables.get("PYTHONPATH", "")
         # A hooked script may start helpers as it likes. The keeper is a Python too, but unhooked.
-        is_helper = (
-            _is_python(parent) and parent is not None and "LOADERDOCTOR_SESSION" in parent.environ()
-        )
+        above = parent.environ() if parent and _is_python(parent) else {}
+        is_helper = "LOADERDOCTOR_SESSION" in above
         return "LOADERDOCTOR_SESSION" in variables and not hooked and not is_helper
     except psutil.Error:
         return False
