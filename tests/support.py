@@ -2,6 +2,7 @@ import importlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -75,3 +76,8 @@ def with_small_mount(folder, size, *arguments, **variables):
         text=True,
         timeout=300,
     )
+
+
+def interruptible():
+    """A shell starts background jobs with SIGINT ignored, which the tool would inherit."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

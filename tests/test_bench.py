@@ -13,7 +13,7 @@ import loaderdoctor
 from fixtures import basic, faulty, video, workloads
 from loaderdoctor.probe.bench import moving
 from loaderdoctor.render import text
-from tests.support import COMMAND, ROOT, cli, cli_json, environment, wait_until
+from tests.support import COMMAND, ROOT, cli, cli_json, environment, interruptible, wait_until
 
 QUICK = {"budget": 6, "device": "cpu"}
 
@@ -91,6 +91,7 @@ def test_ctrl_c_prints_what_was_measured(tmp_path):
         [*COMMAND, "bench", "fixtures.workloads:steady(0.02)", "--output-format=json"],
         cwd=ROOT,
         env=environment(TMPDIR=str(tmp_path)),
+        preexec_fn=interruptible,
         stdout=subprocess.PIPE,
     )
     wait_until(lambda: list(tmp_path.glob("*/*/order-1")))

@@ -10,7 +10,7 @@ from loaderdoctor import UsageError
 from loaderdoctor.model import secrets
 from loaderdoctor.probe.runtime.reaping import is_alive
 from loaderdoctor.targets.target import open_target
-from tests.support import COMMAND, ROOT, cli, cli_json, environment, wait_until
+from tests.support import COMMAND, ROOT, cli, cli_json, environment, interruptible, wait_until
 
 
 def test_readme_example_reads_well_at_80_columns():
@@ -139,6 +139,7 @@ def test_nothing_is_left_however_the_tool_ends(ending, code, tmp_path):
         [*COMMAND, "check", target, "--start-method=fork", f"--patience={60 if ending else 2}"],
         cwd=ROOT,
         env=environment(TMPDIR=str(scratch)),
+        preexec_fn=interruptible,
         stdout=subprocess.DEVNULL,
     )
     wait_until(lambda: log.exists() and len(log.read_text().split()) >= 5)

@@ -16,7 +16,16 @@ import pytest
 import loaderdoctor
 from fixtures import saboteurs
 from loaderdoctor.probe.runtime.reaping import descendants, is_alive
-from tests.support import COMMAND, ROOT, cli, cli_json, environment, wait_until, with_small_mount
+from tests.support import (
+    COMMAND,
+    ROOT,
+    cli,
+    cli_json,
+    environment,
+    interruptible,
+    wait_until,
+    with_small_mount,
+)
 
 HARMLESS, UNUSABLE = "no finding", "unusable"
 OUTCOMES = {
@@ -65,6 +74,7 @@ def test_signal_at_a_random_moment(seed, tmp_path):
         [*COMMAND, "check", "fixtures.healthy:shared_counter", "--output-format=json"],
         cwd=ROOT,
         env=environment(TMPDIR=str(tmp_path)),
+        preexec_fn=interruptible,
         stdout=subprocess.PIPE,
     )
     wait_until(lambda: list(tmp_path.glob("loaderdoctor-*/1/pid" if seed else "loaderdoctor-*")))

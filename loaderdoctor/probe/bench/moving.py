@@ -54,7 +54,11 @@ def shapes(batch: Any) -> str:
 
 
 def size_in_bytes(batch: Any) -> int:
-    return sum(byte_count(value) for _, value in _arrays(batch))
+    """A tensor counts with its whole storage, which is what a worker sends."""
+    arrays = [value for _, value in _arrays(batch)]
+    storages = [one.untyped_storage() for one in arrays if isinstance(one, torch.Tensor)]
+    others = sum(byte_count(one) for one in arrays if not isinstance(one, torch.Tensor))
+    return others + sum({one.data_ptr(): int(one.nbytes()) for one in storages}.values())
 
 
 def own_batch_size(batch: Any) -> int:

@@ -196,6 +196,9 @@ class WindowRun:
         in_workers = bool(self.order.settings.workers)
         other_cpu = after.machine_cpu_seconds - before.machine_cpu_seconds
         other_cpu -= after.our_cpu_seconds - before.our_cpu_seconds
+        # /dev/shm is the whole machine's, so no more is counted than full queues could hold.
+        settings = self.order.settings
+        most_shared = self._batch_bytes * (settings.workers * settings.prefetch_factor + 1)
         totals = [0, *(samples for samples, _ in tally.rounds)]
         window = Window(
             settings=self.order.settings,
@@ -213,7 +216,9 @@ class WindowRun:
             live_workers=sum(one.is_alive() for one in loaders.workers_of(self.iterator)),
             main_memory_bytes=me.memory_info().rss,
             worker_memory_bytes=resources.private_bytes(children),
-            shared_memory_bytes=max(0, resources.shared_memory_used() - shared_before),
+            shared_memory_bytes=min(
+                most_shared, max(0, resources.shared_memory_used() - shared_before)
+            ),
             batch_bytes=self._batch_bytes,
             disk_bytes=after.disk_bytes and after.disk_bytes - (before.disk_bytes or 0),
             other_cpu_share=min(1.0, max(0.0, other_cpu / seconds / usable_cores())),
