@@ -76,7 +76,7 @@ def _container_base(cls: Any) -> Any:
 
 
 def container_type(obj: Any) -> Any:
-    return _container_base(type(obj))
+    return _container_base(type(obj))  # type: ignore[arg-type]
 
 
 def length(obj: object) -> int | None:
