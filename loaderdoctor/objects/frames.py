@@ -15,6 +15,8 @@ from loaderdoctor.objects.ownership import is_our_file, is_user_file
 _MOST_FRAMES = 30
 _LONGEST_MESSAGE = 500
 _LONGEST_LINE = 200
+_PROBE_ENTRIES = ("run_session", "_guarded")
+"""Frames above these are the program that a probe was forked from or has taken over."""
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -39,7 +41,8 @@ def user_stack(entries: Iterable[tuple[str, int, str]]) -> tuple[Frame, ...]:
     kept: list[tuple[str, int, str]] = []
     for entry in entries:
         if is_our_file(entry[0]):
-            if not any(is_user_file(file) and file != "<string>" for file, _, _ in kept):
+            in_users_code = any(is_user_file(file) and file != "<string>" for file, _, _ in kept)
+            if entry[2] in _PROBE_ENTRIES or not in_users_code:
                 kept.clear()
         elif not entry[0].startswith("<frozen importlib") and entry not in kept[-1:]:
             kept.append(entry)
