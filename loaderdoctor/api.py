@@ -20,7 +20,8 @@ from loaderdoctor.probe.supervisor.live_limits import searched_in_place, within_
 from loaderdoctor.probe.supervisor.rig import Rig
 from loaderdoctor.render.progress import Progress, progress_line
 from loaderdoctor.result import Report
-from loaderdoctor.rules.verdicts import conclude, filtered, require_known_rules
+from loaderdoctor.rules.selection import filtered, require_known_rules
+from loaderdoctor.rules.verdicts import conclude
 from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.live import NOT_COPIED
 from loaderdoctor.targets.target import Target, open_target

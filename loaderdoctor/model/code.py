@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+PATHS_LISTED = 5
+"""Of alike culprits, beside the first."""
+
 
 @dataclass(frozen=True)
 class Frame:

@@ -118,7 +118,7 @@ class WorkerFailed(Raised):
     """A worker raised before its first sample."""
 
     stage: str
-    """One of "main" (running the script again), "load" and "init"."""
+    """MAIN, LOAD or INIT in stages.py."""
 
 
 @dataclass(frozen=True)

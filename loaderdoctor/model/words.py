@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from loaderdoctor.model.options import NO_WORKERS
+
 
 def counted(number: int, noun: str) -> str:
     ending = "" if number == 1 else "es" if noun.endswith(("ch", "s")) else "s"
@@ -16,6 +18,14 @@ def listed(items: Iterable[object]) -> str:
 
 def with_article(noun: str) -> str:
     return f"{'an' if noun[:1].lower() in 'aeio' else 'a'} {noun}"
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def method_name(method: str) -> str:
+    return "no workers" if method == NO_WORKERS else method
 
 
 def size(amount: float) -> str:

@@ -10,6 +10,7 @@ from types import FrameType
 
 from loaderdoctor.model.code import Error, Frame
 from loaderdoctor.model.secrets import redact
+from loaderdoctor.model.words import shortened
 from loaderdoctor.objects.ownership import is_our_file, is_user_file
 
 _MOST_FRAMES = 30
@@ -18,10 +19,6 @@ _LONGEST_LINE = 200
 _PROBE_ENTRIES = ("run_session", "_guarded")
 """Frames above these are the program that a probe was forked from or has taken over."""
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
 
 
 def _display_name(file: str) -> str:

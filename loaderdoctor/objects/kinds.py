@@ -37,6 +37,11 @@ def type_name(obj: object) -> str:
     return f"{package}.{cls.__name__}" if package in ("cv2", "h5py", "sqlite3") else cls.__name__
 
 
+def is_torch_dataset(obj: object) -> bool:
+    """By name, since torch may not be imported."""
+    return any(cls.__name__ == "Dataset" for cls in type(obj).__mro__)
+
+
 def kind_of(obj: object) -> str:
     if is_a(obj, ModuleType):
         return "module"

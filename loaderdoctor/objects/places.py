@@ -6,7 +6,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 
 from loaderdoctor.model.code import Place
 from loaderdoctor.objects import source
-from loaderdoctor.objects.kinds import kind_of, type_name
+from loaderdoctor.objects.kinds import is_torch_dataset, kind_of, type_name
 from loaderdoctor.objects.ownership import is_user_class, is_user_module
 from loaderdoctor.objects.trail import UNNAMEABLE, Step
 from loaderdoctor.objects.walk import CONTAINERS, defines, is_a
@@ -22,9 +22,8 @@ def _is_users(obj: object) -> bool:
 
 def _is_holder(obj: object) -> bool:
     """Whether users put things into this library object themselves, and know its inside."""
-    is_dataset = any(cls.__name__ == "Dataset" for cls in type(obj).__mro__)
     is_record = defines(obj, "__dataclass_fields__")
-    return is_a(obj, _HOLDERS) or is_dataset or is_record or callable(obj)
+    return is_a(obj, _HOLDERS) or is_torch_dataset(obj) or is_record or callable(obj)
 
 
 def held_step(leaf: Step) -> Step:

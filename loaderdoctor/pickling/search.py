@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 
 from loaderdoctor.internals import processes, tensors
-from loaderdoctor.model.code import Culprit, Error
+from loaderdoctor.model.code import PATHS_LISTED, Culprit, Error
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.words import path_shape
 from loaderdoctor.objects import source
@@ -18,8 +18,6 @@ from loaderdoctor.objects.walk import is_a
 from loaderdoctor.pickling import causes, guards
 from loaderdoctor.pickling.locate import OWN_CLASS, locate
 from loaderdoctor.pickling.tracer import Tracer
-
-PATHS_LISTED = 5
 
 Loading = Callable[[tuple[object, ...]], tuple[Tracer, dict[int, Error]]]
 """Traces the roots and loads the stream somewhere. Returns the load failures by token."""

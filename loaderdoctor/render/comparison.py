@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from loaderdoctor.model.report import Report
-from loaderdoctor.model.words import counted, size
-from loaderdoctor.render import figures, phrases
+from loaderdoctor.model.words import counted, method_name, size
+from loaderdoctor.render import figures
 from loaderdoctor.render.terminal import COLOURS, Page, Piece, elided
 
 _ABSENT = "-"
@@ -36,7 +36,7 @@ def _setup(report: Report) -> dict[str, str]:
 
 
 def _verdicts(report: Report) -> dict[str, str]:
-    return {phrases.method_name(method): one for method, one in report.start_methods.items()}
+    return {method_name(method): one for method, one in report.start_methods.items()}
 
 
 def _findings(report: Report) -> dict[str, str]:

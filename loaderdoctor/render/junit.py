@@ -3,6 +3,7 @@
 from xml.etree import ElementTree
 
 from loaderdoctor.model.report import Finding, Report
+from loaderdoctor.model.words import method_name
 from loaderdoctor.render import figures, phrases
 from loaderdoctor.render.phrases import printable
 
@@ -30,7 +31,7 @@ def render(report: Report) -> str:
     for loader in report.loaders:
         name = f"{loader.name} {loader.label}".strip()
         for method, verdict in loader.start_methods.items():
-            case = _add(suite, "testcase", classname=name, name=phrases.method_name(method))
+            case = _add(suite, "testcase", classname=name, name=method_name(method))
             if verdict == "skipped":
                 _add(case, "skipped", message=" ".join(report.not_checked))
             own = [

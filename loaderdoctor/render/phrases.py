@@ -15,7 +15,7 @@ from loaderdoctor.model.report import (
     Part,
     Report,
 )
-from loaderdoctor.model.words import counted, is_within, listed, size
+from loaderdoctor.model.words import counted, is_within, listed, method_name, size
 
 _WHERE_DEFAULT = {
     "fork": "Linux up to Python 3.13",
@@ -30,10 +30,6 @@ _UNPRINTABLE = re.compile(
 def printable(text: str) -> str:
     """With control characters spelled out, so that they cannot act on a terminal or break XML."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def method_name(method: str) -> str:
-    return "no workers" if method == NO_WORKERS else method
 
 
 def loader_title(loader: LoaderReport) -> str:

@@ -1,6 +1,7 @@
 """The report for a terminal."""
 
 from loaderdoctor.model.report import Finding, LoaderReport, Report
+from loaderdoctor.model.words import method_name
 from loaderdoctor.render import phrases
 from loaderdoctor.render.terminal import COLOURS, Page, Piece, elided
 from loaderdoctor.render.text_benchmark import write_benchmark
@@ -31,7 +32,7 @@ def _loader(page: Page, loader: LoaderReport, report: Report) -> None:
     page.table(
         (
             (
-                phrases.method_name(method),
+                method_name(method),
                 (verdict.upper() if verdict == "fail" else verdict, COLOURS.get(verdict, "dim")),
                 phrases.method_remark(method, loader, report.environment),
             )

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.options import NO_WORKERS
 
 NOT_A_WORKER_PROBLEM = "This is not a worker problem: it also happens with num_workers=0."
-PATHS_LISTED = 5
 
 
 class Fix(NamedTuple):
@@ -59,7 +58,7 @@ class Case:
     def ran(self, method: str) -> Run | None:
         """The run under `method`, if it got as far as reading samples."""
         run = self.runs[method]
-        stuck_reading = any(stop.stage == "sample" for stop in run.all(evidence.Stopped))
+        stuck_reading = any(stop.stage == stages.SAMPLE for stop in run.all(evidence.Stopped))
         return run if run.samples_read or stuck_reading else None
 
     def also_without_workers(self, run: Run, failure: evidence.Failure) -> bool:
@@ -86,7 +85,7 @@ class Case:
             failure
             for failure in run.all(evidence.Failure)
             if isinstance(failure, kinds) and not self.also_without_workers(run, failure)
-            if getattr(failure, "stage", "") != "load"
+            if getattr(failure, "stage", "") != stages.LOAD
         ]
 
 
@@ -98,6 +97,10 @@ class Rule:
     """The run lacks the events that earlier rules explained. The case has them all."""
     errors: tuple[str, ...] = ()
     """Phrases of the error messages that `explain` answers with this rule's page."""
+
+
+def without_workers(happens: bool) -> str:
+    return NOT_A_WORKER_PROBLEM if happens else "It does not happen with num_workers=0."
 
 
 def sample_path(index: str | None, member: str | None = None) -> str:

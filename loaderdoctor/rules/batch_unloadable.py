@@ -1,12 +1,10 @@
-import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from loaderdoctor.model import evidence
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.culprits import culprit_fault
+from loaderdoctor.rules.shared.culprits import batch_fault
 
 _MESSAGE = "leaves a worker, but the main process cannot load it"
 
@@ -16,8 +14,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         culprits = [one for event in run.all(evidence.BatchSuspects) for one in event.culprits]
         symptom = f'"{failure.error}" in the training loop.'
         for culprit in culprits:
-            fault = culprit_fault(culprit, _MESSAGE, symptom, [failure])
-            yield replace(fault, key=re.sub(r"\[\d+\]", "[]", culprit.path))
+            yield batch_fault(culprit, _MESSAGE, symptom, failure)
         if failure.unpickling and not culprits:
             yield Fault(
                 "batch",

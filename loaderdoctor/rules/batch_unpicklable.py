@@ -1,12 +1,10 @@
-import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from loaderdoctor.model import evidence
 from loaderdoctor.model.code import Culprit
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.culprits import culprit_fault
+from loaderdoctor.rules.shared.culprits import batch_fault
 
 _SAME_FIX_AS_IN_A_DATASET = ("autograd", "local-class", "misnamed", "attribute-dict")
 
@@ -26,8 +24,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         symptom = f'a hang, after a worker prints "{failure.error}".'
         for culprit in failure.culprits:
             message = "cannot be sent back from a worker"
-            fault = culprit_fault(culprit, message, symptom, [failure], _fix(culprit))
-            yield replace(fault, key=re.sub(r"\[\d+\]", "[]", culprit.path))
+            yield batch_fault(culprit, message, symptom, failure, _fix(culprit))
         if not failure.culprits:
             yield Fault(
                 "batch",

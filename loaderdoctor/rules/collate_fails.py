@@ -4,7 +4,14 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.evidence import CollateFailed, Run
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.rules.base import NOT_A_WORKER_PROBLEM, Case, Fault, Fix, Rule, sample_path
+from loaderdoctor.rules.base import (
+    Case,
+    Fault,
+    Fix,
+    Rule,
+    sample_path,
+    without_workers,
+)
 
 
 def _reads(description: str) -> str:
@@ -42,7 +49,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             path,
             message,
             fix,
-            detail=NOT_A_WORKER_PROBLEM if everywhere else "It does not happen with num_workers=0.",
+            detail=without_workers(everywhere),
             symptom=f'"{error}".',
             source=source,
             stack=error.frames if source else (),

@@ -4,7 +4,7 @@ from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import CopiedOnRead
 from loaderdoctor.model.words import size
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.scaling import in_all_workers, samples_for_each_worker
+from loaderdoctor.rules.shared.scaling import in_all_workers, samples_for_each_worker
 
 _WORTH_MENTIONING = 25_000_000
 

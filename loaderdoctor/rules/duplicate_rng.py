@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.harms import EpochCompared, RepeatedOrder, SharedRandomness
 from loaderdoctor.rules.base import Case, Fault, Rule
-from loaderdoctor.rules.randomness import culprit_path, randomness_fault
+from loaderdoctor.rules.shared.randomness import culprit_path, randomness_fault
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import EpochCompared, Mutated, SharedRandomness
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.coverage import tally
+from loaderdoctor.rules.shared.coverage import tally
 
 _UNSHARDED = Fix(
     "Each worker runs __iter__ on its own copy, so give each a share.",

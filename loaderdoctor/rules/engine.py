@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from loaderdoctor.model import evidence
+from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
 from loaderdoctor.model.report import SEVERITIES, Finding
-from loaderdoctor.rules.base import PATHS_LISTED, Case, Fault, Rule
+from loaderdoctor.rules.base import Case, Fault, Rule
 from loaderdoctor.rules.catalogue import RULES
 
 

@@ -4,7 +4,7 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import Leaked, Mutated
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.scaling import samples_for_each_worker
+from loaderdoctor.rules.shared.scaling import samples_for_each_worker
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:

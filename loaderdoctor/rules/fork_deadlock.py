@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Place, innermost_of_yours
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import PICKLING_METHODS
 from loaderdoctor.model.words import duration, listed
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule, sample_path
-from loaderdoctor.rules.fixes import open_in_each_process
+from loaderdoctor.rules.shared.fixes import open_in_each_process
 
 _SPAWN = 'pass multiprocessing_context="spawn" to the DataLoader'
 
@@ -44,12 +44,14 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
     place = waits_on.place if waits_on else None
     launched = run.first(evidence.Launched)
     for stall in run.all(evidence.Stalled):
-        if stall.worker is None and stall.stage != "init":
+        if stall.worker is None and stall.stage != stages.INIT:
             continue
         if case.also_without_workers(run, stall) or (stall.busy and not (spawned or place)):
             continue
         detail, fix = _explanation(place, launched.threads if launched else ())
-        reading = f" while reading {sample_path(stall.index)}" if stall.stage == "sample" else ""
+        reading = (
+            f" while reading {sample_path(stall.index)}" if stall.stage == stages.SAMPLE else ""
+        )
         yield Fault(
             place.path if place else None,
             f"a forked worker waits forever{f' on {place.path}' if place else ''}{reading}",

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.scaling import in_all_workers
+from loaderdoctor.rules.shared.scaling import in_all_workers
 
 _FIXES = {
     "memmap": "A memory map is pickled as all of its data. Keep its path, leave the map out in "

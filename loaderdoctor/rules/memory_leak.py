@@ -4,7 +4,7 @@ from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import Leaked, Mutated
 from loaderdoctor.model.words import size
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.scaling import in_all_workers, samples_for_each_worker
+from loaderdoctor.rules.shared.scaling import in_all_workers, samples_for_each_worker
 
 _MUCH_IN_AN_EPOCH = 50_000_000
 _MUCH_IN_A_SAMPLE = 50_000

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.coverage import tally
+from loaderdoctor.rules.shared.coverage import tally
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import Mutated, RepeatedOrder, SharedRandomness
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.randomness import randomness_fault
+from loaderdoctor.rules.shared.randomness import randomness_fault
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:

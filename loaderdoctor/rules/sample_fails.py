@@ -4,7 +4,15 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.rules.base import NOT_A_WORKER_PROBLEM, Case, Fault, Fix, Rule, sample_path
+from loaderdoctor.rules.base import (
+    NOT_A_WORKER_PROBLEM,
+    Case,
+    Fault,
+    Fix,
+    Rule,
+    sample_path,
+    without_workers,
+)
 
 
 def _sample_fault(failure: evidence.SampleFailed, run: Run, case: Case) -> Fault:
@@ -23,7 +31,7 @@ def _sample_fault(failure: evidence.SampleFailed, run: Run, case: Case) -> Fault
         path,
         f"{subject} raises {error}",
         Fix(fix),
-        detail=NOT_A_WORKER_PROBLEM if everywhere else "It does not happen with num_workers=0.",
+        detail=without_workers(everywhere),
         symptom="no error: the epoch just ends there." if silent else "",
         source=source,
         stack=error.frames,

@@ -1,11 +1,12 @@
 from collections.abc import Iterator
 
 from loaderdoctor.model import evidence
+from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Event, HandleShared, Run
 from loaderdoctor.model.harms import EpochCompared, Mutated
 from loaderdoctor.model.words import path_shape
-from loaderdoctor.rules.base import PATHS_LISTED, Case, Fault, Fix, Rule, describe_failure
-from loaderdoctor.rules.fixes import open_in_each_process
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, describe_failure
+from loaderdoctor.rules.shared.fixes import open_in_each_process
 
 _DETAILS = {
     "file": "The main process opened it, and forked workers share its position, so one worker's "

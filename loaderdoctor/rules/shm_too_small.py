@@ -6,7 +6,7 @@ from loaderdoctor.model.harms import BatchSizes
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.model.words import size
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
-from loaderdoctor.rules.scaling import batches_in_flight
+from loaderdoctor.rules.shared.scaling import batches_in_flight
 
 _PHRASES = (
     "unable to allocate shared memory",

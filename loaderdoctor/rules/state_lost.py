@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 
 from loaderdoctor.model import evidence
+from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Event, Run, StateGap
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.model.options import PICKLING_METHODS
-from loaderdoctor.rules.base import PATHS_LISTED, Case, Fault, Fix, Rule, describe_failure
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, describe_failure
 
 _DETAILS = {
     "global": "A spawned worker imports modules afresh, so it gets the value from import time.",

@@ -3,8 +3,9 @@ from collections.abc import Iterator
 from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.harms import BatchSizes
+from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
-from loaderdoctor.rules.culprits import start_failures
+from loaderdoctor.rules.shared.culprits import start_failures
 
 _PHRASES = ("too many fds", "Too many open files", "received 0 items of ancdata")
 
@@ -33,7 +34,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         return
     # If the run without workers runs out too, the dataset leaks them, and its error says where.
     failures: list[Event] = [one for one in raised if not case.also_without_workers(run, one)]
-    sizes = run.all(BatchSizes) + case.runs["none"].all(BatchSizes)
+    sizes = run.all(BatchSizes) + case.runs[NO_WORKERS].all(BatchSizes)
     storages = max((event.storages for event in sizes), default=0)
     queued = storages * min(run.loader.prefetch_factor, run.loader.batches or 1 << 30)
     if failures or (limit and queued > limit):

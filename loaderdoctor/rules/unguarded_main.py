@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import PICKLING_METHODS
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
-from loaderdoctor.rules.culprits import start_failures
+from loaderdoctor.rules.shared.culprits import start_failures
 
 _PHRASE = "An attempt has been made to start a new process"
 
@@ -16,8 +16,8 @@ def _reached_again(run: Run) -> Frame | None:
         return next((frame for frame in failure.error.frames if frame.yours), None)
     # The script may fail or hang on its way there, as in a second init_process_group.
     launched = run.first(evidence.Launched)
-    stuck = any(stall.stage == "load" for stall in run.all(evidence.Stalled))
-    failed = any(one.stage == "main" for one in run.all(evidence.WorkerFailed))
+    stuck = any(stall.stage == stages.LOAD for stall in run.all(evidence.Stalled))
+    failed = any(one.stage == stages.MAIN for one in run.all(evidence.WorkerFailed))
     return launched.unguarded_at if launched and (stuck or failed) else None
 
 

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Culprit, innermost_of_yours
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.culprits import culprit_fault, culprits_of, start_failures
+from loaderdoctor.rules.shared.culprits import culprit_fault, culprits_of, start_failures
 
 _PIPE_BYTES = 1 << 16
 
@@ -27,7 +27,11 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         yield culprit_fault(culprit, message, _symptom(run, culprit), failures)
     for failure in () if culprits else run.all(evidence.WorkerFailed)[:1]:
         if failure in failures:
-            doing = "runs the main script again" if failure.stage == "main" else "loads the dataset"
+            doing = (
+                "runs the main script again"
+                if failure.stage == stages.MAIN
+                else "loads the dataset"
+            )
             yield Fault(
                 None,
                 f"a worker raises {failure.error.type} while it {doing}",

@@ -4,7 +4,7 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.culprits import culprit_fault, culprits_of, start_failures
+from loaderdoctor.rules.shared.culprits import culprit_fault, culprits_of, start_failures
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:

@@ -1,46 +1,16 @@
 """From runs and findings to a report: verdicts, coverage and what was left unchecked."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from loaderdoctor.model import evidence
-from loaderdoctor.model.errors import UsageError, suggest
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, CheckOptions
 from loaderdoctor.model.report import VERDICTS, Coverage, Finding, LoaderReport, Report
-from loaderdoctor.model.words import listed
-from loaderdoctor.rules.catalogue import RULES
+from loaderdoctor.model.words import listed, method_name
 from loaderdoctor.rules.engine import judge
-
-
-def require_known_rules(options: CheckOptions) -> None:
-    for name in (*options.select, *(entry.partition(":")[0] for entry in options.ignore)):
-        if name not in RULES:
-            hint = suggest(name, RULES) or " `loaderdoctor explain` lists the rules."
-            raise UsageError(f"Unknown rule {name!r}.{hint}")
-
-
-def _matches(entry: str, finding: Finding) -> bool:
-    """An entry is RULE or RULE:PATH. A path covers what is inside it, and * matches anything."""
-    rule, _, path = entry.partition(":")
-    if rule != finding.rule or not path:
-        return rule == finding.rule
-    pattern = ".*".join(map(re.escape, path.strip().replace('"', "'").split("*")))
-    paths = (finding.path or "", *finding.also_at)
-    return all(re.fullmatch(rf"{pattern}([.\[].*)?", one) for one in paths)
-
-
-def _is_wanted(finding: Finding, options: CheckOptions) -> bool:
-    ignored = any(_matches(entry, finding) for entry in options.ignore)
-    return not ignored and finding.rule in (options.select or RULES)
-
-
-def filtered(report: Report, options: CheckOptions) -> Report:
-    findings = tuple(finding for finding in report.findings if _is_wanted(finding, options))
-    ignored = report.ignored + len(report.findings) - len(findings)
-    return replace(report, findings=findings, ignored=ignored)
+from loaderdoctor.rules.selection import is_wanted
 
 
 def _worst(verdicts: Iterable[str]) -> str:
@@ -106,7 +76,7 @@ def _not_checked(runs: Sequence[Run], loaders: Sequence[LoaderReport]) -> tuple[
         if verdicts[run.loader.label][run.method] == "skipped" and run.all(evidence.Failure):
             reasons.append("as it stopped at a failure that is ignored or only a note")
         for reason in reasons:
-            methods[reason].append(run.method.replace(NO_WORKERS, "no workers"))
+            methods[reason].append(method_name(run.method))
     return tuple(
         f"{listed(dict.fromkeys(names))}, {reason.rstrip('.')}."
         for reason, names in methods.items()
@@ -115,8 +85,8 @@ def _not_checked(runs: Sequence[Run], loaders: Sequence[LoaderReport]) -> tuple[
 
 def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Report:
     found = judge(runs, options.full)
-    findings = [finding for finding in found if _is_wanted(finding, options)]
-    hidden = [finding for finding in found if not _is_wanted(finding, options)]
+    findings = [finding for finding in found if is_wanted(finding, options)]
+    hidden = [finding for finding in found if not is_wanted(finding, options)]
     by_loader = defaultdict(list)
     for run in runs:
         by_loader[run.loader.number].append(run)

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.stops import stop_fault
+from loaderdoctor.rules.shared.stops import stop_fault
 
 _NATIVE_FAULT = (
     "Native code failed at this line. Check this sample's file, and copy arrays that come from "
@@ -26,7 +26,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
     told = {one.worker for one in deaths if one.stack}
     deaths = [one for one in deaths if one.stack or one.worker not in told]
     # A worker that is idle when it dies was ended because of another.
-    for death in [one for one in deaths if one.stage != "idle"] or deaths:
+    for death in [one for one in deaths if one.stage != stages.IDLE] or deaths:
         fix = Fix(_FIXES.get(death.ending, "Raise an exception instead of ending the process."))
         symptom = '"DataLoader worker exited unexpectedly".'
         yield stop_fault(death, run, case, f"ends the process with {death.ending}", symptom, fix)

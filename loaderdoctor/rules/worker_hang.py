@@ -4,7 +4,7 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.words import duration
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.stops import stop_fault
+from loaderdoctor.rules.shared.stops import stop_fault
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType
 
-from loaderdoctor.objects.kinds import kind_of
+from loaderdoctor.objects.kinds import is_torch_dataset, kind_of
 from loaderdoctor.objects.ownership import is_user_class
 from loaderdoctor.objects.trail import Step, attribute_edge
 from loaderdoctor.objects.walk import SCALARS, attributes, defines, is_a, items, length
@@ -16,7 +16,7 @@ _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, functools.partial)
 
 
 def _is_dataset(obj: object) -> bool:
-    return not callable(obj) and any(cls.__name__ == "Dataset" for cls in type(obj).__mro__)
+    return not callable(obj) and is_torch_dataset(obj)
 
 
 def _is_transform(obj: object) -> bool:

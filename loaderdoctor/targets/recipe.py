@@ -14,6 +14,7 @@ from torch.utils.data import (
     BatchSampler,
     DataLoader,
     IterableDataset,
+    Subset,
     default_collate,
     default_convert,
 )
@@ -43,6 +44,17 @@ def named_parts(dataset: Any, collate_fn: Any, worker_init_fn: Any = None) -> di
 
 def root_steps(parts: dict[str, Any]) -> list[Step]:
     return [Step(obj, name) for name, obj in parts.items()]
+
+
+def reads_whole_batches(dataset: Any) -> bool:
+    """Subset has a __getitems__ that only loops, and we want to know the index within it."""
+    method = getattr(type(dataset), "__getitems__", None)
+    if method is not None and method is getattr(Subset, "__getitems__", None):
+        return reads_whole_batches(dataset.dataset)
+    try:
+        return callable(getattr(dataset, "__getitems__", None))
+    except Exception:  # torch's look-up would raise too. Reading then shows the user's error.
+        return True
 
 
 def optional_length(obj: Any) -> int | None:

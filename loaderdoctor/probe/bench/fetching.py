@@ -7,12 +7,13 @@ from time import perf_counter, process_time, thread_time
 from typing import Any, NamedTuple
 
 from loaderdoctor.internals import loaders, processes
+from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import SendFailed
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.bench.orders import Order
 from loaderdoctor.probe.bench.stopwatch import Label, Stopwatch
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import Journal
+from loaderdoctor.probe.runtime.workers import fetch_with
 
 READING = "reading", ""
 COLLATING = "collate_fn", ""
@@ -63,8 +64,7 @@ class TimedFetcher:
         from torch.utils.data import IterableDataset
 
         from loaderdoctor.probe.bench.moving import own_batch_size
-        from loaderdoctor.probe.check.access import reads_whole_batches
-        from loaderdoctor.targets.recipe import named_parts, root_steps
+        from loaderdoctor.targets.recipe import named_parts, reads_whole_batches, root_steps
 
         self._journal = journal
         self._collate_fn = collate_fn
@@ -124,20 +124,14 @@ class BenchObserver:
     order: Order
 
     def observe(self, journal: Journal) -> None:
-        from torch.utils.data import get_worker_info
-
-        def make_fetcher(dataset: Any, *settings: Any) -> TimedFetcher | None:
-            info = get_worker_info()
-            if dataset is not info.dataset:
-                return None
-            journal.worker = info.id
+        def make_fetcher(*settings: Any) -> TimedFetcher:
             if self.order.settings.threads_limited:
                 limit_threads()
-            return TimedFetcher(self.order, journal, dataset, *settings)
+            return TimedFetcher(self.order, journal, *settings)
 
         def report_lost_batch(message: Any, error: Exception) -> object:
             journal.record(SendFailed(describe_error(error), ()))
             return message[0], None
 
-        loaders.replace_fetchers(make_fetcher)
+        fetch_with(make_fetcher, journal)
         processes.on_queue_pickling_error(report_lost_batch)

@@ -6,8 +6,9 @@ from time import sleep
 from typing import TYPE_CHECKING
 
 from loaderdoctor.internals import loaders, processes
+from loaderdoctor.model import stages
 from loaderdoctor.probe.bench import orders
-from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.probe.runtime.failures import record_failure
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
 from loaderdoctor.targets.target import Reference, resolve_callable
 
@@ -52,7 +53,7 @@ class BenchTask:
                 outcome = orders.LoaderBroke(serial, "the loader gave no batch")
             except Exception as error:
                 loaders.ignore_deaths(run.iterator)
-                workers.record_failure(error, run.iterator, journal)
+                record_failure(error, run.iterator, journal)
                 outcome = orders.LoaderBroke(serial)
             loaders.stop_workers(run.iterator, kill=True)
             journal.record(outcome)

@@ -11,6 +11,7 @@ import psutil
 
 from loaderdoctor.internals import loaders
 from loaderdoctor.machine.limits import usable_cores
+from loaderdoctor.model import stages
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.throughput import Stage, Window
 from loaderdoctor.objects.frames import describe_error
@@ -19,7 +20,7 @@ from loaderdoctor.probe.bench.consumers import Consumer
 from loaderdoctor.probe.bench.fetching import BenchObserver, Delivery, TimedFetcher
 from loaderdoctor.probe.bench.orders import Order
 from loaderdoctor.probe.bench.stopwatch import Label
-from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.probe.runtime import workers
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.probe.runtime.reaping import descendants
 from loaderdoctor.targets.recipe import Recipe

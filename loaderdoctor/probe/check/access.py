@@ -1,19 +1,19 @@
 """Reading single samples the way a DataLoader would reach them."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from time import monotonic
 from typing import Any
 
-from torch.utils.data import Subset
-
+from loaderdoctor.model import stages
 from loaderdoctor.model.secrets import redact
+from loaderdoctor.model.words import shortened
 from loaderdoctor.objects.arrays import is_array
 from loaderdoctor.objects.fields import Digest, digest
-from loaderdoctor.objects.frames import shortened
 from loaderdoctor.objects.trail import Step, is_literal
 from loaderdoctor.probe.check.generators import find_generators, pinned
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import Journal
+from loaderdoctor.targets.recipe import reads_whole_batches
 
 _LONGEST_LABEL = 100
 _COLLATED_TOGETHER = 8
@@ -30,20 +30,18 @@ def label(index: Any) -> str:
     return f"<{type(index).__name__}>"
 
 
-def reads_whole_batches(dataset: Any) -> bool:
-    """Subset has a __getitems__ that only loops, and we want to know the index within it."""
-    method = getattr(type(dataset), "__getitems__", None)
-    if method is not None and method is getattr(Subset, "__getitems__", None):
-        return reads_whole_batches(dataset.dataset)
-    try:
-        return callable(getattr(dataset, "__getitems__", None))
-    except Exception:  # torch's look-up would raise too. Reading then shows the user's error.
-        return True
-
-
 def spread(items: list[Any], count: int) -> list[Any]:
     step = max(1.0, (len(items) - 1) / max(1, count - 1))
     return [items[round(at * step)] for at in range(min(count, len(items)))]
+
+
+def in_time(items: Iterable[Any], seconds: float) -> Iterator[Any]:
+    """The first item, and the others for as long as there is time."""
+    deadline = monotonic() + seconds
+    for item in items:
+        yield item
+        if monotonic() > deadline:
+            return
 
 
 class Rereader:

@@ -7,22 +7,23 @@ which creates the very faults under test.
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import zip_longest
-from time import monotonic
 from typing import Any
 
 import torch
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.frames import describe_error
-from loaderdoctor.probe.check import handles, state
-from loaderdoctor.probe.check.access import Rereader, agreed, label, spread
+from loaderdoctor.probe.check import state
+from loaderdoctor.probe.check.access import Rereader, agreed, in_time, label, spread
+from loaderdoctor.probe.check.connections import idle_connections
 from loaderdoctor.probe.check.epochs import LoaderRun
 from loaderdoctor.probe.check.job import READ_SECONDS
+from loaderdoctor.probe.check.offsets import OwnerSearch
 from loaderdoctor.probe.check.stream_baseline import StreamBaseline
 from loaderdoctor.probe.check.streams import column
-from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.probe.runtime import workers
 from loaderdoctor.targets.recipe import root_steps
 
 _MOST_RETRIES = 8
@@ -53,7 +54,7 @@ class Baseline:
         self.notes = run.notes(0)
         self.roots = workers.watched_roots[:] = root_steps(self.recipe.parts)
         self.rereader = Rereader(self.recipe.dataset, self.recipe.batched, self.roots, self.journal)
-        self.owners = handles.OwnerSearch(run.offsets.moved if run.offsets else set())
+        self.owners = OwnerSearch(run.offsets.moved if run.offsets else set())
         self.trace = self.owners.trace
 
     def _fails(self, indices: list[Any], collate: bool) -> bool:
@@ -70,9 +71,8 @@ class Baseline:
         samples = [[index] for one in self.notes for index in one.failed_samples]
         batches = [batch for one in self.notes for batch in one.failed_batches]
         for attempts, collate in ((samples, False), (batches, True)):
-            deadline = monotonic() + READ_SECONDS / 2
-            in_time = (one for one in spread(attempts, _MOST_RETRIES) if monotonic() < deadline)
-            results = [(one, self._fails(one, collate)) for one in in_time]
+            chosen = in_time(spread(attempts, _MOST_RETRIES), READ_SECONDS / 2)
+            results = [(one, self._fails(one, collate)) for one in chosen]
             if results:
                 failed = tuple(label(one[0]) for one, fails in results if fails)
                 passed = tuple(label(one[0]) for one, fails in results if not fails)
@@ -83,13 +83,10 @@ class Baseline:
         if not any(one.drew_random_numbers for one in self.notes):
             reread = {label(index) for index, _ in rows}
             rows += [row for one in self.notes for row in one.rows if label(row[0]) not in reread]
-        deadline = monotonic() + READ_SECONDS / 2
         unstable: set[str] = set()
         mismatches: list[set[str]] = []
         compared = 0
-        for index, theirs in rows:
-            if monotonic() > deadline:
-                break
+        for index, theirs in in_time(rows, READ_SECONDS / 2):
             compared += 1
             natural = compared > sum(len(one.repeatable) for one in self.notes)
             ours = self._digest(index, pin=not natural) or {}
@@ -130,9 +127,9 @@ class Baseline:
     def _count_repeats(self) -> None:
         """For a dataset that keeps its own place: do workers, each with a copy, repeat samples?"""
         rows = [row for one in self.notes for row in one.rows]
-        deadline, ours = monotonic() + READ_SECONDS, []
-        for index, _ in rows:
-            if monotonic() > deadline or (sample := self._digest(index, pin=False)) is None:
+        ours = []
+        for index, _ in in_time(rows, READ_SECONDS):
+            if (sample := self._digest(index, pin=False)) is None:
                 break
             ours.append(sample)
         turns = zip_longest(*(one.rows for one in self.notes))
@@ -152,10 +149,8 @@ class Baseline:
         if not indices and self.run.offsets and self.run.offsets.moved:  # The workers died.
             first = next(iter(self.recipe.indices))
             indices = list(first) if self.recipe.batched else [first]
-        deadline = monotonic() + READ_SECONDS / 4
-        for index in spread(indices, _SAMPLES_TRACED):
-            if monotonic() < deadline:
-                self._fails([index], collate=True)
+        for index in in_time(spread(indices, _SAMPLES_TRACED), READ_SECONDS / 4):
+            self._fails([index], collate=True)
 
     def _compare_state(self, steps: dict[str, Any], before: state.Snapshot) -> None:
         """Real gaps are there before reading and after it. The others are lazily filled caches."""
@@ -188,7 +183,7 @@ class Baseline:
         for handle in self.owners.shared(self.roots):
             self.journal.record(handle)
         if self.run.method == "fork":
-            for handle in handles.idle_connections(self.roots, self.trace.names):
+            for handle in idle_connections(self.roots, self.trace.names):
                 self.journal.record(handle)
 
 

@@ -9,14 +9,17 @@ from typing import Any
 
 from loaderdoctor.internals import loaders
 from loaderdoctor.machine import limits
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.probe.check.connections import open_connections
 from loaderdoctor.probe.check.feed import Feed
-from loaderdoctor.probe.check.handles import OffsetWatch, open_connections
 from loaderdoctor.probe.check.job import Notes, ReadJob, collect_notes
+from loaderdoctor.probe.check.observer import ReadObserver
+from loaderdoctor.probe.check.offsets import OffsetWatch
 from loaderdoctor.probe.check.reader import Reader
 from loaderdoctor.probe.check.twins import hidden_randomness
-from loaderdoctor.probe.runtime import session, stages, workers
+from loaderdoctor.probe.runtime import session, workers
+from loaderdoctor.probe.runtime.failures import record_failure
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import Recipe
 
@@ -47,7 +50,7 @@ class LoaderRun:
 
     def _start(self, loader: Any, job: ReadJob) -> Any:
         self.journal.beat(stages.START)
-        with workers.observing(job, self.journal):
+        with workers.observing(ReadObserver(job), self.journal):
             return loaders.start_iterator(loader, partial(Reader, job, self.journal, job.epoch))
 
     def _read_epoch(self, loader: Any, job: ReadJob) -> bool:
@@ -67,7 +70,7 @@ class LoaderRun:
             with suppress(RuntimeError):  # torch raises again from SIGCHLD, for each dead worker.
                 loaders.ignore_deaths(iterator)
             if isinstance(error, Exception):
-                workers.record_failure(error, iterator, self.journal)
+                record_failure(error, iterator, self.journal)
             loaders.stop_workers(iterator, kill=True)
             return False
         return True

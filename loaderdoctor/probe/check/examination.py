@@ -1,19 +1,19 @@
 """Running the watchers in one reading process, and keeping their troubles from the loader's."""
 
-from time import monotonic
 from typing import Any
 
+from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.check import state
-from loaderdoctor.probe.check.access import agreed
-from loaderdoctor.probe.check.watch import Scene, Watcher
+from loaderdoctor.probe.check.access import agreed, in_time
+from loaderdoctor.probe.check.twins import read_twins
 from loaderdoctor.probe.check.watchers.aliasing import Aliasing
+from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 from loaderdoctor.probe.check.watchers.batches import Batches
 from loaderdoctor.probe.check.watchers.growth import Growth
 from loaderdoctor.probe.check.watchers.mutation import Mutation
-from loaderdoctor.probe.check.watchers.randomness import Randomness, read_twins
-from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.check.watchers.randomness import Randomness
 
 _SAMPLES_REREAD = 12
 _REREAD_SECONDS = 1.0
@@ -51,10 +51,7 @@ class Examination:
     def _note_repeatable_samples(self) -> None:
         """For the main process to compare its own with."""
         notes, rereader = self.scene.notes, self.scene.rereader
-        deadline = monotonic() + _REREAD_SECONDS
-        for index in self.scene.indices(_SAMPLES_REREAD):
-            if monotonic() > deadline:
-                return
+        for index in in_time(self.scene.indices(_SAMPLES_REREAD), _REREAD_SECONDS):
             first = rereader.digest(index) or {}
             notes.repeatable.append((index, same := agreed(first, rereader.digest(index))))
             if any(value is not None and path not in same for path, value in first.items()):

@@ -9,11 +9,11 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, SequentialSampler
 
+from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import SamplerFailed
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.check.generators import global_generators, pinned
 from loaderdoctor.probe.check.job import Finish, ReadJob
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import Recipe
 

@@ -39,11 +39,6 @@ class ReadJob:
     twins: tuple[Any, ...] = ()
     """Samples that every worker reads, instead of an epoch."""
 
-    def observe(self, journal: Journal) -> None:
-        from loaderdoctor.probe.check.reader import observe_worker
-
-        observe_worker(self, journal)
-
 
 @dataclass
 class Notes:

@@ -7,10 +7,10 @@ from time import monotonic
 from typing import Any
 from zlib import crc32
 
+from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import RankShare
 from loaderdoctor.objects.fields import checksum
 from loaderdoctor.probe.check.access import Rereader, agreed
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import Recipe, optional_length, root_steps
 

@@ -5,23 +5,22 @@ from contextlib import nullcontext
 from time import monotonic, perf_counter
 from typing import Any
 
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset
 
-from loaderdoctor.internals import loaders
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.fields import digest
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.check import collating
-from loaderdoctor.probe.check.access import label, reads_whole_batches
+from loaderdoctor.probe.check.access import label
+from loaderdoctor.probe.check.connections import ConnectionWatch
 from loaderdoctor.probe.check.examination import Examination
-from loaderdoctor.probe.check.handles import ConnectionWatch
 from loaderdoctor.probe.check.job import MOST_ROWS, Finish, Notes, ReadJob
 from loaderdoctor.probe.check.sending import BatchWatch
-from loaderdoctor.probe.check.watch import Scene
-from loaderdoctor.probe.runtime import stages, workers
+from loaderdoctor.probe.check.watchers.base import Scene
+from loaderdoctor.probe.runtime import workers
 from loaderdoctor.probe.runtime.journal import Journal
-from loaderdoctor.targets.recipe import named_parts, root_steps
+from loaderdoctor.targets.recipe import named_parts, reads_whole_batches, root_steps
 
 MOST_FAILURES = 100
 MOST_FAILURES_IN_FULL = 100_000
@@ -43,6 +42,7 @@ class Reader:
         batched: bool,
         collate_fn: Any,
         drop_last: bool,
+        batch_watch: BatchWatch | None = None,
     ) -> None:
         self.job = job
         self.journal = journal
@@ -51,7 +51,7 @@ class Reader:
         self.collate_fn = collate_fn
         self.drop_last = drop_last
         self.notes = Notes(journal.worker, epoch)
-        self.batch_watch: BatchWatch | None = None
+        self.batch_watch = batch_watch
         parts = named_parts(dataset, collate_fn)
         self._custom_collate = "collate_fn" in parts
         roots = workers.watched_roots[:] = root_steps(parts)
@@ -242,21 +242,3 @@ class Reader:
         batch = self._fetch(request)
         self.journal.beat(stages.IDLE)
         return batch
-
-
-def observe_worker(job: ReadJob, journal: Journal) -> None:
-    batch_watch = BatchWatch(journal)
-    epoch = job.epoch
-
-    def make_reader(dataset: Any, *settings: Any) -> Reader | None:
-        nonlocal epoch
-        info = get_worker_info()
-        if dataset is not info.dataset:  # The dataset runs a loader of its own.
-            return None
-        journal.worker = info.id
-        reader = Reader(job, journal, epoch, dataset, *settings)
-        reader.batch_watch = batch_watch
-        epoch += 1  # A persistent worker gets a new fetcher for each epoch.
-        return reader
-
-    loaders.replace_fetchers(make_reader)

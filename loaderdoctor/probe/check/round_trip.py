@@ -10,6 +10,7 @@ from typing import Any
 
 from loaderdoctor.internals import processes, tensors
 from loaderdoctor.machine import limits
+from loaderdoctor.model import stages
 from loaderdoctor.model.code import Culprit, Error, Place
 from loaderdoctor.model.evidence import LARGE_PICKLE_BYTES, RoundTrip
 from loaderdoctor.model.report import Part
@@ -22,7 +23,7 @@ from loaderdoctor.objects.walk import ITEMS_VISITED, attributes, items, length, 
 from loaderdoctor.pickling.guards import load_failures
 from loaderdoctor.pickling.search import Loading, dry_run, search
 from loaderdoctor.pickling.tracer import Tracer
-from loaderdoctor.probe.runtime import session, stages, workers
+from loaderdoctor.probe.runtime import session, workers
 from loaderdoctor.probe.runtime.journal import Journal, get, put
 from loaderdoctor.targets.parts import parts_of
 from loaderdoctor.targets.recipe import Recipe, root_steps

@@ -8,9 +8,9 @@ from itertools import count
 from time import monotonic
 from typing import Any
 
+from loaderdoctor.model import stages
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.probe.check.tracing import Trace
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import Journal
 
 _ROWS_TRACED = 16

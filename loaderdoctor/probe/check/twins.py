@@ -1,11 +1,25 @@
 """Comparing fresh workers that read the same samples, to expose a generator that we cannot see."""
 
+from itertools import cycle, islice
+from typing import Any
+
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.harms import SharedRandomness
+from loaderdoctor.objects.fields import Digest
+from loaderdoctor.probe.check.access import in_time
 from loaderdoctor.probe.check.job import Notes
 from loaderdoctor.probe.check.streams import column
+from loaderdoctor.probe.check.watchers.base import Scene
 
 _FEWEST_READS = 8
+_MOST_PAIRS = 16
+_SECONDS = 1.5
+
+
+def read_twins(scene: Scene) -> list[tuple[Any, Digest]]:
+    """In a fresh worker: pairs of reads that only a generator we cannot see could tell apart."""
+    indices = in_time(islice(cycle(scene.job.twins), _MOST_PAIRS), _SECONDS)
+    return [(index, scene.rereader.digest(index) or {}) for index in indices for _ in range(2)]
 
 
 def _in_lockstep(one: Notes, other: Notes) -> int:

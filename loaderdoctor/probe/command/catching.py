@@ -10,10 +10,10 @@ from time import sleep
 from typing import Any, NoReturn
 
 from loaderdoctor.internals import loaders, processes, tensors
-from loaderdoctor.model import evidence, secrets
+from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
 from loaderdoctor.probe.command.sites import Sites
-from loaderdoctor.probe.runtime import session, stages, workers
+from loaderdoctor.probe.runtime import session, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import unguarded_statement
 from loaderdoctor.targets.command import MOST_LOADERS, Command, unsupported

@@ -13,12 +13,12 @@ import psutil
 
 from loaderdoctor.internals import processes, tensors
 from loaderdoctor.machine.environment import has_gpu_driver
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, innermost_of_yours
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.probe.runtime import isolation, stages, workers
+from loaderdoctor.probe.runtime import isolation, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import Caller
 from loaderdoctor.targets.live import Live

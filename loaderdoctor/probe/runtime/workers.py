@@ -1,8 +1,8 @@
-"""Starting real workers with an observer inside, and noticing how they fail."""
+"""Starting real workers with an observer inside."""
 
 import atexit
 import gc
-import multiprocessing.connection
+import multiprocessing
 import os
 import sys
 import traceback
@@ -16,16 +16,15 @@ from typing import Any, Protocol
 
 from loaderdoctor.internals import loaders, processes
 from loaderdoctor.internals.patching import when_imported
-from loaderdoctor.model import evidence, secrets
+from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.probe.runtime import stacks, stages
-from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse, read_pulses
+from loaderdoctor.probe.runtime import stacks
+from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse
 from loaderdoctor.probe.runtime.waiting import waited_on
 
-PRELOAD = "loaderdoctor.probe.runtime.preload"
-_EXIT_WAIT_SECONDS = 1.0
+PRELOAD = "loaderdoctor.probe.preload"
 watched_roots: list[Step] = []
 """What this process is reading from, for naming the object behind a hang."""
 unguarded_scripts: list[processes.MainScript] = []
@@ -35,6 +34,20 @@ unguarded_scripts: list[processes.MainScript] = []
 class Observer(Protocol):
     def observe(self, journal: Journal) -> None:
         """Called in each worker, before its worker_init_fn."""
+
+
+def fetch_with(make_fetcher: loaders.FetcherFactory, journal: Journal) -> None:
+    """In a worker: replace torch's fetcher, but not in a loader that the dataset runs itself."""
+    from torch.utils.data import get_worker_info
+
+    def for_the_workers_dataset(dataset: Any, *settings: Any) -> Any:
+        info = get_worker_info()
+        if dataset is not info.dataset:
+            return None
+        journal.worker = info.id
+        return make_fetcher(dataset, *settings)
+
+    loaders.replace_fetchers(for_the_workers_dataset)
 
 
 def watch_this_process(journal: Journal) -> None:
@@ -105,7 +118,7 @@ def _prelude(briefing: _Briefing) -> None:
 
     def record_failure(kind: object, error: BaseException, trace: Any) -> None:
         functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(trace)]
-        stage = "main" if "prepare" in functions[:3] else stages.LOAD
+        stage = stages.MAIN if "prepare" in functions[:3] else stages.LOAD
         journal.record(evidence.WorkerFailed(describe_error(error), stage))
         os._exit(1)
 
@@ -145,36 +158,3 @@ def observing(observer: Observer, journal: Journal) -> Iterator[None]:
         warnings.filterwarnings("ignore", "Got pickle error")
         warnings.filterwarnings("ignore", "'pin_memory' argument is set as true")
         yield
-
-
-def _death(journal: Journal, pid: int, exit_code: int | None) -> evidence.Died:
-    pulse = read_pulse(journal.folder, pid)
-    worker, stage, index = (pulse.worker, pulse.stage, pulse.sample) if pulse else (0, "", None)
-    stack = stacks.read_stack(journal.folder, pid)
-    ending = stacks.describe_exit(journal.folder, pid, exit_code)
-    return evidence.Died(worker or 0, stage or stages.LOAD, index, stack, ending)
-
-
-def record_failure(error: BaseException, iterator: object | None, journal: Journal) -> None:
-    """Record why starting a loader (`iterator` is None) or taking a batch from it raised."""
-    described = describe_error(error)
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    workers = loaders.workers_of(iterator)
-    # When a worker dies, the first error may be about the socket that it was sending through.
-    if isinstance(error, (OSError, EOFError)) or "DataLoader worker (pid" in described.message:
-        multiprocessing.connection.wait([w.sentinel for w in workers], _EXIT_WAIT_SECONDS)
-        for worker in workers:
-            worker.join(0.05)
-    if dead := [worker for worker in workers if worker.exitcode is not None]:
-        for worker in dead:
-            journal.record(_death(journal, worker.pid or 0, worker.exitcode))
-    elif iterator is not None:
-        unpickling = any(file.endswith("queues.py") for file in files)
-        journal.record(evidence.ReceiveFailed(described, unpickling))
-    elif isinstance(error, BrokenPipeError) or "DataLoader worker (pid" in described.message:
-        for pid, pulse in read_pulses(journal.folder).items():
-            if pulse.key == journal.key and pid != os.getpid():
-                journal.record(_death(journal, pid, None))
-                break
-    else:
-        journal.record(evidence.StartFailed(described))

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.harms import RepeatedOrder, SharedRandomness
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS, START_METHODS, CheckOptions
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.check.task import CheckTask
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import RunKey
 from loaderdoctor.probe.supervisor.errands import Errand, Errands
 from loaderdoctor.probe.supervisor.lab import Lab

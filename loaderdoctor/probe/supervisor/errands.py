@@ -5,13 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from loaderdoctor.machine import limits
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS
-from loaderdoctor.model.words import counted, duration
+from loaderdoctor.model.words import counted, duration, method_name
 from loaderdoctor.probe.check.task import CheckTask, worker_count
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import RunKey
 from loaderdoctor.probe.runtime.session import Plan
 from loaderdoctor.probe.supervisor.building import build_problem
@@ -50,7 +49,7 @@ def _status(errand: Errand, session: Session) -> str:
     samples = sum(pulse.samples for pulse in pulses if pulse.key.method == method)
     if not method and len(errand.task.methods) > 1:
         return "running your program"
-    name = (method or errand.task.methods[0]).replace(NO_WORKERS, "no workers")
+    name = method_name(method or errand.task.methods[0])
     return (
         f"{name}: {counted(samples, 'sample') if samples else 'starting' if method else 'building'}"
     )

@@ -18,7 +18,8 @@ import psutil
 from loaderdoctor.internals.processes import PACKAGE_PARENT
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.secrets import redact
-from loaderdoctor.probe.runtime import keeper, reaping
+from loaderdoctor.probe import keeper
+from loaderdoctor.probe.runtime import reaping
 from loaderdoctor.probe.runtime.journal import put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, Plan
 from loaderdoctor.probe.runtime.workers import PRELOAD

@@ -6,7 +6,7 @@ from time import monotonic
 
 import psutil
 
-from loaderdoctor.probe.runtime import stages
+from loaderdoctor.model import stages
 from loaderdoctor.probe.runtime.journal import Pulse
 from loaderdoctor.probe.runtime.reaping import descendants, is_alive, is_running
 

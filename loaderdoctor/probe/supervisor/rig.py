@@ -7,13 +7,11 @@ from time import monotonic
 import psutil
 
 from loaderdoctor.machine import limits
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.words import counted, duration
-from loaderdoctor.objects.frames import shortened
+from loaderdoctor.model.words import counted, duration, shortened
 from loaderdoctor.probe.bench import orders
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import put
 from loaderdoctor.probe.runtime.session import Plan
 from loaderdoctor.probe.supervisor.building import build_problem

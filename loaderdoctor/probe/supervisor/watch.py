@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 import psutil
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
+from loaderdoctor.probe import keeper
 from loaderdoctor.probe.command.launching import HOOK_LOST, has_lost_the_hook
-from loaderdoctor.probe.runtime import keeper, reaping, stacks, stages
+from loaderdoctor.probe.runtime import reaping, stacks
 from loaderdoctor.probe.runtime.journal import JournalReader, Pulse, RunKey, get, read_pulses
 from loaderdoctor.probe.supervisor.output import Output
 from loaderdoctor.probe.supervisor.patience import Overdue, Patience

@@ -8,7 +8,7 @@ from loaderdoctor.objects.arrays import is_array, memory_span
 from loaderdoctor.objects.fields import Digest, digest, fields
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.objects.walk import is_a, walk_program
-from loaderdoctor.probe.check.watch import Scene, Watcher
+from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 
 _SAMPLES_WATCHED = 256
 _BATCHES_WATCHED = 8

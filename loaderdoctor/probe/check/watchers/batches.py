@@ -14,7 +14,7 @@ from loaderdoctor.objects.arrays import byte_count, is_array
 from loaderdoctor.objects.fields import leaves
 from loaderdoctor.probe.check.access import label
 from loaderdoctor.probe.check.job import MOST_ROWS
-from loaderdoctor.probe.check.watch import Scene, Watcher
+from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 
 _MOST_LEAVES = 5000
 _STORAGES_REMEMBERED = 64

@@ -14,7 +14,7 @@ from loaderdoctor.objects.trail import Step
 from loaderdoctor.objects.walk import defines, length
 from loaderdoctor.probe.check import state
 from loaderdoctor.probe.check.usage import Usage
-from loaderdoctor.probe.check.watch import Scene, Watcher
+from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 
 _SUSPICIOUS_BYTES = 1_000_000
 _SUSPICIOUS_SHARE = 0.2

@@ -15,7 +15,7 @@ from loaderdoctor.objects.walk import is_a, items, walk
 from loaderdoctor.probe.check import state
 from loaderdoctor.probe.check.access import label
 from loaderdoctor.probe.check.usage import Usage
-from loaderdoctor.probe.check.watch import Scene, Watcher
+from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 
 _MOST_TIMES = 256
 _REREADS = 8

@@ -4,20 +4,20 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import islice
 from time import monotonic
 from typing import Any
 
+from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.places import place_of
-from loaderdoctor.probe.check.access import agreed
+from loaderdoctor.probe.check.access import agreed, in_time
 from loaderdoctor.probe.check.generators import Generator, find_generators, local_generators, pinned
 from loaderdoctor.probe.check.job import run_file
 from loaderdoctor.probe.check.streams import column, keys
-from loaderdoctor.probe.check.watch import Scene, Watcher
-from loaderdoctor.probe.runtime import stages
+from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 from loaderdoctor.probe.runtime.journal import get, put
 
 _SAMPLES_WATCHED = 32
@@ -26,7 +26,6 @@ _MOST_TRIALS = 1500
 _TRIAL_SECONDS = 3.0
 _STREAM_SECONDS = 1.0
 _MOST_STREAM_ROWS = 5000
-_TWIN_READS = 32
 
 
 @dataclass
@@ -95,7 +94,6 @@ class Randomness(Watcher):
 
         One that is seeded for each sample, or drawn from in vain, harms nothing.
         """
-        deadline = monotonic() + _TRIAL_SECONDS
         usual: dict[int, Digest] = {}
         end_states: set[int] = set()
         drew = False
@@ -110,7 +108,7 @@ class Randomness(Watcher):
             drew = drew or end != start
             return result
 
-        for trial in range(1, _MOST_TRIALS):
+        for trial in in_time(range(1, _MOST_TRIALS), _TRIAL_SECONDS):
             if (variant := trial % variants) not in usual:
                 usual[variant] = read(variant, 0)
             varied = read(variant, trial)
@@ -121,8 +119,7 @@ class Randomness(Watcher):
                 )
                 if any(others.get(path, value) != value for path, value in ours.items()):
                     return True
-            in_vain = trial == variants + 1 and (len(end_states) <= variants or not drew)
-            if in_vain or monotonic() > deadline:
+            if trial == variants + 1 and (len(end_states) <= variants or not drew):
                 break
         return False
 
@@ -229,14 +226,3 @@ class Randomness(Watcher):
                         scene.job.init_fn_at,
                     )
                 )
-
-
-def read_twins(scene: Scene) -> list[tuple[Any, Digest]]:
-    """In a fresh worker: pairs of reads that only a generator we cannot see could tell apart."""
-    deadline, rows = monotonic() + _TRIAL_SECONDS / 2, []
-    for pair in count():
-        index = scene.job.twins[pair % len(scene.job.twins)]
-        rows += [(index, scene.rereader.digest(index) or {}) for _ in range(2)]
-        if len(rows) >= _TWIN_READS or monotonic() > deadline:
-            break
-    return rows

@@ -2,7 +2,7 @@
 
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import EpochCompared
-from loaderdoctor.rules.scaling import workers_in
+from loaderdoctor.rules.shared.scaling import workers_in
 
 
 def tally(compared: EpochCompared, run: Run) -> str:

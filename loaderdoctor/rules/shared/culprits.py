@@ -1,12 +1,14 @@
 """Shared by the rules that report what a pickling search found."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Culprit, innermost_of_yours
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.rules.base import Fault, Fix
-from loaderdoctor.rules.fixes import explain_culprit
+from loaderdoctor.rules.shared.fixes import explain_culprit
 
 
 def start_failures(run: Run) -> list[evidence.Failure]:
@@ -15,7 +17,7 @@ def start_failures(run: Run) -> list[evidence.Failure]:
         event
         for event in run.all(evidence.Failure)
         if isinstance(event, evidence.StartFailed)
-        or getattr(event, "stage", None) in ("load", "main")
+        or getattr(event, "stage", None) in (stages.LOAD, stages.MAIN)
         if not isinstance(event, evidence.Stalled)
     ]
 
@@ -40,3 +42,11 @@ def culprit_fault(
         count=culprit.count,
         explains=tuple(explains),
     )
+
+
+def batch_fault(
+    culprit: Culprit, message: str, symptom: str, failure: Event, fix: Fix | None = None
+) -> Fault:
+    """Batches hold the same culprit at different positions."""
+    fault = culprit_fault(culprit, message, symptom, [failure], fix)
+    return replace(fault, key=re.sub(r"\[\d+\]", "[]", culprit.path))

@@ -1,16 +1,23 @@
 """Shared by the rules about a process that died or hung."""
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import NOT_A_WORKER_PROBLEM, Case, Fault, Fix, sample_path
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.rules.base import (
+    Case,
+    Fault,
+    Fix,
+    sample_path,
+    without_workers,
+)
 
 _STAGES = {
-    "collate": ("collate_fn", "collate_fn"),
-    "init": ("worker_init_fn", "worker_init_fn"),
-    "sampler": ("sampler", "the sampler"),
-    "load": (None, "loading the dataset in a worker"),
-    "start": (None, "starting the workers"),
+    stages.COLLATE: ("collate_fn", "collate_fn"),
+    stages.INIT: ("worker_init_fn", "worker_init_fn"),
+    stages.SAMPLER: ("sampler", "the sampler"),
+    stages.LOAD: (None, "loading the dataset in a worker"),
+    stages.START: (None, "starting the workers"),
 }
 
 
@@ -18,7 +25,7 @@ def stop_fault(
     stop: evidence.Stopped, run: Run, case: Case, outcome: str, symptom: str, fix: Fix
 ) -> Fault:
     path, activity = _STAGES.get(stop.stage, (None, "passing a batch to the main process"))
-    if stop.stage == "sample":
+    if stop.stage == stages.SAMPLE:
         path = sample_path(stop.index)
         activity = f"reading {path}"
     everywhere = case.also_without_workers(run, stop)
@@ -27,11 +34,11 @@ def stop_fault(
         path,
         f"{activity} {outcome}",
         fix,
-        detail=NOT_A_WORKER_PROBLEM if everywhere else "It does not happen with num_workers=0.",
+        detail=without_workers(everywhere),
         symptom=symptom,
         source=source,
         stack=stop.stack,
         key=(stop.stage, source and source.function),
         explains=(stop,),
-        everywhere=everywhere and run.method != "none",
+        everywhere=everywhere and run.method != NO_WORKERS,
     )

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
-from time import monotonic
 from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from loaderdoctor.model import stages
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.probe.check.access import Rereader, spread
+from loaderdoctor.probe.check.access import Rereader, in_time, spread
 from loaderdoctor.probe.check.job import Notes, ReadJob
 from loaderdoctor.probe.check.tracing import Trace
-from loaderdoctor.probe.runtime import stages
 from loaderdoctor.probe.runtime.journal import Journal
 
 _SAMPLES_TRACED = 3
@@ -61,12 +60,7 @@ class Scene:
 
     def read_again(self, most: int, seconds: float) -> int:
         """Read samples that were read before, and drop them. Returns how many."""
-        deadline, count = monotonic() + seconds, 0
-        for _ in islice(self.samples_again(), most):
-            count += 1
-            if monotonic() > deadline:
-                break
-        return count
+        return sum(1 for _ in in_time(islice(self.samples_again(), most), seconds))
 
     @cached_property
     def trace(self) -> Trace:

@@ -1,0 +1,1 @@
+"""Wording and reasoning that several rules share."""
