@@ -1,10 +1,13 @@
 """Each fixture through real workers. Forkserver stands in for spawn, as it starts sooner."""
 
+import threading
+import time
+
 import pytest
 
 import loaderdoctor
 from fixtures import faulty, healthy, images
-from fixtures.basic import as_loader
+from fixtures.basic import Numbers, as_loader
 from tests.support import alarms
 
 EVERY = ("none", "fork", "forkserver")
@@ -118,3 +121,17 @@ def test_long_epoch_is_sampled_to_its_end_and_slow_is_not_a_hang():
     report = loaderdoctor.check(target, start_methods="fork", patience=2)
     assert alarms(report) == {("sample-fails", "dataset[99999]")}
     assert 0 < report.coverage.samples_read < report.coverage.samples == 100_000
+
+
+class HangsAfterALock(Numbers):
+    def __getitem__(self, index):
+        with self.guard:
+            pass
+        time.sleep(600)
+
+
+def test_lock_that_was_released_is_not_blamed_for_a_later_hang():
+    report = loaderdoctor.check(
+        lambda: HangsAfterALock(guard=threading.Lock()), start_methods="fork", patience=1
+    )
+    assert [finding.rule for finding in report.findings] == ["worker-hang"]

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,18 @@ OUTCOMES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def temporary(tmp_path, monkeypatch):
+    """The tool's temporary folder. After each test it must be empty, and no process may be left."""
+    (folder := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    before = set(descendants(psutil.Process()))
+    yield folder
+    assert list(folder.iterdir()) == []
+    assert set(descendants(psutil.Process())) <= before
+
+
 @pytest.mark.parametrize("how", ["raises", "hangs", "recurses"])
 @pytest.mark.parametrize("method", OUTCOMES)
 def test_broken_special_method(method, how):
@@ -61,32 +74,49 @@ def test_gigabytes_of_output_are_cut_short():
 
 
 def test_reading_stdin_closing_stdout_changing_directory_and_forking():
-    before = set(descendants(psutil.Process()))
-    report = loaderdoctor.check(saboteurs.Unruly, start_methods="fork")
-    assert report.coverage.complete
-    assert set(descendants(psutil.Process())) <= before
+    assert loaderdoctor.check(saboteurs.Unruly, start_methods="fork").coverage.complete
+
+
+def test_what_a_killed_probe_would_have_removed_at_exit_is_removed(tmp_path):
+    target = partial(saboteurs.Litters, log := tmp_path / "log")
+    report = loaderdoctor.check(target, start_methods="fork", patience=1)
+    assert [finding.rule for finding in report.findings] == ["worker-hang"]
+    made = log.read_text().split()
+    assert len(made) == 4 and not any(map(os.path.exists, made))
+
+
+def test_shared_memory_that_a_probe_only_attached_to_is_kept():
+    script = (
+        "import loaderdoctor, sys\nfrom multiprocessing.shared_memory import SharedMemory\n"
+        "class Attached(list):\n"
+        "    def __getitem__(self, index): return SharedMemory(block.name).size\n"
+        "block = SharedMemory(create=True, size=16)\n"
+        "print(loaderdoctor.check(Attached('ab'), start_methods='fork').ok)\n"
+        "block.unlink()"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("True\n", "")
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_signal_at_a_random_moment(seed, tmp_path):
+def test_signal_at_a_random_moment(seed, temporary):
     draw = random.Random(seed)
     tool = subprocess.Popen(
         [*COMMAND, "check", "fixtures.healthy:shared_counter", "--output-format=json"],
         cwd=ROOT,
-        env=environment(TMPDIR=str(tmp_path)),
+        env=environment(),
         preexec_fn=interruptible,
         stdout=subprocess.PIPE,
     )
-    wait_until(lambda: list(tmp_path.glob("loaderdoctor-*/1/pid" if seed else "loaderdoctor-*")))
-    (scratch,) = tmp_path.glob("loaderdoctor-*")
+    wait_until(lambda: list(temporary.glob("loaderdoctor-*/1/pid" if seed else "loaderdoctor-*")))
     time.sleep(draw.uniform(0, 1.5))
     started = descendants(psutil.Process(tool.pid))
     tool.send_signal((signal.SIGINT, signal.SIGTERM)[seed % 2])
     report = json.loads(tool.communicate(timeout=60)[0])
     assert (tool.returncode, report["interrupted"], report["findings"]) == (130, True, [])
-    assert not any(map(is_alive, started)) and not scratch.exists()
+    assert not any(map(is_alive, started))
     shared = [file.name for file in Path("/dev/shm").glob("*")]
-    ours = (f"sem.ld{scratch.name[-8:]}", *(f"torch_{process.pid}_" for process in started))
+    ours = tuple(f"torch_{process.pid}_" for process in started)
     assert not [name for name in shared if name.startswith(ours)]
 
 

@@ -17,7 +17,7 @@ TOOLS = {
     "find_unpicklable": lambda obj: [culprit.path for culprit in find_unpicklable(obj)],
     "find_unpicklable, load=False": lambda obj: [one.path for one in find_unpicklable(obj, False)],
     "ray inspect_serializability": lambda obj: [
-        one.name for one in inspect_serializability(obj)[1]
+        ".".join(one.path) for one in inspect_serializability(obj)[1]
     ],
     "sensai PickleFailureDebugger": PickleFailureDebugger.debug_failure,
     "dill.detect.baditems": lambda obj: [type(one).__name__ for one in dill.detect.baditems(obj)],

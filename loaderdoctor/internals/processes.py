@@ -59,12 +59,8 @@ def start_method_chosen_by_user() -> str | None:
     return _chosen_by_user[0] if _chosen_by_user else None
 
 
-def keep_litter_in(folder: Path, semaphore_prefix: str) -> None:
-    """Make sockets and semaphores findable, so that they can be removed after a kill."""
-    config = process.current_process()._config  # type: ignore[attr-defined]
-    config["semprefix"] = f"/{semaphore_prefix}"
-    if len(os.fsencode(folder)) < 70:  # The whole path of a socket must fit in about 100 bytes.
-        config["tempdir"] = str(folder)
+def run_exit_handlers() -> None:
+    atexit._run_exitfuncs()
 
 
 def is_starting_up() -> bool:

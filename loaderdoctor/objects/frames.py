@@ -11,7 +11,7 @@ from types import FrameType
 from loaderdoctor.model.code import Error, Frame
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.model.words import shortened
-from loaderdoctor.objects.ownership import is_our_file, is_user_file
+from loaderdoctor.objects.ownership import STANDARD_LIBRARY, is_our_file, is_user_file
 
 _MOST_FRAMES = 30
 _LONGEST_MESSAGE = 500
@@ -23,9 +23,10 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 def _display_name(file: str) -> str:
     """Relative where that is shorter, which also keeps home folders out of reports."""
+    file = re.sub(r".*[/\\](site|dist)-packages[/\\]", "", file).removeprefix(STANDARD_LIBRARY)
     with suppress(OSError):
         file = file.removeprefix(os.getcwd() + os.sep)
-    return re.sub(r".*[/\\](site-packages|dist-packages|lib[/\\]python3\.\d+)[/\\]", "", file)
+    return file
 
 
 def frame_at(file: str, line: int, function: str) -> Frame:

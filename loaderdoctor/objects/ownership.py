@@ -3,10 +3,10 @@
 import functools
 import os
 import sys
-import sysconfig
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
+"""As frames spell it. sysconfig may differ in case on Windows, or by a link."""
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 adopted_folders: list[str] = []
 
@@ -29,7 +29,7 @@ def is_user_file(file: str) -> bool:
         return True
     return not (
         is_our_file(file)
-        or file.startswith((_STANDARD_LIBRARY, "<frozen"))
+        or file.startswith((STANDARD_LIBRARY, "<frozen"))
         or any(folder in file for folder in _INSTALLED)
     )
 

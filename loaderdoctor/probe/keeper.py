@@ -19,11 +19,12 @@ import psutil
 
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
 from loaderdoctor.probe.command import launching
-from loaderdoctor.probe.runtime import isolation, reaping
+from loaderdoctor.probe.runtime import isolation, litter, reaping
 from loaderdoctor.probe.runtime.journal import get, put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, run_session
 from loaderdoctor.probe.runtime.workers import PRELOAD
 from loaderdoctor.targets.command import Command
+from loaderdoctor.targets.target import Target
 
 SEARCH_PATH_FILE = "sys.path"
 PID_FILE = "pid"
@@ -53,9 +54,8 @@ def _can_fork() -> bool:
     return hasattr(os, "fork") and sys.platform != "darwin"
 
 
-def _program(folder: Path) -> tuple[list[str], dict[str, str] | None] | None:
+def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str] | None] | None:
     """The command line and environment of the session, unless it can be forked from here."""
-    target = get(folder / PLAN_FILE).target
     if isinstance(target.source, Command):
         return list(target.source.words), launching.hooked_environment(folder)
     ours = python_command(fresh_session, folder)
@@ -64,8 +64,8 @@ def _program(folder: Path) -> tuple[list[str], dict[str, str] | None] | None:
     return None if _can_fork() else (ours, None)
 
 
-def _start(folder: Path) -> tuple[int, ExitPoll]:
-    if program := _program(folder):
+def _start(folder: Path, target: Target) -> tuple[int, ExitPoll]:
+    if program := _program(folder, target):
         child = subprocess.Popen(program[0], env=program[1], start_new_session=True)
         return child.pid, child.poll
     if (pid := os.fork()) == 0:
@@ -85,8 +85,8 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
     try:
         reaping.adopt_orphans()
         while reaping.is_alive(supervisor):
-            if ((folder := scratch / str(started)) / PLAN_FILE).exists():
-                pid, running[folder] = _start(folder)
+            if plan := get((folder := scratch / str(started)) / PLAN_FILE):
+                pid, running[folder] = _start(folder, plan.target)
                 put(folder / PID_FILE, pid)
                 started += 1
             for folder, poll in list(running.items()):
@@ -95,7 +95,7 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
                     del running[folder]
             sleep(_POLL_SECONDS)
         reaping.kill_descendants(psutil.Process())
-        reaping.remove_litter(scratch)
+        litter.remove_all(scratch)
     except OSError as error:
         print(f"Could not start it: {error}", file=sys.stderr, flush=True)
         reaping.kill_descendants(psutil.Process())
@@ -110,7 +110,7 @@ def fresh_keeper(scratch: str, supervisor_pid: str, preload: str) -> NoReturn:
         if preload and _can_fork():
             import_module(preload)
         serve(Path(scratch), supervisor)
-    reaping.remove_litter(Path(scratch))
+    litter.remove_all(Path(scratch))
     os._exit(0)
 
 

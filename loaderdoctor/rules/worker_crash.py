@@ -17,6 +17,8 @@ _FIXES = {
     "SIGSEGV": _NATIVE_FAULT,
     "SIGABRT": _NATIVE_FAULT,
     "SIGFPE": _NATIVE_FAULT,
+    "an access violation": _NATIVE_FAULT,
+    "a stack overflow": _NATIVE_FAULT,
 }
 
 

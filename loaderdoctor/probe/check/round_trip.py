@@ -55,7 +55,7 @@ def _loading_in(method: str, folder: Path) -> Loading:
         context: Any = multiprocessing.get_context(method)
         child = context.Process(target=_load_in_child, args=(parcel, result))
         try:
-            with processes.broken_pipe_if_child_dies(), workers.starting_helper():
+            with processes.broken_pipe_if_child_dies(), workers.starting_helper(folder):
                 child.start()
             child.join()
         except (OSError, ValueError, EOFError):

@@ -13,7 +13,7 @@ from loaderdoctor.internals import loaders, processes, tensors
 from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
 from loaderdoctor.probe.command.sites import Sites
-from loaderdoctor.probe.runtime import session, workers
+from loaderdoctor.probe.runtime import litter, session, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import unguarded_statement
 from loaderdoctor.targets.command import MOST_LOADERS, Command, unsupported
@@ -138,6 +138,7 @@ def hook_torch(folder: str) -> None:
     secrets.remember_arguments(sys.argv)
     if package := getattr(sys.modules["__main__"], "__package__", None):
         ownership.adopt(package)
+    litter.keep_ledger_in(catcher.folder)
     if not processes.is_starting_up():
         session.prepare_process(catcher.plan, catcher.folder)
     tensors.on_cuda_use(session.note_cuda_use)

@@ -112,4 +112,8 @@ def put(path: Path, value: object) -> None:
 
 
 def get(path: Path) -> Any:
-    return pickle.loads(path.read_bytes()) if path.exists() else None
+    """None until it is there. Windows refuses to open a file while it is being renamed."""
+    try:
+        return pickle.loads(path.read_bytes())
+    except (FileNotFoundError, PermissionError):
+        return None

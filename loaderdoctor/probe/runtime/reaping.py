@@ -1,22 +1,20 @@
-"""Ending the processes that we started, and removing what they leave behind."""
+"""Ending the processes that we started."""
 
 import ctypes
 import os
-import shutil
-import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from time import monotonic, sleep
 
 import psutil
 
 from loaderdoctor.machine.limits import SHARED_MEMORY
-from loaderdoctor.probe.runtime.session import semaphore_prefix
 
 _PR_SET_CHILD_SUBREAPER = 36
 _DEATH_WAIT_SECONDS = 5.0
+_JANITOR = "torch_shm_manager"
+"""Under the file_system sharing strategy. It frees its clients' memory, and exits 2 s later."""
 
 
 def adopt_orphans() -> None:
@@ -46,34 +44,60 @@ def descendants(process: psutil.Process) -> list[psutil.Process]:
         return []
 
 
+def in_session_of(leader: int) -> list[psutil.Process]:
+    """Outside Linux, this is the only way to the children of a process that has ended."""
+    members = []
+    for pid in psutil.pids() if hasattr(os, "getsid") else ():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(pid) == leader:
+                members.append(psutil.Process(pid))
+    return members
+
+
+def _wait_for(processes: list[psutil.Process]) -> None:
+    deadline = monotonic() + _DEATH_WAIT_SECONDS
+    while any(map(is_alive, processes)) and monotonic() < deadline:
+        sleep(0.002)
+
+
+def remove_segments_of(pid: int) -> None:
+    """torch names a segment after its maker, which may have been killed before unlinking it."""
+    for segment in SHARED_MEMORY.glob(f"torch_{pid}_*"):
+        with suppress(OSError):
+            segment.unlink()
+
+
 def kill_all(processes: Iterable[psutil.Process]) -> None:
     """psutil checks each one's start time, so a process id that was reused is left alone."""
     doomed = list(processes)
     for process in doomed:
         with suppress(psutil.Error):
             process.kill()
-    deadline = monotonic() + _DEATH_WAIT_SECONDS
-    while any(map(is_alive, doomed)) and monotonic() < deadline:
-        sleep(0.002)
-    for process in doomed:  # torch names a segment after its maker, and may not have unlinked it.
-        for segment in SHARED_MEMORY.glob(f"torch_{process.pid}_*"):
-            segment.unlink(missing_ok=True)
+    _wait_for(doomed)
+    for process in doomed:
+        remove_segments_of(process.pid)
 
 
-def kill_descendants(process: psutil.Process) -> None:
+def _is_janitor(process: psutil.Process) -> bool:
+    try:
+        return process.name() == _JANITOR
+    except psutil.Error:
+        return False
+
+
+def kill_family(members: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
+    """Returns those that were spared because they clean up after the others."""
     for _ in range(10):  # One of them may be forking while the list is made.
-        if not (living := list(filter(is_alive, descendants(process)))):
-            return
-        kill_all(living)
+        living = list(filter(is_alive, members()))
+        janitors = list(filter(_is_janitor, living))
+        if living == janitors:
+            break
+        kill_all(process for process in living if process not in janitors)
+    return janitors
 
 
-def kill_group(leader: int) -> None:
-    if hasattr(os, "killpg"):
-        with suppress(OSError):
-            os.killpg(leader, signal.SIGKILL)
-
-
-def remove_litter(scratch: Path) -> None:
-    for semaphore in SHARED_MEMORY.glob(f"sem.{semaphore_prefix(scratch)}-*"):
-        semaphore.unlink(missing_ok=True)
-    shutil.rmtree(scratch, ignore_errors=True)
+def kill_descendants(process: psutil.Process, janitors: Iterable[psutil.Process] = ()) -> None:
+    """`janitors` were spared earlier, and may be descendants no longer."""
+    spared = [*janitors, *kill_family(lambda: descendants(process))]
+    _wait_for(spared)
+    kill_all(spared)

@@ -1,24 +1,22 @@
 """A session: one process that builds the target once and does one task with it."""
 
-import atexit
 import os
 import sys
 import traceback
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import psutil
 
-from loaderdoctor.internals import processes, tensors
+from loaderdoctor.internals import processes, temporaries, tensors
 from loaderdoctor.machine.environment import has_gpu_driver
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, innermost_of_yours
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.probe.runtime import isolation, workers
+from loaderdoctor.probe.runtime import isolation, litter, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import Caller
 from loaderdoctor.targets.live import Live
@@ -57,11 +55,6 @@ class Plan:
     """The start method to make the default before the target is built."""
 
 
-def semaphore_prefix(scratch: Path) -> str:
-    """Short, as macOS allows a semaphore's name 31 characters."""
-    return f"ld{scratch.name[-8:]}"
-
-
 def note_cuda_use() -> None:
     if not situation.cuda_touched_at:
         situation.cuda_touched_at = innermost_of_yours(stack_from(sys._getframe()))
@@ -82,7 +75,7 @@ def own_rank() -> int | None:
 
 
 def prepare_process(plan: Plan, folder: Path) -> None:
-    processes.keep_litter_in(folder, semaphore_prefix(folder.parent))
+    temporaries.keep_sockets_in(folder, litter.note)
     processes.watch_start_method()
     if plan.default_method and not plan.target.is_built_already:
         processes.set_default_start_method(plan.default_method)
@@ -126,9 +119,7 @@ def perform(plan: Plan, recipes: dict[int, "Recipe"], journal: Journal) -> None:
 def finish(journal: Journal) -> None:
     journal.key = RunKey(journal.key.rank)
     journal.beat(stages.IDLE)
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
-            stream.flush()
+    workers.flush_output()
     journal.record(evidence.Finished())
 
 
@@ -136,6 +127,7 @@ def _build_and_perform(plan: Plan, journal: Journal) -> None:
     journal.beat(stages.BUILD)
     import torch  # Loaded already, unless this is a fresh interpreter.
 
+    litter.keep_ledger_in(journal.folder)
     prepare_process(plan, journal.folder)
     if plan.target.caller:
         _stand_in_for_caller(plan.target, plan.target.caller)
@@ -176,7 +168,7 @@ def run_session(folder: Path) -> NoReturn:
                 record_own_failure(journal, error)
         if os.getpid() == session_pid:  # User code may have forked and returned twice.
             finish(journal)
-            atexit._run_exitfuncs()  # These remove the user's temporary files.
+            processes.run_exit_handlers()  # These remove the user's temporary files.
     except OSError as error:
         print(f"The probe could not keep its journal: {error}", file=sys.stderr, flush=True)
     finally:

@@ -19,11 +19,13 @@ from loaderdoctor.objects.frames import user_stack
 # Ignored by default, so it cannot kill a process, and no training framework claims it.
 STACK_SIGNAL = getattr(signal, "SIGURG", None)
 _ENTRY = re.compile(r'  File "(.*)", line (\d+) in (.*)')
-_FATAL_SIGNALS = {
-    "Segmentation": "SIGSEGV",
-    "Aborted": "SIGABRT",
-    "Bus": "SIGBUS",
-    "Floating": "SIGFPE",
+_FATAL_ERRORS = {
+    "Fatal Python error: Segmentation": "SIGSEGV",
+    "Fatal Python error: Aborted": "SIGABRT",
+    "Fatal Python error: Bus": "SIGBUS",
+    "Fatal Python error: Floating": "SIGFPE",
+    "Windows fatal exception: access violation": "an access violation",
+    "Windows fatal exception: stack overflow": "a stack overflow",
 }
 _REQUEST_POLL_SECONDS = 0.2
 _open_files: dict[int, IO[bytes]] = {}
@@ -87,14 +89,13 @@ def read_stack(folder: Path, pid: int) -> tuple[Frame, ...]:
 
 
 def describe_exit(folder: Path, pid: int, code: int | None) -> str:
-    """Only a parent learns the exit code. For the others, faulthandler may have named a signal."""
-    if code is None:
-        with suppress(OSError):
-            text = (folder / f"{pid}.stack").read_text("utf-8", errors="replace")
-            for words, name in _FATAL_SIGNALS.items():
-                if f"Fatal Python error: {words}" in text:
-                    return name
-        return "an unknown cause"
-    with suppress(ValueError):
-        return signal.Signals(-code).name
-    return f"exit code {code}"
+    """Only a parent learns the code, and on Windows it names no signal. faulthandler may have."""
+    if code is not None and code < 0:
+        with suppress(ValueError):
+            return signal.Signals(-code).name
+    with suppress(OSError):
+        text = (folder / f"{pid}.stack").read_text("utf-8", errors="replace")
+        for words, ending in _FATAL_ERRORS.items():
+            if words in text:
+                return ending
+    return "an unknown cause" if code is None else f"exit code {code}"

@@ -44,11 +44,11 @@ def waited_on(innermost: FrameType, roots: list[Step]) -> Place | None:
         if not is_our_file(frame.f_code.co_filename):
             frames.append(frame)
         frame = frame.f_back
-    # A future is often made on one line and waited for on a later one.
+    # A future is often made on one line and waited for on a later one. A lock is not.
     for whole_function in (False, True):
         for frame in frames:
             first = frame.f_code.co_firstlineno if whole_function else frame.f_lineno
             for obj in _mentioned(frame, first, frame.f_lineno):
-                if id(obj) in kept:
+                if id(obj) in kept and (not whole_function or kind_of(obj) in RUN_BY_THREADS):
                     return place_of(held_step(kept[id(obj)]))
     return None

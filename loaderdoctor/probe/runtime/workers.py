@@ -20,7 +20,7 @@ from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.probe.runtime import stacks
+from loaderdoctor.probe.runtime import litter, stacks
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse
 from loaderdoctor.probe.runtime.waiting import waited_on
 
@@ -86,22 +86,21 @@ class _Briefing:
         self.observer.observe(journal)
 
 
-def _exit_without_teardown() -> None:
-    """Unloading torch takes a spawned worker longer than a small epoch does."""
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
-    os._exit(0)
 
 
-def _limit_main(scripts: tuple[processes.MainScript, ...]) -> None:
+def _prepare_child(folder: Path, scripts: tuple[processes.MainScript, ...]) -> None:
+    litter.keep_ledger_in(folder)
     for script in scripts:
         processes.run_only_part_of_main(script)
 
 
-def starting_helper() -> AbstractContextManager[None]:
+def starting_helper(folder: Path) -> AbstractContextManager[None]:
     """For a spawned process of ours that is not a worker, but must import what a worker would."""
-    return processes.prelude_in_children(_limit_main, tuple(unguarded_scripts))
+    return processes.prelude_in_children(_prepare_child, folder, tuple(unguarded_scripts))
 
 
 def preload_forkserver() -> None:
@@ -114,7 +113,7 @@ def _prelude(briefing: _Briefing) -> None:
     secrets.known_values.update(briefing.secret_values)
     journal = briefing.join()
     journal.beat(stages.LOAD)
-    _limit_main(briefing.unguarded_scripts)
+    _prepare_child(briefing.folder, briefing.unguarded_scripts)
 
     def record_failure(kind: object, error: BaseException, trace: Any) -> None:
         functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(trace)]
@@ -131,9 +130,11 @@ def _prelude(briefing: _Briefing) -> None:
         atexit.register(exit_if_orderly)
 
     def exit_if_orderly() -> None:
+        """Unloading torch takes a spawned worker longer than a small epoch does."""
         pulse = read_pulse(briefing.folder, os.getpid())
         if pulse and pulse.stage == stages.IDLE:
-            _exit_without_teardown()
+            flush_output()
+            os._exit(0)
 
     sys.excepthook = record_failure
     gc.disable()  # As in preload.py.

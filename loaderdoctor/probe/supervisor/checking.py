@@ -34,6 +34,8 @@ def _failure_marks(events: list[Event]) -> set[object]:
     own_cause = (evidence.HandleShared, evidence.WorkerFailed, evidence.StartFailed)
     marks: set[object] = set()
     for event in events:
+        if isinstance(event, evidence.WorkerFailed) and event.error.type == "FileNotFoundError":
+            return {object()}  # Another probe may have removed it as it ended.
         if isinstance(event, own_cause) or (
             isinstance(event, evidence.StateCompared) and event.gaps
         ):

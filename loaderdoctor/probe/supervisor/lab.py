@@ -19,7 +19,7 @@ from loaderdoctor.internals.processes import PACKAGE_PARENT
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.probe import keeper
-from loaderdoctor.probe.runtime import reaping
+from loaderdoctor.probe.runtime import litter, reaping
 from loaderdoctor.probe.runtime.journal import put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, Plan
 from loaderdoctor.probe.runtime.workers import PRELOAD
@@ -29,6 +29,12 @@ from loaderdoctor.targets.target import Target
 
 POLL_SECONDS = 0.02
 _ROOM_BYTES = 1_000_000
+_KEEPER_VARIABLES = {
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONUNBUFFERED": "1",
+    # On Windows a pipe is not UTF-8, so a print that works in a console would raise in a probe.
+    "PYTHONIOENCODING": "utf-8:backslashreplace",
+}
 _KEEPER_SECONDS = 120.0
 """Importing torch from a cold network drive can take about this long."""
 
@@ -73,12 +79,16 @@ class Lab:
             stdin=subprocess.DEVNULL,
             stdout=self.output.write_end,
             stderr=self.output.write_end,
-            env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"},
-            start_new_session=True,  # Ctrl-C reaches only us, and we end everything in order.
+            env=os.environ | _KEEPER_VARIABLES,
+            # Ctrl-C reaches only us, and we end everything in order.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self.output.start()
 
     def start(self, plan: Plan) -> Session:
+        if all(session.over for session in self._sessions):
+            litter.sweep(self.scratch)
         folder = self.scratch / str(len(self._sessions))
         folder.mkdir()
         put(folder / PLAN_FILE, plan)
@@ -105,12 +115,13 @@ class Lab:
         for session in self._sessions:
             session.kill()
         if self._keeper:
-            reaping.kill_descendants(self._keeper)
+            janitors = (one for session in self._sessions for one in session.janitors)
+            reaping.kill_descendants(self._keeper, janitors)
             reaping.kill_all([self._keeper])
             with suppress(psutil.Error):
                 self._keeper.wait(1)
         self.output.close()
-        reaping.remove_litter(self.scratch)
+        litter.remove_all(self.scratch)
 
 
 def _require_room(scratch: Path) -> None:

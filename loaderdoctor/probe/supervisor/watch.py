@@ -32,6 +32,7 @@ class Session:
         self.pulses: dict[int, Pulse] = {}
         self.over = False
         self.exit_code: int | None = None
+        self.janitors: list[psutil.Process] = []
         self._own: dict[type, list[Any]] = defaultdict(list)
         self._reader = JournalReader(folder)
         self._patience = Patience(patience)
@@ -69,10 +70,9 @@ class Session:
         due = monotonic() - self._pulses_read_at > _PULSE_SECONDS
         if self.exit_code is not None or due:
             self.pulses, self._pulses_read_at = read_pulses(self.folder), monotonic()
-        if due and self._script_output and self._process and not self._own[evidence.Built]:
-            family = (self._process, *reaping.descendants(self._process))
-            if any(map(has_lost_the_hook, family)):
-                self._add(RunKey(), evidence.Unusable(HOOK_LOST))
+        launching = due and self._script_output and not self._own[evidence.Built]
+        if launching and any(map(has_lost_the_hook, self._family())):
+            self._add(RunKey(), evidence.Unusable(HOOK_LOST))
         if self._own[evidence.Unusable] and self._script_output:
             self.kill()
         elif len(self._own[evidence.Finished]) >= self.ranks:
@@ -136,11 +136,12 @@ class Session:
         )
         self._add(pulse.key, stalled)
 
+    def _family(self) -> list[psutil.Process]:
+        tree = [self._process, *reaping.descendants(self._process)] if self._process else []
+        return tree + (reaping.in_session_of(self._pid) if self._pid else [])
+
     def kill(self) -> None:
         if self.over:
             return
         self.over = True
-        if self._process:
-            reaping.kill_all([self._process, *reaping.descendants(self._process)])
-        if self._pid:
-            reaping.kill_group(self._pid)
+        self.janitors = reaping.kill_family(self._family)
