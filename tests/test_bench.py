@@ -5,6 +5,7 @@ import dataclasses
 import json
 import signal
 import subprocess
+import time
 
 import pytest
 import torch
@@ -15,7 +16,8 @@ from loaderdoctor.probe.bench import moving
 from loaderdoctor.render import text
 from tests.support import COMMAND, ROOT, cli, cli_json, environment, interruptible, wait_until
 
-QUICK = {"budget": 6, "device": "cpu"}
+# Under the other start methods, importing torch would take most of a short budget.
+QUICK = {"budget": 6, "device": "cpu", "start_method": "fork"}
 
 
 def test_sweep_has_every_figure_and_fits_80_columns():
@@ -41,9 +43,20 @@ def test_sweep_has_every_figure_and_fits_80_columns():
     assert max(map(len, shown.splitlines())) <= 80
 
 
+class SlowToLoad(basic.Numbers):
+    def __setstate__(self, state):
+        time.sleep(7)
+        vars(self).update(state)
+
+
+def test_workers_that_take_longer_to_start_than_the_budget_are_still_timed():
+    report = loaderdoctor.bench(SlowToLoad(10**6), workers=1, budget=0.5, start_method="spawn")
+    assert report.points[0].samples_per_second > 0
+
+
 def test_counts_that_crash_or_hang_become_rows():
     report = loaderdoctor.bench(
-        workloads.Fragile(100_000), workers=[0, 1, 2, 3], patience=2, budget=10
+        workloads.Fragile(100_000), workers=[0, 1, 2, 3], patience=2, **QUICK | {"budget": 10}
     )
     problems = [point.problem for point in report.points]
     assert problems[:2] == [None, None]

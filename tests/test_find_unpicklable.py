@@ -1,8 +1,10 @@
 import asyncio
+import bisect
 import collections
 import functools
 import json
 import multiprocessing
+import pickle
 import re
 import sqlite3
 import threading
@@ -181,8 +183,30 @@ def test_accepts_what_only_multiprocessing_can_send_and_changes_nothing():
     assert (tensor.is_shared(), tensor[0], value.value) == (False, 9, 3)
 
 
-def test_nesting_too_deep_for_pickle_is_a_culprit():
-    nested = []
-    for _ in range(100_000):
-        nested = [nested]
-    assert [culprit.cause for culprit in find_unpicklable(nested)] == ["too-deep"]
+def nested(link, depth):
+    return functools.reduce(lambda inner, _: link(inner), range(depth), None)
+
+
+LINKS = [lambda inner: [inner], Slotted, lambda inner: Dropping(kept=inner, dropped=None)]
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_nesting_too_deep_for_pickle_is_blamed_where_it_starts(link):
+    obj = Numbers(guard=lock(), chain=nested(link, 100_000))
+    assert [(one.path, one.cause) for one in find_unpicklable(obj)] == [
+        ("obj.guard", "lock"),
+        ("obj.chain", "too-deep"),
+    ]
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_nesting_that_pickle_manages_is_accepted(link):
+    def overflows(depth):
+        try:
+            pickle.dumps(nested(link, depth))
+        except RecursionError:
+            return True
+        return False
+
+    deepest = bisect.bisect_left(range(100_000), True, key=overflows)
+    assert find_unpicklable(nested(link, deepest * 9 // 10)) == []

@@ -104,7 +104,7 @@ def test_caller_is_left_as_it_was():
 
 
 def test_lock_made_for_fork_is_not_blamed_but_its_factory_is_judged():
-    counter = Numbers(epoch=multiprocessing.get_context("fork").Value("i"))
+    counter = healthy.Counted(epoch=multiprocessing.get_context("fork").Value("i"))
     report = loaderdoctor.check(counter, start_methods="forkserver")
     if multiprocessing.get_all_start_methods()[0] == "fork":
         assert (report.findings, report.start_methods["forkserver"]) == ((), "skipped")

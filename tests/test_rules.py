@@ -1,5 +1,6 @@
 """Each fixture through real workers. Forkserver stands in for spawn, as it starts sooner."""
 
+import multiprocessing
 import threading
 import time
 
@@ -135,3 +136,12 @@ def test_lock_that_was_released_is_not_blamed_for_a_later_hang():
         lambda: HangsAfterALock(guard=threading.Lock()), start_methods="fork", patience=1
     )
     assert [finding.rule for finding in report.findings] == ["worker-hang"]
+
+
+def lock_made_for_fork():
+    return healthy.Counted(epoch=multiprocessing.get_context("fork").Value("i"))
+
+
+def test_lock_from_another_context_is_named_whether_python_refuses_it_or_crashes():
+    report = loaderdoctor.check(lock_made_for_fork, start_methods=PICKLED)
+    assert alarms(report) == {("unpicklable", "dataset.epoch")}

@@ -63,6 +63,13 @@ def run_exit_handlers() -> None:
     atexit._run_exitfuncs()
 
 
+def restart_forkserver(preload: list[str]) -> None:
+    from multiprocessing import forkserver
+
+    vars(forkserver)["_forkserver"]._stop()
+    forkserver.set_forkserver_preload(preload)
+
+
 def is_starting_up() -> bool:
     """Whether this is a spawned process that is still running the main script again."""
     return bool(getattr(process.current_process(), "_inheriting", False))

@@ -3,20 +3,26 @@
 import functools
 import os
 import sys
+from itertools import product
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
 """As frames spell it. sysconfig may differ in case on Windows, or by a link."""
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
-adopted_folders: list[str] = []
+adopted_packages: list[str] = []
+_judged_modules: set[str] = {"__mp_main__"}
+_user_modules: list[str] = []
 
 
 def adopt(module_name: str) -> None:
     """Count the package that the user named as theirs, even if it is installed."""
     top = module_name.partition(".")[0]
     if not top.startswith("torch") and top not in sys.stdlib_module_names:
-        adopted_folders.extend(f"{folder}{top}{end}" for folder in _INSTALLED for end in "./\\")
+        adopted_packages.append(top)
         is_user_file.cache_clear()
+        _judged_modules.difference_update(
+            [name for name in _judged_modules if name.partition(".")[0] == top]
+        )
 
 
 def is_our_file(file: str) -> bool:
@@ -25,7 +31,8 @@ def is_our_file(file: str) -> bool:
 
 @functools.cache
 def is_user_file(file: str) -> bool:
-    if any(folder in file for folder in adopted_folders):
+    adopted = product(_INSTALLED, adopted_packages, "./\\")
+    if any("".join(pieces) in file for pieces in adopted):
         return True
     return not (
         is_our_file(file)
@@ -41,6 +48,15 @@ def is_user_module(name: object) -> bool:
         return False
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
     return isinstance(file, str) and file.endswith(".py") and is_user_file(file)
+
+
+def user_modules() -> list[str]:
+    """Each of torch's thousands of modules is judged once: in a fork, a look copies its pages."""
+    if new := sys.modules.keys() - _judged_modules:
+        _judged_modules.update(new)
+        users = {*_user_modules, *filter(is_user_module, new)}
+        _user_modules[:] = [name for name in list(sys.modules) if name in users]
+    return _user_modules
 
 
 def is_user_class(cls: type) -> bool:

@@ -16,7 +16,7 @@ from types import (
 )
 from typing import Any
 
-from loaderdoctor.objects.ownership import is_user_class, is_user_module
+from loaderdoctor.objects.ownership import is_user_class, user_modules
 from loaderdoctor.objects.trail import UNNAMEABLE, Step, attribute_edge, item_edge
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray})
@@ -123,15 +123,10 @@ def module_label(name: str) -> str:
     return "__main__" if name == "__mp_main__" else name
 
 
-@functools.lru_cache(maxsize=1)
-def _user_modules(loaded: tuple[str, ...]) -> list[str]:
-    return [name for name in loaded if name != "__mp_main__" and is_user_module(name)]
-
-
 def user_globals() -> list[Step]:
     """A root for each global of the user's modules; their classes lead to class attributes."""
     steps = []
-    for name in _user_modules(tuple(sys.modules)):
+    for name in user_modules():
         if is_a(module := sys.modules.get(name), ModuleType):
             root = Step(module, name)
             for edge, value in _namespace(vars(module), "."):

@@ -13,11 +13,13 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.words import path_shape
 from loaderdoctor.objects import source
 from loaderdoctor.objects.places import held_step, place_of
-from loaderdoctor.objects.trail import Step
-from loaderdoctor.objects.walk import is_a
+from loaderdoctor.objects.trail import Step, attribute_edge
+from loaderdoctor.objects.walk import attributes, is_a
 from loaderdoctor.pickling import causes, guards
 from loaderdoctor.pickling.locate import OWN_CLASS, locate
 from loaderdoctor.pickling.tracer import Tracer
+
+_NESTING_LEVELS = 4
 
 Loading = Callable[[tuple[object, ...]], tuple[Tracer, dict[int, Error]]]
 """Traces the roots and loads the stream somewhere. Returns the load failures by token."""
@@ -41,13 +43,32 @@ def dry_run(obj: object, *, to_worker: bool = True, keep: bool = False) -> Trace
     return tracer
 
 
+def _start_of_nesting(roots: list[Step]) -> Step:
+    """The innermost attribute that is too deep by itself, before a type comes round again."""
+    found, candidates = roots[0], roots
+    for _ in range(_NESTING_LEVELS):
+        above = [] if candidates is roots else [type(step.obj) for step in found.upwards()]
+        fresh = (step for step in candidates if type(step.obj) not in above)
+        if not (deep := next((s for s in fresh if dry_run(s.obj).ran_out_of_stack), None)):
+            break
+        found, members = deep, attributes(deep.obj).items()
+        candidates = [Step(value, attribute_edge(name), deep) for name, value in members]
+    return found
+
+
 def _faults(roots: list[Step], tracer: Tracer, load_errors: Mapping[int, Error]) -> list[_Fault]:
     errors = {key: ("dump", error) for key, (_, error) in tracer.failed.items()}
     for token, error in load_errors.items():
         errors[id(tracer.tokens[token]) if token >= 0 else token] = "load", error
     whole = errors.pop(guards.WHOLE_PICKLE, None)
+    if tracer.cut_short_by:
+        # The objects at which the stack ran out are innocent, and may be a long walk away.
+        errors = {key: one for key, one in errors.items() if one[1].type != "RecursionError"}
+        whole = "dump", tracer.cut_short_by
     steps = locate(roots, tracer, errors)
     faults = [_Fault(step, *errors[key]) for key, step in steps.items()]
+    if whole and tracer.cut_short_by:
+        return [*faults, _Fault(_start_of_nesting(roots), *whole)]
     if not faults and (unplaced := next(iter(errors.values()), whole)):
         return [_Fault(roots[0], *unplaced)]
     if not load_errors:
@@ -144,6 +165,14 @@ def _temporary_tensors(roots: list[Step], tokens: list[int], keep: bool) -> list
     return _fold(_faults(roots, tracer, errors), tracer)
 
 
+def _without_guards_if_too_deep(guarded: Tracer, objects: object, to_worker: bool) -> Tracer | None:
+    """Guards nest a pickle a third deeper than it is, which must not be held against it."""
+    if not guarded.ran_out_of_stack:
+        return None
+    plain = dry_run(objects, to_worker=to_worker)
+    return plain if guarded.cut_short_by or not plain.ran_out_of_stack else None
+
+
 def search(
     named_roots: Mapping[str, object], *, load: bool | Loading, to_worker: bool = True
 ) -> list[Culprit]:
@@ -157,12 +186,12 @@ def search(
         tracer = dry_run(objects, to_worker=to_worker, keep=load is True)
         checks = _storage_checks(tracer) if to_worker else {}
         errors: dict[int, Error] = {}
-        if id(objects) in tracer.failed:
-            pass  # The stream is cut short.
-        elif load is True:
-            errors = guards.load_failures(tracer.take_stream(), tracer.lent)
-        elif load:
+        if callable(load) and not tracer.cut_short_by:
             tracer, errors = load(objects)
+        elif load is True and not tracer.cut_short_by:
+            errors = guards.load_failures(tracer.take_stream(), tracer.lent)
+        if load and (plain := _without_guards_if_too_deep(tracer, objects, to_worker)):
+            tracer, errors, checks = plain, {}, {}
         culprits = _fold(_faults(roots, tracer, errors), tracer)
         del tracer
         if load and (freed := [token for token, exists in checks.items() if not exists()]):

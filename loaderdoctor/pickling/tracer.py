@@ -68,6 +68,7 @@ class Tracer(ForkingPickler):
         self._for_child = for_child
         self._errors_by_text: dict[tuple[type, str], Error] = {}
         self.failed: dict[int, tuple[object, Error]] = {}
+        self.cut_short_by: Error | None = None
         self.reduced: dict[int, Reduced] = {}
         self.tokens: list[object] = []
         self.lent: list[Any] = []
@@ -77,6 +78,11 @@ class Tracer(ForkingPickler):
     @property
     def size(self) -> int:
         return self._sink.size + sum(obj.nbytes for obj in self.lent if is_numpy(obj))
+
+    @property
+    def ran_out_of_stack(self) -> bool:
+        errors = (self.cut_short_by, *self._errors_by_text.values())
+        return any(error and error.type == "RecursionError" for error in errors)
 
     def take_stream(self) -> bytes:
         chunks, self._sink.chunks = self._sink.chunks or [], None
@@ -89,7 +95,7 @@ class Tracer(ForkingPickler):
         except MemoryError:
             raise
         except Exception as error:  # Such as nesting too deep: no single object is at fault.
-            self.failed[id(root)] = root, describe_error(error)
+            self.cut_short_by = describe_error(error)
         self.clear_memo()
 
     def reducer_override(self, obj: Any) -> Any:

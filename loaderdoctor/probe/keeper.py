@@ -18,6 +18,7 @@ from typing import NoReturn
 import psutil
 
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
+from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.probe.command import launching
 from loaderdoctor.probe.runtime import isolation, litter, reaping
 from loaderdoctor.probe.runtime.journal import get, put
@@ -120,6 +121,7 @@ def forked_keeper(scratch: Path, output: int, builds: bool) -> NoReturn:
         supervisor = psutil.Process(os.getppid())
         isolation.leave_caller(output)
         import_module(PRELOAD)
+        user_modules()  # The caller may have imported more since.
         if builds:  # OpenMP keeps a pool for each thread, and this thread's did not survive.
             thread = threading.Thread(target=serve, args=(scratch, supervisor))
             thread.start()

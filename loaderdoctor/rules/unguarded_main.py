@@ -16,7 +16,7 @@ def _reached_again(run: Run) -> Frame | None:
         return next((frame for frame in failure.error.frames if frame.yours), None)
     # The script may fail or hang on its way there, as in a second init_process_group.
     launched = run.first(evidence.Launched)
-    stuck = any(stall.stage == stages.LOAD for stall in run.all(evidence.Stalled))
+    stuck = any(stall.stage in (stages.LOAD, stages.START) for stall in run.all(evidence.Stalled))
     failed = any(one.stage == stages.MAIN for one in run.all(evidence.WorkerFailed))
     return launched.unguarded_at if launched and (stuck or failed) else None
 

@@ -6,12 +6,18 @@ from loaderdoctor.model.evidence import Run
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
 from loaderdoctor.rules.shared.culprits import culprit_fault, culprits_of, start_failures
 
+_MESSAGE = "cannot be sent to a worker"
+
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:
     failures = start_failures(case.runs[run.method])
-    for culprit in culprits_of(run, "dump") if failures else ():
-        symptom = f'"{culprit.error}" as the loader starts.'
-        yield culprit_fault(culprit, "cannot be sent to a worker", symptom, failures)
+    crashes = [death for death in run.all(evidence.Died) if death.ending == "SIGSEGV"]
+    for culprit in culprits_of(run, "dump"):
+        if failures:
+            symptom = f'"{culprit.error}" as the loader starts.'
+            yield culprit_fault(culprit, _MESSAGE, symptom, failures)
+        elif crashes and culprit.cause == "process-lock":  # Python 3.10 sends it all the same.
+            yield culprit_fault(culprit, _MESSAGE, "a worker ends with SIGSEGV.", crashes)
     if not any(trip.culprits for trip in run.all(evidence.RoundTrip)):
         for failure in run.all(evidence.StartFailed):
             yield Fault(

@@ -15,8 +15,6 @@ from loaderdoctor.throughput.replay import Model
 _WINDOWS_IN_BUDGET = 30
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.25, 20.0
 _SLOW_SAMPLE_SECONDS = 1e-3
-_OVERRUN_SECONDS = 5.0
-"""A window that is under way when the budget ends gets this long to finish."""
 
 
 class Abandoned(Exception):
@@ -105,8 +103,7 @@ class Measurements:
             return None
         self._show(f"timing {counted(settings.workers, 'worker')}")
         before = self.spent
-        allowed = max(self.left, self.window_seconds) + _OVERRUN_SECONDS
-        result = self.rig.measure(self._order(settings, share), allowed)
+        result = self.rig.measure(self._order(settings, share), self.left)
         if isinstance(result, Trouble):
             if result.fatal:
                 raise Abandoned(result.problem)
@@ -126,7 +123,7 @@ class Measurements:
         """In a window of its own, which joins no point: the stopwatches slow it down."""
         self._show("timing each stage")
         order = replace(self._order(settings, 0.5), by_stage=True, seconds=self.window_seconds / 2)
-        result = self.rig.measure(order, max(self.left, 0) + _OVERRUN_SECONDS)
+        result = self.rig.measure(order, self.left)
         if not isinstance(result, Trouble):
             window = result[0].window
             transfer = window.helper_cpu_seconds + window.main_cpu_seconds

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from time import perf_counter, process_time, thread_time
 from typing import Any
@@ -103,13 +104,8 @@ class WindowRun:
             persistent_workers=False,
             **({} if self.recipe.in_order else {"in_order": False}),
         )
-        self.journal.beat(stages.START)
-
-        def make_fetcher(*arguments: Any) -> TimedFetcher:
-            return TimedFetcher(self.order, self.journal, *arguments)
-
-        with workers.observing(BenchObserver(self.order), self.journal):
-            self.iterator = loaders.start_iterator(loader, make_fetcher)
+        make_fetcher = partial(TimedFetcher, self.order, self.journal)
+        self.iterator = workers.start(loader, make_fetcher, BenchObserver(self.order), self.journal)
 
     def _step(self, batch: Any) -> None:
         self.journal.beat(stages.STEP)

@@ -49,9 +49,8 @@ class LoaderRun:
         """Whether workers got as far as reading."""
 
     def _start(self, loader: Any, job: ReadJob) -> Any:
-        self.journal.beat(stages.START)
-        with workers.observing(ReadObserver(job), self.journal):
-            return loaders.start_iterator(loader, partial(Reader, job, self.journal, job.epoch))
+        make_reader = partial(Reader, job, self.journal, job.epoch)
+        return workers.start(loader, make_reader, ReadObserver(job), self.journal)
 
     def _read_epoch(self, loader: Any, job: ReadJob) -> bool:
         iterator = None

@@ -80,7 +80,7 @@ def _part(step: Step, depth: int, culprits: list[Culprit], owners: list[Step], o
         if any(is_within(found_at, path) for path in paths)
     }
     result = "ok" if ok else "not loaded"
-    if tracer.failed or "dump" in sides:
+    if tracer.failed or tracer.cut_short_by or "dump" in sides:
         result = "unpicklable"
     elif sides:
         result = "unloadable"

@@ -21,7 +21,7 @@ from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.trail import Step
 from loaderdoctor.probe.runtime import litter, stacks
-from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse
+from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse, read_pulses
 from loaderdoctor.probe.runtime.waiting import waited_on
 
 PRELOAD = "loaderdoctor.probe.preload"
@@ -65,7 +65,7 @@ class _Briefing:
     folder: Path
     key: RunKey
     observer: Observer
-    user_folders: tuple[str, ...]
+    user_packages: tuple[str, ...]
     secret_values: tuple[str, ...]
     unguarded_scripts: tuple[processes.MainScript, ...]
     journal: Journal | None = None
@@ -109,7 +109,8 @@ def preload_forkserver() -> None:
 
 
 def _prelude(briefing: _Briefing) -> None:
-    ownership.adopted_folders.extend(briefing.user_folders)
+    for package in briefing.user_packages:
+        ownership.adopt(package)
     secrets.known_values.update(briefing.secret_values)
     journal = briefing.join()
     journal.beat(stages.LOAD)
@@ -122,6 +123,7 @@ def _prelude(briefing: _Briefing) -> None:
         os._exit(1)
 
     def on_torch_import() -> None:
+        gc.freeze()
         gc.enable()
         loaders.call_on_worker_start(on_worker_start)
 
@@ -138,17 +140,17 @@ def _prelude(briefing: _Briefing) -> None:
 
     sys.excepthook = record_failure
     gc.disable()  # As in preload.py.
-    when_imported(loaders.LOADER_MODULE, on_torch_import)
+    when_imported("torch", on_torch_import)
 
 
 @contextmanager
-def observing(observer: Observer, journal: Journal) -> Iterator[None]:
+def _observing(observer: Observer, journal: Journal) -> Iterator[None]:
     """Workers that are started inside this block join the journal's run."""
     briefing = _Briefing(
         journal.folder,
         journal.key,
         observer,
-        tuple(ownership.adopted_folders),
+        tuple(ownership.adopted_packages),
         tuple(secrets.known_values),
         tuple(unguarded_scripts),
     )
@@ -159,3 +161,20 @@ def observing(observer: Observer, journal: Journal) -> Iterator[None]:
         warnings.filterwarnings("ignore", "Got pickle error")
         warnings.filterwarnings("ignore", "'pin_memory' argument is set as true")
         yield
+
+
+def start(
+    loader: Any, make_fetcher: loaders.FetcherFactory, observer: Observer, journal: Journal
+) -> Any:
+    """iter(loader), with `observer` in each worker, or else with `make_fetcher` here."""
+    journal.beat(stages.START)
+    known = set(read_pulses(journal.folder))
+    with _observing(observer, journal):
+        try:
+            return loaders.start_iterator(loader, make_fetcher)
+        except (EOFError, ConnectionError):
+            if journal.key.method != "forkserver" or set(read_pulses(journal.folder)) - known:
+                raise
+        # From Python 3.14 the server runs the main script, and dies unobserved if that fails.
+        processes.restart_forkserver([PRELOAD])
+        return loaders.start_iterator(loader, make_fetcher)

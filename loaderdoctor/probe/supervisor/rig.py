@@ -13,6 +13,7 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.words import counted, duration, shortened
 from loaderdoctor.probe.bench import orders
 from loaderdoctor.probe.runtime.journal import put
+from loaderdoctor.probe.runtime.reaping import is_running
 from loaderdoctor.probe.runtime.session import Plan
 from loaderdoctor.probe.supervisor.building import build_problem
 from loaderdoctor.probe.supervisor.lab import Lab
@@ -21,6 +22,8 @@ from loaderdoctor.probe.supervisor.watch import Session
 _MEMORY_RESERVE = 0.02
 _QUIET_POLL_SECONDS = 0.05
 _LONGEST_PROBLEM = 200
+_OVERRUN_SECONDS = 5.0
+"""A window that is under way when the budget ends gets this long, once its workers are up."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ def _describe(failure: evidence.Failure) -> Trouble:
         what = f"hung{where}"
     in_step = failure.stage == stages.STEP
     return Trouble(f"The step {what}" if in_step else what, fatal=in_step)
+
+
+def _is_starting_workers(session: Session) -> bool:
+    starting = (stages.START, stages.LOAD)
+    return any(pulse.stage in starting and is_running(pid) for pid, pulse in session.pulses.items())
 
 
 class Rig:
@@ -78,14 +86,14 @@ class Rig:
         pace = f"; {counted(read, 'sample')} were read, {read / seconds:.2g} a second" * (read > 1)
         return Trouble(f"too slow to time in {duration(seconds)}{pace}", too_slow=True)
 
-    def measure(self, order: orders.Order, most_seconds: float) -> list[orders.Measured] | Trouble:
+    def measure(self, order: orders.Order, seconds_left: float) -> list[orders.Measured] | Trouble:
         """One window on every rank at once."""
         if self._session.over:
             restarted = monotonic()
             self._session, self._orders = self._open(), 0
             self.idle_seconds += monotonic() - restarted
         session, serial, started = self._session, self._orders, monotonic()
-        seen = len(session.events)
+        deadline, seen = started + seconds_left, len(session.events)
         samples_before = sum(pulse.samples for pulse in session.pulses.values())
         put(orders.order_file(session.folder, serial), order)
         self._orders += 1
@@ -99,7 +107,10 @@ class Rig:
             if psutil.virtual_memory().available < reserve:
                 session.kill()
                 return Trouble("stopped, as it was exhausting the machine's memory")
-            if (elapsed := monotonic() - started) > most_seconds:
+            if _is_starting_workers(session):
+                started = monotonic()
+            if monotonic() > max(deadline, started + order.seconds) + _OVERRUN_SECONDS:
+                elapsed = monotonic() - started
                 session.kill()
                 return self._too_slow(session, elapsed, samples_before)
 
