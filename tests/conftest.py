@@ -1,10 +1,17 @@
+import compileall
 import sys
 
 import pytest
 
-from tests.support import module_from
+from tests.support import ROOT, module_from
 
 pytest_plugins = ["pytester"]
+
+
+def pytest_configure():
+    """Probes write no bytecode, so each of them would compile the package again."""
+    for folder in ("loaderdoctor", "fixtures"):
+        compileall.compile_dir(ROOT / folder, quiet=2)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import loaderdoctor
-from fixtures import faulty, healthy, images
+from fixtures import faulty, healthy
 from fixtures.basic import Numbers, as_loader
 from tests.support import alarms
 
@@ -93,6 +93,8 @@ def test_culprits_on_both_sides_come_in_one_run():
 
 
 def test_image_folder_passes_until_a_lambda_is_added():
+    from fixtures import images  # Here, or workers of the other tests would import torchvision.
+
     assert loaderdoctor.check(images.image_folder, start_methods="fork").findings == ()
     report = loaderdoctor.check(images.with_lambda, start_methods=PICKLED)
     path = "dataset.transform.transforms[3].transforms[1].lambd"

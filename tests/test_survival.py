@@ -1,5 +1,6 @@
 """Whatever the target does and however the tool is ended, it answers and leaves nothing."""
 
+import atexit
 import json
 import os
 import random
@@ -16,6 +17,8 @@ import pytest
 
 import loaderdoctor
 from fixtures import saboteurs
+from fixtures.basic import Numbers
+from loaderdoctor.machine import limits
 from loaderdoctor.probe.runtime.reaping import descendants, is_alive
 from tests.support import (
     COMMAND,
@@ -181,3 +184,32 @@ def test_verdict_needs_no_fork_proc_or_signals(tmp_path):
     assert (code, finding["rule"]) == (1, "worker-hang")
     assert finding["source"]["code"] == "time.sleep(self.seconds)"
     assert "this platform does not have it" in report["not_checked"][0]
+
+
+def logs_its_life(log):
+    def note(mark):
+        with open(log, "a") as file:
+            file.write(mark)
+
+    note("(")
+    atexit.register(note, ")")
+    return Numbers()
+
+
+def test_probes_run_one_at_a_time_when_memory_is_short(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "available_memory", lambda: psutil.Process().memory_info().rss)
+    target = partial(logs_its_life, log := tmp_path / "log")
+    assert loaderdoctor.check(target, start_methods="fork").coverage.complete
+    assert log.read_text() == "()()"
+
+
+def test_nesting_past_the_limit_is_refused_under_a_memory_cap():
+    script = (
+        "import functools, resource, psutil\nfrom loaderdoctor import find_unpicklable\n"
+        "chain = functools.reduce(lambda inner, _: [inner], range(10**6), [])\n"
+        "cap = psutil.Process().memory_info().vms + 5 * 10**7\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (cap, cap))\n"
+        "print(find_unpicklable(chain)[0].cause)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout == "too-deep\n", done.stderr
