@@ -4,7 +4,6 @@ import ast
 import atexit
 import multiprocessing
 import os
-import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -98,22 +97,6 @@ def prelude_in_children(function: Callable[..., None], *arguments: object) -> It
         return {**original(name), "loaderdoctor": prelude}
 
     with replaced(spawn, "get_preparation_data", get_preparation_data):
-        yield
-
-
-@contextmanager
-def broken_pipe_if_child_dies() -> Iterator[None]:
-    """Before 3.14, spawn holds both ends of the pipe, and waits forever on a dead child."""
-    original = util.spawnv_passfds
-
-    def spawnv_passfds(path: Any, arguments: Any, descriptors: Any) -> int:
-        pid = original(path, arguments, descriptors)
-        if match := re.search(r"pipe_handle=(\d+)", str(arguments)):
-            with open(os.devnull) as nothing:  # The caller will close this number itself.
-                os.dup2(nothing.fileno(), int(match[1]), inheritable=False)
-        return pid
-
-    with replaced(util, "spawnv_passfds", spawnv_passfds):
         yield
 
 

@@ -30,7 +30,7 @@ from loaderdoctor.targets.target import Target
 SEARCH_PATH_FILE = "sys.path"
 PID_FILE = "pid"
 EXIT_FILE = "exit"
-_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.01
 
 ExitPoll = Callable[[], int | None]
 

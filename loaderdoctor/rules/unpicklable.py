@@ -27,7 +27,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
                 detail="No single object could be blamed.",
                 source=innermost_of_yours(failure.error.frames),
                 stack=failure.error.frames,
-                explains=(failure,),
+                explains=tuple(failures),  # On Windows the worker then reads half a pickle.
             )
     for sampler in run.all(evidence.SamplerFailed):
         if sampler.unpicklable_index:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from operator import getitem
 from time import monotonic, perf_counter
 from typing import Any
 
@@ -131,7 +132,7 @@ class Reader:
                     if self._whole_batches:
                         sample = self._call(name, self.dataset.__getitems__, [index])[0]
                     else:
-                        sample = self._call(name, self.dataset.__getitem__, index)
+                        sample = self._call(name, getitem, self.dataset, index)
                 except Exception as error:
                     self._sample_failed(index, error)
                 else:

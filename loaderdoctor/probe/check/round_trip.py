@@ -8,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from loaderdoctor.internals import processes, tensors
+from loaderdoctor.internals import pipes, tensors
 from loaderdoctor.machine import limits
 from loaderdoctor.model import stages
 from loaderdoctor.model.code import Culprit, Error, Place
@@ -55,7 +55,7 @@ def _loading_in(method: str, folder: Path) -> Loading:
         context: Any = multiprocessing.get_context(method)
         child = context.Process(target=_load_in_child, args=(parcel, result))
         try:
-            with processes.broken_pipe_if_child_dies(), workers.starting_helper(folder):
+            with pipes.broken_pipe_if_child_dies(), workers.starting_helper(folder):
                 child.start()
             child.join()
         except (OSError, ValueError, EOFError):

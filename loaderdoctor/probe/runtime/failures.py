@@ -4,7 +4,7 @@ import multiprocessing.connection
 import os
 import traceback
 
-from loaderdoctor.internals import loaders
+from loaderdoctor.internals import loaders, pipes
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.runtime import stacks
@@ -37,7 +37,7 @@ def record_failure(error: BaseException, iterator: object | None, journal: Journ
     elif iterator is not None:
         unpickling = any(file.endswith("queues.py") for file in files)
         journal.record(evidence.ReceiveFailed(described, unpickling))
-    elif isinstance(error, BrokenPipeError) or "DataLoader worker (pid" in described.message:
+    elif pipes.is_broken_pipe(error) or "DataLoader worker (pid" in described.message:
         for pid, pulse in read_pulses(journal.folder).items():
             if pulse.key == journal.key and pid != os.getpid():
                 journal.record(_death(journal, pid, None))

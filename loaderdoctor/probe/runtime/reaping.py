@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,6 +13,9 @@ import psutil
 from loaderdoctor.machine.limits import SHARED_MEMORY
 
 _PR_SET_CHILD_SUBREAPER = 36
+_EXTENDED_LIMITS = 9
+_KILL_ON_CLOSE = struct.pack("16xI124x", 0x2000)
+"""A JOBOBJECT_EXTENDED_LIMIT_INFORMATION with only that flag."""
 _DEATH_WAIT_SECONDS = 5.0
 _JANITOR = "torch_shm_manager"
 """Under the file_system sharing strategy. It frees its clients' memory, and exits 2 s later."""
@@ -21,11 +25,17 @@ def adopt_orphans() -> None:
     """Keep descendants that daemonise in our tree, where they can be found and ended."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    elif sys.platform == "win32":  # It has no such tree, but a job's members end with its owner.
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.CreateJobObjectW.restype = ctypes.c_void_p
+        job, this_process = map(ctypes.c_void_p, (kernel.CreateJobObjectW(None, None), -1))
+        kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, _KILL_ON_CLOSE, len(_KILL_ON_CLOSE))
+        kernel.AssignProcessToJobObject(job, this_process)
 
 
 def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    try:  # Windows has no zombies, and lists every process to tell the status of one.
+        return process.is_running() and (psutil.WINDOWS or process.status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:
         return False
 

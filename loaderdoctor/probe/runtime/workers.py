@@ -14,7 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Protocol
 
-from loaderdoctor.internals import loaders, processes
+from loaderdoctor.internals import loaders, pipes, processes
 from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
@@ -157,7 +157,7 @@ def _observing(observer: Observer, journal: Journal) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(loaders.calling_in_forked_workers(briefing.on_worker_start))
         stack.enter_context(processes.prelude_in_children(_prelude, briefing))
-        stack.enter_context(processes.broken_pipe_if_child_dies())
+        stack.enter_context(pipes.broken_pipe_if_child_dies())
         warnings.filterwarnings("ignore", "Got pickle error")
         warnings.filterwarnings("ignore", "'pin_memory' argument is set as true")
         yield
