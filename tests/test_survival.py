@@ -42,15 +42,16 @@ OUTCOMES = {
 
 
 @pytest.fixture(autouse=True)
-def temporary(tmp_path, monkeypatch):
+def temporary(monkeypatch):
     """The tool's temporary folder. After each test it must be empty, and no process may be left."""
-    (folder := tmp_path / "tmp").mkdir()
-    monkeypatch.setenv("TMPDIR", str(folder))
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    before = set(descendants(psutil.Process()))
-    yield folder
-    assert list(folder.iterdir()) == []
-    assert set(descendants(psutil.Process())) <= before
+    # Long enough that sockets do not fit in the tool's own folder, but torch's still fit here.
+    with tempfile.TemporaryDirectory(prefix="long" * 9) as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        before = set(descendants(psutil.Process()))
+        yield Path(folder)
+        assert os.listdir(folder) == []
+        assert set(descendants(psutil.Process())) <= before
 
 
 @pytest.mark.parametrize("how", ["raises", "hangs", "recurses"])

@@ -20,4 +20,5 @@ export WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d" KMP_AFFINITY=disabled
 export WINEPREFIX=$home/prefix WINEDEBUG=-all WINEPATH="Z:$home;Z:$home/Library/bin"
 unset PYTHONDONTWRITEBYTECODE
 winecfg -v win10
-wine "$home/python.exe" -m pytest integration/test_any_platform.py "$@"
+# Through pipes, as Python under Wine cannot use a redirected file.
+: | wine "$home/python.exe" -m pytest integration/test_any_platform.py "$@" 2>&1 | cat

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from types import FunctionType
 from typing import Any
@@ -84,6 +85,6 @@ class Live:
 def holding(obj: object) -> Iterator[Live]:
     _held[token := next(_tokens)] = obj
     try:
-        yield Live(type_name(obj), is_factory(obj), token)
+        yield Live(type_name(obj.func if type(obj) is partial else obj), is_factory(obj), token)
     finally:
         del _held[token]

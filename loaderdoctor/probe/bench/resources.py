@@ -8,6 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from loaderdoctor.machine.limits import SHARED_MEMORY
+from loaderdoctor.probe.runtime.reaping import UNREADABLE
 
 
 class Counters(NamedTuple):
@@ -30,7 +31,7 @@ def read_counters(processes: list[psutil.Process]) -> Counters:
     disk = 0 if hasattr(psutil.Process, "io_counters") else None
     cpu = 0.0
     for process in processes:
-        with suppress(psutil.Error, ValueError, RuntimeError):
+        with suppress(*UNREADABLE):
             cpu += sum(process.cpu_times()[:4])
             if disk is not None:
                 disk += process.io_counters().read_bytes
@@ -45,7 +46,7 @@ def private_bytes(processes: list[psutil.Process]) -> int:
     """Summing resident sizes instead would count shared pages once for each process."""
     total = 0
     for process in processes:
-        with suppress(psutil.Error):
+        with suppress(*UNREADABLE):
             try:
                 total += process.memory_full_info().uss
             except psutil.AccessDenied:  # macOS tells only root; spawned workers share little.

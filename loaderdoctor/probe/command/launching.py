@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from loaderdoctor.model.version import VERSION
+from loaderdoctor.probe.runtime.reaping import UNREADABLE
 
 FOREIGN_PYTHON_FILE = "foreign-python"
 HOOK_LOST = (
@@ -44,7 +45,7 @@ def has_lost_the_hook(process: psutil.Process) -> bool:
         above = parent.environ() if parent and _is_python(parent) else {}
         is_helper = "LOADERDOCTOR_SESSION" in above
         return "LOADERDOCTOR_SESSION" in variables and not hooked and not is_helper
-    except psutil.Error:
+    except UNREADABLE:
         return False
 
 

@@ -12,6 +12,8 @@ import psutil
 
 from loaderdoctor.machine.limits import SHARED_MEMORY
 
+UNREADABLE = (psutil.Error, OSError, ValueError, RuntimeError)
+"""psutil converts only the errors that it expects. Sandboxes and dying processes raise others."""
 _PR_SET_CHILD_SUBREAPER = 36
 _EXTENDED_LIMITS = 9
 _KILL_ON_CLOSE = struct.pack("16xI124x", 0x2000)
@@ -36,21 +38,21 @@ def adopt_orphans() -> None:
 def is_alive(process: psutil.Process) -> bool:
     try:  # Windows has no zombies, and lists every process to tell the status of one.
         return process.is_running() and (psutil.WINDOWS or process.status() != psutil.STATUS_ZOMBIE)
-    except psutil.Error:
+    except UNREADABLE:
         return False
 
 
 def is_running(pid: int) -> bool:
     try:
         return is_alive(psutil.Process(pid))
-    except psutil.Error:
+    except UNREADABLE:
         return False
 
 
 def descendants(process: psutil.Process) -> list[psutil.Process]:
     try:
         return process.children(recursive=True)
-    except psutil.Error:
+    except UNREADABLE:
         return []
 
 
@@ -58,7 +60,7 @@ def in_session_of(leader: int) -> list[psutil.Process]:
     """Outside Linux, this is the only way to the children of a process that has ended."""
     members = []
     for pid in psutil.pids() if hasattr(os, "getsid") else ():
-        with suppress(OSError, psutil.Error):
+        with suppress(*UNREADABLE):
             if os.getsid(pid) == leader:
                 members.append(psutil.Process(pid))
     return members
@@ -81,7 +83,7 @@ def kill_all(processes: Iterable[psutil.Process]) -> None:
     """psutil checks each one's start time, so a process id that was reused is left alone."""
     doomed = list(processes)
     for process in doomed:
-        with suppress(psutil.Error):
+        with suppress(*UNREADABLE):
             process.kill()
     _wait_for(doomed)
     for process in doomed:
@@ -91,7 +93,7 @@ def kill_all(processes: Iterable[psutil.Process]) -> None:
 def _is_janitor(process: psutil.Process) -> bool:
     try:
         return process.name() == _JANITOR
-    except psutil.Error:
+    except UNREADABLE:
         return False
 
 

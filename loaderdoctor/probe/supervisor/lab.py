@@ -118,7 +118,7 @@ class Lab:
             janitors = (one for session in self._sessions for one in session.janitors)
             reaping.kill_descendants(self._keeper, janitors)
             reaping.kill_all([self._keeper])
-            with suppress(psutil.Error):
+            with suppress(*reaping.UNREADABLE):
                 self._keeper.wait(1)
         self.output.close()
         litter.remove_all(self.scratch)

@@ -8,7 +8,7 @@ import psutil
 
 from loaderdoctor.model import stages
 from loaderdoctor.probe.runtime.journal import Pulse
-from loaderdoctor.probe.runtime.reaping import descendants, is_alive, is_running
+from loaderdoctor.probe.runtime.reaping import UNREADABLE, descendants, is_alive, is_running
 
 BUSY_SAMPLE_FACTOR = 3
 BUSY_START_FACTOR = 10
@@ -25,7 +25,7 @@ def _work_done(process: psutil.Process) -> tuple[float, int]:
     """CPU seconds and disk bytes, of the process and its children."""
     seconds, disk = 0.0, 0
     for member in (process, *descendants(process)):
-        with suppress(psutil.Error, AttributeError, ValueError, RuntimeError):
+        with suppress(*UNREADABLE, AttributeError):
             seconds += sum(member.cpu_times()[:4])
             counters = member.io_counters()
             disk += counters.read_bytes + counters.write_bytes
@@ -62,7 +62,7 @@ class Patience:
             return False
         try:
             process = psutil.Process(pid)
-        except psutil.Error:
+        except UNREADABLE:
             return False
         work, before = _work_done(process), silence.work
         if before:

@@ -63,7 +63,7 @@ class Session:
             self._pid = get(self.folder / keeper.PID_FILE)
             if self._pid is None:
                 return
-            with suppress(psutil.Error):
+            with suppress(*reaping.UNREADABLE):
                 self._process = psutil.Process(self._pid)
         self.exit_code = get(self.folder / keeper.EXIT_FILE)
         self._read_events()

@@ -15,6 +15,7 @@ from loaderdoctor.objects.walk import defines, length
 from loaderdoctor.probe.check import state
 from loaderdoctor.probe.check.usage import Usage
 from loaderdoctor.probe.check.watchers.base import Scene, Watcher
+from loaderdoctor.probe.runtime.reaping import UNREADABLE
 
 _SUSPICIOUS_BYTES = 1_000_000
 _SUSPICIOUS_SHARE = 0.2
@@ -43,7 +44,7 @@ class Growth(Watcher):
     def _readings(self) -> tuple[int, int, int, int]:
         private = 0
         if self._forked and psutil.LINUX:
-            with suppress(psutil.Error, OSError):
+            with suppress(*UNREADABLE):
                 private = self._process.memory_full_info().uss
         return self.scene.notes.samples, self._anonymous_bytes(), self._open_descriptors(), private
 
