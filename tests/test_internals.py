@@ -29,6 +29,12 @@ def test_worker_loop_calls_what_we_replace():
     ]
 
 
+def test_waiting_for_a_batch_uses_the_default_timeout():
+    iterator = dataloader._MultiProcessingDataLoaderIter
+    assert list(inspect.signature(iterator._try_get_data).parameters) == ["self", "timeout"]
+    assert "self._try_get_data()" in inspect.getsource(iterator._get_data)
+
+
 def test_multiprocessing_calls_what_we_replace():
     launch = inspect.getsource(popen_spawn_posix.Popen._launch)
     assert "spawn.get_preparation_data(" in launch

@@ -130,7 +130,12 @@ def test_bench_takes_a_live_step_and_collate_fn():
         assert batch == "collated"
 
     report = loaderdoctor.bench(
-        Vectors(), step=step, collate_fn=lambda _: "collated", workers=1, budget=1
+        Vectors(),
+        step=step,
+        collate_fn=lambda _: "collated",
+        workers=1,
+        budget=1,
+        start_method="fork",
     )
     assert report.ok and report.benchmark.step.endswith("step")
 

@@ -126,3 +126,9 @@ def test_page_fits_a_terminal(rule):
 
 def test_rule_table_in_docs_is_current():
     assert write_rule_docs.PAGE.read_text() == write_rule_docs.text()
+
+
+def test_every_rule_file_is_in_the_catalogue_under_its_own_name():
+    files = Path(manual.__file__).parent.glob("*.py")
+    written = {file.stem.replace("_", "-") for file in files if "\nRULE = " in file.read_text()}
+    assert written == RULES.keys() == {rule.name for rule in RULES.values()}

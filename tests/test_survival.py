@@ -1,5 +1,6 @@
 """Whatever the target does and however the tool is ended, it answers and leaves nothing."""
 
+import asyncio
 import atexit
 import json
 import os
@@ -69,6 +70,27 @@ def test_broken_special_method(method, how):
             run()
     else:
         assert ({finding.rule for finding in run().findings} or {HARMLESS}) == {expected}
+
+
+def test_collate_fn_is_neither_compared_nor_asked_for_its_truth():
+    class Touchy:
+        __call__ = staticmethod(len)
+        __eq__ = __bool__ = __len__ = lambda *_: 1 / 0
+
+    report = loaderdoctor.check(Numbers(), collate_fn=Touchy(), start_methods="fork")
+    assert (report.findings, len(report.not_checked)) == ((), 1)
+
+
+def test_error_that_is_not_an_exception_is_one_crash():
+    class Cancelled(Numbers):
+        def __getitem__(self, index):
+            if index == 5:
+                raise asyncio.CancelledError
+            return index
+
+    (finding,) = loaderdoctor.check(Cancelled, start_methods="fork").findings
+    assert finding.message == "reading dataset[5] ends the process with CancelledError"
+    assert finding.start_methods == ("none", "fork")
 
 
 def test_gigabytes_of_output_are_cut_short():

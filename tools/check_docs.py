@@ -1,4 +1,4 @@
-"""Runs every loaderdoctor command and Python example in the README and docs/, in a scratch folder."""
+"""Runs every loaderdoctor command and Python example in the docs, in a scratch folder."""
 
 import os
 import re

@@ -88,6 +88,11 @@ def workers_of(iterator: object) -> list[BaseProcess]:
     return list(getattr(iterator, "_workers", ()))
 
 
+def look_for_deaths_often() -> None:
+    """Without SIGCHLD, as under forkserver and on Windows, torch looks only every 5 seconds."""
+    _module()._MultiProcessingDataLoaderIter._try_get_data.__defaults__ = (0.25,)
+
+
 def ignore_deaths(iterator: Any) -> None:
     """Stop torch's SIGCHLD handler from raising, anywhere in the main thread, for these workers."""
     if workers_of(iterator) and iterator._worker_pids_set:

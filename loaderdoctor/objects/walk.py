@@ -132,7 +132,7 @@ def user_globals() -> list[Step]:
             for edge, value in _namespace(vars(module), "."):
                 is_code = is_a(value, (type, FunctionType))
                 imported = is_code and module_label(str(value.__module__)) != name
-                # A suite's marks and parameters would be most of the walk, and no sample reads them.
+                # A test suite's marks would be most of the walk, and no sample reads them.
                 is_test = type(value) is FunctionType and edge.startswith(".test_")
                 if not (is_test or (imported and value.__name__ == edge[1:])):
                     steps.append(Step(value, edge, root))

@@ -69,7 +69,7 @@ def _bare(obj: Any) -> Recipe:
     recipe = Recipe.of(DataLoader(dataset, BARE_BATCH_SIZE, sampler=sampler, collate_fn=collate))
     if sampler is not None:
         recipe = recipe.remarking("Using a DistributedSampler. Name your loader to check its own.")
-    return recipe.remarking(f"Using {type_name(obj)}.collate_fn.") if collate else recipe
+    return recipe if collate is None else recipe.remarking(f"Using {type_name(obj)}.collate_fn.")
 
 
 def _recipes(obj: Any) -> list[Recipe]:
@@ -94,7 +94,7 @@ def adjusted(recipe: Recipe, batch_size: int | None, collate_fn: Any) -> Recipe:
             collate_fn=recipe.collate_fn if custom else default_collate,
         )
     kept = tuple(remark for remark in recipe.remarks if "collate_fn" not in remark)
-    return replace(recipe, collate_fn=collate_fn, remarks=kept) if collate_fn else recipe
+    return recipe if collate_fn is None else replace(recipe, collate_fn=collate_fn, remarks=kept)
 
 
 def _require_samples(recipe: Recipe) -> None:

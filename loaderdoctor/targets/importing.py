@@ -34,6 +34,8 @@ def blaming_user_code(activity: str) -> Iterator[None]:
                 f"{activity} called sys.exit({error.message}). If the module parses arguments or "
                 'trains when imported, move that under `if __name__ == "__main__":`.'
             ]
+        elif isinstance(raised, EOFError) and "reading a line" in error.message:
+            lines[0] += ". A probe has no keyboard: pass the answer as an argument."
         for frame in error.frames:
             if frame.yours:
                 lines += [f"  {frame.file}:{frame.line} in {frame.function}", f"    {frame.code}"]

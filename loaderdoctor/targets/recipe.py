@@ -35,7 +35,7 @@ _WRAPPERS_SEARCHED = 200
 def named_parts(dataset: Any, collate_fn: Any, worker_init_fn: Any = None) -> dict[str, Any]:
     """What is sent to a worker, by the names that paths start with."""
     parts = dict([root_of(dataset)])
-    if collate_fn not in (default_collate, default_convert, None):
+    if all(collate_fn is not stock for stock in (default_collate, default_convert, None)):
         parts["collate_fn"] = collate_fn
     if worker_init_fn is not None:
         parts["worker_init_fn"] = worker_init_fn

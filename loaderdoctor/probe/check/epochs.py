@@ -65,7 +65,7 @@ class LoaderRun:
                 self.batches += job.epoch == 0
                 if self.offsets:
                     self.offsets.look()
-        except (Exception, SystemExit, KeyboardInterrupt) as error:
+        except BaseException as error:
             with suppress(RuntimeError):  # torch raises again from SIGCHLD, for each dead worker.
                 loaders.ignore_deaths(iterator)
             if isinstance(error, Exception):

@@ -56,7 +56,7 @@ class Examination:
             notes.repeatable.append((index, same := agreed(first, rereader.digest(index))))
             if any(value is not None and path not in same for path, value in first.items()):
                 notes.unrepeatable.append(index)
-        if self.scene.collate_fn and self.scene.batched and notes.first_batch:
+        if self.scene.has_own_collate and notes.first_batch:
             twice = (
                 rereader.batch_digest(notes.first_batch, self.scene.collate_fn) for _ in range(2)
             )

@@ -113,8 +113,10 @@ class Reader:
                 result = function(*arguments)
             self._last_read_seconds = perf_counter() - started
             return result
-        except (SystemExit, KeyboardInterrupt) as error:  # These end a worker without a word.
-            ending = f"sys.exit({error})" if isinstance(error, SystemExit) else "KeyboardInterrupt"
+        except Exception:
+            raise
+        except BaseException as error:  # torch lets these end a worker. A Rust panic is one.
+            ending = f"sys.exit({error})" if isinstance(error, SystemExit) else type(error).__name__
             stack = describe_error(error).frames
             self.journal.record(
                 evidence.Died(self.journal.worker, stages.SAMPLE, name, stack, ending)

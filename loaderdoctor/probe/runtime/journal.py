@@ -106,7 +106,7 @@ class JournalReader:
 
 def put(path: Path, value: object) -> None:
     """Write a value for another process, which sees all of it or none."""
-    partial = path.with_name(f"{path.name}.partial")
+    partial = path.with_name(f"{path.name}.{os.getpid()}")
     partial.write_bytes(pickle.dumps(value))
     partial.replace(path)
 

@@ -168,6 +168,7 @@ def start(
 ) -> Any:
     """iter(loader), with `observer` in each worker, or else with `make_fetcher` here."""
     journal.beat(stages.START)
+    loaders.look_for_deaths_often()
     known = set(read_pulses(journal.folder))
     with _observing(observer, journal):
         try:

@@ -37,6 +37,9 @@ class Output:
                     with suppress(OSError, ValueError):
                         sys.stderr.write(text)
                         sys.stderr.flush()
+        if echoed < MOST_ECHOED and self._tail[-1:] not in ("", "\n"):
+            with suppress(OSError, ValueError):
+                sys.stderr.write("\n")  # What we print next starts a line of its own.
 
     def last_lines(self, count: int = 10) -> list[str]:
         return self._tail.strip().splitlines()[-count:]

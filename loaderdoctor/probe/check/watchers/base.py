@@ -38,6 +38,10 @@ class Scene:
         return isinstance(self.dataset, IterableDataset)
 
     @property
+    def has_own_collate(self) -> bool:
+        return self.batched and self.collate_fn is not None
+
+    @property
     def in_worker(self) -> bool:
         return self.notes.worker is not None
 

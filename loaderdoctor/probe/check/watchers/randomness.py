@@ -131,7 +131,7 @@ class Randomness(Watcher):
 
     def _changes_batches(self, generator: Generator) -> bool:
         scene = self.scene
-        if not (scene.collate_fn and scene.batched):
+        if not scene.has_own_collate:
             return False
         samples = list(
             islice(scene.samples_again(), min(len(scene.notes.first_batch), _SAMPLES_WATCHED))
