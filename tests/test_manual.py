@@ -50,7 +50,9 @@ def check_example(rule, heading, write_module):
 def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module):
     if rule == "cuda-before-fork" and not torch.version.cuda:
         pytest.skip("needs torch's CUDA build")
-    found = {name for name, _ in alarms(check_example(rule, "Faulty", write_module))}
+    report = check_example(rule, "Faulty", write_module)
+    assert not [one for one in report.findings if one.source and one.source.file == "<string>"]
+    found = {name for name, _ in alarms(report)}
     if rule == "cuda-before-fork" and not torch.cuda.is_available():
         found.discard("sample-fails")  # Without a GPU, .cuda() also fails with no workers.
     assert found == {rule}

@@ -100,7 +100,9 @@ def test_gigabytes_of_output_are_cut_short():
 
 
 def test_reading_stdin_closing_stdout_changing_directory_and_forking():
-    assert loaderdoctor.check(saboteurs.Unruly, start_methods="fork").coverage.complete
+    """Reading a sample again closes whatever has become descriptor 1, which is not its fault."""
+    report = loaderdoctor.check(saboteurs.Unruly, start_methods="fork", patience=3)
+    assert (report.findings, report.coverage.samples_read) == ((), 16)
 
 
 def test_what_a_killed_probe_would_have_removed_at_exit_is_removed(tmp_path):

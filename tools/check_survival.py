@@ -11,18 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import psutil
 
+from fixtures.saboteurs import BROKEN_METHODS, MISDEEDS
 from loaderdoctor.probe.runtime.reaping import adopt_orphans, descendants, is_alive
 
 SABOTEURS = [
-    *(
-        f"broken_method({method!r}, {how!r})"
-        for method in ("__repr__", "__len__", "__getattr__", "__eq__", "__reduce__")
-        for how in ("raises", "hangs", "recurses")
-    ),
+    *(f"broken_method({method!r}, {how!r})" for method, how in product(BROKEN_METHODS, MISDEEDS)),
     *("Floods", "Unruly", "Litters", "LeavesProcesses('/dev/null')"),
 ]
 INTERRUPTED = (

@@ -182,6 +182,7 @@ def watch_loaders(
         set_attribute(loader, name, value)
 
     def __init__(iterator: Any, loader: Any) -> None:
+        iterator._shutdown = True  # Its __del__ reads this, even if on_epoch raises.
         on_epoch(loader)
         start(iterator, loader)
 

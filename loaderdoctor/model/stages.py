@@ -17,12 +17,14 @@ SAMPLE = "sample"
 COLLATE = "collate"
 WAIT = "wait"
 """The main process is waiting for a batch."""
+REPORTS = "reports"
+"""It has the epoch's last batch, and is waiting for workers to end our extra reads."""
 STEP = "step"
 IDLE = "idle"
 ROUND_TRIP = "round trip"
 EXAMINE = "examine"
 """Extra reads of our own. Trouble here is not the loader's fault."""
 
-WAITING_ON_OTHERS = (SCRIPT, LATE_RANKS, START, WAIT, IDLE)
-SLOW_BY_NATURE = (BUILD, START, LOAD, INIT, SAMPLER, WAIT, STEP, ROUND_TRIP)
-OUR_OWN = (EXAMINE, ROUND_TRIP)
+WAITING_ON_OTHERS = (SCRIPT, LATE_RANKS, START, WAIT, REPORTS, IDLE)
+SLOW_BY_NATURE = (BUILD, START, LOAD, INIT, SAMPLER, WAIT, REPORTS, STEP, ROUND_TRIP)
+OUR_OWN = (EXAMINE, REPORTS, ROUND_TRIP)

@@ -18,6 +18,9 @@ _LONGEST_MESSAGE = 500
 _LONGEST_LINE = 200
 _PROBE_ENTRIES = ("run_session", "_guarded")
 """Frames above these are the program that a probe was forked from or has taken over."""
+_MULTIPROCESSING = f"{STANDARD_LIBRARY}multiprocessing"
+_PROCESS_ENTRIES = ("_main", "_bootstrap")
+"""Above these is the line that multiprocessing starts a Python with, which is not the user's."""
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -38,7 +41,9 @@ def user_stack(entries: Iterable[tuple[str, int, str]]) -> tuple[Frame, ...]:
     """From (file, line, function), outermost first, the frames that begin at the user's code."""
     kept: list[tuple[str, int, str]] = []
     for entry in entries:
-        if is_our_file(entry[0]):
+        if entry[0].startswith(_MULTIPROCESSING) and entry[2] in _PROCESS_ENTRIES:
+            kept.clear()
+        elif is_our_file(entry[0]):
             in_users_code = any(is_user_file(file) and file != "<string>" for file, _, _ in kept)
             if entry[2] in _PROBE_ENTRIES or not in_users_code:
                 kept.clear()

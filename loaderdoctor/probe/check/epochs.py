@@ -59,8 +59,8 @@ class LoaderRun:
             iterator = self._iterator = self._start(loader, job)
             self.journal.beat(stages.WAIT)
             for _ in iterator:
-                self.journal.beat(stages.WAIT)
                 self.feed.count_batch()
+                self.journal.beat(self.feed.waiting_stage)
                 self.started = True
                 self.batches += job.epoch == 0
                 if self.offsets:

@@ -44,13 +44,18 @@ class Feed:
     def begin(self, job: ReadJob) -> None:
         self._job = job
         self.seconds = job.seconds
-        self._delivered = 0
+        self._delivered = self._sent = 0
+        self._all_sent = False
         self._started_at: float | None = None
 
     def count_batch(self) -> None:
         self._delivered += 1
         if self._delivered == self.readers:
             self._started_at = monotonic()
+
+    @property
+    def waiting_stage(self) -> str:
+        return stages.REPORTS if self._all_sent and self._delivered >= self._sent else stages.WAIT
 
     @property
     def _elapsed(self) -> float:
@@ -112,11 +117,13 @@ class Feed:
                 if number == 0 and self.readers > 1 and not self._can_be_sent(batch):
                     break
                 self.journal.beat(stages.WAIT)
+                self._sent += 1
                 yield batch
             else:
                 complete = not self.first
         except Exception as error:
             self.journal.record(SamplerFailed(describe_error(error)))
+        self._all_sent = True
         self.journal.beat(stages.WAIT)
         # Batches go round the workers in turn, so each gets one of these.
         yield from [Finish(complete)] * self.readers

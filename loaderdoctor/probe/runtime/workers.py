@@ -98,9 +98,14 @@ def _prepare_child(folder: Path, scripts: tuple[processes.MainScript, ...]) -> N
         processes.run_only_part_of_main(script)
 
 
+def _prepare_helper(folder: Path, scripts: tuple[processes.MainScript, ...]) -> None:
+    _prepare_child(folder, scripts)
+    sys.excepthook = lambda *_: None  # A real worker has met the same error, and recorded it.
+
+
 def starting_helper(folder: Path) -> AbstractContextManager[None]:
     """For a spawned process of ours that is not a worker, but must import what a worker would."""
-    return processes.prelude_in_children(_prepare_child, folder, tuple(unguarded_scripts))
+    return processes.prelude_in_children(_prepare_helper, folder, tuple(unguarded_scripts))
 
 
 def preload_forkserver() -> None:

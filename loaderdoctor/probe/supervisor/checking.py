@@ -55,11 +55,13 @@ def _excused(events: list[Event]) -> Iterator[Event]:
     if any(start.error.type == "MemoryError" for start in starts):
         yield evidence.NotChecked("memory ran out while workers were being started", True)
         events = [event for event in events if not isinstance(event, evidence.Failure)]
+    reread = {event.worker for event in events if isinstance(event, evidence.Read)}
     for event in events:
-        if isinstance(event, evidence.Stopped) and event.stage in stages.OUR_OWN:
-            what = (
-                "reading samples a second time" if event.stage == stages.EXAMINE else "the search"
-            )
+        if isinstance(event, evidence.Stopped) and (
+            event.stage in stages.OUR_OWN or (event.stage == stages.IDLE and event.worker in reread)
+        ):
+            searching = event.stage == stages.ROUND_TRIP
+            what = "the search" if searching else "reading samples a second time"
             how = "crashed" if isinstance(event, evidence.Died) else "hung"
             yield evidence.NotChecked(f"the checks that rely on {what}, as that {how}")
         else:
