@@ -42,13 +42,14 @@ def watch_temporaries(note: Note) -> None:
     The tracker would also destroy shared memory that a probe had only attached to.
     """
 
-    def register(name: str, kind: str) -> None:
-        if kind != "shared_memory" or sys._getframe(1).f_locals.get("create"):
-            note(kind, name, True)
+    def register(name: str, rtype: str) -> None:
+        if rtype != "shared_memory" or sys._getframe(1).f_locals.get("create"):
+            note(rtype, name, True)
 
-    vars(resource_tracker).update(
-        register=register, unregister=lambda name, kind: note(kind, name, False)
-    )
+    def unregister(name: str, rtype: str) -> None:
+        note(rtype, name, False)
+
+    vars(resource_tracker).update(register=register, unregister=unregister)
     _note_instances(tempfile.TemporaryDirectory, "folder", note)
     _note_instances(vars(tempfile)["_TemporaryFileWrapper"], "file", note)
 
