@@ -43,7 +43,7 @@ OUTCOMES = {
 
 
 @pytest.fixture(autouse=True)
-def temporary(monkeypatch):
+def temporary(monkeypatch, tmp_path):  # pytest must make its own folder first, outside this one.
     """The tool's temporary folder. After each test it must be empty, and no process may be left."""
     # Long enough that sockets do not fit in the tool's own folder, but torch's still fit here.
     with tempfile.TemporaryDirectory(prefix="long" * 9) as folder:

@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import shutil
 import struct
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from time import monotonic, sleep
 
 import psutil
@@ -21,6 +23,10 @@ _KILL_ON_CLOSE = struct.pack("16xI124x", 0x2000)
 _DEATH_WAIT_SECONDS = 5.0
 _JANITOR = "torch_shm_manager"
 """Under the file_system sharing strategy. It frees its clients' memory, and exits 2 s later."""
+
+
+Janitors = dict[psutil.Process, Path]
+"""Each with its temporary folder."""
 
 
 def adopt_orphans() -> None:
@@ -90,26 +96,33 @@ def kill_all(processes: Iterable[psutil.Process]) -> None:
         remove_segments_of(process.pid)
 
 
-def _is_janitor(process: psutil.Process) -> bool:
-    try:
-        return process.name() == _JANITOR
-    except UNREADABLE:
-        return False
+def _janitors_among(processes: list[psutil.Process]) -> Janitors:
+    """One that is not listening yet has nothing to free, and would abort and leave a folder."""
+    found = {}
+    for process in processes:
+        with suppress(*UNREADABLE):
+            for socket in process.net_connections("unix") if process.name() == _JANITOR else ():
+                if (folder := Path(str(socket.laddr)).parent).name.startswith("torch-shm-dir-"):
+                    found[process] = folder
+    return found
 
 
-def kill_family(members: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
+def kill_family(members: Callable[[], list[psutil.Process]]) -> Janitors:
     """Returns those that were spared because they clean up after the others."""
+    janitors: Janitors = {}
     for _ in range(10):  # One of them may be forking while the list is made.
         living = list(filter(is_alive, members()))
-        janitors = list(filter(_is_janitor, living))
-        if living == janitors:
+        janitors |= _janitors_among(living)
+        if not (doomed := [process for process in living if process not in janitors]):
             break
-        kill_all(process for process in living if process not in janitors)
+        kill_all(doomed)
     return janitors
 
 
-def kill_descendants(process: psutil.Process, janitors: Iterable[psutil.Process] = ()) -> None:
+def kill_descendants(process: psutil.Process, janitors: Janitors | None = None) -> None:
     """`janitors` were spared earlier, and may be descendants no longer."""
-    spared = [*janitors, *kill_family(lambda: descendants(process))]
-    _wait_for(spared)
+    spared = (janitors or {}) | kill_family(lambda: descendants(process))
+    _wait_for(list(spared))
     kill_all(spared)
+    for folder in spared.values():  # One aborts if a client is killed in mid-request.
+        shutil.rmtree(folder, ignore_errors=True)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import warnings
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -115,7 +116,7 @@ class Lab:
         for session in self._sessions:
             session.kill()
         if self._keeper:
-            janitors = (one for session in self._sessions for one in session.janitors)
+            janitors = dict(ChainMap(*(session.janitors for session in self._sessions)))
             reaping.kill_descendants(self._keeper, janitors)
             reaping.kill_all([self._keeper])
             with suppress(*reaping.UNREADABLE):

@@ -32,7 +32,7 @@ class Session:
         self.pulses: dict[int, Pulse] = {}
         self.over = False
         self.exit_code: int | None = None
-        self.janitors: list[psutil.Process] = []
+        self.janitors: reaping.Janitors = {}
         self._own: dict[type, list[Any]] = defaultdict(list)
         self._reader = JournalReader(folder)
         self._patience = Patience(patience)
