@@ -1,7 +1,5 @@
 """Loaders built with real libraries. Each takes `faulty`, which plants one fault."""
 
-import threading
-
 import numpy as np
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
@@ -13,14 +11,18 @@ def picture(number):
     return np.random.default_rng(number).integers(0, 255, (40, 40, 3), np.uint8)
 
 
+def write_photos(root):
+    for number in range(16):
+        (folder := root / f"class{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture(number)).save(folder / f"{number}.png")
+    return root
+
+
 def timm_loader(faulty=False):
     import torch
     from timm.data import create_dataset, create_loader
 
-    root = scratch_file("images")
-    for number in range(16):
-        (folder := root / f"class{number % 2}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture(number)).save(folder / f"{number}.png")
+    root = write_photos(scratch_file("images"))
     dataset = create_dataset("", root=str(root))
     loader = create_loader(
         dataset,
@@ -83,9 +85,9 @@ def albumentations_validation():
 
 
 def data_module(faulty=False):
-    from integration.lightning_script import Data
+    from integration.scripts.with_lightning import Photos
 
-    return Data(threading.Lock() if faulty else None)
+    return Photos(write_photos(scratch_file("images")), "train" if faulty else None)
 
 
 def paddle_loader():

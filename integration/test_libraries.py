@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,11 +10,7 @@ PLANTED = {
     "timm_loader": ("unpicklable", "dataset.transform.transforms[0]"),
     "webdataset_loader": ("duplicate-samples", "dataset"),
     "albumentations_loader": ("duplicate-rng", "dataset.transform"),
-    "data_module": ("unpicklable", "dataset.guard"),
-}
-PLANTED_IN_SCRIPTS = {
-    "lightning_script.py": ("unpicklable", "dataset.guard"),
-    "trainer_script.py": ("unpicklable", "collate_fn"),
+    "data_module": ("unpicklable", "dataset.transform"),
 }
 
 
@@ -23,12 +18,6 @@ def assert_found(report, planted):
     rule, path = planted
     assert [one.rule for one in report.findings] == [rule], report
     assert report.findings[0].path.startswith(path), report
-
-
-@pytest.fixture(autouse=True)
-def offline(monkeypatch):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
 @pytest.mark.parametrize("name", [*PLANTED, "albumentations_validation"])
@@ -43,21 +32,6 @@ def test_planted_fault_is_found(name):
     method = "forkserver" if PLANTED[name][0] == "unpicklable" else "fork"
     report = loaderdoctor.check(f"integration.targets:{name}(faulty=True)", start_methods=method)
     assert_found(report, PLANTED[name])
-
-
-@pytest.mark.parametrize("faulty", [False, True])
-@pytest.mark.parametrize("script", PLANTED_IN_SCRIPTS)
-def test_script(script, faulty, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    words = (sys.executable, Path(__file__).with_name(script), *["--faulty"] * faulty)
-    report = loaderdoctor.check(loaderdoctor.Command(*words), start_methods=METHODS)
-    if faulty:
-        assert_found(report, PLANTED_IN_SCRIPTS[script])
-    else:
-        assert alarms(report) == set(), report
-        assert [report.start_methods[method] for method in METHODS] == ["ok", "ok"]
-    assert script in report.loaders[0].label
-    assert [file for file in tmp_path.rglob("*") if file.is_file()] == []
 
 
 def test_paddle_is_named_as_unsupported():

@@ -1,5 +1,6 @@
 """The only place that joins targets, probes, rules and reports."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -10,6 +11,7 @@ from loaderdoctor.internals.processes import is_starting_up
 from loaderdoctor.machine.environment import describe_environment, has_gpu_driver
 from loaderdoctor.model import report as model
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.evidence import INTERNAL_ERROR
 from loaderdoctor.model.options import DEFAULT_BUDGET, WORKER_METHODS, BenchOptions, CheckOptions
 from loaderdoctor.model.project import project_settings
 from loaderdoctor.probe.bench.task import BenchTask
@@ -41,15 +43,19 @@ class Interrupted(KeyboardInterrupt):
         self.report = Report.of(replace(report, interrupted=True))
 
 
+def _validated(settings: dict[str, Any]) -> CheckOptions:
+    options = CheckOptions(**settings)
+    require_known_rules(options)
+    return options
+
+
 def _check_options(**given: Any) -> CheckOptions:
     """What is given wins over the project's settings."""
     for name in ("start_methods", "select", "ignore"):
         if given.get(name) is not None:
             given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
     chosen = {name: value for name, value in given.items() if value is not None}
-    options = CheckOptions(**project_settings(Path.cwd()) | chosen)
-    require_known_rules(options)
-    return options
+    return _validated(project_settings(Path.cwd(), _validated) | chosen)
 
 
 def _counts(workers: Counts) -> tuple[int, ...]:
@@ -86,7 +92,11 @@ def _check(target: Target, options: CheckOptions, progress: Progress | None) -> 
                 runs = within_live_limits(gathering.runs(), target)
                 raise Interrupted(conclude(report, runs, options)) from None
         report = replace(report, not_checked=tuple(dict.fromkeys(gathering.errands.gaps)))
-        return conclude(report, within_live_limits(gathering.runs(), target), options)
+        report = conclude(report, within_live_limits(gathering.runs(), target), options)
+        failures = [gap for gap in report.not_checked if INTERNAL_ERROR in gap]
+        if failures and os.environ.get("LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
+            raise RuntimeError(" ".join(failures))
+        return report
     except UsageError as error:
         if not (target.is_built_already and NOT_COPIED in str(error)):
             raise
@@ -109,7 +119,7 @@ def _bench(
     # A fork of a process that has touched CUDA cannot use it.
     if not target.forks_caller or (options.device != "cpu" and has_gpu_driver()):
         target = target.copied()
-    if isinstance(target.source, Command):  # A benchmark takes over at the first loader.
+    if isinstance(target.source, Command):  # A benchmark takes over at the training loader.
         target = replace(target, source=Command(*target.source.words))
     task = BenchTask(options.start_method, options.device, target.step, options.step_ms)
     with _probing(target, common.patience, progress) as (lab, line):
@@ -197,7 +207,7 @@ def bench(
 
 def _working_method(report: model.Report) -> str | None:
     """The one that the user's code would use, if it works, and otherwise the first that does."""
-    for loader in report.loaders[:1]:
+    for loader in sorted(report.loaders, key=lambda one: not one.for_training)[:1]:
         for method in (
             loader.pinned_method or report.environment.default_start_method,
             *WORKER_METHODS,

@@ -64,18 +64,22 @@ def assert_worker_safe(target: object, **options: Any) -> "Report":
     It takes the arguments of `loaderdoctor.check`. If no start method could be judged, the test
     is skipped.
     """
+    from loaderdoctor.model.report import OTHERS_CHOSEN, STOPPED_AT_IGNORED
+
     if runner_options.start_methods:
         options.setdefault("start_methods", runner_options.start_methods)
     if runner_options.ignore:
         own = options.get("ignore") or ()
         options["ignore"] = [*runner_options.ignore, *([own] if isinstance(own, str) else own)]
     report = _run("check", target, options)
-    if not report.ok:
+    if report.failing:
         raise AssertionError(f"{report.target}: {report.failing[0].message}\n\n{report!r}")
-    gaps = " ".join(gap for gap in report.not_checked if "you chose" not in gap)
-    if gaps and not report.ignored:
-        if all(report.start_methods[method] == "skipped" for method in WORKER_METHODS):
-            raise SkipTest(f"Not checked: {gaps}")
+    chosen = (OTHERS_CHOSEN, STOPPED_AT_IGNORED) if report.ignored else (OTHERS_CHOSEN,)
+    gaps = " ".join(gap for gap in report.not_checked if not any(why in gap for why in chosen))
+    none_judged = all(report.start_methods[method] == "skipped" for method in WORKER_METHODS)
+    if report.ran_nothing or (gaps and none_judged and not report.ignored):
+        raise SkipTest(f"Not checked: {gaps}")
+    if gaps:
         warnings.warn(f"Not checked: {gaps}", NotCheckedWarning, stacklevel=2)
     return report
 

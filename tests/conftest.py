@@ -1,4 +1,5 @@
 import compileall
+import os
 import sys
 
 import pytest
@@ -9,7 +10,11 @@ pytest_plugins = ["pytester"]
 
 
 def pytest_configure():
-    """Probes write no bytecode, so each of them would compile the package again."""
+    """Probes write no bytecode, so each of them would compile the package again.
+
+    A failure of our own, which users get as "not checked", fails the test that meets it.
+    """
+    os.environ["LOADERDOCTOR_RAISE_INTERNAL_ERRORS"] = "1"
     for folder in ("loaderdoctor", "fixtures"):
         compileall.compile_dir(ROOT / folder, quiet=2)
 

@@ -1,10 +1,12 @@
 import importlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -81,3 +83,26 @@ def with_small_mount(folder, size, *arguments, **variables):
 def interruptible():
     """A shell starts background jobs with SIGINT ignored, which the tool would inherit."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def found(report):
+    """The rule and path of each finding in a JSON report."""
+    return [(finding["rule"], finding["path"]) for finding in report["findings"]]
+
+
+def check_script(folder, source, *flags, launcher=(sys.executable,), command="check", **variables):
+    """The exit code and JSON report for a script, under fork unless `flags` say otherwise."""
+    (folder / "train.py").write_text(textwrap.dedent(source))
+    flags += ("--start-method=fork",) * (not any("--start-method" in flag for flag in flags))
+    return cli_json(command, *flags, "--", *launcher, "train.py", cwd=folder, **variables)
+
+
+def torchrun(ranks):
+    local = ("--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}")
+    return (sys.executable, "-m", "torch.distributed.run", *local)
+
+
+def example(rule, heading):
+    """The code under a heading of a rule's manual page."""
+    page = (ROOT / "loaderdoctor" / "rules" / f"{rule.replace('-', '_')}.md").read_text()
+    return re.search(rf"## {heading}\n\n```python\n(.*?)```", page, re.DOTALL)[1]

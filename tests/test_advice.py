@@ -2,6 +2,8 @@
 
 import dataclasses
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -124,3 +126,11 @@ def test_thread_limit_is_advised_only_where_it_measurably_helps(pace, reported):
     assert [one.rule for one in thread_findings(points, "fork")] == [
         "thread-oversubscription"
     ] * reported
+
+
+def test_printed_thread_limit_runs_as_it_is():
+    points = [point(2, 0.1), dataclasses.replace(point(2, 0.05), threads_limited=True)]
+    (finding,) = thread_findings(points, "fork")
+    calls = "limit_threads(0); import cv2; limit_threads(0); print(cv2.getNumThreads())"
+    script = f"{finding.fix_code}\n{calls}"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

@@ -6,9 +6,10 @@ import sys
 import psutil
 import pytest
 
+import loaderdoctor
 from loaderdoctor import UsageError
-from loaderdoctor.model import secrets
 from loaderdoctor.probe.runtime.reaping import is_alive
+from loaderdoctor.render import progress
 from loaderdoctor.targets.target import open_target
 from tests.support import COMMAND, ROOT, cli, cli_json, environment, interruptible, wait_until
 
@@ -118,18 +119,6 @@ def test_bad_flag_names_the_cause(flag, value, expected):
     assert (done.returncode, expected in done.stderr) == (2, True)
 
 
-def test_a_key_that_names_a_field_is_not_hidden():
-    secrets.remember_arguments(
-        ["--key", "pictures", "--api-key", "lowercase", "db.password=letmein"]
-    )
-    assert secrets.redact("pictures lowercase letmein") == "pictures *** ***"
-
-
-def test_secrets_stay_out_of_messages():
-    done = cli("check", "fixtures.saboteurs:raises_with_secret('sk-123456')", MY_TOKEN="tok-abcdef")
-    assert "PermissionError: *** and *** refused by db://me:***@host" in done.stderr
-
-
 @pytest.mark.parametrize(("ending", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9), (0, 1)])
 def test_nothing_is_left_however_the_tool_ends(ending, code, tmp_path):
     log, scratch = tmp_path / "pids", tmp_path / "tmp"
@@ -160,3 +149,28 @@ def test_light_commands_do_not_import_torch(arguments):
     imported = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
     assert "loaderdoctor.cli" in imported
     assert "| torch" not in imported.replace("  ", "")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["python", "train.py", "--epochs", "3"], "loaderdoctor check -- python ..."),
+        (["fixtures/basic:Numbers"], "Did you mean 'fixtures/basic.py'?"),
+    ],
+)
+def test_near_miss_says_what_to_type(words, expected):
+    done = cli("check", *words)
+    assert (done.returncode, expected in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_stdout_that_cannot_be_written_is_one_line(redirection):
+    words = ["sh", "-c", f'"$@" {redirection}', "sh", *COMMAND, "explain", "unloadable"]
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+
+
+def test_progress_reaches_a_log(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_LOG_SECONDS", 0.01, raising=False)
+    loaderdoctor.check([1, 2], start_methods="fork")
+    assert re.search(r"^loaderdoctor, \d+ s: .*(building|starting|sample)", capsys.readouterr().err)

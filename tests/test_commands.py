@@ -9,10 +9,9 @@ import pytest
 import loaderdoctor
 from fixtures import wrappers
 from fixtures.basic import Numbers
-from tests.support import ROOT, alarms, cli, cli_json
+from tests.support import ROOT, alarms, cli, cli_json, found, torchrun
 
-TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
-TWO_RANKS = (*TORCHRUN, "--nproc-per-node=2", "train.py")
+TWO_RANKS = (*torchrun(2), "train.py")
 FORK = "--start-method=fork"
 
 
@@ -23,15 +22,12 @@ def project(tmp_path):
     return folder
 
 
-def found(report):
-    return [(finding["rule"], finding["path"]) for finding in report["findings"]]
-
-
 def test_tracker_under_the_main_guard_is_one_finding_from_one_start(project):
     launcher = f'echo x >> ../starts; PYTHONPATH=.:$PYTHONPATH {sys.executable} train.py "$@"'
     words = ("sh", "-c", launcher, "sh", "--tracker", "--workers", "0", "--api-key", "sk-123456")
     code, report = cli_json("check", "--start-method=fork,spawn", "--", *words, cwd=project)
-    assert (code, found(report)) == (1, [("unloadable", "dataset.args.run")])
+    assert code == 1
+    assert found(report) == [("unloadable", "dataset.args.run"), ("unpicklable", "dataset.scale")]
     assert report["loaders"][0]["label"].startswith("train.py:")
     assert "sk-123456" not in str(report)
     assert [file.name for file in project.iterdir()] == ["train.py"]

@@ -1,14 +1,17 @@
-"""The code that a fix prints is pasted into the faulty class, which must then pass."""
+"""Each piece of code that a fix prints is pasted where it says, and the loader must then pass."""
 
+import re
 import textwrap
+
+import pytest
 
 import loaderdoctor
 
 SOURCE = """
-import os, sqlite3, threading
+import sqlite3, threading
 import cv2, h5py, lmdb, numpy as np
 from fixtures.scratch import scratch_file
-from fixtures.video import write_video
+from fixtures.video import read_frame, write_video
 
 def write_table():
     with h5py.File(path := scratch_file("table.h5"), "w") as file:
@@ -29,10 +32,14 @@ class Held:
 
     def __init__(self):
         path = {path}
-        self.thing = {make}
+        {make}
 """
 HANDLES = {
-    "opencv": ("write_video()", "cv2.VideoCapture(path)", "self.thing.get(3)"),
+    "mp4": (
+        "write_video('a.mp4', 'mp4v')",
+        "cv2.VideoCapture(path)",
+        "read_frame(self.thing, index)",
+    ),
     "clahe": ("None", "cv2.createCLAHE(clipLimit=2.0)", "self.thing.getClipLimit()"),
     "h5py": ("write_table()", "h5py.File(path, 'r')", "self.thing['rows'][index]"),
     "lmdb": (
@@ -42,30 +49,135 @@ HANDLES = {
     ),
     "sqlite": ("':memory:'", "sqlite3.connect(path)", "self.thing.execute('SELECT 1').fetchone()"),
     "file": ("__file__", "open(path, 'rb')", "self.thing.seek(index), self.thing.read(1)"),
-    "lock": ("None", "threading.Lock()", "self.thing.locked()"),
+    "two": (
+        "None",
+        "threading.Lock()\n        self.other = threading.RLock()",
+        "self.thing.locked()",
+    ),
+}
+# Running these lines again in each process would fail, lose a setting or destroy data.
+NOT_REPEATABLE = {
+    "handed in": "self.thing = path",
+    "written to": "self.thing = open(scratch_file('log'), 'w')",
+    "set up later": "self.thing = sqlite3.connect(''); self.thing.execute('CREATE TABLE t(a)')",
+    "past a header": "self.thing = open(__file__); self.header = self.thing.readline()",
+    "in a tuple": "self.count, self.thing = 16, threading.Lock()",
+    "from a handle": "db = sqlite3.connect(':memory:'); self.thing = db.cursor()",
+    "with a secret": "self.thing = sqlite3.connect('file:a?mode=memory&password=Zq81xW', uri=True)",
+    "own hook": "self.thing = threading.Lock()\n    def __getstate__(self): return vars(self)",
 }
 
 
 def check_all(sources, write_module, methods):
-    classes = {kind: write_module(source).Held for kind, source in sources.items()}
+    modules = {kind: write_module(source) for kind, source in sources.items()}
     return loaderdoctor.check(
-        lambda: {kind: make() for kind, make in classes.items()}, start_methods=methods
+        lambda: {kind: getattr(one, "build", one.Held)() for kind, one in modules.items()},
+        start_methods=methods,
     )
 
 
-def test_printed_code_repairs_the_class(write_module):
+def with_reopening(source, code):
+    top, _, rest = code.partition("# In Held.__init__")
+    in_init, _, methods = f"#{rest}".partition("# In class Held:")
+    source = re.sub(r"        self\.(thing|other) = .*\n", "", source)
+    return top + source + textwrap.indent(in_init, " " * 8) + textwrap.indent(methods, " " * 4)
+
+
+def test_code_that_reopens_handles(write_module):
     sources = {
-        kind: SOURCE.format(path=path, make=make, use=use)
+        kind: SOURCE.format(path=path, make=f"self.thing = {make}", use=use)
         for kind, (path, make, use) in HANDLES.items()
     }
     report = check_all(sources, write_module, "forkserver")
-    assert [(one.loader, one.rule, one.path) for one in report.findings] == [
-        (kind, "unpicklable", "dataset.thing") for kind in HANDLES
-    ]
-    for finding in report.findings:
-        in_init, methods = finding.fix_code.split("\n\n", 1)
-        repair = f"{textwrap.indent(in_init, ' ' * 8)}\n\n{textwrap.indent(methods, ' ' * 4)}"
-        made = f"        self.thing = {HANDLES[finding.loader][1]}"
-        sources[finding.loader] = sources[finding.loader].replace(made, repair)
+    codes = {(one.loader, one.fix_code) for one in report.findings}
+    assert sorted(kind for kind, _ in codes) == sorted(HANDLES)
+    sources = {kind: with_reopening(sources[kind], code) for kind, code in codes}
     repaired = check_all(sources, write_module, ["fork", "forkserver"])
     assert (repaired.findings, len(repaired.loaders)) == ((), len(HANDLES))
+
+
+def test_no_code_where_it_would_be_wrong(write_module):
+    sources = {
+        kind: SOURCE.format(path="cv2.createCLAHE()", make=make, use="index")
+        for kind, make in NOT_REPEATABLE.items()
+    }
+    report = check_all(sources, write_module, "forkserver")
+    assert {one.loader: one.fix_code for one in report.findings} == dict.fromkeys(sources, "")
+
+
+RANDOM = """
+import random
+import cv2, numpy as np, torch
+from torch.utils.data import DataLoader
+
+RNG = np.random.default_rng(0)
+
+class Held:
+    def __init__(self):
+        self.steps = [random.Random(0), random.Random(1), np.random.RandomState(0)]
+        self.torch = torch.Generator()
+
+    def __len__(self):
+        return 32
+
+    def __getitem__(self, index):
+        assert getattr(self, "ready", {first} is None or not torch.utils.data.get_worker_info())
+        return {draw}
+
+def seed_worker(worker_id):
+    torch.utils.data.get_worker_info().dataset.ready = True
+    # END
+
+def build():
+    init_fn = globals().get("reseed_worker", {first})
+    return DataLoader(Held(), 4, num_workers=2, worker_init_fn=init_fn)
+"""
+DRAWS = {
+    "several": "[step.random() for step in self.steps], torch.rand(2, generator=self.torch)",
+    "global": "RNG.random()",
+    "opencv": "cv2.randu(np.zeros(4), 0, 1)",
+}
+
+
+@pytest.mark.parametrize("init_fn", ["None", "seed_worker"])
+def test_code_that_seeds_generators(init_fn, write_module, tmp_path):
+    sources = {kind: RANDOM.format(draw=draw, first=init_fn) for kind, draw in DRAWS.items()}
+    report = check_all(sources, write_module, "fork")
+    codes = {(one.loader, one.fix_code) for one in report.findings}
+    assert sorted(kind for kind, _ in codes) == sorted(DRAWS)
+    for kind, code in codes:
+        code = re.sub(
+            r"written_\d+_\w+", "__import__(__name__)", code.replace("import written", "#")
+        )
+        if init_fn == "None":
+            sources[kind] += code
+        else:
+            sources[kind] = sources[kind].replace("    # END", textwrap.indent(code, " " * 4))
+    assert check_all(sources, write_module, "fork").findings == ()
+
+
+GETATTR = """
+from fixtures.basic import Numbers
+
+class Settings{base}:
+    def __getattr__(self, key):
+        # START
+        return {lookup}
+
+def Held():
+    settings = Settings()
+    settings.inner = {{}}
+    return Numbers(settings=settings)
+"""
+
+
+def test_code_that_guards_getattr(write_module):
+    sources = {
+        "dict": GETATTR.format(base="(dict)", lookup="self[key]"),
+        "forwarding": GETATTR.format(base="", lookup="getattr(self.inner, key)"),
+    }
+    for finding in check_all(sources, write_module, "forkserver").findings:
+        guard = textwrap.indent(finding.fix_code, " " * 8)
+        sources[finding.loader] = sources[finding.loader].replace("        # START", guard)
+    assert all("raise AttributeError(key)" in source for source in sources.values())
+    assert check_all(sources, write_module, "forkserver").findings == ()

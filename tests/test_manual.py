@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import torch
 import loaderdoctor
 from loaderdoctor.rules import manual
 from loaderdoctor.rules.catalogue import RULES
-from tests.support import alarms, cli, with_small_mount
+from tests.support import alarms, cli, example, with_small_mount
 from tools import write_rule_docs
 
 NEEDS_PICKLING = {
@@ -24,10 +23,6 @@ SCRIPTS = {"unguarded-main": 1, "epoch-not-set": "all"}
 RANK_RULES = ("rank-overlap", "rank-uneven")
 WITH_OWN_TESTS = {"thread-oversubscription", "shm-too-small", *RANK_RULES}
 HANGS = {"worker-hang", "fork-deadlock"}
-
-
-def example(rule, heading):
-    return re.search(rf"## {heading}\n\n```python\n(.*?)```", manual.page(rule), re.DOTALL)[1]
 
 
 def check_example(rule, heading, write_module):

@@ -14,6 +14,6 @@ def test_example_notebook_runs_in_a_real_kernel(tmp_path):
         if output.output_type == "execute_result"
     )
     assert "error[unloadable] dataset pickles" in in_cell["text/plain"]
-    assert "%%writefile" in in_cell["text/html"]
+    assert "%%writefile" in in_cell["text/html"] and "earlier cells" in in_cell["text/html"]
     assert "Works under fork and spawn" in in_module["text/html"]
     assert "<svg" in timed["text/html"] and "Use: num_workers=" in timed["text/plain"]

@@ -43,5 +43,6 @@ def test_arguments_win_and_a_path_ignores_only_that_path(settings):
 )
 def test_mistake_names_the_near_match(settings, line, expected):
     settings.write_text(f"[tool.loaderdoctor]\n{line}\n")
-    with pytest.raises(loaderdoctor.UsageError, match=expected):
+    with pytest.raises(loaderdoctor.UsageError, match=expected) as raised:
         loaderdoctor.check(EndsEarly())
+    assert str(settings) in str(raised.value)

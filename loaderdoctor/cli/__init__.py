@@ -44,7 +44,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     split = words.index("--") if "--" in words and words[0] != "explain" else len(words)
-    options = _parser().parse_args(words[:split])
+    parser = _parser()
+    options, extra = parser.parse_known_args(words[:split])
+    if extra:
+        program = getattr(options, "target", None)
+        is_command = program and ":" not in program and split == len(words)
+        hint = f". Put `--` before a command: loaderdoctor {words[0]} -- {program} ..."
+        parser.error(printable(f"unrecognized arguments: {extra[0]}{hint if is_command else ''}"))
     options.command = words[split + 1 :] if split < len(words) else None
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -34,7 +34,7 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
         "--loaders",
         type=loader_count,
         metavar="N|all",
-        help="let a command run, and train, until its Nth loader (default: 1)",
+        help="let a command run, and train, until its Nth loader (default: stop before it trains)",
     )
     parser.add_argument("--jobs", type=int, metavar="N", help="probes to run at once")
 

@@ -1,9 +1,9 @@
 """Where a command's report goes, and its exit code."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from loaderdoctor.model.errors import UsageError
@@ -40,10 +40,17 @@ def text_style(options: argparse.Namespace) -> tuple[int, bool]:
 
 
 def print_out(text: str) -> None:
+    if sys.stdout is None:
+        raise UsageError("Cannot write the report: stdout is closed. Pass --output-file.")
     encoding = sys.stdout.encoding
-    with suppress(BrokenPipeError):
+    try:
         sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
         sys.stdout.flush()
+    except OSError as error:
+        # Python would try to write the rest again at exit, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` has had enough.
+            raise UsageError(f"Cannot write the report to stdout: {error.strerror}.") from None
 
 
 def deliver_text(text: str, options: argparse.Namespace) -> None:

@@ -145,15 +145,24 @@ class _DeferredIterator:
         return getattr(self._iterator(), name)
 
 
+def _deferring(applies: Callable[[], bool]) -> Callable[[Any], Any]:
+    original = _module().DataLoader._get_iterator
+
+    def _get_iterator(loader: Any) -> Any:
+        return _DeferredIterator(lambda: original(loader)) if applies() else original(loader)
+
+    return _get_iterator
+
+
 @contextmanager
 def workers_start_on_first_batch() -> Iterator[None]:
     """Some loaders start workers in their constructor, where a fault would end the build."""
-    loader_class = _module().DataLoader
-    original = loader_class._get_iterator
-    with replaced(
-        loader_class, "_get_iterator", lambda self: _DeferredIterator(lambda: original(self))
-    ):
+    with replaced(_module().DataLoader, "_get_iterator", _deferring(lambda: True)):
         yield
+
+
+def start_workers_on_first_batch_if(applies: Callable[[], bool]) -> None:
+    _module().DataLoader._get_iterator = _deferring(applies)
 
 
 def is_loader(obj: object) -> bool:

@@ -1,5 +1,6 @@
 """Replacing an attribute for a while, and patching a module as soon as it is imported."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,3 +53,14 @@ def when_imported(name: str, action: Callable[[], None]) -> None:
         action()
     else:
         sys.meta_path.insert(0, _ImportWatch(name, action))
+
+
+def call_before(holder: object, name: str, action: Callable[[], None]) -> None:
+    original = getattr(holder, name)
+
+    @functools.wraps(original)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        action()
+        return original(*arguments, **keywords)
+
+    setattr(holder, name, call)

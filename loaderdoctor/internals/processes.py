@@ -4,6 +4,7 @@ import ast
 import atexit
 import multiprocessing
 import os
+import pickle
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -98,6 +99,28 @@ def prelude_in_children(function: Callable[..., None], *arguments: object) -> It
 
     with replaced(spawn, "get_preparation_data", get_preparation_data):
         yield
+
+
+def on_start_failure(action: Callable[[BaseException, bool], None]) -> None:
+    """In a prelude: see what running the main script again (True), or loading, raises.
+
+    sys.excepthook would not do, as libraries that the script imports replace it.
+    """
+
+    def watched(function: Callable[[Any], Any], in_main_script: bool) -> Callable[[Any], Any]:
+        def call(argument: Any) -> Any:
+            try:
+                return function(argument)
+            except Exception as error:
+                action(error, in_main_script)
+                raise
+
+        return call
+
+    loading = SimpleNamespace(load=watched(pickle.load, False))
+    vars(spawn).update(
+        prepare=watched(spawn.prepare, True), reduction=SimpleNamespace(pickle=loading)
+    )
 
 
 def on_queue_pickling_error(recover: Callable[[Any, Exception], object]) -> None:

@@ -45,9 +45,11 @@ class Place:
     """Whether that attribute is the object itself, rather than something that contains it."""
     source: Frame | None = None
     opener: str | None = None
-    """The expression that made it."""
+    """The expression that made it, if running that again in each process makes the same thing."""
     opener_needs: tuple[str, ...] = ()
     """The local variables in that expression."""
+    has_os: bool = True
+    """Whether the file with that expression imports os."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Culprit:
     also_at: tuple[str, ...] = ()
     count: int = 1
     cloudpickle_carries: bool = False
+    getattr_parameter: str | None = None
+    """What the subject's __getattr__ calls the name, if that method is the user's."""
 
     @property
     def path(self) -> str:

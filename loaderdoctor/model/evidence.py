@@ -8,6 +8,7 @@ from loaderdoctor.model.code import Culprit, Error, Frame, Place
 from loaderdoctor.model.report import Part
 
 LARGE_PICKLE_BYTES = 100_000_000
+INTERNAL_ERROR = "internal error"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,14 @@ class LoaderFound(Event):
     remarks: tuple[str, ...] = ()
     reads_at: Frame | None = None
     """The user's __getitem__ or __iter__."""
+    timeout: float = 0
+    for_training: bool = True
+    """False for a validation loader, say, which may repeat its epochs and be whole on each rank."""
+
+
+@dataclass(frozen=True)
+class LoaderPassed(Event):
+    """A command was let through a loader that it does not train with."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,17 @@ class Finished(Event):
 class NotChecked(Event):
     reason: str
     whole_run: bool = False
+
+
+@dataclass(frozen=True)
+class InternalError(NotChecked):
+    """A failure of loaderdoctor's own code."""
+
+    @classmethod
+    def of(cls, what: str, error: Error, whole_run: bool) -> "InternalError":
+        where = "".join(f" at {frame.file}:{frame.line}" for frame in error.frames[-1:])
+        cause = f"loaderdoctor had an {INTERNAL_ERROR}{where} ({error}). Please report it"
+        return cls(cause if whole_run else f"{what}, as {cause}", whole_run)
 
 
 @dataclass(frozen=True)
@@ -180,6 +200,17 @@ class Died(Stopped):
 class Stalled(Stopped):
     seconds: float
     busy: bool
+    waits_for_thread: bool = False
+    """Whether the kernel had it waiting for another thread, as on a mutex."""
+
+
+@dataclass(frozen=True)
+class SlowBatch(Event):
+    """A worker took longer over one batch than the loader's own timeout."""
+
+    seconds: float
+    index: str | None
+    """Its slowest sample."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +218,8 @@ class WaitsOn(Event):
     """The lock, thread or pool that a stalled process was waiting for."""
 
     place: Place
+    certain: bool = True
+    """False for an object of some library, which is only known to have been called."""
 
 
 @dataclass(frozen=True)
@@ -214,6 +247,13 @@ class Retried(Event):
     failed: tuple[str | None, ...]
     passed: tuple[str | None, ...]
     collating: bool
+
+
+@dataclass(frozen=True)
+class ReadAlone(Event):
+    """Samples at which a worker stopped, and which were then read without workers."""
+
+    indices: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -294,6 +334,11 @@ class Run:
     @property
     def skipped(self) -> bool:
         return any(event.whole_run for event in self.all(NotChecked))
+
+    @property
+    def waits_on(self) -> Place | None:
+        on_thread = any(stall.waits_for_thread for stall in self.all(Stalled))
+        return next((one.place for one in self.all(WaitsOn) if one.certain or on_thread), None)
 
     @property
     def samples_read(self) -> int:

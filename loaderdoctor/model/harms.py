@@ -8,6 +8,18 @@ from loaderdoctor.model.evidence import Event
 
 
 @dataclass(frozen=True)
+class Seeding:
+    """How a worker_init_fn can seed a generator."""
+
+    place: Place
+    """The generator, or the pipeline that has a method for seeding it."""
+    code: str
+    """With {it} and {seed} to fill in."""
+    module: str | None
+    """The module to import, if it is a global."""
+
+
+@dataclass(frozen=True)
 class SharedRandomness(Event):
     """Two readers draw one stream of random numbers, and the samples depend on it."""
 
@@ -20,6 +32,8 @@ class SharedRandomness(Event):
     samples: int
     seeded_at: Frame | None
     """The worker_init_fn, if there is one."""
+    seeding: Seeding | None = None
+    uses_opencv: bool = False
 
 
 @dataclass(frozen=True)

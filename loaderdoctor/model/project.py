@@ -1,10 +1,12 @@
 """Settings from the nearest pyproject.toml that has a [tool.loaderdoctor] table."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from loaderdoctor.model.errors import UsageError, suggest
+from loaderdoctor.model.options import CheckOptions
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -34,7 +36,10 @@ def _names(key: str, value: Any, file: Path) -> tuple[str, ...]:
     return tuple(names)
 
 
-def project_settings(start: Path) -> dict[str, Any]:
+def project_settings(
+    start: Path,
+    validate: Callable[[dict[str, Any]], object] = lambda settings: CheckOptions(**settings),
+) -> dict[str, Any]:
     """By the names of CheckOptions' fields. Files are not merged."""
     for file in (folder / "pyproject.toml" for folder in (start, *start.parents)):
         if file.is_file() and (table := _table(file)) is not None:
@@ -49,4 +54,8 @@ def project_settings(start: Path) -> dict[str, Any]:
             hint = suggest(key, _KEYS) or f" The settings are {', '.join(_KEYS)}."
             raise UsageError(f"Unknown setting {written!r} in {file}.{hint}")
         settings[key.replace("-", "_")] = _names(key, value, file) if key in _LISTS else value
+    try:
+        validate(settings)
+    except UsageError as error:
+        raise UsageError(f"In {file}: {error}") from None
     return settings

@@ -10,6 +10,9 @@ SCHEMA_VERSION = 1
 SEVERITIES = ("error", "warning", "note")
 VERDICTS = ("fail", "warn", "skipped", "ok")
 """Worst first."""
+OTHERS_CHOSEN = "you chose other start methods"
+STOPPED_AT_IGNORED = "it stopped at a failure that is ignored or only a note"
+"""Reasons for leaving something out that follow from the user's own choices."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class LoaderReport:
     remarks: tuple[str, ...] = ()
     ranks: tuple[int, ...] = ()
     """If there are several, `samples` and `coverage` are the first one's."""
+    for_training: bool = True
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,8 @@ class Report:
     recommended: Recommendation | None = None
     benchmark: Benchmark | None = None
     schema_version: int = SCHEMA_VERSION
+    ran_nothing: bool = False
+    """Whether none of the start methods that were asked for could be run."""
 
     @property
     def failing(self) -> tuple[Finding, ...]:
@@ -109,4 +115,4 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not self.failing and not (self.benchmark and self.benchmark.problem)
+        return not (self.failing or self.ran_nothing or (self.benchmark and self.benchmark.problem))

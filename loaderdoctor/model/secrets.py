@@ -6,20 +6,34 @@ from collections.abc import Sequence
 
 HIDDEN = "***"
 _SECRET_WORD = (
-    r"(?:passw(?:or)?d|pwd|secret|token|api[_-]?key|access[_-]?key|credentials?|signature)"
+    r"(?:passw(?:or)?d|passphrase|pwd|secret|token|credentials?|signature"
+    r"|(?:api|access|account|private|secret|subscription)[_-]?key|(?<=[_-])(?:pass|pat|pw))"
 )
 SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|(?<![a-z])(?:key|auth))(?![a-z])", re.IGNORECASE)
 _FIELD_NAME = re.compile(r"(?<!api)(?<!api[_-])(?<!ss[_-])(?<!et[_-])key$", re.IGNORECASE)
+_TOKENIZERS_TOKEN = r"(?:[be]os|pad|unk|sep|cls|mask|start|end|stop|image|special)[_-]token"
+_HARMLESS_NAME = re.compile(rf"(?:^|[\W_]){_TOKENIZERS_TOKEN}$", re.IGNORECASE)
 _WORD = re.compile(r"[a-z_/]{,15}")
 _SHORTEST_SECRET = 6
-_PATTERNS = (
-    r"(://[^\s/:@]*:)[^\s/@]+(?=@)",  # a password in a URL
+_NAME = rf"(?<![\w-])(?![\w-]*{_TOKENIZERS_TOKEN})[\w-]{{,40}}{_SECRET_WORD}"
+_QUOTED_PATTERNS = (
+    r"(://[^\s/:@]*:)(?!\d+/)[^\s'\"]+(?=@)",  # a password in a URL, which may hold / and @
+    r"(://)[^\s/:@'\"]{8,}(?=@)",  # a token as a URL's user
     rf"([?&][\w-]*(?:{_SECRET_WORD}|key|sig)=)[^\s&'\"]+",  # a query parameter
-    rf"({_SECRET_WORD}['\"]?\s*[=:]\s*['\"])[^'\"]{{{_SHORTEST_SECRET},}}",  # a quoted value
-    rf"(--[\w-]*{_SECRET_WORD}[= ])[^\s'\"]+",  # a command-line flag
-    r"(\bBearer )[\w.~+/=-]{8,}",
+    rf"({_NAME}['\"]?\s*[=:]\s*b?['\"])[^'\"]{{{_SHORTEST_SECRET},}}",  # a quoted value
+    rf"((?<![\w-])(?=--){_NAME}[= ])[^\s'\"]+",  # a command-line flag
+    r"(\bBearer |Authorization['\"]?[:=] ?['\"]?(?:Basic|Token|Digest) )[\w.~+/=-]{6,}",
+    r"(AccountKey=)[^\s;'\"]+",
+    r"()\b(?-i:(?:gh[opsu]_|github_pat_|glpat-|hf_|sk-|xox[abp]-|AKIA)(?=[\w-]*[A-Z])[\w-]{16,})",
 )
-_SECRET_TEXT = [re.compile(pattern, re.IGNORECASE) for pattern in _PATTERNS]
+_UNQUOTED_PATTERNS = (
+    rf"({_NAME}=)[^\s;&,'\")]+",
+    rf"((?:x-[\w-]*(?:key|token)|passw(?:or)?d|api[_-]?key): ?)[^\s;,'\")]{{{_SHORTEST_SECRET},}}",
+)
+"""In source code these would be variables, as in `connect(password=args.password)`."""
+_IN_CODE = [re.compile(pattern, re.IGNORECASE) for pattern in _QUOTED_PATTERNS]
+_IN_MESSAGES = [re.compile(pattern, re.IGNORECASE) for pattern in _UNQUOTED_PATTERNS]
+
 known_values: set[str] = set()
 
 
@@ -28,7 +42,7 @@ def remember(name: str, value: object) -> None:
     if SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
         # Hiding key="images" would hide that word in every path.
         is_field_name = _FIELD_NAME.search(name) and _WORD.fullmatch(value)
-        if not is_field_name:
+        if not (is_field_name or _HARMLESS_NAME.search(name)):
             known_values.add(value)
 
 
@@ -41,11 +55,20 @@ def remember_arguments(words: Sequence[str]) -> None:
 
 
 def redact(text: str) -> str:
+    """For source code and paths."""
     for name, value in os.environ.items():
         if name not in ("PWD", "OLDPWD") and value in text:
             remember(name, value)
     for value in sorted(known_values, key=len, reverse=True):
         text = text.replace(value, HIDDEN)
-    for pattern in _SECRET_TEXT:
+    for pattern in _IN_CODE:
+        text = pattern.sub(rf"\g<1>{HIDDEN}", text)
+    return text
+
+
+def redact_message(text: str) -> str:
+    """For what a program raises or prints."""
+    text = redact(text)
+    for pattern in _IN_MESSAGES:
         text = pattern.sub(rf"\g<1>{HIDDEN}", text)
     return text

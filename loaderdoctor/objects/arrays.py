@@ -1,11 +1,17 @@
-"""Tensors and NumPy arrays, seen the same way. Neither library is imported for this."""
+"""Tensors and NumPy arrays, seen the same way. Neither library is imported for this.
+
+No method of a subclass is called, and data is read only on the CPU: a forked worker that touched a
+model's weights on a GPU would fail, through no fault of the loader.
+"""
 
 import ctypes
+import math
 import mmap
 import sys
 from typing import Any
 
-from loaderdoctor.internals.tensors import is_tensor
+from loaderdoctor.internals import tensors
+from loaderdoctor.internals.tensors import is_tensor, native_attribute
 from loaderdoctor.objects.walk import is_a
 
 
@@ -14,35 +20,61 @@ def is_numpy(obj: object) -> bool:
     return numpy is not None and is_a(obj, (numpy.ndarray, numpy.generic))
 
 
+def plain_numpy(obj: Any) -> Any:
+    """A view without the subclass."""
+    return sys.modules["numpy"].asarray(obj)
+
+
 def is_array(obj: Any) -> bool:
-    """A dense block of numbers with a shape."""
+    """A dense block of numbers with a shape, on any device."""
     if is_tensor(obj):
-        return obj.layout is sys.modules["torch"].strided and not (obj.is_nested or obj.is_meta)
-    return is_numpy(obj) and not obj.dtype.hasobject
+        return tensors.is_dense(obj)
+    return is_numpy(obj) and not plain_numpy(obj).dtype.hasobject
+
+
+def is_readable(obj: Any) -> bool:
+    return is_array(obj) and not tensors.is_on_device(obj)
+
+
+def shape_of(array: Any) -> tuple[int, ...]:
+    return tuple(native_attribute(array, "shape") if is_tensor(array) else plain_numpy(array).shape)
 
 
 def byte_count(array: Any) -> int:
-    return int(array.numel() * array.element_size() if is_tensor(array) else array.nbytes)
+    if not is_tensor(array):
+        return int(plain_numpy(array).nbytes)
+    return math.prod(shape_of(array)) * int(native_attribute(array, "dtype").itemsize)
 
 
 def raw_bytes(array: Any) -> bytes:
+    """For an array that `is_readable`."""
     if not is_tensor(array):
-        return bytes(array.tobytes())
+        return bytes(plain_numpy(array).tobytes())
     # Not through .numpy(), which would forbid the user's code to resize the tensor afterwards.
-    dense = array.detach().cpu().resolve_conj().contiguous()
-    return ctypes.string_at(dense.data_ptr(), byte_count(dense))
+    with tensors.without_hooks():
+        dense = sys.modules["torch"].Tensor.detach(array).resolve_conj().contiguous()
+        # Sharded training frees a parameter's storage, and leaves its shape.
+        size = min(byte_count(dense), dense.untyped_storage().nbytes())
+        return ctypes.string_at(dense.data_ptr(), size)
+
+
+def storage_of(tensor: Any) -> Any:
+    return native_attribute(tensor, "data").untyped_storage()
 
 
 def memory_span(array: Any) -> tuple[int, int]:
     """Where its first element is, and where its last one would end if it were contiguous."""
-    start = array.data_ptr() if is_tensor(array) else array.__array_interface__["data"][0]
+    if is_tensor(array):
+        start = native_attribute(array, "data").data_ptr()
+    else:
+        start = plain_numpy(array).__array_interface__["data"][0]
     return start, start + byte_count(array)
 
 
 def is_shared(obj: Any) -> bool:
     """Whether a write to it reaches other processes."""
+    while is_numpy(obj) and is_a(obj, ndarray := sys.modules["numpy"].ndarray):
+        obj = ndarray.base.__get__(obj)
     if is_tensor(obj):
-        return bool(obj.is_shared())
-    while is_numpy(obj) and obj.base is not None:
-        obj = obj.base
-    return is_tensor(obj) and obj.is_shared() or is_a(obj, (mmap.mmap, memoryview, ctypes.Array))
+        return not is_readable(obj) or bool(storage_of(obj).is_shared())
+    return is_a(obj, (mmap.mmap, memoryview, ctypes.Array))

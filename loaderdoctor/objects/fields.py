@@ -2,14 +2,23 @@
 
 import struct
 import zlib
+from collections import UserDict
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
 
-from loaderdoctor.objects.arrays import is_array, is_numpy, raw_bytes
+from loaderdoctor.objects.arrays import (
+    is_array,
+    is_numpy,
+    is_readable,
+    plain_numpy,
+    raw_bytes,
+    shape_of,
+)
+from loaderdoctor.objects.ownership import is_user_class
 from loaderdoctor.objects.trail import UNNAMEABLE, attribute_edge, item_edge
-from loaderdoctor.objects.walk import SCALARS, attributes, defines, is_a
+from loaderdoctor.objects.walk import SCALARS, attributes, defines, is_a, items
 
 Digest = dict[str, int | None]
 """By field. None marks a value that cannot be compared."""
@@ -20,24 +29,31 @@ _DEEPEST = 8
 _DEEPEST_VALUE = 24
 
 
-def _members(obj: Any) -> list[tuple[str, Any]] | None:
+def _has_library_method(obj: object, name: str) -> bool:
+    """One that can be called without running the user's code."""
+    return defines(obj, name) and not any(map(is_user_class, type(obj).__mro__))
+
+
+def members_of(obj: Any) -> list[tuple[str, Any]] | None:
     """None for a value with no parts."""
     if type(obj) in SCALARS or is_array(obj) or is_a(obj, (str, bytes, Enum, PurePath, type)):
         return None
-    if is_a(obj, (list, tuple)):
-        return [(f"[{index}]", value) for index, value in enumerate(obj)]
-    if is_a(obj, Mapping):
+    if is_a(obj, (list, tuple, dict)):
+        return list(items(obj))
+    if is_a(obj, UserDict):
+        return members_of(attributes(obj).get("data"))
+    if is_a(obj, Mapping) and _has_library_method(obj, "items"):
         return [(item_edge(key), value) for key, value in obj.items()]
     if is_numpy(obj):
-        return _members(list(obj.flat))
-    if defines(obj, "tobytes") or callable(obj):
+        return members_of(list(plain_numpy(obj).flat))
+    if _has_library_method(obj, "tobytes") or callable(obj):
         return None
     return [(attribute_edge(name), value) for name, value in attributes(obj).items()] or None
 
 
 def fields(obj: Any, most: float = MOST_FIELDS_APART, path: str = "") -> Iterator[tuple[str, Any]]:
     too_long = type(obj) in (list, tuple) and len(obj) > most
-    members = None if too_long or path.count("[") + path.count(".") >= _DEEPEST else _members(obj)
+    members = None if too_long or path.count("[") + path.count(".") >= _DEEPEST else members_of(obj)
     if not members or any(edge == UNNAMEABLE for edge, _ in members) or len(members) > 16 * most:
         yield path, obj
         return
@@ -48,27 +64,33 @@ def fields(obj: Any, most: float = MOST_FIELDS_APART, path: str = "") -> Iterato
 def leaves(obj: Any) -> Iterator[tuple[str, Any]]:
     """Like `fields`, with long lists taken apart too, unless they start with a number."""
     for path, value in fields(obj):
-        if is_a(value, (list, tuple)) and value and type(value[0]) not in SCALARS:
-            for index, member in enumerate(value):
-                yield from fields(member, path=f"{path}[{index}]")
+        if is_a(value, (list, tuple)) and any(type(v) not in SCALARS for _, v in items(value, 1)):
+            for edge, member in items(value):
+                yield from fields(member, path=path + edge)
         else:
             yield path, value
 
 
 def checksum(value: Any, depth: int = 0) -> int | None:
-    if type(value) in SCALARS or is_a(value, (str, Enum, PurePath, range, slice)):
+    if type(value) in SCALARS or type(value) in (range, slice):
         data = value if is_a(value, (bytes, bytearray)) else ascii(value).encode()
         return zlib.crc32(data)
+    if is_a(value, Enum):
+        return checksum(attributes(value).get("_name_"))
+    if is_a(value, (str, PurePath)):
+        return checksum((str if is_a(value, str) else PurePath).__str__(value))
     if is_array(value):
-        return zlib.crc32(raw_bytes(value), zlib.crc32(f"{tuple(value.shape)}".encode()))
+        if not is_readable(value):
+            return None
+        return zlib.crc32(raw_bytes(value), zlib.crc32(f"{shape_of(value)}".encode()))
     if type(value) in (list, tuple) and set(map(type, value)) <= SCALARS:
         return zlib.crc32(ascii(value).encode())
-    if defines(value, "tobytes") and not is_numpy(value):  # A PIL image, say.
+    if _has_library_method(value, "tobytes") and not is_numpy(value):  # A PIL image, say.
         return zlib.crc32(value.tobytes())
     if depth > _DEEPEST_VALUE:
         return None
     unordered = is_a(value, (set, frozenset))
-    members = _members(list(value) if unordered else value)
+    members = list(items(value)) if unordered else members_of(value)
     if members is None:
         return None
     sums = [checksum(member, depth + 1) for _, member in members]

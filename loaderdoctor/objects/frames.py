@@ -6,12 +6,13 @@ import re
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from types import FrameType
 
 from loaderdoctor.model.code import Error, Frame
-from loaderdoctor.model.secrets import redact
+from loaderdoctor.model.secrets import redact, redact_message
 from loaderdoctor.model.words import shortened
-from loaderdoctor.objects.ownership import STANDARD_LIBRARY, is_our_file, is_user_file
+from loaderdoctor.objects.ownership import OUR_FOLDER, STANDARD_LIBRARY, is_our_file, is_user_file
 
 _MOST_FRAMES = 30
 _LONGEST_MESSAGE = 500
@@ -65,6 +66,17 @@ def describe_error(error: BaseException) -> Error:
         message = str(error)
     except Exception:
         message = "(its __str__ raises)"
-    message = _ADDRESS.sub("", redact(message[: 10 * _LONGEST_MESSAGE])).strip("\0 \n")
+    message = _ADDRESS.sub("", redact_message(message[: 10 * _LONGEST_MESSAGE])).strip("\0 \n")
     frames = user_stack(_entries(traceback.walk_tb(error.__traceback__)))
     return Error(type(error).__name__, shortened(message, _LONGEST_MESSAGE), frames)
+
+
+def describe_own_error(error: BaseException) -> Error:
+    """With the frames of this package, which `describe_error` leaves out."""
+    entries = _entries(traceback.walk_tb(error.__traceback__))
+    frames = (
+        Frame(f"loaderdoctor/{file.removeprefix(OUR_FOLDER)}", line, function, "", yours=False)
+        for file, line, function in entries
+        if is_our_file(file)
+    )
+    return replace(describe_error(error), frames=tuple(frames))

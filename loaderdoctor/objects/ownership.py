@@ -5,7 +5,7 @@ import os
 import sys
 from itertools import product
 
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
 """As frames spell it. sysconfig may differ in case on Windows, or by a link."""
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
@@ -26,7 +26,7 @@ def adopt(module_name: str) -> None:
 
 
 def is_our_file(file: str) -> bool:
-    return file.startswith(_OUR_FOLDER)
+    return file.startswith(OUR_FOLDER)
 
 
 @functools.cache

@@ -6,8 +6,8 @@ from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
-from loaderdoctor.objects.arrays import is_array, is_numpy
-from loaderdoctor.objects.walk import container_type, is_a, length
+from loaderdoctor.objects.arrays import is_array, is_numpy, plain_numpy
+from loaderdoctor.objects.walk import SCALARS, container_type, is_a, length
 
 _MEMBERS_SAMPLED = 6
 _DEEPEST = 6
@@ -19,6 +19,7 @@ _ARRAY_HEADER = 128
 def _some_members(obj: Any) -> tuple[int, list[Any]]:
     """How many members there are, and a few of them."""
     if is_numpy(obj):
+        obj = plain_numpy(obj)
         return obj.size, list(obj.flat[:: max(1, obj.size // _MEMBERS_SAMPLED)])
     if (count := length(obj)) is not None:
         kind = container_type(obj)
@@ -44,7 +45,9 @@ def python_object_bytes(root: object) -> int:
             return _ARRAY_HEADER
         count, members = _some_members(obj) if depth < _DEEPEST else (0, [])
         inside = sum(estimate(member, depth + 1) for member in members)
-        own = sys.getsizeof(obj) if count == 0 or length(obj) is not None else _ARRAY_HEADER
+        is_built_in = type(obj) in SCALARS or length(obj) is not None
+        built_in: Any = container_type(obj) or type(obj)
+        own = built_in.__sizeof__(obj) if is_built_in else _ARRAY_HEADER
         # Of a long string or bytes, only the page with its header is written to.
         return (min(own, 4096) if count == 0 else own) + (
             inside * count / len(members) if members else 0

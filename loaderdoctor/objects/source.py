@@ -5,20 +5,22 @@ import functools
 import inspect
 import linecache
 from collections.abc import Iterator
+from itertools import repeat
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from loaderdoctor.model.code import Frame
-from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.frames import frame_at
 from loaderdoctor.objects.ownership import is_user_class, is_user_file
 
 
 class Assignment(NamedTuple):
     line: Frame
-    expression: str | None
-    """The right-hand side, if it makes something."""
-    local_names: tuple[str, ...]
+    value: ast.expr
+    """The right-hand side."""
+    statement: ast.stmt
+    code: CodeType | None = None
+    """The method that it is in."""
 
 
 @functools.lru_cache(maxsize=64)
@@ -29,25 +31,28 @@ def syntax_of(file: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def _assignments(tree: ast.AST) -> Iterator[tuple[ast.expr, ast.expr, int]]:
+def _pairs(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+    if not isinstance(target, (ast.Tuple, ast.List)):
+        yield target, value
+        return
+    values = getattr(value, "elts", [])
+    paired = values if len(values) == len(target.elts) else repeat(value)
+    for one, its_value in zip(target.elts, paired, strict=False):
+        yield from _pairs(one, its_value)
+
+
+def assignments(tree: ast.AST) -> Iterator[tuple[ast.expr, ast.expr, ast.stmt]]:
+    """Each target, with its value and its statement."""
     for node in ast.walk(tree):
         if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                for name in target.elts if isinstance(target, ast.Tuple) else [target]:
-                    yield name, node.value, node.lineno
+            for targets in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                yield from ((*pair, node) for pair in _pairs(targets, node.value))
 
 
-def _best(found: list[tuple[ast.expr, Frame, tuple[str, ...]]]) -> Assignment | None:
+def first_real(found: list[Assignment]) -> Frame | None:
     """The first assignment of something other than a placeholder such as None."""
-    if not found:
-        return None
-    value, line, variables = min(found, key=lambda one: isinstance(one[0], ast.Constant))
-    nodes = list(ast.walk(value))
-    names = (node.id for node in nodes if isinstance(node, ast.Name) and node.id in variables)
-    makes = any(isinstance(node, ast.Call) for node in nodes)
-    return Assignment(
-        line, redact(ast.unparse(value)) if makes else None, tuple(dict.fromkeys(names))
-    )
+    best = min(found, key=lambda one: isinstance(one.value, ast.Constant), default=None)
+    return best.line if best else None
 
 
 def _methods(cls: type) -> Iterator[CodeType]:
@@ -58,27 +63,25 @@ def _methods(cls: type) -> Iterator[CodeType]:
                 yield inspect.unwrap(function).__code__
 
 
-def attribute_assignment(cls: type, name: str) -> Assignment | None:
+def attribute_assignments(cls: type, name: str) -> list[Assignment]:
     found = []
     for code in _methods(cls):
         last_line = max(line or 0 for *_, line in code.co_lines())
-        for target, value, line in _assignments(syntax_of(code.co_filename)):
-            inside = code.co_firstlineno <= line <= last_line
+        for target, value, statement in assignments(syntax_of(code.co_filename)):
+            inside = code.co_firstlineno <= statement.lineno <= last_line
             if inside and isinstance(target, ast.Attribute) and target.attr == name:
-                frame = frame_at(code.co_filename, line, code.co_name)
-                found.append((value, frame, code.co_varnames[1:] + code.co_cellvars))
-    return _best(found)
+                frame = frame_at(code.co_filename, statement.lineno, code.co_name)
+                found.append(Assignment(frame, value, statement, code))
+    return found
 
 
-def global_assignment(module: Any, name: str) -> Assignment | None:
+def global_assignments(module: Any, name: str) -> list[Assignment]:
     file = vars(module).get("__file__") or ""
-    return _best(
-        [
-            (value, frame_at(file, line, "<module>"), ())
-            for target, value, line in _assignments(syntax_of(file))
-            if name in (getattr(target, "id", None), getattr(target, "attr", None))
-        ]
-    )
+    return [
+        Assignment(frame_at(file, statement.lineno, "<module>"), value, statement)
+        for target, value, statement in assignments(syntax_of(file))
+        if name in (getattr(target, "id", None), getattr(target, "attr", None))
+    ]
 
 
 def definition(obj: Any) -> Frame | None:

@@ -15,12 +15,13 @@ _SUBMODULE = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 class Step:
     """`edge` is the text that leads here from `parent`: ".name", "[3]", or a root's name."""
 
-    __slots__ = ("edge", "obj", "parent")
+    __slots__ = ("depth", "edge", "obj", "parent")
 
     def __init__(self, obj: object, edge: str, parent: "Step | None" = None) -> None:
         self.obj = obj
         self.edge = edge
         self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
 
     def upwards(self) -> Iterator["Step"]:
         step: Step | None = self
@@ -33,10 +34,11 @@ class Step:
 
     @property
     def path(self) -> str:
-        path, step = self.edge, self.parent
+        edges, step = [self.edge], self.parent
         while step is not None:
-            path, step = step.edge + path, step.parent
-        path = path.partition(UNNAMEABLE)[0]
+            edges.append(step.edge)
+            step = step.parent
+        path = "".join(reversed(edges)).partition(UNNAMEABLE)[0]
         if "._" not in path:
             return path
         return _SUBMODULE.sub(lambda m: f"[{m[1]}]" if m[1].isdigit() else f".{m[1]}", path)

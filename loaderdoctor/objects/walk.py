@@ -24,6 +24,8 @@ CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 ITEMS_VISITED = 48
 """Of a long container, a walk visits only this many items."""
 _MOST_STEPS = 20_000
+_DEEPEST = 100
+"""Each level lengthens the path of everything below it, so a long chain would take minutes."""
 _NATIVE_ATTRIBUTES: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     defaultdict: ("default_factory",),
@@ -148,7 +150,7 @@ def walk(roots: Iterable[Step], seen: set[int] | None = None) -> Iterator[Step]:
             return
         step = queue.popleft()
         yield step
-        if type(step.obj) not in SCALARS and id(step.obj) not in seen:
+        if type(step.obj) not in SCALARS and id(step.obj) not in seen and step.depth < _DEEPEST:
             seen.add(id(step.obj))
             with suppress(RuntimeError):  # Another thread may resize a container meanwhile.
                 queue.extend(Step(child, edge, step) for edge, child in _children(step.obj))

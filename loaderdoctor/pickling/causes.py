@@ -29,6 +29,10 @@ def _definition_cause(obj: Any, side: str) -> str:
     return "main-definition" if obj.__module__ == "__main__" else "not-importable"
 
 
+def is_from_hashing(error: Error) -> bool:
+    return any(frame.function in ("__hash__", "__eq__") for frame in error.frames)
+
+
 def cause_of(
     leaf: Any, held: object, side: str, error: Error, reduced: Reduced | None
 ) -> tuple[str, str]:

@@ -7,7 +7,15 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from loaderdoctor.objects.trail import UNNAMEABLE, Step, attribute_edge, item_edge
-from loaderdoctor.objects.walk import SCALARS, Edges, attributes, defines, is_a, items
+from loaderdoctor.objects.walk import (
+    SCALARS,
+    Edges,
+    attributes,
+    container_type,
+    defines,
+    is_a,
+    items,
+)
 from loaderdoctor.pickling.tracer import Reduced, Tracer
 
 OWN_CLASS = ""
@@ -139,3 +147,32 @@ def locate(roots: list[Step], tracer: Tracer, wanted: Collection[int]) -> dict[i
             if len(found) == len(wanted):
                 return found
     return found
+
+
+def _keys(obj: Any) -> list[Any]:
+    kind = container_type(obj)
+    return list(kind.__iter__(obj)) if kind in (dict, set, frozenset) else []
+
+
+def locate_unready_key(roots: list[Step], tracer: Tracer) -> tuple[Step, object] | None:
+    """A set or dict that pickle fills while one of its keys is still being restored, and that key.
+
+    This goes depth first, as pickle does, and the key is then among the container's own holders.
+    """
+    locator = _Locator(tracer, ())
+    seen: set[int] = set()
+    holders: set[int] = set()
+    pending: list[tuple[Step, bool]] = [(root, False) for root in reversed(roots)]
+    while pending:
+        step, leaving = pending.pop()
+        if leaving:
+            holders.discard(id(step.obj))
+        elif type(step.obj) not in SCALARS and id(step.obj) not in seen:
+            seen.add(id(step.obj))
+            holders.add(id(step.obj))
+            for key in _keys(step.obj):
+                if id(key) in holders and defines(key, "__hash__"):
+                    return step, key
+            children = (Step(child, edge, step) for edge, child in locator.edges(step.obj))
+            pending += [(step, True), *reversed([(child, False) for child in children])]
+    return None

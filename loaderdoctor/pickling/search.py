@@ -12,11 +12,12 @@ from loaderdoctor.model.code import PATHS_LISTED, Culprit, Error
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.words import path_shape
 from loaderdoctor.objects import source
+from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.places import held_step, place_of
 from loaderdoctor.objects.trail import Step, attribute_edge
 from loaderdoctor.objects.walk import attributes, is_a
 from loaderdoctor.pickling import causes, guards
-from loaderdoctor.pickling.locate import OWN_CLASS, locate
+from loaderdoctor.pickling.locate import OWN_CLASS, locate, locate_unready_key
 from loaderdoctor.pickling.tracer import Tracer
 
 _NESTING_LEVELS = 4
@@ -30,6 +31,8 @@ class _Fault:
     leaf: Step
     side: str
     error: Error
+    key_class: type | None = None
+    """If the leaf is a container that cannot hash one of its keys."""
 
 
 def _spawning(to_worker: bool) -> AbstractContextManager[None]:
@@ -60,6 +63,13 @@ def _faults(roots: list[Step], tracer: Tracer, load_errors: Mapping[int, Error])
     errors = {key: ("dump", error) for key, (_, error) in tracer.failed.items()}
     for token, error in load_errors.items():
         errors[id(tracer.tokens[token]) if token >= 0 else token] = "load", error
+    hashing = [error for error in load_errors.values() if causes.is_from_hashing(error)]
+    if hashing and (found := locate_unready_key(roots, tracer)):
+        others = {
+            key: error for key, error in load_errors.items() if not causes.is_from_hashing(error)
+        }
+        unready = _Fault(found[0], "load", hashing[0], type(found[1]))
+        return [unready, *_faults(roots, tracer, others)]
     whole = errors.pop(guards.WHOLE_PICKLE, None)
     if tracer.cut_short_by:
         # The objects at which the stack ran out are innocent, and may be a long walk away.
@@ -87,23 +97,47 @@ def _faults(roots: list[Step], tracer: Tracer, load_errors: Mapping[int, Error])
 def _cloudpickle_carries(obj: object) -> bool:
     import cloudpickle
 
+    class WithoutTensors(cloudpickle.Pickler):
+        """A function may refer to a model, whose weights must not be copied off the GPU."""
+
+        def persistent_id(self, part: object) -> str | None:
+            return "tensor" if tensors.is_tensor(part) else None
+
     try:
         with open(os.devnull, "wb") as nowhere:
-            cloudpickle.dump(obj, nowhere)
+            WithoutTensors(nowhere).dump(obj)
     except Exception:
         return False
     return True
+
+
+def _getattr_parameter(cls: type) -> str | None:
+    hook = vars(cls).get("__getattr__")
+    if type(hook) is not FunctionType or hook.__name__ != "__getattr__":
+        return None
+    names = hook.__code__.co_varnames[: hook.__code__.co_argcount]
+    return names[1] if names[:1] == ("self",) and names[1:] and source.definition(hook) else None
 
 
 def _culprit(fault: _Fault, held: Step, tracer: Tracer) -> Culprit:
     leaf = fault.leaf.obj
     reduced = tracer.reduced.get(id(leaf))
     cause, subject = causes.cause_of(leaf, held.obj, fault.side, fault.error, reduced)
+    if fault.key_class:
+        cause, subject = "unready-key", type_name(fault.key_class)
     place = place_of(held)
     if fault.leaf.edge == OWN_CLASS:
         place = replace(place, source=source.definition(leaf) or place.source)
     carried = cause in causes.CARRIED_BY_VALUE and _cloudpickle_carries(leaf)
-    return Culprit(place, fault.side, fault.error, cause, subject, cloudpickle_carries=carried)
+    return Culprit(
+        place,
+        fault.side,
+        fault.error,
+        cause,
+        subject,
+        cloudpickle_carries=carried,
+        getattr_parameter=_getattr_parameter(type(leaf)),
+    )
 
 
 def _is_tensor_wrapping(obj: object) -> bool:

@@ -134,7 +134,7 @@ class Tracer(ForkingPickler):
             return not self._for_child and obj.nbytes > (
                 _LARGEST_COPIED if self._guarding else _LARGEST_DUMPED
             )
-        on_device = tensors.is_tensor(obj) and obj.is_cuda and obj.is_leaf
+        on_device = tensors.is_on_device(obj) and tensors.native_attribute(obj, "is_leaf")
         return not self._for_child and (on_device or tensors.is_storage(obj))
 
     def _reduce(self, obj: Any) -> Any:

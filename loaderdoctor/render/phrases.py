@@ -1,5 +1,6 @@
 """Wording that every format shares."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -107,7 +108,8 @@ def also_at(finding: Finding) -> str:
 def tally(report: Report) -> str:
     severities = Counter(finding.severity for finding in report.findings)
     counts = [counted(severities[level], level) for level in SEVERITIES if severities[level]]
-    text = ", ".join(counts) or "No problems found"
+    nothing = "Nothing could be checked with workers" if report.ran_nothing else "No problems found"
+    text = ", ".join(counts) or nothing
     if report.ignored:
         text += f" ({report.ignored:,} ignored)"
     return f"{'Interrupted. So far: ' + text.lower() if report.interrupted else text}."
@@ -116,7 +118,9 @@ def tally(report: Report) -> str:
 def is_sampled(report: Report) -> bool:
     """Whether --full would have read more."""
     return any(
-        not coverage.complete and loader.start_methods[method] in ("ok", "warn")
+        not coverage.complete
+        and coverage.samples_read < (coverage.samples or math.inf)
+        and loader.start_methods[method] in ("ok", "warn")
         for loader in report.loaders
         for method, coverage in loader.coverage.items()
     )

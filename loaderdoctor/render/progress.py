@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic
 
 Progress = Callable[[str], None]
 
 _NOTEBOOK_SECONDS = 0.5
+_LOG_SECONDS = 15.0
 
 
 @contextmanager
@@ -37,6 +38,20 @@ def _in_notebook() -> Iterator[Progress]:
         handle.update({"text/plain": ""}, raw=True)
 
 
+def _in_log() -> Progress:
+    """A line now and then, so that a CI job is not taken for hung."""
+    started = shown_at = monotonic()
+
+    def show(status: str) -> None:
+        nonlocal shown_at
+        if status and monotonic() - shown_at > _LOG_SECONDS:
+            shown_at = monotonic()
+            with suppress(OSError, ValueError):
+                print(f"loaderdoctor, {shown_at - started:.0f} s: {status}", file=sys.stderr)
+
+    return show
+
+
 @contextmanager
 def progress_line() -> Iterator[Progress]:
     ipython = sys.modules.get("IPython")
@@ -47,4 +62,4 @@ def progress_line() -> Iterator[Progress]:
         with _in_terminal() as progress:
             yield progress
     else:
-        yield lambda status: None
+        yield _in_log()

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.code import Frame
+from loaderdoctor.model.code import Frame, Place, innermost_of_yours
 from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.harms import Seeding
 from loaderdoctor.model.options import NO_WORKERS
 
 NOT_A_WORKER_PROBLEM = "This is not a worker problem: it also happens with num_workers=0."
@@ -15,6 +16,9 @@ NOT_A_WORKER_PROBLEM = "This is not a worker problem: it also happens with num_w
 class Fix(NamedTuple):
     text: str
     code: str = ""
+    reopens: Place | None = None
+    seeds: Seeding | None = None
+    """Several of these in one class or loader need one piece of code: see shared/snippets.py."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,19 @@ class Fault:
     everywhere: bool = False
     """Whether it is known to apply to every start method, even one that did not reach it."""
     only_a_note: bool = False
+    init_fn: Frame | None = None
+    """The worker_init_fn that the fix must not replace."""
+
+
+def _are_alike(one: evidence.Failure, other: evidence.Failure) -> bool:
+    """For two of one type, in different processes."""
+    if isinstance(one, evidence.SampleFailed) and isinstance(other, evidence.SampleFailed):
+        same_line = innermost_of_yours(one.error.frames) == innermost_of_yours(other.error.frames)
+        return one.error.type == other.error.type and same_line
+    if isinstance(one, evidence.Died) and isinstance(other, evidence.Died):
+        lines = innermost_of_yours(one.stack), innermost_of_yours(other.stack)
+        return one.index == other.index or None in lines or lines[0] == lines[1]
+    return True
 
 
 @dataclass(frozen=True)
@@ -44,7 +61,6 @@ class Case:
     """Every run of one loader on one rank, as it was recorded."""
 
     runs: dict[str, Run]
-    full: bool = False
     ranks: dict[int, dict[str, Run]] = field(default_factory=dict)
     """The runs of the same loader on every rank."""
 
@@ -73,10 +89,10 @@ class Case:
                     if retried.failed and not retried.passed:
                         return True
         alone = self.runs[NO_WORKERS]
-        if isinstance(failure, evidence.SampleFailed):
-            errors = (one.error.type for one in alone.all(evidence.SampleFailed))
-            return failure.error.type in errors
-        return bool(alone.all(type(failure)))
+        index = getattr(failure, "index", None)
+        if any(index in passed.indices for passed in alone.all(evidence.ReadAlone)):
+            return False
+        return any(_are_alike(failure, other) for other in alone.all(type(failure)))
 
     def only_with_workers(self, run: Run) -> list[evidence.Failure]:
         """Failures while reading that the main process does not share."""
@@ -97,6 +113,8 @@ class Rule:
     """The run lacks the events that earlier rules explained. The case has them all."""
     errors: tuple[str, ...] = ()
     """Phrases of the error messages that `explain` answers with this rule's page."""
+    harms_only_training: bool = False
+    """A validation loader may do this on purpose, and gets a note."""
 
 
 def without_workers(happens: bool) -> str:

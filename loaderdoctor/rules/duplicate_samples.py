@@ -6,9 +6,8 @@ from loaderdoctor.rules.base import Case, Fault, Fix, Rule
 from loaderdoctor.rules.shared.coverage import tally
 
 _UNSHARDED = Fix(
-    "Each worker runs __iter__ on its own copy, so give each a share.",
-    "info = get_worker_info()\nif info:\n"
-    "    items = itertools.islice(items, info.id, None, info.num_workers)",
+    "Each worker runs __iter__ on its own copy, so give each a share. In a worker, "
+    "`info = get_worker_info()` is not None, and `items[info.id :: info.num_workers]` is one."
 )
 _SHUFFLED_APART = Fix(
     "Give each worker its share before shuffling, or shuffle with one seed in all of them: "

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from loaderdoctor.model import evidence
-from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
 from loaderdoctor.model.report import SEVERITIES, Finding
+from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.rules.base import Case, Fault, Rule
 from loaderdoctor.rules.catalogue import RULES
+from loaderdoctor.rules.shared.snippets import reopening_code, seeding_code
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,14 @@ class _Sighting:
     case: Case
 
 
-def _faults(run: Run, case: Case) -> Iterator[tuple[Rule, Fault]]:
+def _faults(run: Run, case: Case, gaps: list[str]) -> Iterator[tuple[Rule, Fault]]:
     for rule in RULES.values():
-        faults = list(rule.detect(run, case))
+        try:
+            faults = list(rule.detect(run, case))
+        except Exception as error:
+            gap = evidence.InternalError.of(rule.name, describe_own_error(error), whole_run=False)
+            gaps.append(f"{gap.reason}.")
+            continue
         yield from ((rule, fault) for fault in faults)
         if explained := {id(event) for fault in faults for event in fault.explains}:
             run = replace(run, events=tuple(e for e in run.events if id(e) not in explained))
@@ -56,7 +62,21 @@ def _is_harmless_as_configured(methods: tuple[str, ...], case: Case) -> str:
     return ""
 
 
-def _finding(rule: Rule, sightings: list[_Sighting]) -> Finding:
+def _code(lead: _Sighting, everything: list[_Sighting]) -> str:
+    """The fix's code, which also covers the other culprits in the same class or loader."""
+    fault, number = lead.fault, lead.run.loader.number
+    fixes = [one.fault.fix for one in everything if one.run.loader.number == number]
+    if fault.fix.seeds:
+        seedings = {fix.seeds.place.path: fix.seeds for fix in fixes if fix.seeds}
+        return seeding_code([seedings[path] for path in sorted(seedings)], fault.init_fn)
+    if place := fault.fix.reopens:
+        handles = (fix.reopens for fix in fixes if fix.reopens)
+        by_name = {str(one.attribute): one for one in handles if one.owner == place.owner}
+        return reopening_code([by_name[name] for name in sorted(by_name)])
+    return fault.fix.code
+
+
+def _finding(rule: Rule, sightings: list[_Sighting], everything: list[_Sighting]) -> Finding:
     # A worker's view has the symptom that users meet; the first path makes the order stable.
     lead = min(sightings, key=lambda s: (_natural(s.fault.path or ""), s.run.method == NO_WORKERS))
     fault, methods = lead.fault, _methods(sightings)
@@ -66,6 +86,8 @@ def _finding(rule: Rule, sightings: list[_Sighting]) -> Finding:
     if methods == (NO_WORKERS,) and any(map(lead.case.ran, WORKER_METHODS)):
         detail = "It was seen only with num_workers=0." if "num_workers=0" in detail else detail
     excuse = _is_harmless_as_configured(methods, lead.case)
+    if rule.harms_only_training and not lead.run.loader.for_training:
+        excuse = "Only a note, as this loader does not seem to be for training."
     return Finding(
         rule=rule.name,
         severity="note" if excuse or fault.only_a_note else rule.severity,
@@ -73,11 +95,11 @@ def _finding(rule: Rule, sightings: list[_Sighting]) -> Finding:
         message=fault.message,
         fix=fault.fix.text,
         start_methods=methods,
-        also_at=tuple(others if lead.case.full else others[:PATHS_LISTED]),
+        also_at=tuple(others),
         count=max(len(paths), *(one.fault.count for one in sightings)),
         detail=f"{detail} {excuse}".strip(),
         symptom=fault.symptom,
-        fix_code=fault.fix.code,
+        fix_code=_code(lead, everything),
         source=fault.source,
         stack=fault.stack,
         loader=lead.run.loader.label,
@@ -85,7 +107,9 @@ def _finding(rule: Rule, sightings: list[_Sighting]) -> Finding:
     )
 
 
-def judge(runs: Iterable[Run], full: bool = False) -> list[Finding]:
+def judge(runs: Iterable[Run]) -> tuple[list[Finding], list[str]]:
+    """The findings, each with all its paths, and the rules that failed to run."""
+    gaps: list[str] = []
     grouped: dict[tuple[int | None, int], dict[str, Run]] = defaultdict(dict)
     for run in runs:
         grouped[run.rank, run.loader.number][run.method] = run
@@ -96,10 +120,12 @@ def judge(runs: Iterable[Run], full: bool = False) -> list[Finding]:
             for (rank, other), peer in grouped.items()
             if other == number and rank is not None
         }
-        case = Case(by_method, full, ranks)
+        case = Case(by_method, ranks)
         for run in by_method.values():
-            for rule, fault in _faults(run, case):
+            for rule, fault in _faults(run, case, gaps):
                 key = fault.path if fault.key is None else fault.key
                 sightings[rule.name, number, key].append(_Sighting(fault, run, case))
-    findings = [_finding(RULES[name], seen) for (name, *_), seen in sightings.items()]
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    everything = [one for seen in sightings.values() for one in seen]
+    findings = [_finding(RULES[name], seen, everything) for (name, *_), seen in sightings.items()]
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    return findings, list(dict.fromkeys(gaps))

@@ -23,4 +23,4 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         )
 
 
-RULE = Rule("epoch-not-set", "warning", detect)
+RULE = Rule("epoch-not-set", "warning", detect, harms_only_training=True)

@@ -8,18 +8,21 @@ from loaderdoctor.model.words import duration, listed
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule, sample_path
 from loaderdoctor.rules.shared.fixes import open_in_each_process
 
-_SPAWN = 'pass multiprocessing_context="spawn" to the DataLoader'
+_OR_SPAWN = ' Or pass multiprocessing_context="spawn" to the DataLoader.'
 
 
-def _explanation(place: Place | None, threads: tuple[str, ...]) -> tuple[str, Fix]:
+def _explanation(
+    place: Place | None, threads: tuple[str, ...], spawn_works: bool
+) -> tuple[str, Fix]:
     running = f" The main process was running {listed(threads[:3])}." if threads else ""
+    or_spawn = _OR_SPAWN * spawn_works
     if place is None:
         return (
             "Fork copies only one thread. Native thread pools (OpenMP, OpenCV, decoders) that "
             f"the main process had started are waited for in vain.{running}",
             Fix(
                 "Do not raise thread counts in workers, as with torch.set_num_threads, and "
-                f"create threaded objects on first use in each worker. Or {_SPAWN}."
+                f"create threaded objects on first use in each worker.{or_spawn}"
             ),
         )
     if place.kind == "lock":
@@ -27,7 +30,7 @@ def _explanation(place: Place | None, threads: tuple[str, ...]) -> tuple[str, Fi
             f"Another thread held it at the fork, and no worker has that thread.{running}",
             Fix(
                 f"Give each worker a new `{place.attribute or place.path}` in a worker_init_fn or "
-                f"with os.register_at_fork(after_in_child=...). Or {_SPAWN}."
+                f"with os.register_at_fork(after_in_child=...).{or_spawn}"
             ),
         )
     detail = f"Fork copies only one thread, so the threads behind it are gone.{running}"
@@ -40,15 +43,15 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
     spawned = list(filter(None, map(case.ran, PICKLING_METHODS)))
     if any(other.all(evidence.Stalled) for other in spawned):
         return
-    waits_on = run.first(evidence.WaitsOn)
-    place = waits_on.place if waits_on else None
+    place = run.waits_on
+    spawn_works = bool(spawned) and not any(other.all(evidence.Failure) for other in spawned)
     launched = run.first(evidence.Launched)
     for stall in run.all(evidence.Stalled):
         if stall.worker is None and stall.stage != stages.INIT:
             continue
         if case.also_without_workers(run, stall) or (stall.busy and not (spawned or place)):
             continue
-        detail, fix = _explanation(place, launched.threads if launched else ())
+        detail, fix = _explanation(place, launched.threads if launched else (), spawn_works)
         reading = (
             f" while reading {sample_path(stall.index)}" if stall.stage == stages.SAMPLE else ""
         )
@@ -60,7 +63,10 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             symptom=f"a hang, with nothing printed. No progress came in {duration(stall.seconds)}.",
             source=(place and place.source) or innermost_of_yours(stall.stack),
             stack=stall.stack,
-            explains=(stall,),
+            explains=(
+                stall,
+                *(one for one in run.all(evidence.HandleShared) if one.place == place),
+            ),
         )
 
 

@@ -8,16 +8,12 @@ _FEWEST_SAMPLES = 4
 _MUCH = 0.125
 _FIXES = {
     "map": Fix(
-        "Give the loader a DistributedSampler, with the same seed on every rank.",
-        "sampler = DistributedSampler(dataset)\n"
-        "loader = DataLoader(dataset, sampler=sampler, ...)\n"
-        "sampler.set_epoch(epoch)  # before each epoch",
+        "Pass `sampler=DistributedSampler(dataset)` to the loader in place of shuffle, with the "
+        "same seed on every rank, and call `sampler.set_epoch(epoch)` before each epoch."
     ),
     "stream": Fix(
-        "Split the stream by rank as well as by worker.",
-        "info = get_worker_info()\n"
-        "worker, workers = (info.id, info.num_workers) if info else (0, 1)\n"
-        "mine = shards[dist.get_rank() * workers + worker :: dist.get_world_size() * workers]",
+        "Split the stream by rank as well as by worker: number each reader "
+        "`rank * info.num_workers + info.id`, and give it its own share of the shards."
     ),
 }
 
@@ -59,4 +55,4 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             return
 
 
-RULE = Rule("rank-overlap", "error", detect)
+RULE = Rule("rank-overlap", "error", detect, harms_only_training=True)

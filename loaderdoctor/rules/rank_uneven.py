@@ -26,5 +26,9 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
 
 
 RULE = Rule(
-    "rank-uneven", "error", detect, errors=("Watchdog caught collective operation timeout",)
+    "rank-uneven",
+    "error",
+    detect,
+    errors=("Watchdog caught collective operation timeout",),
+    harms_only_training=True,
 )

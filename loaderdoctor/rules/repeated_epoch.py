@@ -44,4 +44,4 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         )
 
 
-RULE = Rule("repeated-epoch", "warning", detect)
+RULE = Rule("repeated-epoch", "warning", detect, harms_only_training=True)

@@ -16,22 +16,37 @@ def require_known_rules(options: CheckOptions) -> None:
             raise UsageError(f"Unknown rule {name!r}.{hint}")
 
 
-def _matches(entry: str, finding: Finding) -> bool:
+def _matches(entry: str, rule: str, path: str) -> bool:
     """An entry is RULE or RULE:PATH. A path covers what is inside it, and * matches anything."""
-    rule, _, path = entry.partition(":")
-    if rule != finding.rule or not path:
-        return rule == finding.rule
-    pattern = ".*".join(map(re.escape, path.strip().replace('"', "'").split("*")))
-    paths = (finding.path or "", *finding.also_at)
-    return all(re.fullmatch(rf"{pattern}([.\[].*)?", one) for one in paths)
+    name, _, wanted = entry.partition(":")
+    pattern = ".*".join(map(re.escape, wanted.strip().replace('"', "'").split("*")))
+    return name == rule and (not wanted or bool(re.fullmatch(rf"{pattern}([.\[].*)?", path)))
 
 
-def is_wanted(finding: Finding, options: CheckOptions) -> bool:
-    ignored = any(_matches(entry, finding) for entry in options.ignore)
-    return not ignored and finding.rule in (options.select or RULES)
+def wanted_part(finding: Finding, options: CheckOptions) -> Finding | None:
+    """The finding without its ignored paths, or None if nothing is left of it."""
+    paths = [finding.path or "", *finding.also_at]
+    left = [
+        path
+        for path in paths
+        if not any(_matches(entry, finding.rule, path) for entry in options.ignore)
+    ]
+    if finding.rule not in (options.select or RULES) or not left:
+        return None
+    if left == paths:
+        return finding
+    if "worker_init_fn" in finding.also_at:  # It is a second name for the one culprit.
+        return None
+    return replace(
+        finding,
+        path=left[0],
+        message=finding.message.replace(paths[0], left[0]),
+        also_at=tuple(left[1:]),
+        count=finding.count - len(paths) + len(left),
+    )
 
 
 def filtered(report: Report, options: CheckOptions) -> Report:
-    findings = tuple(finding for finding in report.findings if is_wanted(finding, options))
+    findings = tuple(filter(None, (wanted_part(finding, options) for finding in report.findings)))
     ignored = report.ignored + len(report.findings) - len(findings)
     return replace(report, findings=findings, ignored=ignored)

@@ -29,6 +29,8 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
     failures: list[Event] = [*raised_with(run, *_PHRASES)]
     if needed > capacity:
         failures += [death for death in run.all(evidence.Died) if death.ending == "SIGBUS"]
+    # With a GPU, the pinning thread takes each batch out of shared memory as soon as it is sent.
+    fits_if_pinned = run.loader.pin_memory and dataset + batch * launched.workers <= capacity
     if failures or needed > capacity:
         held = f", and the dataset's tensors {size(dataset)}" if dataset else ""
         yield Fault(
@@ -40,7 +42,10 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
                 "prefetch_factor."
             ),
             detail=f"{batches_in_flight(run)} batches of {size(batch)} can be in flight, which "
-            f"takes {size(needed - dataset)}{held}.",
+            f"takes {size(needed - dataset)}{held}."
+            + " Only a note: on a GPU, pin_memory=True keeps the queues empty."
+            * fits_if_pinned,
+            only_a_note=fits_if_pinned,
             symptom='"unable to allocate shared memory", a bus error, or a hang.',
             explains=tuple(failures),
         )

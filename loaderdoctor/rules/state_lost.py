@@ -23,14 +23,12 @@ def _fix(gap: StateGap | None) -> Fix:
         return Fix("Set it again in a worker_init_fn.")
     if gap.home == "instance":
         return Fix(
-            f"Keep `{name}` in {owner or 'its owner'}.__getstate__, or rebuild it in __setstate__.",
-            "def __setstate__(self, state):\n    self.__dict__.update(state)\n"
-            f"    self.{name} = ...  # as in __init__",
+            f"Keep `{name}` in {owner or 'its owner'}.__getstate__, or rebuild it in __setstate__."
         )
     if gap.home == "class":
         return Fix(
-            f"Copy it to the instance at the end of {owner}.__init__.",
-            f"self.{name} = {owner}.{name}",
+            f"Keep `{name}` on each {owner} instance instead of on the class, and read it through "
+            "`self`."
         )
     return Fix(
         f"Pass the value of `{name}` to the dataset and keep it as an attribute, or set it again "

@@ -18,7 +18,9 @@ def finding(limited: Point, free: Point, method: str) -> Finding:
         "torch limits only its own threads in a worker.",
         fix="Pass worker_init_fn=limit_threads, or add its lines to the one you have.",
         fix_code="def limit_threads(worker_id):\n"
+        "    import sys, threadpoolctl\n"
         "    threadpoolctl.threadpool_limits(1)\n"
-        "    cv2.setNumThreads(0)  # if you use OpenCV",
+        '    if "cv2" in sys.modules:\n'
+        '        sys.modules["cv2"].setNumThreads(0)',
         start_methods=(method,),
     )

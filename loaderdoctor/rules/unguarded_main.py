@@ -30,9 +30,8 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             None,
             f"each worker runs {line.file} again from the top",
             Fix(
-                "Move the training code into a function, and call it under a main guard. Keep "
-                "classes and functions at the top level.",
-                'if __name__ == "__main__":\n    main()',
+                "Move the training code into a function, and call that under "
+                '`if __name__ == "__main__":`. Keep classes and functions at the top level.'
             ),
             detail="A spawned worker imports the main script to find its classes.",
             symptom=f'"RuntimeError: {_PHRASE} before the current process has finished its '

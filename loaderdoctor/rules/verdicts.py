@@ -5,12 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from loaderdoctor.model import evidence
+from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, CheckOptions
-from loaderdoctor.model.report import VERDICTS, Coverage, Finding, LoaderReport, Report
+from loaderdoctor.model.report import (
+    STOPPED_AT_IGNORED,
+    VERDICTS,
+    Coverage,
+    Finding,
+    LoaderReport,
+    Report,
+)
 from loaderdoctor.model.words import listed, method_name
 from loaderdoctor.rules.engine import judge
-from loaderdoctor.rules.selection import is_wanted
+from loaderdoctor.rules.selection import wanted_part
 
 
 def _worst(verdicts: Iterable[str]) -> str:
@@ -61,32 +69,38 @@ def _loader_report(
         pinned_method=loader.pinned_method,
         parts=trips[0].parts if trips else (),
         remarks=loader.remarks,
+        for_training=loader.for_training,
         ranks=tuple(sorted({run.rank for run in runs if run.rank is not None})),
     )
 
 
 def _not_checked(runs: Sequence[Run], loaders: Sequence[LoaderReport]) -> tuple[str, ...]:
-    methods = defaultdict(list)
+    """A reason that holds for only some of the loaders names them."""
+    found = defaultdict(list)
     verdicts = {loader.label: loader.start_methods for loader in loaders}
     for run in runs:
-        reasons = [
-            f"as {event.reason}" if event.whole_run else f"in part: {event.reason}"
-            for event in run.all(evidence.NotChecked)
-        ]
+        reasons = [(event.reason, event.whole_run) for event in run.all(evidence.NotChecked)]
         if verdicts[run.loader.label][run.method] == "skipped" and run.all(evidence.Failure):
-            reasons.append("as it stopped at a failure that is ignored or only a note")
-        for reason in reasons:
-            methods[reason].append(method_name(run.method))
-    return tuple(
-        f"{listed(dict.fromkeys(names))}, {reason.rstrip('.')}."
-        for reason, names in methods.items()
-    )
+            reasons.append((STOPPED_AT_IGNORED, True))
+        for reason, whole_run in reasons:
+            found[reason.rstrip("."), whole_run].append(run)
+
+    def sentence(reason: str, whole_run: bool, alike: list[Run]) -> str:
+        methods = listed(dict.fromkeys(method_name(run.method) for run in alike))
+        labels = dict.fromkeys(run.loader.label for run in alike)
+        whose = f" for {listed(labels)}" if len(labels) < len(loaders) else ""
+        return f"{methods}{whose}, as {reason}." if whole_run else f"{reason} ({methods}{whose})."
+
+    return tuple(sentence(*reason, alike) for reason, alike in found.items())
 
 
 def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Report:
-    found = judge(runs, options.full)
-    findings = [finding for finding in found if is_wanted(finding, options)]
-    hidden = [finding for finding in found if not is_wanted(finding, options)]
+    found, failed_rules = judge(runs)
+    parts = [wanted_part(finding, options) for finding in found]
+    most = None if options.full else PATHS_LISTED
+    findings = [replace(part, also_at=part.also_at[:most]) for part in parts if part]
+    hidden = [finding for finding, part in zip(found, parts, strict=True) if not part]
+    asked = [run for run in runs if run.method in set(options.start_methods) - {NO_WORKERS}]
     by_loader = defaultdict(list)
     for run in runs:
         by_loader[run.loader.number].append(run)
@@ -105,7 +119,8 @@ def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Repo
             default=Coverage(0, None),
         ),
         loaders=loaders,
-        not_checked=(*_not_checked(runs, loaders), *report.not_checked),
+        not_checked=(*_not_checked(runs, loaders), *failed_rules, *report.not_checked),
+        ran_nothing=all(run.skipped for run in asked or runs),
         ignored=len(hidden),
         fail_on=options.fail_on,
     )

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.words import duration
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Fix, Rule, sample_path
 from loaderdoctor.rules.shared.stops import stop_fault
 
 
@@ -20,6 +20,18 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
                 "Give this loop or wait a limit, and raise an error that names the sample. "
                 "If it is only slow, raise --patience."
             ),
+        )
+    for slow in run.all(evidence.SlowBatch)[:1]:
+        path, timeout = sample_path(slow.index), run.loader.timeout
+        yield Fault(
+            path,
+            f"{f'the batch with {path}' if slow.index else 'a batch'} takes "
+            f"{duration(slow.seconds)}, and the loader has timeout={timeout:g}",
+            Fix("Raise the loader's timeout well above its slowest batch, or leave it out."),
+            detail="The timeout strikes whenever the training loop has to wait that long.",
+            symptom=f'"DataLoader timed out after {timeout:g} seconds".',
+            source=run.loader.reads_at,
+            key="timeout",
         )
 
 

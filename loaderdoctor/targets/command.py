@@ -23,7 +23,8 @@ def unsupported(module: str) -> str:
 class Command:
     """A command line to check or bench: Command("python", "train.py", "--cfg", "a.yaml").
 
-    It is stopped at its first loader, or at its `loaders`-th; "all" lets it run to its end.
+    It is stopped at its training loader. `loaders=N` lets it go on to the Nth loader that it
+    iterates, and "all" lets it run to its end.
     """
 
     words: tuple[str, ...]

@@ -1,7 +1,7 @@
 """Finding the loaders and datasets inside whatever a project's builder returns."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import Dataset, IterableDataset
 
@@ -14,7 +14,12 @@ from loaderdoctor.targets.command import OTHER_FRAMEWORKS, unsupported
 MOST_MEMBERS = 64
 _DEEPEST = 4
 
-Labelled = tuple[str, Any]
+
+class Labelled(NamedTuple):
+    label: str
+    obj: Any
+    wrapper: Any = None
+    """What the user iterates, if `obj` is a loader inside it."""
 
 
 def _refuse_other_frameworks(obj: object) -> None:
@@ -34,15 +39,30 @@ def _is_data_module(obj: object) -> bool:
     return defines(obj, "train_dataloader") and defines(obj, "setup")
 
 
+def loaders_of_hook(module: Any, name: str) -> Iterator[Labelled]:
+    """From `train_dataloader` or `val_dataloader`. Lightning's own default only raises."""
+    definer = next((cls for cls in type(module).__mro__ if name in vars(cls)), None)
+    if name in vars(module) or (definer and definer.__name__ != "DataHooks"):
+        yield from _loaders_in(getattr(module, name)(), name, 1)
+
+
+def evaluation_loaders(trainer: Any) -> Iterator[Labelled]:
+    """Hugging Face's Trainer makes these only when it first evaluates."""
+    datasets = attributes(trainer).get("eval_dataset")
+    if type(datasets) is dict:
+        for name, dataset in datasets.items():
+            loader = trainer.get_eval_dataloader(dataset)
+            yield from _loaders_in(loader, f"eval_dataloader[{name!r}]", 1)
+    elif datasets is not None:
+        yield from _loaders_in(trainer.get_eval_dataloader(), "eval_dataloader", 1)
+
+
 def _from_data_module(module: Any) -> Iterator[Labelled]:
     if defines(module, "prepare_data"):
         module.prepare_data()
     module.setup("fit")
     for name in ("train_dataloader", "val_dataloader"):
-        definer = next((cls for cls in type(module).__mro__ if name in vars(cls)), None)
-        # Lightning's own default only raises.
-        if name in vars(module) or (definer and definer.__name__ != "DataHooks"):
-            yield from _loaders_in(getattr(module, name)(), name, 1)
+        yield from loaders_of_hook(module, name)
 
 
 def _wrapped(obj: object) -> Iterator[Any]:
@@ -51,7 +71,7 @@ def _wrapped(obj: object) -> Iterator[Any]:
         return
     nearest, seen = _DEEPEST, set()
     for step in walk([Step(obj, "")]):
-        depth = len(step.from_root()) - 1
+        depth = step.depth
         if depth > nearest:
             return
         if _is_real_loader(step.obj) and id(step.obj) not in seen:
@@ -60,7 +80,7 @@ def _wrapped(obj: object) -> Iterator[Any]:
             yield step.obj
 
 
-def _members(obj: Any, label: str) -> list[Labelled]:
+def _members(obj: Any, label: str) -> list[tuple[str, Any]]:
     if not is_a(obj, (dict, list, tuple)) or (length(obj) or 0) > MOST_MEMBERS:
         return []
     if is_a(obj, dict):
@@ -71,18 +91,20 @@ def _members(obj: Any, label: str) -> list[Labelled]:
 def _loaders_in(obj: object, label: str, depth: int) -> Iterator[Labelled]:
     _refuse_other_frameworks(obj)
     if _is_real_loader(obj):
-        yield label, obj
+        yield Labelled(label, obj)
     elif _is_data_module(obj):
         yield from _from_data_module(obj)
     elif defines(obj, "get_train_dataloader"):  # Hugging Face's Trainer.
-        yield from _loaders_in(obj.get_train_dataloader(), label, depth + 1)  # type: ignore[attr-defined]
+        training = obj.get_train_dataloader()  # type: ignore[attr-defined]
+        yield from _loaders_in(training, f"{label} train_dataloader".strip(), depth + 1)
+        yield from evaluation_loaders(obj)
     elif members := _members(obj, label) if depth < _DEEPEST else ():
         for inner_label, member in members:
             yield from _loaders_in(member, inner_label, depth + 1)
     elif not callable(obj) or defines(obj, "__iter__"):
         inner = list(_wrapped(obj))
         for number, loader in enumerate(inner):
-            yield f"{label}[{number}]" if len(inner) > 1 else label, loader
+            yield Labelled(f"{label}[{number}]" if len(inner) > 1 else label, loader, obj)
 
 
 def _is_dataset(obj: object) -> bool:
@@ -98,10 +120,12 @@ def unpacked(obj: object) -> list[Labelled]:
     members = _members(obj, "")
     is_split = type(obj) in (dict, tuple)
     datasets = [
-        (label, one) for label, one in members if _is_dataset(one) or (is_split and _is_duck(one))
+        Labelled(label, one)
+        for label, one in members
+        if _is_dataset(one) or (is_split and _is_duck(one))
     ]
-    found = list(_loaders_in(obj, "", 0)) or datasets or [("", obj)]
-    return found if len(found) > 1 else [("", found[0][1])]
+    found = list(_loaders_in(obj, "", 0)) or datasets or [Labelled("", obj)]
+    return found if len(found) > 1 else [found[0]._replace(label="")]
 
 
 def _is_duck(obj: object) -> bool:

@@ -23,6 +23,7 @@ from loaderdoctor.targets.adapters import Courier, Stream, root_of
 from loaderdoctor.targets.containers import unpacked
 from loaderdoctor.targets.importing import blaming_user_code
 from loaderdoctor.targets.recipe import Recipe
+from loaderdoctor.targets.roles import EVALUATION, role_in
 
 BARE_BATCH_SIZE = 4
 
@@ -74,8 +75,10 @@ def _bare(obj: Any) -> Recipe:
 
 def _recipes(obj: Any) -> list[Recipe]:
     return [
-        Recipe.of(one, label) if is_a(one, DataLoader) else replace(_bare(one), label=label)
-        for label, one in unpacked(obj)
+        Recipe.of(one, label, wrapper)
+        if is_a(one, DataLoader)
+        else replace(_bare(one), label=label, for_training=role_in(label) != EVALUATION)
+        for label, one, wrapper in unpacked(obj)
     ]
 
 
@@ -90,10 +93,11 @@ def adjusted(recipe: Recipe, batch_size: int | None, collate_fn: Any) -> Recipe:
             recipe,
             indices=BatchSampler(sampler, batch_size, recipe.drop_last),
             batched=True,
+            own_length=None,
             batch_size=batch_size,
             collate_fn=recipe.collate_fn if custom else default_collate,
         )
-    kept = tuple(remark for remark in recipe.remarks if "collate_fn" not in remark)
+    kept = tuple(remark for remark in recipe.remarks if not remark.endswith(".collate_fn."))
     return recipe if collate_fn is None else replace(recipe, collate_fn=collate_fn, remarks=kept)
 
 
@@ -112,9 +116,19 @@ def _require_samples(recipe: Recipe) -> None:
         raise UsageError(f"The loader over {name} has no batches. Is drop_last dropping them all?")
 
 
+def with_usability(recipe: Recipe) -> Recipe:
+    """One empty loader among several is left out with its reason, and the others are checked."""
+    try:
+        _require_samples(recipe)
+    except UsageError as error:
+        return replace(recipe, unusable=str(error))
+    return recipe
+
+
 def recipes_in(obj: Any, batch_size: int | None = None, collate_fn: Any = None) -> list[Recipe]:
     with blaming_user_code("Inspecting the target"):
         recipes = [adjusted(recipe, batch_size, collate_fn) for recipe in _recipes(obj)]
-    for recipe in recipes:
-        _require_samples(recipe)
+    recipes = [with_usability(recipe) for recipe in recipes]
+    if all(recipe.unusable for recipe in recipes):
+        raise UsageError(recipes[0].unusable)
     return recipes

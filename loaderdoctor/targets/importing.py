@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import os
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -45,8 +46,12 @@ def blaming_user_code(activity: str) -> Iterator[None]:
 def _module_name_of(location: str) -> str:
     """Make the file importable by name, as workers must import it too."""
     file = Path(location).expanduser().absolute()
+    if (file / "__init__.py").is_file():
+        file /= "__init__.py"
     if not file.is_file():
         near = suggest(file.name, (other.name for other in file.parent.glob("*.py")))
+        if os.path.isfile(f"{file}.py"):
+            near = f" Did you mean {location + '.py'!r}?"
         raise UsageError(f"There is no file {location}.{near}")
     if file.suffix != ".py" or "." in file.stem:
         raise UsageError(f"{location} cannot be imported: its name must be one word and .py.")

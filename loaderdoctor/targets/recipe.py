@@ -2,7 +2,7 @@
 
 import multiprocessing
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +27,7 @@ from loaderdoctor.objects.source import definition
 from loaderdoctor.objects.trail import Step
 from loaderdoctor.objects.walk import defines, is_a, walk
 from loaderdoctor.targets.adapters import Courier, root_of
+from loaderdoctor.targets.roles import EVALUATION, role_in
 
 DEFAULT_PREFETCH = 2
 _WRAPPERS_SEARCHED = 200
@@ -49,7 +50,9 @@ def root_steps(parts: dict[str, Any]) -> list[Step]:
 def reads_whole_batches(dataset: Any) -> bool:
     """Subset has a __getitems__ that only loops, and we want to know the index within it."""
     method = getattr(type(dataset), "__getitems__", None)
-    if method is not None and method is getattr(Subset, "__getitems__", None):
+    is_subset = method is not None and method is getattr(Subset, "__getitems__", None)
+    # torch does not call the __getitem__ of a subclass that inherits __getitems__.
+    if is_subset and type(dataset).__getitem__ is Subset.__getitem__:
         return reads_whole_batches(dataset.dataset)
     try:
         return callable(getattr(dataset, "__getitems__", None))
@@ -83,11 +86,26 @@ class Recipe:
     in_order: bool
     generator: Any
     context_method: str | None
+    timeout: float = 0
+    own_length: int | None = None
+    """The length that a subclass gives itself, which ends the epoch of an endless sampler."""
     label: str = ""
     remarks: tuple[str, ...] = ()
+    for_training: bool = True
+    compare_ranks: bool = True
+    """False if what each rank reads here is not what it would train on."""
+    unusable: str = ""
+    """Why it cannot be read, if other loaders of the target can."""
 
     @classmethod
-    def of(cls, loader: Any, label: str = "") -> "Recipe":
+    def of(cls, loader: Any, label: str = "", wrapper: object = None) -> "Recipe":
+        """`wrapper` is what the user iterates, if that is not the loader itself."""
+        outer = loader if wrapper is None else wrapper
+        remark = (
+            f"{type_name(outer)}'s own code is not run. A stock DataLoader with its dataset, "
+            "sampler and collate_fn stands in for it."
+        )
+        has_length = type(loader).__len__ is not DataLoader.__len__
         batched = loader.batch_sampler is not None
         context = loader.multiprocessing_context
         inner_sampler = getattr(loader.batch_sampler, "sampler", None)
@@ -108,7 +126,13 @@ class Recipe:
             in_order=getattr(loader, "in_order", True),
             generator=loader.generator,
             context_method=context.get_start_method() if context else None,
+            timeout=loader.timeout,
+            own_length=optional_length(loader) if has_length else None,
             label=label,
+            remarks=() if type(outer) is DataLoader else (remark,),
+            for_training=role_in(label) != EVALUATION,
+            # accelerate has rank 0 read for all, and send each rank its part.
+            compare_ranks=not defines(outer, "_fetch_batches"),
         )
 
     @property
@@ -129,10 +153,23 @@ class Recipe:
         return from_sampler or optional_length(root_of(self.dataset)[1])
 
     @property
+    def known_batches(self) -> int | None:
+        if self.is_stream:
+            return self.batches
+        return self.own_length if (known := optional_length(self.indices)) is None else known
+
+    @property
     def batches(self) -> int | None:
-        if not self.is_stream and (known := optional_length(self.indices)) is not None:
-            return known
+        """An estimate, if the sampler has no length."""
+        if not self.is_stream and self.known_batches is not None:
+            return self.known_batches
+        if self.batched and not self.batch_size:
+            return None
         return self.samples and -(-self.samples // (self.batch_size or 1))
+
+    def epoch(self) -> Iterator[Any]:
+        """The indices of each batch. With no known length, it may be endless."""
+        return islice(self.indices, self.known_batches)
 
     def remarking(self, remark: str) -> "Recipe":
         return replace(self, remarks=(*self.remarks, remark))
@@ -188,6 +225,8 @@ class Recipe:
             pinned_method=self.context_method or start_method_chosen_by_user(),
             remarks=self.remarks,
             reads_at=self.reads_at,
+            timeout=self.timeout,
+            for_training=self.for_training,
         )
 
     def loader(self, workers: int, method: str, indices: Iterable[Any], **changes: Any) -> Any:
@@ -197,7 +236,7 @@ class Recipe:
             settings = {"batch_size": self.batch_size, "drop_last": self.drop_last}
         elif self.batched:
             settings = {"batch_sampler": indices}
-        settings["pin_memory"] = changes.pop("pin_memory", self.pin_memory)
+        settings["pin_memory"] = changes.pop("pin_memory", False)  # Pinning would start CUDA.
         if workers:
             settings |= {
                 "multiprocessing_context": multiprocessing.get_context(method),

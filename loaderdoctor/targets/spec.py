@@ -50,7 +50,10 @@ def parse_spec(text: str) -> Spec:
         raise UsageError(f"The target is longer than {LONGEST_SPEC:,} characters.")
     match = _SPEC.fullmatch(text.strip())
     if not match:
-        raise UsageError(f"{secrets.redact(text)!r} is not a target. Write one like {_FORMS}.")
+        script = f" To run it as a command: -- python {text}" * text.endswith(".py")
+        raise UsageError(
+            secrets.redact(f"{text!r} is not a target. Write one like {_FORMS}.{script}")
+        )
     location = match["location"].strip()
     try:
         node = ast.parse(match["rest"], mode="eval").body

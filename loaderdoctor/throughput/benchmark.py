@@ -6,6 +6,7 @@ from dataclasses import replace
 from loaderdoctor.model.options import BenchOptions
 from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.model.throughput import Benchmark, Point
+from loaderdoctor.model.words import counted
 from loaderdoctor.rules import thread_oversubscription
 from loaderdoctor.throughput import statistics
 from loaderdoctor.throughput.advice import TOLERANCE, recommend
@@ -32,6 +33,8 @@ def _noise(points: Sequence[Point], ranks: int) -> str | None:
 def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
     loader = sweep.data.rig.loader
     yield from loader.remarks
+    if 0 < (gpus := sweep.data.rig.ready.gpus) < (ranks := sweep.data.rig.ranks):
+        yield f"The {ranks} ranks shared {counted(gpus, 'GPU')}, which slows their steps."
     windows = [window for point in points for window in point.windows]
     if not all(window.steady for window in windows):
         yield "Some windows ended before the queues had settled, so they are rough. Raise --budget."

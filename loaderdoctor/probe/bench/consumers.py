@@ -124,10 +124,18 @@ class GpuConsumer(Consumer):
         return usage
 
 
+def own_gpu() -> int:
+    """The one that the user's code chose, by set_device or by putting its model there."""
+    gpus = range(torch.cuda.device_count())
+    if not torch.cuda.is_initialized():
+        return int(os.environ.get("LOCAL_RANK", 0)) % len(gpus)
+    current = torch.cuda.current_device()
+    return max(gpus, key=lambda gpu: (torch.cuda.memory_allocated(gpu), gpu == current))
+
+
 def consumer_class(device: str) -> type[Consumer]:
     if device != "cpu" and torch.cuda.is_available():
-        if "LOCAL_RANK" in os.environ:
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        torch.cuda.set_device(own_gpu())
         return GpuConsumer
     if device == "cuda":
         why = "torch finds no GPU" if torch.version.cuda else "this is torch's CPU build"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import count
 from time import sleep
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from loaderdoctor.internals import loaders, processes
 from loaderdoctor.model import stages
@@ -20,6 +20,7 @@ _POLL_SECONDS = 0.005
 
 @dataclass(frozen=True)
 class BenchTask:
+    takes_one_loader: ClassVar[bool] = True
     start_method: str | None
     device: str
     step: Reference | None
@@ -31,7 +32,7 @@ class BenchTask:
         from loaderdoctor.probe.bench.consumers import consumer_class
         from loaderdoctor.probe.bench.window import FreshIndices, NoBatch, StepError, WindowRun
 
-        number, recipe = next(iter(recipes.items()))
+        ((number, recipe),) = recipes.items()
         make_consumer = consumer_class(self.device)
         consumer = make_consumer(resolve_callable(self.step), self.step_ms)
         method = self.start_method or recipe.context_method or processes.default_start_method()

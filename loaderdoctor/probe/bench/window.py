@@ -22,6 +22,7 @@ from loaderdoctor.probe.bench.fetching import BenchObserver, Delivery, TimedFetc
 from loaderdoctor.probe.bench.orders import Order
 from loaderdoctor.probe.bench.stopwatch import Label
 from loaderdoctor.probe.runtime import workers
+from loaderdoctor.probe.runtime.boundary import call_user_code
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.probe.runtime.reaping import descendants
 from loaderdoctor.targets.recipe import Recipe
@@ -49,7 +50,7 @@ class FreshIndices:
     def _endlessly(self, recipe: Recipe) -> Iterator[Any]:
         while True:
             empty = True
-            for indices in islice(recipe.indices, recipe.batches):
+            for indices in islice(recipe.epoch(), recipe.batches):
                 empty = False
                 yield indices
             if empty:
@@ -125,7 +126,7 @@ class WindowRun:
         tally = self._tally
         for _ in range(self._round):
             self.journal.beat(stages.WAIT)
-            delivery: Delivery | None = next(self.iterator, None)
+            delivery: Delivery | None = call_user_code(next, self.iterator, None)
             if delivery is None:
                 raise NoBatch
             self._taken += 1

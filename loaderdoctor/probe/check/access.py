@@ -2,16 +2,19 @@
 
 import numbers
 from collections.abc import Iterable, Iterator
+from operator import getitem, methodcaller
 from time import monotonic
 from typing import Any
 
 from loaderdoctor.model import stages
+from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.model.words import shortened
-from loaderdoctor.objects.arrays import is_array
+from loaderdoctor.objects.arrays import is_readable
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.trail import Step, is_literal
 from loaderdoctor.probe.check.generators import find_generators, pinned
+from loaderdoctor.probe.runtime.boundary import call_user_code, is_from_user_code
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import reads_whole_batches
 
@@ -23,7 +26,7 @@ def label(index: Any) -> str:
     """An index as Python would write it."""
     if isinstance(index, numbers.Integral):
         return str(int(index))
-    if is_array(index):
+    if is_readable(index):
         return label(index.tolist())
     if is_literal(index) or (type(index) is list and all(map(is_literal, index))):
         return shortened(redact(repr(index)), _LONGEST_LABEL)
@@ -33,6 +36,10 @@ def label(index: Any) -> str:
 def spread(items: list[Any], count: int) -> list[Any]:
     step = max(1.0, (len(items) - 1) / max(1, count - 1))
     return [items[round(at * step)] for at in range(min(count, len(items)))]
+
+
+def out_of_time(what: str) -> NotChecked:
+    return NotChecked(f"{what}, as time ran out")
 
 
 def in_time(items: Iterable[Any], seconds: float) -> Iterator[Any]:
@@ -57,8 +64,8 @@ class Rereader:
     def sample(self, index: Any) -> Any:
         self.journal.beat(stages.EXAMINE, label(index))
         if not self._in_batches:
-            return self.dataset[index]
-        batch = self.dataset.__getitems__([index])
+            return call_user_code(getitem, self.dataset, index)
+        batch = call_user_code(methodcaller("__getitems__", [index]), self.dataset)
         return batch[0] if type(batch) is list and len(batch) == 1 else batch
 
     def digest(self, index: Any, seed: int = 0) -> Digest | None:
@@ -66,15 +73,19 @@ class Rereader:
         try:
             with pinned(self.generators, seed):
                 return digest(self.sample(index))
-        except (Exception, SystemExit):
+        except (Exception, SystemExit) as error:
+            if not is_from_user_code(error):
+                raise
             return None
 
     def batch_digest(self, indices: Iterable[Any], collate_fn: Any) -> Digest | None:
         try:
             with pinned(self.generators, 0):
                 samples = [self.sample(index) for index in list(indices)[:_COLLATED_TOGETHER]]
-                return digest(collate_fn(samples))
-        except (Exception, SystemExit):
+                return digest(call_user_code(collate_fn, samples))
+        except (Exception, SystemExit) as error:
+            if not is_from_user_code(error):
+                raise
             return None
 
 

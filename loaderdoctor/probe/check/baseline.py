@@ -14,9 +14,8 @@ import torch
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.objects.fields import Digest, digest
-from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.check import state
-from loaderdoctor.probe.check.access import Rereader, agreed, in_time, label, spread
+from loaderdoctor.probe.check.access import Rereader, agreed, in_time, label, out_of_time, spread
 from loaderdoctor.probe.check.connections import idle_connections
 from loaderdoctor.probe.check.epochs import LoaderRun
 from loaderdoctor.probe.check.job import READ_SECONDS
@@ -24,8 +23,11 @@ from loaderdoctor.probe.check.offsets import OwnerSearch
 from loaderdoctor.probe.check.stream_baseline import StreamBaseline
 from loaderdoctor.probe.check.streams import column
 from loaderdoctor.probe.runtime import workers
+from loaderdoctor.probe.runtime.boundary import call_user_code, is_from_user_code, why_not_checked
 from loaderdoctor.targets.recipe import root_steps
 
+_COMPARING = "whether workers read what the main process reads"
+_FEWEST_COMPARED = 4
 _MOST_RETRIES = 8
 _SAMPLES_TRACED = 8
 
@@ -54,7 +56,8 @@ class Baseline:
         self.notes = run.notes(0)
         self.roots = workers.watched_roots[:] = root_steps(self.recipe.parts)
         self.rereader = Rereader(self.recipe.dataset, self.recipe.batched, self.roots, self.journal)
-        self.owners = OwnerSearch(run.offsets.moved if run.offsets else set())
+        assert run.offsets
+        self.owners = OwnerSearch(run.offsets.moved, run.offsets.closed, self.roots)
         self.trace = self.owners.trace
 
     def _fails(self, indices: list[Any], collate: bool) -> bool:
@@ -62,8 +65,12 @@ class Baseline:
             with self.trace.recording():
                 samples = [self.rereader.sample(index) for index in indices]
                 if collate:
-                    self.recipe.collate_fn(samples if self.recipe.batched else samples[0])
-        except (Exception, SystemExit):
+                    call_user_code(
+                        self.recipe.collate_fn, samples if self.recipe.batched else samples[0]
+                    )
+        except (Exception, SystemExit) as error:
+            if not is_from_user_code(error):
+                raise
             return True
         return False
 
@@ -101,6 +108,8 @@ class Baseline:
         mismatches = [fields - unstable for fields in mismatches if fields - unstable]
         if not mismatches and not unstable:
             mismatches = self._compare_batches()
+        if compared < min(len(rows), _FEWEST_COMPARED):
+            self.journal.record(out_of_time(_COMPARING))
         fields = tuple(sorted(set().union(*mismatches)))
         self.journal.record(evidence.Compared(compared, len(mismatches), fields))
 
@@ -147,7 +156,7 @@ class Baseline:
     def _trace_some_samples(self) -> None:
         indices = [index for one in self.notes for index, _ in one.rows]
         if not indices and self.run.offsets and self.run.offsets.moved:  # The workers died.
-            first = next(iter(self.recipe.indices))
+            first = next(self.recipe.epoch())
             indices = list(first) if self.recipe.batched else [first]
         for index in in_time(spread(indices, _SAMPLES_TRACED), READ_SECONDS / 4):
             self._fails([index], collate=True)
@@ -191,5 +200,4 @@ def compare_with_baseline(run: LoaderRun) -> None:
     try:
         Baseline(run).compare()
     except (Exception, SystemExit) as error:  # The workers' own evidence still stands.
-        reason = f"comparing with a read without workers, as that raised {describe_error(error)}"
-        run.journal.record(evidence.NotChecked(reason))
+        run.journal.record(why_not_checked(_COMPARING, error))

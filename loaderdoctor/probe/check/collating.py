@@ -9,8 +9,8 @@ from loaderdoctor.model.code import Error
 from loaderdoctor.model.evidence import CollateFailed
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.model.words import with_article
-from loaderdoctor.objects.arrays import is_array, is_numpy
-from loaderdoctor.objects.trail import item_edge
+from loaderdoctor.objects.arrays import is_array, is_numpy, shape_of
+from loaderdoctor.objects.fields import members_of
 from loaderdoctor.objects.walk import is_a
 
 _DEEPEST = 6
@@ -20,24 +20,21 @@ _UNSUPPORTED = "unsupported "
 
 def _outline(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
     """What default_collate cares about in each field: never the data itself."""
-    if is_array(value) and value.shape != ():
+    if is_array(value) and shape_of(value) != ():
         is_text = is_numpy(value) and value.dtype.kind in "SU"
         yield (
             path,
-            f"{_UNSUPPORTED}an array of strings" if is_text else f"shape {tuple(value.shape)}",
+            f"{_UNSUPPORTED}an array of strings" if is_text else f"shape {shape_of(value)}",
         )
     elif is_a(value, (str, bytes)):
         yield path, "a string"
     elif is_array(value) or is_a(value, numbers.Number):
         yield path, "a number"
-    elif is_a(value, Mapping) and depth < _DEEPEST:
-        yield path, "a dict"
-        for key, member in value.items():
-            yield from _outline(member, path + item_edge(key), depth + 1)
-    elif is_a(value, (list, tuple)) and depth < _DEEPEST:
-        yield path, f"length {len(value)}"
-        for index, member in enumerate(value[:_MOST_ITEMS]):
-            yield from _outline(member, f"{path}[{index}]", depth + 1)
+    elif is_a(value, (Mapping, list, tuple)) and depth < _DEEPEST:
+        members, is_mapping = members_of(value) or [], is_a(value, Mapping)
+        yield path, "a dict" if is_mapping else f"length {len(members)}"
+        for edge, member in members if is_mapping else members[:_MOST_ITEMS]:
+            yield from _outline(member, path + edge, depth + 1)
     else:
         yield path, _UNSUPPORTED + ("None" if value is None else with_article(type(value).__name__))
 

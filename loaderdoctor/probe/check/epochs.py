@@ -16,9 +16,10 @@ from loaderdoctor.probe.check.feed import Feed
 from loaderdoctor.probe.check.job import Notes, ReadJob, collect_notes
 from loaderdoctor.probe.check.observer import ReadObserver
 from loaderdoctor.probe.check.offsets import OffsetWatch
-from loaderdoctor.probe.check.reader import Reader
+from loaderdoctor.probe.check.reader import GuardedReader
 from loaderdoctor.probe.check.twins import hidden_randomness
-from loaderdoctor.probe.runtime import session, workers
+from loaderdoctor.probe.runtime import session, stacks, workers
+from loaderdoctor.probe.runtime.boundary import samples_of
 from loaderdoctor.probe.runtime.failures import record_failure
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import Recipe
@@ -38,7 +39,9 @@ class LoaderRun:
         self.job = replace(job, init_fn_at=recipe.init_fn_at)
         if self.offsets:
             files = tuple(self.offsets.files) if self.method == "fork" else ()
-            self.job = replace(self.job, connections=open_connections(), files=files)
+            self.job = replace(
+                self.job, connections=open_connections(), files=files, timeout=recipe.timeout
+            )
         self.feed = Feed(recipe, max(1, self.count), job, journal)
         self.repeats_epochs = False
         """Whether a second epoch showed a fault that other start methods must be tried for."""
@@ -49,7 +52,7 @@ class LoaderRun:
         """Whether workers got as far as reading."""
 
     def _start(self, loader: Any, job: ReadJob) -> Any:
-        make_reader = partial(Reader, job, self.journal, job.epoch)
+        make_reader = partial(GuardedReader, job, self.journal, job.epoch)
         return workers.start(loader, make_reader, ReadObserver(job), self.journal)
 
     def _read_epoch(self, loader: Any, job: ReadJob) -> bool:
@@ -58,7 +61,7 @@ class LoaderRun:
         try:
             iterator = self._iterator = self._start(loader, job)
             self.journal.beat(stages.WAIT)
-            for _ in iterator:
+            for _ in samples_of(iterator):
                 self.feed.count_batch()
                 self.journal.beat(self.feed.waiting_stage)
                 self.started = True
@@ -132,6 +135,8 @@ class LoaderRun:
             self.journal.record(evidence.ConnectionCut())
         if self.method == "forkserver":
             workers.preload_forkserver()
+        if self.method == NO_WORKERS:  # This run comes last, so no worker is forked beside it.
+            stacks.inspect_from_a_thread()
         loader = self.recipe.loader(self.count, self.method, self.feed)
         if not session.situation.in_fork:  # It could write to memory that the caller shares.
             self.recipe.set_epochs(self.recipe.epochs())

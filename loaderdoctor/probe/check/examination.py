@@ -1,10 +1,11 @@
 """Running the watchers in one reading process, and keeping their troubles from the loader's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from loaderdoctor.model import stages
-from loaderdoctor.model.evidence import NotChecked
-from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.model.evidence import InternalError, NotChecked
 from loaderdoctor.probe.check import state
 from loaderdoctor.probe.check.access import agreed, in_time
 from loaderdoctor.probe.check.twins import read_twins
@@ -14,7 +15,9 @@ from loaderdoctor.probe.check.watchers.batches import Batches
 from loaderdoctor.probe.check.watchers.growth import Growth
 from loaderdoctor.probe.check.watchers.mutation import Mutation
 from loaderdoctor.probe.check.watchers.randomness import Randomness
+from loaderdoctor.probe.runtime.boundary import why_not_checked
 
+_LOST_STATE = "state that workers lack"
 _SAMPLES_REREAD = 12
 _REREAD_SECONDS = 1.0
 _SLOWEST_TO_REREAD = 2.0
@@ -28,21 +31,36 @@ class Examination:
         self._watchers: list[Watcher] = []
         if scene.job.twins:
             return
+        kinds: list[type[Watcher]] = []
         if scene.notes.epoch == 0:
-            scene.notes.state_before = state.snapshot(state.state_steps(scene.roots))
-            self._watchers = [Growth(scene), Batches(scene), Aliasing(scene), Mutation(scene)]
-        if scene.in_worker:
-            self._watchers.append(Randomness(scene))
+            with self._looking_for(_LOST_STATE):
+                scene.notes.state_before = state.snapshot(state.state_steps(scene.roots))
+            kinds = [Growth, Batches, Aliasing, Mutation]
+        for kind in kinds + [Randomness] * scene.in_worker:
+            with self._looking_for(kind.looks_for):
+                self._watchers.append(kind(scene))
+
+    def _give_up(self, what: str, error: BaseException) -> None:
+        gap = why_not_checked(what, error)
+        # A sample that failed is reported already, and is bound to fail again.
+        if isinstance(gap, InternalError) or not self.scene.notes.failed_samples:
+            self.scene.journal.record(gap)
+
+    @contextmanager
+    def _looking_for(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self._give_up(what, error)
 
     def tell(self, hook: str, *arguments: Any) -> None:
+        self.scene.journal.beat(stages.EXAMINE)
         for watcher in list(self._watchers):
             try:
                 getattr(watcher, hook)(*arguments)
             except (Exception, SystemExit) as error:
                 self._watchers.remove(watcher)
-                if not self.scene.notes.failed_samples:
-                    name, cause = type(watcher).__name__.lower(), describe_error(error)
-                    self.scene.journal.record(NotChecked(f"{name}, as looking raised {cause}"))
+                self._give_up(watcher.looks_for, error)
 
     def after_sample(self, seconds: float) -> None:
         self._fastest = min(self._fastest, seconds)
@@ -66,10 +84,12 @@ class Examination:
         scene, notes = self.scene, self.scene.notes
         scene.journal.beat(stages.EXAMINE)
         if scene.job.twins:
-            notes.rows = read_twins(scene)
+            with self._looking_for(Randomness.looks_for):
+                notes.rows = read_twins(scene)
             return
         if notes.epoch == 0:
-            notes.state_after = state.snapshot(state.state_steps(scene.roots))
+            with self._looking_for(_LOST_STATE):
+                notes.state_after = state.snapshot(state.state_steps(scene.roots))
         self.tell("at_epoch_end")
         if notes.worker == 0:
             notes.shared_files = {f.descriptor for f in scene.job.files if f.is_still_shared()}
@@ -80,4 +100,5 @@ class Examination:
             return
         self.tell("examine")
         if scene.in_worker and notes.epoch == 0 and not scene.is_stream:
-            self._note_repeatable_samples()
+            with self._looking_for(_LOST_STATE):
+                self._note_repeatable_samples()

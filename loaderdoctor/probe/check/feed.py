@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from multiprocessing.reduction import ForkingPickler
 from time import monotonic
 from typing import Any
@@ -12,8 +12,15 @@ from torch.utils.data import BatchSampler, SequentialSampler
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import SamplerFailed
 from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.probe.check.access import label
 from loaderdoctor.probe.check.generators import global_generators, pinned
 from loaderdoctor.probe.check.job import Finish, ReadJob
+from loaderdoctor.probe.runtime.boundary import (
+    call_user_code,
+    is_from_user_code,
+    samples_of,
+    why_not_checked,
+)
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import Recipe
 
@@ -45,7 +52,7 @@ class Feed:
         self._job = job
         self.seconds = job.seconds
         self._delivered = self._sent = 0
-        self._all_sent = False
+        self._all_sent = self._cut_short = False
         self._started_at: float | None = None
 
     def count_batch(self) -> None:
@@ -68,13 +75,21 @@ class Feed:
 
     def _users_batches(self) -> Iterator[Any]:
         self.journal.beat(stages.SAMPLER)
-        with pinned(
-            global_generators(), self._job.epoch
-        ):  # Every probe then reads the same samples.
-            batches = islice(self.recipe.indices, self.recipe.batches)
+        # Every probe then reads the same samples.
+        with pinned(global_generators(), self._job.epoch):
+            batches = samples_of(call_user_code(self.recipe.epoch))
             first = list(islice(batches, 1))
-        yield from first
-        yield from batches
+        if self.recipe.known_batches or not self.recipe.samples:
+            yield from chain(first, batches)
+            return
+        # With no length it may be endless, so it is read only until every sample has come.
+        seen: set[str] = set()
+        for batch in chain(first, batches):
+            if len(seen) >= self.recipe.samples:
+                self._cut_short = True
+                return
+            seen.update(map(label, batch if self.recipe.batched else [batch]))
+            yield batch
 
     def _spread_of(self, rest: Iterator[Any], sent: int, total: int) -> Iterator[Any]:
         indices, size = self.recipe.indices, self.recipe.batch_size or 1
@@ -120,9 +135,12 @@ class Feed:
                 self._sent += 1
                 yield batch
             else:
-                complete = not self.first
+                complete = not (self.first or self._cut_short)
         except Exception as error:
-            self.journal.record(SamplerFailed(describe_error(error)))
+            if not is_from_user_code(error):
+                self.journal.record(why_not_checked("reading", error, whole_run=True))
+            else:
+                self.journal.record(SamplerFailed(describe_error(error)))
         self._all_sent = True
         self.journal.beat(stages.WAIT)
         # Batches go round the workers in turn, so each gets one of these.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from types import GeneratorType
-from typing import Any
+from typing import Any, ClassVar
 from zlib import crc32
 
 import torch
@@ -28,6 +28,8 @@ _LANDMARK = re.compile(rb"Z[\x00-\x03](.{8})", re.DOTALL)
 class Generator:
     step: Step
     is_global: bool = False
+    seeding_code: ClassVar[str] = "{it}.seed({seed})"
+    """In place, since several objects may hold the one generator."""
 
     @property
     def obj(self) -> Any:
@@ -62,19 +64,21 @@ class Generator:
 
 class _Python(Generator):
     def state(self) -> Any:
-        return self.obj.getstate()
+        return random.Random.getstate(self.obj)
 
     def restore(self, state: Any) -> None:
-        self.obj.setstate(state)
+        random.Random.setstate(self.obj, state)
 
     def fingerprint(self) -> int:
         return hash(self.state()[1])  # Hashes of integers are the same in every process.
 
     def _draw_bytes(self, count: int) -> bytes:
-        return bytes(self.obj.randbytes(count))
+        return bytes(random.Random.randbytes(self.obj, count))
 
 
 class _Torch(Generator):
+    seeding_code = "{it}.manual_seed({seed})"
+
     def state(self) -> Any:
         return self.obj.get_state()
 
@@ -93,6 +97,8 @@ class _Torch(Generator):
 
 
 class _NumpyLegacy(Generator):
+    seeding_code = "{it}.seed({seed} % 2**32)"
+
     def state(self) -> Any:
         return self.obj.get_state(legacy=False)
 
@@ -105,6 +111,8 @@ class _NumpyLegacy(Generator):
 
 
 class _Numpy(Generator):
+    seeding_code = "bits = {it}.bit_generator\nbits.state = type(bits)({seed}).state"
+
     def state(self) -> Any:
         return self.obj.bit_generator.state
 

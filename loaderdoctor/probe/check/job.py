@@ -35,6 +35,7 @@ class ReadJob:
     connections: frozenset[tuple[int, int]] = frozenset()
     files: tuple[Any, ...] = ()
     init_fn_at: Frame | None = None
+    timeout: float = 0
     epoch: int = 0
     twins: tuple[Any, ...] = ()
     """Samples that every worker reads, instead of an epoch."""

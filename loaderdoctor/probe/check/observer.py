@@ -15,13 +15,13 @@ class ReadObserver:
     job: ReadJob
 
     def observe(self, journal: Journal) -> None:
-        from loaderdoctor.probe.check.reader import Reader
+        from loaderdoctor.probe.check.reader import GuardedReader
         from loaderdoctor.probe.check.sending import BatchWatch
 
-        make = partial(Reader, self.job, journal, batch_watch=BatchWatch(journal))
+        make = partial(GuardedReader, self.job, journal, batch_watch=BatchWatch(journal))
         epochs = count(self.job.epoch)  # A persistent worker gets a new fetcher for each.
 
-        def make_reader(*settings: Any) -> Reader:
+        def make_reader(*settings: Any) -> GuardedReader:
             return make(next(epochs), *settings)
 
         fetch_with(make_reader, journal)

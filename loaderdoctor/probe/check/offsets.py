@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from time import sleep
 from typing import Any
 
+from loaderdoctor.machine.limits import descriptor_limit
 from loaderdoctor.model.evidence import HandleShared
 from loaderdoctor.objects.places import held_step, place_of
 from loaderdoctor.objects.trail import Step
@@ -19,7 +20,7 @@ from loaderdoctor.objects.walk import walk_program
 from loaderdoctor.probe.check.tracing import Trace
 from loaderdoctor.probe.runtime import descriptors
 
-_MOST_FILES = 64
+_MOST_FILES = 256
 _QUIET_SECONDS = 0.05
 
 
@@ -54,8 +55,11 @@ class OffsetWatch:
     def __init__(self) -> None:
         self.files: list[WatchedFile] = []
         self.moved: set[WatchedFile] = set()
+        self.closed: set[WatchedFile] = set()
+        """Moved, but closed in workers: after reading it, as PIL does, or to open their own."""
+        most = min(_MOST_FILES, (descriptor_limit() or 1 << 20) // 4)  # Each takes a descriptor.
         for descriptor, status in list(descriptors.open_descriptors()):
-            if stat.S_ISREG(status.st_mode) and len(self.files) < _MOST_FILES:
+            if stat.S_ISREG(status.st_mode) and len(self.files) < most:
                 import fcntl
 
                 if not fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND):
@@ -78,7 +82,9 @@ class OffsetWatch:
             if file.offset == offset and os.fstat(file.witness).st_size == file.size
         }
         self.rewind()
-        self.moved = {file for file in self.moved if shared is None or file.descriptor in shared}
+        if shared is not None:
+            self.closed = {file for file in self.moved if file.descriptor not in shared}
+            self.moved -= self.closed
 
     def rewind(self) -> None:
         for file in self.moved:
@@ -92,8 +98,12 @@ class OffsetWatch:
 class OwnerSearch:
     """Finds who holds each moved file. A native reader is caught in the call that moves it."""
 
-    def __init__(self, files: set[WatchedFile]) -> None:
+    def __init__(
+        self, moved: set[WatchedFile], closed: set[WatchedFile], roots: list[Step]
+    ) -> None:
+        files, self._closed = moved | closed, closed
         self._offsets = {file: file.offset for file in files}
+        self._owners = descriptors.owners(roots) if files else {}  # Reading may close them.
         self._movers: dict[WatchedFile, list[object]] = {file: [] for file in files}
         self.trace = Trace(self._on_native_call)
 
@@ -105,12 +115,11 @@ class OwnerSearch:
 
     def shared(self, roots: list[Step]) -> Iterator[HandleShared]:
         steps = list(walk_program(roots)) if self._movers else []
-        owners = descriptors.owners(roots) if self._movers else {}
         used = self.trace.names
         for file, movers in sorted(self._movers.items(), key=lambda pair: pair[0].descriptor):
             native = {id(obj) for obj in movers if type(obj).__module__ != "builtins"}
             candidates = [
-                owners.get(file.descriptor),
+                self._owners.get(file.descriptor),
                 *(step for step in steps if id(step.obj) in native),
                 *(
                     step
@@ -122,4 +131,6 @@ class OwnerSearch:
             owner = next(filter(None, candidates), None)
             place = place_of(held_step(owner)) if owner else None
             seen = bool(movers) or (place is not None and place.attribute in used)
-            yield HandleShared(place, "file", seen, self.trace.took_process_lock)
+            if file not in self._closed or movers:
+                seen = seen and file not in self._closed
+                yield HandleShared(place, "file", seen, self.trace.took_process_lock)

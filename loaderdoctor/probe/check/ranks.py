@@ -10,7 +10,7 @@ from zlib import crc32
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import RankShare
 from loaderdoctor.objects.fields import checksum
-from loaderdoctor.probe.check.access import Rereader, agreed
+from loaderdoctor.probe.check.access import Rereader, agreed, out_of_time
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import Recipe, optional_length, root_steps
 
@@ -35,19 +35,19 @@ def _contents(recipe: Recipe, journal: Journal) -> int | None:
     return crc32(repr((size, digests)).encode()) if any(digests) else None
 
 
-def share_of_dataset(recipe: Recipe, journal: Journal) -> RankShare:
+def record_share(recipe: Recipe, journal: Journal) -> None:
+    """A stream's share is known from its workers' samples instead."""
+    if recipe.is_stream or not recipe.compare_ranks:
+        return
     journal.beat(stages.EXAMINE)
     indices, complete, deadline = array("q"), True, monotonic() + _SECONDS
-    for batch in islice(recipe.indices, recipe.batches):
+    for batch in islice(recipe.epoch(), recipe.batches):
         indices.extend(map(_number, batch if recipe.batched else [batch]))
         if len(indices) > _MOST_INDICES or monotonic() > deadline:
             complete = False
+            journal.record(out_of_time("whether ranks overlap later in the epoch"))
             break
     sampler = getattr(recipe.indices, "sampler", recipe.indices)
     by_design = any(hasattr(sampler, name) for name in _REPEATS_ON_PURPOSE)
-    return RankShare(
-        batches=optional_length(recipe.indices),
-        keys=array("q") if by_design else indices,
-        complete=complete,
-        contents=_contents(recipe, journal),
-    )
+    keys = array("q") if by_design else indices
+    journal.record(RankShare(recipe.known_batches, keys, complete, _contents(recipe, journal)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from operator import getitem
+from operator import getitem, itemgetter, methodcaller
 from time import monotonic, perf_counter
 from typing import Any
 
@@ -20,6 +20,7 @@ from loaderdoctor.probe.check.job import MOST_ROWS, Finish, Notes, ReadJob
 from loaderdoctor.probe.check.sending import BatchWatch
 from loaderdoctor.probe.check.watchers.base import Scene
 from loaderdoctor.probe.runtime import workers
+from loaderdoctor.probe.runtime.boundary import call_user_code, is_from_user_code, why_not_checked
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import named_parts, reads_whole_batches, root_steps
 
@@ -31,6 +32,10 @@ _OVERTIME_FACTOR = 2
 
 Sample = tuple[Any, Any]
 """An index (None in a stream) and what the dataset gave for it."""
+
+
+def _as_batch_of_one(dataset: Any, index: Any) -> Any:
+    return dataset.__getitems__([index])[0]
 
 
 class Reader:
@@ -45,6 +50,7 @@ class Reader:
         drop_last: bool,
         batch_watch: BatchWatch | None = None,
     ) -> None:
+        journal.beat(stages.EXAMINE)
         self.job = job
         self.journal = journal
         self.dataset = dataset
@@ -62,6 +68,8 @@ class Reader:
         self._cut_short = False
         self._failures = 0
         self._last_read_seconds = 0.0
+        self._batch_times: list[tuple[float, str | None]] = []
+        self._was_slow = False
         self._healthy_outline: dict[str, str] = {}
         self._started_at: float | None = None
         self._connections = ConnectionWatch(job.connections, roots, journal.record)
@@ -80,6 +88,8 @@ class Reader:
             self.journal.record(failure)
 
     def _sample_failed(self, index: Any, error: Exception) -> None:
+        if not is_from_user_code(error):
+            raise error
         name = None if self._is_stream else label(index)
         self._record_failure(evidence.SampleFailed(describe_error(error), name, self.notes.samples))
         if len(self.notes.failed_samples) < MOST_FAILURES:
@@ -110,8 +120,9 @@ class Reader:
         try:
             started = perf_counter()
             with trace.recording() if trace else nullcontext():
-                result = function(*arguments)
+                result = call_user_code(function, *arguments)
             self._last_read_seconds = perf_counter() - started
+            self._batch_times.append((self._last_read_seconds, name))
             return result
         except Exception:
             raise
@@ -132,7 +143,7 @@ class Reader:
             else:
                 try:
                     if self._whole_batches:
-                        sample = self._call(name, self.dataset.__getitems__, [index])[0]
+                        sample = self._call(name, _as_batch_of_one, self.dataset, index)
                     else:
                         sample = self._call(name, getitem, self.dataset, index)
                 except Exception as error:
@@ -143,7 +154,9 @@ class Reader:
     def _read_whole(self, indices: list[Any]) -> Any:
         """Through __getitems__, which need not return a list."""
         try:
-            samples = self._call(label(indices), self.dataset.__getitems__, indices)
+            samples = self._call(
+                label(indices), methodcaller("__getitems__", indices), self.dataset
+            )
         except Exception as error:
             failures = self._failures
             if len(list(self._read_each(indices))) and self._failures == failures:
@@ -180,12 +193,13 @@ class Reader:
 
     def _collate(self, samples: Any, indices: list[Any], *, whole: bool) -> Any:
         """A batch that we thinned out may fail for that reason, so only a `whole` one counts."""
-        self.journal.beat(stages.COLLATE, None if self._is_stream else label(indices))
         as_list = samples if type(samples) is list and self.batched else [samples]
         if len(self.notes.rows) < MOST_ROWS and not self._whole_batches:
             self._examination.tell("before_collate", as_list)
+        self.journal.beat(stages.COLLATE, None if self._is_stream else label(indices))
+        started = perf_counter()
         try:
-            batch = self.collate_fn(samples)
+            batch = call_user_code(self.collate_fn, samples)
         except Exception as error:
             if whole:
                 names = [None if self._is_stream else label(index) for index in indices]
@@ -201,6 +215,7 @@ class Reader:
                 if len(self.notes.failed_batches) < MOST_FAILURES:
                     self.notes.failed_batches.append(indices)
             return None
+        self._note_slow_batch(perf_counter() - started)
         if not self.notes.first_batch and as_list:
             self.notes.first_batch = indices
             self._healthy_outline = collating.outline(as_list[0])
@@ -208,6 +223,16 @@ class Reader:
         if self.batch_watch:
             self.batch_watch.inspect(batch)
         return batch
+
+    def _note_slow_batch(self, collating_seconds: float) -> None:
+        """The timeout is not given to our loader, since our own looking would count towards it."""
+        seconds = collating_seconds + sum(seconds for seconds, _ in self._batch_times)
+        if 0 < self.job.timeout < seconds and not self._was_slow:
+            self._was_slow = True
+            slowest, name = max(self._batch_times, key=itemgetter(0), default=(0, None))
+            self.journal.record(
+                evidence.SlowBatch(seconds, name if slowest > seconds / 2 else None)
+            )
 
     def _finish(self, complete: bool) -> None:
         self.notes.complete = complete and not self._cut_short
@@ -242,6 +267,39 @@ class Reader:
         return self._collate(samples if self.batched else samples[0], indices, whole=whole)
 
     def fetch(self, request: Any) -> Any:
+        self._batch_times.clear()
         batch = self._fetch(request)
         self.journal.beat(stages.IDLE)
         return batch
+
+
+class GuardedReader:
+    """A Reader records the user's exceptions. One that escapes it is ours, and torch would hand
+    it to the main process as the loader's."""
+
+    def __init__(
+        self, job: ReadJob, journal: Journal, epoch: int, *settings: Any, **more: Any
+    ) -> None:
+        self._journal = journal
+        self._is_stream = isinstance(settings[0], IterableDataset)
+        self._reader: Reader | None = None
+        try:
+            self._reader = Reader(job, journal, epoch, *settings, **more)
+        except Exception as error:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        self._reader = None
+        self._journal.record(why_not_checked("reading", error, whole_run=True))
+        self._journal.beat(stages.IDLE)
+
+    def fetch(self, request: Any) -> Any:
+        if self._reader:
+            try:
+                return self._reader.fetch(request)
+            except Exception as error:
+                if not (self._is_stream and type(error) is StopIteration):
+                    self._give_up(error)
+        if self._is_stream:
+            raise StopIteration
+        return None

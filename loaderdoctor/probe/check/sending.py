@@ -3,11 +3,13 @@
 from typing import Any
 
 from loaderdoctor.internals import processes
+from loaderdoctor.model.code import Culprit
 from loaderdoctor.model.evidence import BatchSuspects, SendFailed
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.trail import Step
 from loaderdoctor.objects.walk import SCALARS, walk
 from loaderdoctor.pickling.search import search
+from loaderdoctor.probe.runtime.boundary import why_not_checked
 from loaderdoctor.probe.runtime.journal import Journal
 
 _ALWAYS_LOADS = {"Tensor", "ndarray", "dict", "list", "tuple", *(kind.__name__ for kind in SCALARS)}
@@ -30,9 +32,16 @@ class BatchWatch:
         number, batch = message
         self._reports += 1
         if self._reports <= _MOST_REPORTS:
-            culprits = search({"batch": batch}, load=False, to_worker=False)
+            culprits = self._search(batch, load=False)
             self._journal.record(SendFailed(describe_error(error), tuple(culprits)))
         return number, None
+
+    def _search(self, batch: object, load: bool) -> list[Culprit]:
+        try:
+            return search({"batch": batch}, load=load, to_worker=False)
+        except Exception as error:
+            self._journal.record(why_not_checked("the parts of a batch", error))
+            return []
 
     def inspect(self, batch: object) -> None:
         """If the main process cannot load a batch, only we still have it. So try new types here."""
@@ -42,6 +51,6 @@ class BatchWatch:
         types = {type(step.obj).__name__ for step in walk([Step(batch, "batch")])}
         if not types <= self._types_tried:
             self._types_tried |= types
-            culprits = search({"batch": batch}, load=True, to_worker=False)
+            culprits = self._search(batch, load=True)
             if suspects := tuple(culprit for culprit in culprits if culprit.side == "load"):
                 self._journal.record(BatchSuspects(suspects))

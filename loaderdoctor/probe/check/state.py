@@ -14,7 +14,7 @@ import torch
 from loaderdoctor.model.evidence import StateGap
 from loaderdoctor.objects.arrays import byte_count, is_array
 from loaderdoctor.objects.fields import checksum
-from loaderdoctor.objects.kinds import kind_of
+from loaderdoctor.objects.kinds import kind_of, type_name
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.objects.trail import UNNAMEABLE, Step
 from loaderdoctor.objects.walk import SCALARS, defines, is_a, length, user_globals, walk
@@ -57,7 +57,7 @@ def _mark(obj: object, largest_summed: float) -> Mark:
     elif is_array(obj):
         value = checksum(obj) if byte_count(obj) <= largest_summed else byte_count(obj)
     elif is_a(obj, (type, FunctionType, torch.dtype)):
-        value = getattr(obj, "__qualname__", None) or str(obj)
+        value = str(obj) if is_a(obj, torch.dtype) else type_name(obj)
     return Mark(type(obj).__name__, _entries(obj), value)
 
 

@@ -115,7 +115,7 @@ class StreamBaseline:
             second = self._read(seconds)
         second = second if second.rows else first  # It can be read only once.
         stable = stable_fields(first, second)
-        if self.run.key.rank is not None:
+        if self.run.key.rank is not None and self.run.recipe.compare_ranks:
             yield self._share(stable)
         if self.whole and first.complete:
             yield from self._whole_epochs(first, stable)

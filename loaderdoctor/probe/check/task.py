@@ -1,11 +1,12 @@
 """One session's share of a check."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from loaderdoctor.model.evidence import Finished, NotChecked
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS
 from loaderdoctor.probe.check.job import READ_SECONDS, ReadJob
+from loaderdoctor.probe.runtime.boundary import why_not_checked
 from loaderdoctor.probe.runtime.journal import Journal, RunKey
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def worker_count(asked: int | None, loaders_own: int) -> int:
 
 @dataclass(frozen=True)
 class CheckTask:
+    takes_one_loader: ClassVar[bool] = False
     methods: tuple[str, ...]
     workers: int | None
     full: bool
@@ -39,41 +41,53 @@ class CheckTask:
 
         seconds = READ_SECONDS
         if self.full:
-            seconds = float("inf") if recipe.batches else self.endless_seconds
+            seconds = float("inf") if recipe.known_batches else self.endless_seconds
         job = ReadJob(seconds, self.full, self.skipped)
         run = LoaderRun(recipe, worker_count(self.workers, recipe.workers), job, journal)
         run.feed.first = self.only.get(journal.key.loader, ())
         run.read(thorough=self.thorough or suspected or run.method == "fork")
         return run
 
+    def _make_run(self, recipe: "Recipe", journal: Journal, runs: list["LoaderRun"]) -> None:
+        from loaderdoctor.probe.check.round_trip import round_trip, too_large_to_send
+
+        method, count = journal.key.method, worker_count(self.workers, recipe.workers)
+        if method in PICKLING_METHODS and (reason := too_large_to_send(recipe, count, journal)):
+            journal.record(NotChecked(reason, whole_run=True))
+            journal.record(round_trip(recipe, method, None, journal))
+            return
+        # A stream's order is compared last, so one launch of a program cannot wait for that.
+        earlier = (one for one in runs if one.recipe is recipe)
+        suspected = any(one.repeats_epochs or recipe.is_stream for one in earlier)
+        runs.append(run := self._read(recipe, journal, suspected))
+        if method in PICKLING_METHODS:
+            journal.record(round_trip(recipe, method, run.started, journal))
+        elif method == NO_WORKERS and journal.key.rank is not None:
+            from loaderdoctor.probe.check.ranks import record_share
+
+            record_share(recipe, journal)
+
     def perform(self, recipes: dict[int, "Recipe"], journal: Journal) -> None:
         """All work with workers comes first, since reading here changes what they would get."""
         from loaderdoctor.probe.check.baseline import compare_with_baseline
-        from loaderdoctor.probe.check.ranks import share_of_dataset
-        from loaderdoctor.probe.check.round_trip import round_trip, too_large_to_send
 
         rank = journal.key.rank
         methods = sorted(self.methods, key=lambda method: method == NO_WORKERS)
         keys = [RunKey(rank, number, method) for method in methods for number in recipes]
         runs: list[LoaderRun] = []
         for journal.key in (key for key in keys if key not in self.done):
-            recipe, method = recipes[journal.key.loader], journal.key.method
-            count = worker_count(self.workers, recipe.workers)
-            if method in PICKLING_METHODS and (reason := too_large_to_send(recipe, count, journal)):
-                journal.record(NotChecked(reason, whole_run=True))
-                journal.record(round_trip(recipe, method, None, journal))
-                journal.record(Finished())
-                continue
-            # A stream's order is compared last, so one launch of a program cannot wait for that.
-            earlier = (one for one in runs if one.recipe is recipe)
-            suspected = any(one.repeats_epochs or recipe.is_stream for one in earlier)
-            runs.append(run := self._read(recipe, journal, suspected))
-            if method in PICKLING_METHODS:
-                journal.record(round_trip(recipe, method, run.started, journal))
-            if method == NO_WORKERS:
-                if rank is not None and not recipe.is_stream:
-                    journal.record(share_of_dataset(recipe, journal))
-                journal.record(Finished())
+            recipe = recipes[journal.key.loader]
+            try:
+                if recipe.unusable:
+                    journal.record(NotChecked(recipe.unusable, whole_run=True))
+                else:
+                    self._make_run(recipe, journal, runs)
+            except (MemoryError, OSError):
+                raise
+            except Exception as error:
+                journal.record(why_not_checked("the loader", error, whole_run=True))
+            if not any(run.key == journal.key and run.offsets for run in runs):
+                journal.record(Finished())  # The others await their baseline.
         for run in runs:
             if run.offsets:
                 journal.key = run.key

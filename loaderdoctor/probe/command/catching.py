@@ -1,30 +1,45 @@
-"""Taking over a process of the command when it first iterates a loader."""
+"""Taking over a process of the command when it begins to iterate its training loader."""
 
 import gc
+import multiprocessing
 import os
 import sys
+import weakref
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import sleep
-from typing import Any, NoReturn
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from loaderdoctor.internals import loaders, processes, tensors
+from loaderdoctor.internals import loaders, processes, tensors, training
 from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
-from loaderdoctor.probe.command.sites import Sites
-from loaderdoctor.probe.runtime import litter, session, workers
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.probe.command.naming import name_of, running_frames
+from loaderdoctor.probe.command.sites import Sites, callers, is_constructing, is_users
+from loaderdoctor.probe.runtime import isolation, litter, local_ranks, session, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import unguarded_statement
 from loaderdoctor.targets.command import MOST_LOADERS, Command, unsupported
+from loaderdoctor.targets.roles import EVALUATION, TRAINING, names_a_loader, role_in
 from loaderdoctor.targets.target import can_fork_caller, resolve_callable
+
+if TYPE_CHECKING:
+    from loaderdoctor.targets.recipe import Recipe
+
+_STOPPED = (
+    "loaders that the command makes later, as it was stopped {when}. "
+    "--loaders all lets it run to its end."
+)
 
 
 @dataclass
 class _Seen:
     number: int
-    dataset: object
-    """Held, so that no other dataset can get its id."""
+    label: str
     epochs: list[int] = field(default_factory=list)
     resets: list[int] = field(default_factory=list)
 
@@ -36,20 +51,61 @@ def _park(journal: Journal) -> NoReturn:
         sleep(60)
 
 
+def _training_is_ahead(role: str | None, frames: list[FrameType]) -> bool:
+    """Whether the program is likely to go on from this loader to one that it trains with."""
+    import torch
+
+    if role == TRAINING:
+        return False
+    codes = [frame.f_code for frame in frames if is_users(frame)]
+    mentioned = {name for code in codes for name in (*code.co_names, *code.co_varnames)}
+    if any(role_in(name) == TRAINING and names_a_loader(name) for name in mentioned):
+        return True
+    return (role == EVALUATION or not torch.is_grad_enabled()) and training.has_optimizer()
+
+
 class Catcher:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.plan: session.Plan = get(folder / session.PLAN_FILE)
+        assert isinstance(self.plan.target.source, Command)
+        self.wanted = self.plan.target.source.loaders
         self.sites = Sites()
         self._seen: dict[object, _Seen] = {}
+        self._labels: list[str] = []
         self._set_epoch_calls: Counter[int] = Counter()
         self._journals: dict[int, Journal] = {}
         self._probing = False
+        self._last_passed: Any = None
+        """The latest loader that the program was let through on the way to its training loader."""
 
     def _journal(self) -> Journal:
         if os.getpid() not in self._journals:
             self._journals[os.getpid()] = Journal(self.folder, RunKey(session.own_rank()))
         return self._journals[os.getpid()]
+
+    def _key(self, loader: Any) -> object:
+        """A loader that is made again on one line, over one dataset, is the same loader."""
+        return self.sites.of(loader).lines, id(loader.dataset)
+
+    def _enrol(self, loader: Any, label: str) -> _Seen:
+        self._labels.append(label)
+        count = self._labels.count(label)
+        key, number = self._key(loader), len(self._labels) - 1
+        self._seen[key] = _Seen(number, label if count == 1 else f"{label} #{count}")
+        with suppress(TypeError):  # A list takes no weak reference.
+            weakref.finalize(loader.dataset, self._seen.pop, key, None)
+        return self._seen[key]
+
+    def _is_ours_to_ignore(self) -> bool:
+        from torch.utils.data import get_worker_info
+
+        return self._probing or get_worker_info() is not None
+
+    def is_in_constructor(self) -> bool:
+        """A loader that starts its workers as it is made would be caught before the others are."""
+        ignored = self._is_ours_to_ignore() or processes.is_starting_up()
+        return not ignored and any(map(is_constructing, callers(sys._getframe())))
 
     def on_set_epoch(self, sampler: object) -> None:
         self._set_epoch_calls[id(sampler)] += not self._probing
@@ -65,70 +121,150 @@ class Catcher:
             passes_since_set = sum(calls > 0 for calls in seen.resets)
             advanced = len(set(seen.epochs)) > 1 or passes_since_set == 1
             journal.key = RunKey(journal.key.rank, seen.number)
-            journal.record(
-                evidence.SamplerEpochs(len(seen.epochs), advanced, self.sites.of(loader))
-            )
+            made_at = next(iter(self.sites.of(loader).lines), None)
+            journal.record(evidence.SamplerEpochs(len(seen.epochs), advanced, made_at))
 
-    def _probe(self, loader: Any, number: int, label: str, journal: Journal) -> None:
-        from loaderdoctor.targets.discovery import adjusted
+    def _recipe(
+        self, loader: Any, wrapper: Any, *, for_training: bool = True, iterated: bool = True
+    ) -> "Recipe":
+        from loaderdoctor.targets.discovery import adjusted, with_usability
         from loaderdoctor.targets.recipe import Recipe
 
         target = self.plan.target
-        workers.watch_this_process(journal)
-        recipe = adjusted(
-            Recipe.of(loader, label), target.batch_size, resolve_callable(target.collate_fn)
+        recipe = Recipe.of(loader, self._seen[self._key(loader)].label, wrapper)
+        recipe = replace(
+            recipe,
+            for_training=recipe.for_training and for_training,
+            # Until it is iterated, a trainer may yet give it a sampler.
+            compare_ranks=recipe.compare_ranks and iterated,
         )
-        session.perform(self.plan, {number: recipe}, journal)
+        collate_fn = resolve_callable(target.collate_fn)
+        return with_usability(adjusted(recipe, target.batch_size, collate_fn))
 
-    def _probe_from_a_fork(self, loader: Any, number: int, label: str, journal: Journal) -> None:
-        """The script is to go on, so we must not open its lazy handles or move its files."""
-        journal.beat(stages.IDLE)
-        if pid := os.fork():
-            os.waitpid(pid, 0)
-            return
+    def _others(self, journal: Journal) -> Iterator[tuple[Any, Any]]:
+        """Each loader that exists and has not been probed, with its wrapper."""
+        from loaderdoctor.probe.command.trainers import coming_loaders
+
+        frames = running_frames()
         try:
-            gc.freeze()
-            processes.disown_parents_resources()
-            session.stand_in_for_fork(loader)
-            journal = self._journal()
-            self._guarded(loader, number, label, journal)
+            coming = {id(one.obj): one for one in coming_loaders(frames)}
+        except Exception as error:
+            coming = {}
+            reason = f"the validation loader, as making it raised {describe_error(error)}."
+            journal.record(evidence.NotChecked(reason))
+        for loader in self.sites.existing():
+            if self._key(loader) not in self._seen:
+                label, wrapper = name_of(loader, self.sites.of(loader), frames)
+                if made := coming.get(id(loader)):
+                    label, wrapper = f"{label.partition(' ')[0]} {made.label}", made.wrapper
+                if self._is_within_limit(self._enrol(loader, label), journal):
+                    yield loader, wrapper
+
+    def _is_within_limit(self, seen: _Seen, journal: Journal) -> bool:
+        if seen.number == MOST_LOADERS:
             journal.key = RunKey(journal.key.rank)
-            journal.beat(stages.IDLE)
-        finally:
-            os._exit(0)
+            reason = f"{seen.label} and later loaders, as at most {MOST_LOADERS} are checked."
+            journal.record(evidence.NotChecked(reason))
+        return seen.number < MOST_LOADERS
 
-    def _guarded(self, loader: Any, number: int, label: str, journal: Journal) -> None:
+    def _probe(self, recipes: Callable[[], dict[int, "Recipe"]], journal: Journal) -> None:
         try:
-            self._probe(loader, number, label, journal)
+            workers.watch_this_process(journal)
+            session.perform(self.plan, recipes(), journal)
         except Exception as error:
             session.record_own_failure(journal, error)
             _park(journal)
 
-    def on_epoch(self, loader: Any) -> None:
-        from torch.utils.data import get_worker_info
+    def _probe_and_go_on(self, loader: Any, wrapper: Any, for_training: bool) -> None:
+        """From a fork, so that we neither open the script's lazy handles nor move its files."""
 
-        if self._probing or get_worker_info():
+        def recipes() -> dict[int, "Recipe"]:
+            recipe = self._recipe(loader, wrapper, for_training=for_training)
+            return {self._seen[self._key(loader)].number: recipe}
+
+        journal = self._journal()
+        journal.beat(stages.IDLE)
+        if not can_fork_caller():
+            self._probe(recipes, journal)
+        elif pid := isolation.fork():
+            with suppress(ChildProcessError):  # The script may have its children reaped for it.
+                os.waitpid(pid, 0)
+        else:
+            try:
+                gc.freeze()
+                processes.disown_parents_resources()
+                session.stand_in_for_fork(loader)
+                self._probe(recipes, journal := self._journal())
+                journal.key = RunKey(journal.key.rank)
+                journal.beat(stages.IDLE)
+            finally:
+                os._exit(0)
+        journal.key = RunKey(journal.key.rank)
+        journal.beat(stages.IDLE)
+
+    def _probe_and_stop(self, loader: Any, wrapper: Any) -> NoReturn:
+        """`loader` is the one that the program is about to use, unless that has been probed."""
+        journal = self._journal()
+        journal.key = RunKey(journal.key.rank)
+
+        def recipes() -> dict[int, "Recipe"]:
+            found = [] if loader is None else [(loader, self._recipe(loader, wrapper))]
+            if not self.plan.task.takes_one_loader:
+                found += [
+                    (other, self._recipe(other, outer, iterated=False))
+                    for other, outer in self._others(journal)
+                ]
+                when = "before it trained" if self.wanted == 1 else f"at loader {self.wanted}"
+                journal.record(evidence.NotChecked(_STOPPED.format(when=when)))
+            return {self._seen[self._key(one)].number: recipe for one, recipe in found}
+
+        self._probe(recipes, journal)
+        _park(journal)
+
+    def _before_training(self) -> None:
+        """The program is about to train or save, so the loader that we let through was the one."""
+        if not self._is_ours_to_ignore():
+            self._probing = True
+            self._probe_and_stop(
+                self._last_passed if self.plan.task.takes_one_loader else None, None
+            )
+
+    def on_epoch(self, loader: Any) -> None:
+        if self._is_ours_to_ignore():
             return
         # With workers, this is what an unguarded script would meet. It must not train here.
         processes.refuse_while_starting_up()
-        journal, key = self._journal(), (self.sites.of(loader), id(loader.dataset))
-        is_new = key not in self._seen
-        seen = self._seen.setdefault(key, _Seen(len(self._seen), loader.dataset))
-        self._note_epoch(loader, seen, journal)
-        if not is_new or seen.number >= MOST_LOADERS:
+        journal = self._journal()
+        if seen := self._seen.get(self._key(loader)):
+            self._note_epoch(loader, seen, journal)
             return
-        command = self.plan.target.source
-        assert isinstance(command, Command)
-        is_last = len(self._seen) == command.loaders
-        session.situation.unguarded_at = unguarded_statement()
-        probe = self._guarded if is_last or not can_fork_caller() else self._probe_from_a_fork
         self._probing = True
-        probe(loader, seen.number, self.sites.new_label(loader), journal)
-        self._probing = False
-        if is_last:
+        try:
+            self._meet(loader, journal)
+        except Exception as error:
+            session.record_own_failure(journal, error)
             _park(journal)
-        journal.key = RunKey(journal.key.rank)
-        journal.beat(stages.IDLE)
+        self._probing = False
+
+    def _meet(self, loader: Any, journal: Journal) -> None:
+        frames = running_frames()
+        label, wrapper = name_of(loader, self.sites.of(loader), frames)
+        seen = self._enrol(loader, label)
+        self._note_epoch(loader, seen, journal)
+        session.situation.unguarded_at = unguarded_statement()
+        if multiprocessing.parent_process():  # A rank that mp.spawn started has its method.
+            processes.note_start_method_choice(processes.default_start_method())
+        ahead = _training_is_ahead(role_in(label), frames)
+        if self.wanted == 1 and ahead and seen.number + 1 < MOST_LOADERS:
+            if self._last_passed is None:
+                training.before_training_or_saving(self._before_training)
+            self._last_passed = loader
+            journal.key = RunKey(journal.key.rank)
+            journal.record(evidence.LoaderPassed())
+        elif self.wanted in (1, len(self._labels)):
+            self._probe_and_stop(loader, wrapper)
+        if not self.plan.task.takes_one_loader and self._is_within_limit(seen, journal):
+            self._probe_and_go_on(loader, wrapper, for_training=not ahead)
 
 
 def hook_torch(folder: str) -> None:
@@ -142,6 +278,8 @@ def hook_torch(folder: str) -> None:
     if not processes.is_starting_up():
         session.prepare_process(catcher.plan, catcher.folder)
     tensors.on_cuda_use(session.note_cuda_use)
+    training.before_joining_a_group(lambda: local_ranks.announce_process(catcher.folder))
+    loaders.start_workers_on_first_batch_if(catcher.is_in_constructor)
     loaders.watch_loaders(catcher.sites.note, catcher.on_epoch, catcher.on_set_epoch)
 
 

@@ -3,8 +3,10 @@
 import os
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 from loaderdoctor.internals.patching import when_imported
+from loaderdoctor.probe.runtime import local_ranks
 
 _OTHER_FRAMEWORKS = {
     "paddle.io": ("DataLoader", "__iter__"),
@@ -17,6 +19,7 @@ def _call(function: str, *arguments: str) -> None:
 
 
 if folder := os.environ.get("LOADERDOCTOR_SESSION"):
+    local_ranks.announce_variable(Path(folder))
     when_imported("torch", partial(_call, "hook_torch", folder))
     for module, method in _OTHER_FRAMEWORKS.items():
         when_imported(module, partial(_call, "refuse_loaders_of", folder, module, *method))

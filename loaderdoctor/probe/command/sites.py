@@ -1,36 +1,83 @@
-"""Where in the user's program each loader was made."""
+"""The loaders that a program has made, and where it made each."""
 
 import sys
 import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from types import FrameType
 from typing import Any
 
-from loaderdoctor.model.code import Frame, innermost_of_yours
-from loaderdoctor.objects.frames import stack_from
-from loaderdoctor.objects.ownership import is_our_file
+from loaderdoctor.internals.loaders import is_loader
+from loaderdoctor.model.code import Frame
+from loaderdoctor.objects.frames import frame_at
+from loaderdoctor.objects.ownership import is_our_file, is_user_file
+from loaderdoctor.objects.walk import attributes
 
-_TORCH_DATA = ("torch/utils/data", "torch\\utils\\data")
+
+@dataclass(frozen=True)
+class Site:
+    lines: tuple[Frame, ...]
+    """The user's lines that led to the loader, innermost first."""
+    functions: tuple[str, ...]
+    """The functions that were running, those of libraries included, innermost first."""
+
+
+def callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        if not is_our_file(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def is_users(frame: FrameType) -> bool:
+    return is_user_file(frame.f_code.co_filename)
+
+
+def is_constructing(frame: FrameType) -> bool:
+    """Whether it is the __init__ of a DataLoader or of a subclass."""
+    return frame.f_code.co_name == "__init__" and is_loader(frame.f_locals.get("self"))
 
 
 class Sites:
     def __init__(self) -> None:
-        self._by_loader: weakref.WeakKeyDictionary[Any, Frame] = weakref.WeakKeyDictionary()
-        self._by_dataset: dict[int, Frame] = {}
-        self._labels: list[str] = []
+        # By id, since a subclass may define equality.
+        self._made: dict[int, tuple[weakref.ref[Any], Site]] = {}
+        self._rebuilt: set[int] = set()
+
+    def of(self, loader: Any) -> Site:
+        reference, site = self._made.get(id(loader), (None, None))
+        return site if site and reference and reference() is loader else Site((), ())
+
+    def existing(self) -> list[Any]:
+        """Oldest first. A loader that a trainer has rebuilt is not among them."""
+        alive = (reference() for reference, _ in list(self._made.values()))
+        return [
+            loader for loader in alive if loader is not None and id(loader) not in self._rebuilt
+        ]
+
+    def _original(self, dataset: object, frames: list[FrameType]) -> Any:
+        """The loader that a library is rebuilding, to add a sampler or to shard a stream."""
+        datasets = {id(dataset), *map(id, attributes(dataset).values())}
+        for frame in takewhile(lambda one: not is_users(one), frames):
+            for value in frame.f_locals.values():
+                if self.of(value).lines and id(attributes(value).get("dataset")) in datasets:
+                    return value
+        return None
 
     def note(self, loader: Any, dataset: object) -> None:
-        frame: Any = sys._getframe()
-        while is_our_file(frame.f_code.co_filename):
-            frame = frame.f_back
-        stack = tuple(one for one in stack_from(frame) if not one.file.startswith(_TORCH_DATA))
-        if site := innermost_of_yours(stack):
-            # A trainer rebuilds the user's loader. The user knows it by their own line.
-            rebuilt = self._by_dataset.get(id(dataset)) if site is not stack[-1] else None
-            self._by_loader[loader] = self._by_dataset[id(dataset)] = rebuilt or site
+        frames = [frame for frame in callers(sys._getframe()) if not is_constructing(frame)]
+        places = ((one.f_code.co_filename, one.f_lineno, one.f_code.co_name) for one in frames)
+        site = Site(
+            tuple(frame_at(*place) for place in places if is_user_file(place[0])),
+            tuple(frame.f_code.co_name for frame in frames),
+        )
+        if (original := self._original(dataset, frames)) is not None:
+            site = self.of(original)  # The user knows it by their own line.
+            self._rebuilt.add(id(original))
 
-    def of(self, loader: Any) -> Frame | None:
-        return self._by_loader.get(loader)
+        def forget(_: object, key: int = id(loader)) -> None:
+            self._made.pop(key, None)
+            self._rebuilt.discard(key)
 
-    def new_label(self, loader: Any) -> str:
-        site = self.of(loader)
-        self._labels.append(label := f"{site.file}:{site.line}" if site else "loader")
-        return label if (count := self._labels.count(label)) == 1 else f"{label} #{count}"
+        self._made[id(loader)] = weakref.ref(loader, forget), site

@@ -1,14 +1,13 @@
 """This process's open descriptors, and the objects that hold them."""
 
-import io
 import os
-import socket
 from collections.abc import Iterator
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from loaderdoctor.objects.ownership import is_user_class
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.objects.walk import defines, is_a, walk_program
+from loaderdoctor.objects.walk import is_a, walk_program
 
 _HIGHEST_DESCRIPTOR = 4096
 
@@ -23,12 +22,12 @@ def open_descriptors() -> Iterator[tuple[int, os.stat_result]]:
 
 def descriptor_of(obj: Any) -> int | None:
     """multiprocessing's own connections are made to be shared, and do not count."""
-    is_native = is_a(obj, (io.IOBase, socket.socket)) or (
-        defines(obj, "fileno") and not is_user_class(type(obj))
-    )
+    definer = next((cls for cls in type(obj).__mro__ if "fileno" in vars(cls)), None)
+    # A spooled file would be written to disk in order to answer.
+    if definer is None or is_user_class(definer) or is_a(obj, SpooledTemporaryFile):
+        return None
     try:
-        is_queue = type(obj).__module__.startswith("multiprocessing")
-        return int(obj.fileno()) if is_native and not is_queue else None
+        return None if definer.__module__.startswith("multiprocessing") else int(obj.fileno())
     except Exception:
         return None
 

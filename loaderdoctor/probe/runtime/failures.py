@@ -8,6 +8,7 @@ from loaderdoctor.internals import loaders, pipes
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.runtime import stacks
+from loaderdoctor.probe.runtime.boundary import is_from_user_code, why_not_checked
 from loaderdoctor.probe.runtime.journal import Journal, read_pulse, read_pulses
 
 _EXIT_WAIT_SECONDS = 1.0
@@ -34,6 +35,8 @@ def record_failure(error: BaseException, iterator: object | None, journal: Journ
     if dead := [worker for worker in workers if worker.exitcode is not None]:
         for worker in dead:
             journal.record(_death(journal, worker.pid or 0, worker.exitcode))
+    elif not is_from_user_code(error) and "DataLoader worker (pid" not in described.message:
+        journal.record(why_not_checked("reading", error, whole_run=True))
     elif iterator is not None:
         unpickling = any(file.endswith("queues.py") for file in files)
         journal.record(evidence.ReceiveFailed(described, unpickling))

@@ -6,6 +6,8 @@ import signal
 import socket
 import stat
 import sys
+import threading
+import warnings
 from contextlib import suppress
 
 from loaderdoctor.internals import processes
@@ -13,6 +15,25 @@ from loaderdoctor.objects.trail import Step
 from loaderdoctor.probe.runtime.descriptors import open_descriptors, owners
 
 _kept_alive: list[object] = []
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
+        return os.fork()
+
+
+def undo_process_settings() -> None:
+    """Those of the user's settings that would end a probe, or hide its children's deaths."""
+    if not hasattr(signal, "pthread_sigmask"):
+        return
+    # With SIGPIPE at its default, writing a pickle to a worker that has died would kill us.
+    if signal.getsignal(signal.SIGPIPE) != signal.SIG_IGN:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+    signal.setitimer(signal.ITIMER_REAL, 0)  # A watchdog does not allow for the time we take.
+    in_main = threading.current_thread() is threading.main_thread()
+    if in_main and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 def leave_caller(output: int) -> None:
@@ -23,6 +44,7 @@ def leave_caller(output: int) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, signal.SIG_DFL)
+    undo_process_settings()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
     os.dup2(output, 2)

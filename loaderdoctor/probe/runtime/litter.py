@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from loaderdoctor.internals import temporaries
-from loaderdoctor.probe.runtime.reaping import is_running, remove_segments_of
 
 _LEDGER = "litter"
 _ledgers: list[Path] = []
@@ -41,7 +40,4 @@ def sweep(scratch: Path) -> None:
 def remove_all(scratch: Path) -> None:
     with suppress(OSError):
         sweep(scratch)
-    for pulse in scratch.glob("*/*.pulse"):  # Workers that crashed, or that a session ended.
-        if not is_running(pid := int(pulse.stem)):
-            remove_segments_of(pid)
     shutil.rmtree(scratch, ignore_errors=True)

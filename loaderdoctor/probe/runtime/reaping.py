@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic, sleep
+from typing import Any
 
 import psutil
 
@@ -78,22 +79,33 @@ def _wait_for(processes: list[psutil.Process]) -> None:
         sleep(0.002)
 
 
-def remove_segments_of(pid: int) -> None:
-    """torch names a segment after its maker, which may have been killed before unlinking it."""
-    for segment in SHARED_MEMORY.glob(f"torch_{pid}_*"):
-        with suppress(OSError):
-            segment.unlink()
+def _segments_of(process: psutil.Process) -> list[Path]:
+    """torch names a segment after its maker, and unlinks it a moment later.
+
+    A job in another container may have the same process id, so only those that it has open count.
+    """
+    named = {str(file) for file in SHARED_MEMORY.glob(f"torch_{process.pid}_*")}
+    if not named:
+        return []
+    held: tuple[Any, ...] = (*process.open_files(), *process.memory_maps())
+    return [Path(one.path) for one in held if one.path in named]
 
 
 def kill_all(processes: Iterable[psutil.Process]) -> None:
     """psutil checks each one's start time, so a process id that was reused is left alone."""
-    doomed = list(processes)
+    doomed, segments = list(processes), []
+    for process in doomed if SHARED_MEMORY.is_dir() else ():
+        with suppress(*UNREADABLE):
+            process.suspend()  # Or it could make another segment after the look.
     for process in doomed:
+        with suppress(*UNREADABLE):
+            segments += _segments_of(process)
         with suppress(*UNREADABLE):
             process.kill()
     _wait_for(doomed)
-    for process in doomed:
-        remove_segments_of(process.pid)
+    for segment in segments:
+        with suppress(OSError):
+            segment.unlink()
 
 
 def _janitors_among(processes: list[psutil.Process]) -> Janitors:

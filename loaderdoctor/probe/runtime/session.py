@@ -4,8 +4,9 @@ import os
 import sys
 import traceback
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, Protocol
+from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol
 
 import psutil
 
@@ -16,7 +17,7 @@ from loaderdoctor.model.code import Frame, innermost_of_yours
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.probe.runtime import isolation, litter, workers
+from loaderdoctor.probe.runtime import isolation, litter, local_ranks, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import Caller
 from loaderdoctor.targets.live import Live
@@ -44,6 +45,9 @@ situation = Situation()
 
 
 class Task(Protocol):
+    takes_one_loader: ClassVar[bool]
+    """Whether it wants only the training loader."""
+
     def perform(self, recipes: dict[int, "Recipe"], journal: Journal) -> None: ...
 
 
@@ -105,11 +109,17 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
 
 def perform(plan: Plan, recipes: dict[int, "Recipe"], journal: Journal) -> None:
     journal.key = RunKey(journal.key.rank)
+    isolation.undo_process_settings()
+    if plan.task.takes_one_loader:
+        number = min(
+            recipes, key=lambda at: (bool(recipes[at].unusable), not recipes[at].for_training)
+        )
+        recipes = {number: recipes[number]}
+        if recipes[number].unusable:
+            raise UsageError(recipes[number].unusable)
     for number, recipe in recipes.items():
         journal.record(recipe.describe(number))
-    ranks = 1
-    if journal.key.rank is not None and (world := _world()):
-        ranks = int(os.environ.get("LOCAL_WORLD_SIZE", world[1]))
+    ranks = 1 if journal.key.rank is None else local_ranks.count(journal.folder)
     resident = psutil.Process().memory_info().rss
     situation.grown_bytes = max(0, resident - situation.resident_at_start)
     journal.record(evidence.Built(resident, situation.grown_bytes, os.getpid(), ranks))
@@ -123,17 +133,27 @@ def finish(journal: Journal) -> None:
     journal.record(evidence.Finished())
 
 
+def _join_process_group(ranks: int) -> None:
+    """As a training script would, before it builds anything."""
+    import torch
+
+    gpus = torch.cuda.device_count() if has_gpu_driver() else 0
+    if gpus:
+        tensors.use_gpu_when_cuda_starts(int(os.environ["LOCAL_RANK"]) % gpus)
+    # NCCL refuses two ranks on one GPU.
+    with_nccl = gpus >= ranks and torch.distributed.is_nccl_available()
+    torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo")
+
+
 def _build_and_perform(plan: Plan, journal: Journal) -> None:
     journal.beat(stages.BUILD)
-    import torch  # Loaded already, unless this is a fresh interpreter.
-
+    import_module("torch")  # Loaded already, unless this is a fresh interpreter.
     litter.keep_ledger_in(journal.folder)
     prepare_process(plan, journal.folder)
     if plan.target.caller:
         _stand_in_for_caller(plan.target, plan.target.caller)
     if plan.target.ranks:
-        on_gpus = has_gpu_driver() and torch.distributed.is_nccl_available()
-        torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+        _join_process_group(plan.target.ranks)
         journal.key = RunKey(own_rank())
     tensors.on_cuda_use(note_cuda_use)
     if not plan.target.is_built_already:

@@ -29,6 +29,7 @@ _FATAL_ERRORS = {
 }
 _REQUEST_POLL_SECONDS = 0.2
 _open_files: dict[int, IO[bytes]] = {}
+_unstarted: list[threading.Thread] = []
 
 
 def report_crashes(folder: Path) -> IO[bytes]:
@@ -40,9 +41,10 @@ def report_crashes(folder: Path) -> IO[bytes]:
 
 
 def report_on_request(folder: Path, inspect: Callable[[FrameType], None]) -> None:
-    """`inspect` gets the live frame too, unless the process is stuck inside C code."""
+    """`inspect` gets the live frame too. Inside C code, that takes `inspect_from_a_thread`."""
     file = report_crashes(folder)
     reading_thread = threading.get_ident()
+    by_signal = STACK_SIGNAL and threading.current_thread() is threading.main_thread()
 
     def inspect_reader(*_: object) -> None:
         with suppress(Exception):
@@ -51,19 +53,34 @@ def report_on_request(folder: Path, inspect: Callable[[FrameType], None]) -> Non
     def poll_for_request() -> None:
         while not (folder / f"{os.getpid()}.ask").exists():
             time.sleep(_REQUEST_POLL_SECONDS)
-        frame: FrameType | None = sys._current_frames()[reading_thread]
+        frame = None if by_signal else sys._current_frames()[reading_thread]
         while frame:
             name, code = frame.f_code.co_filename, frame.f_code.co_name
             file.write(f'  File "{name}", line {frame.f_lineno} in {code}\n'.encode())
             frame = frame.f_back
         inspect_reader()
 
-    if STACK_SIGNAL and threading.current_thread() is threading.main_thread():
+    _unstarted[:] = [threading.Thread(target=poll_for_request, name="loaderdoctor", daemon=True)]
+    if STACK_SIGNAL and by_signal:
         faulthandler.unregister(STACK_SIGNAL)  # A forked worker inherits its parent's file.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [STACK_SIGNAL])
         signal.signal(STACK_SIGNAL, inspect_reader)
         faulthandler.register(STACK_SIGNAL, file, all_threads=False, chain=True)
     else:
-        threading.Thread(target=poll_for_request, name="loaderdoctor", daemon=True).start()
+        inspect_from_a_thread()
+
+
+def inspect_from_a_thread() -> None:
+    """Python runs no signal handler while C code waits. Only for a process that forks no more."""
+    while _unstarted:
+        _unstarted.pop().start()
+
+
+def waits_for_thread(pid: int) -> bool:
+    """Whether Linux has the process waiting on a mutex or a condition, rather than on the world."""
+    with suppress(OSError):
+        return "futex" in Path(f"/proc/{pid}/wchan").read_text()
+    return False
 
 
 def request_stack(folder: Path, pid: int) -> None:

@@ -5,7 +5,6 @@ import gc
 import multiprocessing
 import os
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -21,6 +20,7 @@ from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.trail import Step
 from loaderdoctor.probe.runtime import litter, stacks
+from loaderdoctor.probe.runtime.boundary import call_user_code
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse, read_pulses
 from loaderdoctor.probe.runtime.waiting import waited_on
 
@@ -52,8 +52,8 @@ def fetch_with(make_fetcher: loaders.FetcherFactory, journal: Journal) -> None:
 
 def watch_this_process(journal: Journal) -> None:
     def name_the_wait(frame: FrameType) -> None:
-        if place := waited_on(frame, watched_roots):
-            journal.record(evidence.WaitsOn(place))
+        if waits_on := waited_on(frame, watched_roots):
+            journal.record(waits_on)
 
     stacks.report_on_request(journal.folder, name_the_wait)
 
@@ -79,6 +79,7 @@ class _Briefing:
     def on_worker_start(self) -> None:
         journal = self.join()
         stacks.report_crashes(self.folder)
+        stacks.inspect_from_a_thread()
         journal.beat(stages.INIT)
         loaders.on_worker_exception(
             lambda error: journal.record(evidence.WorkerFailed(describe_error(error), stages.INIT))
@@ -100,7 +101,7 @@ def _prepare_child(folder: Path, scripts: tuple[processes.MainScript, ...]) -> N
 
 def _prepare_helper(folder: Path, scripts: tuple[processes.MainScript, ...]) -> None:
     _prepare_child(folder, scripts)
-    sys.excepthook = lambda *_: None  # A real worker has met the same error, and recorded it.
+    processes.on_start_failure(lambda *_: os._exit(1))  # A real worker has recorded the same error.
 
 
 def starting_helper(folder: Path) -> AbstractContextManager[None]:
@@ -121,9 +122,8 @@ def _prelude(briefing: _Briefing) -> None:
     journal.beat(stages.LOAD)
     _prepare_child(briefing.folder, briefing.unguarded_scripts)
 
-    def record_failure(kind: object, error: BaseException, trace: Any) -> None:
-        functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(trace)]
-        stage = stages.MAIN if "prepare" in functions[:3] else stages.LOAD
+    def record_failure(error: BaseException, in_main_script: bool) -> None:
+        stage = stages.MAIN if in_main_script else stages.LOAD
         journal.record(evidence.WorkerFailed(describe_error(error), stage))
         os._exit(1)
 
@@ -143,7 +143,7 @@ def _prelude(briefing: _Briefing) -> None:
             flush_output()
             os._exit(0)
 
-    sys.excepthook = record_failure
+    processes.on_start_failure(record_failure)
     gc.disable()  # As in preload.py.
     when_imported("torch", on_torch_import)
 
@@ -177,10 +177,10 @@ def start(
     known = set(read_pulses(journal.folder))
     with _observing(observer, journal):
         try:
-            return loaders.start_iterator(loader, make_fetcher)
+            return call_user_code(loaders.start_iterator, loader, make_fetcher)
         except (EOFError, ConnectionError):
             if journal.key.method != "forkserver" or set(read_pulses(journal.folder)) - known:
                 raise
         # From Python 3.14 the server runs the main script, and dies unobserved if that fails.
         processes.restart_forkserver([PRELOAD])
-        return loaders.start_iterator(loader, make_fetcher)
+        return call_user_code(loaders.start_iterator, loader, make_fetcher)

@@ -12,6 +12,7 @@ from loaderdoctor.targets.target import Target
 
 
 def _command_problem(session: Session, lab: Lab) -> str:
+    loader = "training loader" if session.own(evidence.LoaderPassed) else "DataLoader"
     foreign = session.folder / FOREIGN_PYTHON_FILE
     if foreign.exists():
         return (
@@ -20,13 +21,13 @@ def _command_problem(session: Session, lab: Lab) -> str:
         )
     for stall in session.own(evidence.Stalled):
         return (
-            f"The command did not iterate a DataLoader in {duration(stall.seconds)}. "
+            f"The command did not iterate a {loader} in {duration(stall.seconds)}. "
             f"If it is only slow, raise --patience.{lab.last_words()}"
         )
     if session.exit_code:
         ending = describe_exit(session.folder, 0, session.exit_code)
-        return f"The command ended with {ending} before it iterated a DataLoader.{lab.last_words()}"
-    return "The command finished without iterating a torch DataLoader."
+        return f"The command ended with {ending} before it iterated a {loader}.{lab.last_words()}"
+    return f"The command finished without iterating a torch {loader}."
 
 
 def build_problem(session: Session, lab: Lab, target: Target) -> str | None:

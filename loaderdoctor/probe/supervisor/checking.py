@@ -3,7 +3,7 @@
 import ast
 import multiprocessing
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,11 +11,13 @@ from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.harms import RepeatedOrder, SharedRandomness
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS, START_METHODS, CheckOptions
+from loaderdoctor.model.report import OTHERS_CHOSEN
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.check.task import CheckTask
 from loaderdoctor.probe.runtime.journal import RunKey
 from loaderdoctor.probe.supervisor.errands import Errand, Errands
 from loaderdoctor.probe.supervisor.lab import Lab
+from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.target import Target
 
 MOST_RESTARTS = 20
@@ -42,7 +44,9 @@ def _failure_marks(events: list[Event]) -> set[object]:
             return set()
         if isinstance(event, (evidence.SampleFailed, evidence.CollateFailed, evidence.Died)):
             marks.add((type(event), event.index))
-        elif isinstance(event, evidence.Compared) and event.differing:
+        elif isinstance(event, evidence.SlowBatch) or (
+            isinstance(event, evidence.Compared) and event.differing
+        ):
             marks.add(object())
         elif isinstance(event, evidence.SendFailed) and event.error.type == "RuntimeError":
             marks.add(event.error.message)  # Shared memory may have run out.
@@ -53,8 +57,14 @@ def _excused(events: list[Event]) -> Iterator[Event]:
     """Trouble in reads of our own, or from a lack of memory, is not the loader's fault."""
     starts = (e for e in events if isinstance(e, (evidence.StartFailed, evidence.WorkerFailed)))
     if any(start.error.type == "MemoryError" for start in starts):
-        yield evidence.NotChecked("memory ran out while workers were being started", True)
-        events = [event for event in events if not isinstance(event, evidence.Failure)]
+        events = [*events, evidence.NotChecked("memory ran out while workers were starting", True)]
+    if gaps := [e for e in events if isinstance(e, evidence.NotChecked) and e.whole_run]:
+        # What follows a failure of ours proves nothing. The size of the pickle still holds.
+        yield from (
+            gaps[0],
+            *(e for e in events if isinstance(e, evidence.RoundTrip) and not e.culprits),
+        )
+        return
     reread = {event.worker for event in events if isinstance(event, evidence.Read)}
     for event in events:
         if isinstance(event, evidence.Stopped) and (
@@ -63,7 +73,10 @@ def _excused(events: list[Event]) -> Iterator[Event]:
             searching = event.stage == stages.ROUND_TRIP
             what = "the search" if searching else "reading samples a second time"
             how = "crashed" if isinstance(event, evidence.Died) else "hung"
-            yield evidence.NotChecked(f"the checks that rely on {what}, as that {how}")
+            if searching or event.worker in reread or (reread and event.worker is None):
+                yield evidence.NotChecked(f"the checks that rely on {what}, as that {how}")
+            else:
+                yield evidence.NotChecked(f"our own look at a sample {how} in mid-epoch", True)
         else:
             yield event
 
@@ -133,21 +146,31 @@ class Gathering:
 
     def _try_stops_without_workers(self) -> None:
         """A sample that stopped a worker may be one that the run without workers did not reach."""
-        for run in self.runs():
+        for run in self._runs():
             key = RunKey(run.rank, run.loader.number, run.method)
-            if run.method != NO_WORKERS or run.complete or run.skipped or self._stops(key):
+            if run.method != NO_WORKERS or run.complete or run.skipped:
                 continue
+            own = self._stops(key)
+            stops = [stop for peer in self._peers(key) for stop in self._stops(peer)]
+            # Once a hang is known, a second one is not worth the wait.
+            untried = {
+                stop.index or ""
+                for stop in stops
+                if not own or isinstance(stop, evidence.Died)
+                if stop.index not in [one.index for one in own]
+            }
             indices = []
-            for stop in (stop for peer in self._peers(key) for stop in self._stops(peer)):
+            for text in sorted(untried):
                 with suppress(ValueError, SyntaxError):
-                    index = ast.literal_eval(stop.index or "")
+                    index = ast.literal_eval(text)
                     indices += index if type(index) is list else [index]
             if indices:
                 before = self._events[key]
                 self.errands.run(
                     [Errand(replace(self._rerun(key), only={key.loader: tuple(indices)}))]
                 )
-                self._events[key] = [*before, *self._stops(key)]
+                outcome: Sequence[Event] = self._stops(key) or [evidence.ReadAlone(tuple(untried))]
+                self._events[key] = [*before, *outcome]
 
     def _read_past_stops(self) -> None:
         earlier: dict[RunKey, list[evidence.Stopped]] = defaultdict(list)
@@ -185,16 +208,31 @@ class Gathering:
             return "the probe was cut short"
         if method in self.options.start_methods:
             return "this platform does not have it"
-        return "you chose other start methods"
+        return OTHERS_CHOSEN
 
-    def runs(self) -> list[Run]:
-        """One for each loader and start method, with whatever has been gathered so far."""
-        runs = []
-        for rank, number in sorted(self.errands.loaders, key=lambda key: (key[1], key[0] or 0)):
+    def _runs(self) -> Iterator[Run]:
+        for (rank, number), loader in self.errands.loaders.items():
             epochs = self.errands.sampler_epochs.get((rank, number))
             for method in START_METHODS:
                 events: tuple[Event, ...] = (evidence.NotChecked(self._why_not_run(method), True),)
                 if (key := RunKey(rank, number, method)) in self._events:
                     events = (*_excused(self._events[key]), *filter(None, [epochs]))
-                runs.append(Run(method, self.errands.loaders[rank, number], events, rank))
-        return runs
+                yield Run(method, loader, events, rank)
+
+    def runs(self) -> list[Run]:
+        """One for each loader and start method, with whatever has been gathered so far."""
+        training_first = isinstance(self.target.source, Command)
+        runs = sorted(
+            self._runs(),
+            key=lambda run: (
+                training_first and not run.loader.for_training,
+                run.loader.number,
+                run.rank or 0,
+            ),
+        )
+        # One rank may have a loader that the others lack, so loaders are matched by their labels.
+        labels = list(dict.fromkeys(run.loader.label for run in runs))
+        return [
+            replace(run, loader=replace(run.loader, number=labels.index(run.loader.label)))
+            for run in runs
+        ]

@@ -94,6 +94,7 @@ class Errands:
         for key, event in session.events:
             if isinstance(event, evidence.SamplerEpochs):
                 self.sampler_epochs[key.rank, key.loader] = event
+        self.gaps += [gap.reason for gap in session.own(evidence.NotChecked)]
         if len(session.own(evidence.Finished)) < session.ranks:
             for stall in session.own(evidence.Stalled):
                 late = stall.stage == stages.LATE_RANKS

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import warnings
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,9 +17,9 @@ import psutil
 
 from loaderdoctor.internals.processes import PACKAGE_PARENT
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.secrets import redact
+from loaderdoctor.model.secrets import redact_message
 from loaderdoctor.probe import keeper
-from loaderdoctor.probe.runtime import litter, reaping
+from loaderdoctor.probe.runtime import isolation, litter, reaping
 from loaderdoctor.probe.runtime.journal import put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, Plan
 from loaderdoctor.probe.runtime.workers import PRELOAD
@@ -62,10 +61,7 @@ class Lab:
         self._keeper: psutil.Process | None = None
 
     def fork_keeper(self, builds: bool) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
-            pid = os.fork()
-        if pid == 0:
+        if (pid := isolation.fork()) == 0:
             keeper.forked_keeper(self.scratch, self.output.write_end, builds)
         self._keeper = psutil.Process(pid)
         self.output.start()
@@ -100,7 +96,7 @@ class Lab:
 
     def last_words(self) -> str:
         sleep(0.1)  # The relay may not have read them yet.
-        return "".join(f"\n  {redact(line)}" for line in self.output.last_lines())
+        return "".join(f"\n  {redact_message(line)}" for line in self.output.last_lines())
 
     def poll(self, seconds: float = POLL_SECONDS) -> None:
         """Wait a moment, and bring every session up to date."""

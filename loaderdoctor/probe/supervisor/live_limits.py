@@ -55,8 +55,13 @@ def _in_forked_caller(run: Run, peers: list[Run], target: Target) -> Run:
             run = replace(run, events=(*kept, NotChecked(f"some comparisons, as {reason}")))
     if run.method == NO_WORKERS and run.all(evidence.Stalled):
         spawned = [peer for peer in peers if peer.method in PICKLING_METHODS]
-        if run.all(evidence.WaitsOn) or any(peer.complete for peer in spawned):
-            return _skipped(run, f"a copy of this process lacks its threads. {_FACTORY}")
+        on_thread = any(stall.waits_for_thread for stall in run.all(evidence.Stalled))
+        hangs_anyway = any(peer.all(evidence.Stalled) for peer in spawned)
+        if ((run.waits_on or on_thread) and not hangs_anyway) or any(
+            one.complete for one in spawned
+        ):
+            advice = _FACTORY if target.is_built_already else _SPEC
+            return _skipped(run, f"a copy of this process lacks its threads. {advice}")
     if target.is_built_already and target.caller and target.caller.start_method == "fork":
         return _without_fork_only_locks(run)
     return run

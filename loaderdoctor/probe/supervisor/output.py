@@ -2,12 +2,17 @@
 
 import codecs
 import os
+import re
 import sys
 import threading
 from contextlib import suppress
 
 MOST_ECHOED = 200_000
-_TAIL_LENGTH = 4000
+_TAIL_LENGTH = 40_000
+_LAUNCHERS_ACCOUNT = re.compile(
+    r"^.*(failed \(exitcode: |Sending process \d+ closing signal)", re.M
+)
+"""From this line on, torchrun describes its own view of a rank's failure."""
 
 
 class Output:
@@ -42,7 +47,7 @@ class Output:
                 sys.stderr.write("\n")  # What we print next starts a line of its own.
 
     def last_lines(self, count: int = 10) -> list[str]:
-        return self._tail.strip().splitlines()[-count:]
+        return _LAUNCHERS_ACCOUNT.split(self._tail)[0].strip().splitlines()[-count:]
 
     def close(self) -> None:
         if self._thread.is_alive():

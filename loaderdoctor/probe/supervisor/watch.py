@@ -125,6 +125,7 @@ class Session:
 
     def _record_stall(self, overdue: Overdue) -> None:
         pid, pulse = overdue.pid, overdue.pulse
+        on_thread = stacks.waits_for_thread(pid)
         if pid in self.pulses:
             stacks.request_stack(self.folder, pid)
             sleep(_STACK_SECONDS)
@@ -132,7 +133,7 @@ class Session:
         self._read_events()
         stack = stacks.read_stack(self.folder, pid)
         stalled = evidence.Stalled(
-            pulse.worker, pulse.stage, pulse.sample, stack, overdue.seconds, overdue.busy
+            pulse.worker, pulse.stage, pulse.sample, stack, overdue.seconds, overdue.busy, on_thread
         )
         self._add(pulse.key, stalled)
 

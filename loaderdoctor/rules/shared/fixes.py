@@ -24,167 +24,128 @@ _HANDLE_ADVICE = {
     "event-loop": " Start its thread there too, or call asyncio.run() for each request.",
     "lock": " To guard against other workers, use multiprocessing.Lock() instead.",
 }
-_OPENERS = {
-    "opencv": "cv2.VideoCapture(path)",
-    "h5py": 'h5py.File(path, "r")',
-    "lmdb": "lmdb.open(path, readonly=True, lock=False)",
-    "sqlite": "sqlite3.connect(path)",
-    "file": 'open(path, "rb")',
+_ATTRIBUTE_GUARDS = {
+    "attribute-dict": '{name}.startswith("__")',
+    "forwarding-getattr": '{name}.startswith("__") or not self.__dict__',
 }
 _TRACKER_FIX = (
     "Keep the tracker out of what the dataset holds: log from the training loop, and give "
     "{holder} only the settings that it reads."
 )
-# For each cause: why it fails, the repair, and code for the repair.
-_CAUSES: dict[str, tuple[str, str, str]] = {
+# For each cause: why it fails, and the repair.
+_CAUSES: dict[str, tuple[str, str]] = {
     "lambda": (
         "Pickle sends a function by its name, and a lambda has none.",
         "Replace the lambda with a `def` at the top level of a module. "
         "Bind values that it captured with functools.partial.",
-        "",
     ),
     "local-function": (
         "Pickle sends a function by its name, and {subject} cannot be imported.",
         "Move `{last}` to the top level of its module. Make the variables that it captured "
         "into parameters, and bind them with functools.partial({last}, ...).",
-        "",
     ),
     "local-class": (
         "Pickle sends a class by its name, and {subject} cannot be imported.",
         "Move `class {last}` to the top level of its module, and pass what varies to __init__.",
-        "",
     ),
     "misnamed": (
         "Pickle sends {subject} by its name, and that name leads elsewhere or nowhere.",
         "Make `{last}` a top-level name of its module. If a decorator wraps it, give the "
         "wrapper @functools.wraps. If it was redefined or reloaded, build the dataset again.",
-        "",
     ),
     "main-definition": (
         "{subject} is defined where a new process cannot import it: in a notebook cell, "
         'or under `if __name__ == "__main__":`.',
-        "Move `{last}` into a module and import it from there. In a notebook, put "
-        "`%%writefile my_data.py` on the first line of its cell, then run "
-        "`from my_data import {last}`.",
-        "",
+        "Move `{last}` into a module and import it from there. In a notebook, give it a cell of "
+        "its own that starts with `%%writefile my_data.py`. That cell must hold the imports and "
+        "helpers that `{last}` uses, even those of earlier cells, and no code that builds or "
+        "checks the dataset. Then run `from my_data import {last}` in the next cell.",
     ),
     "not-importable": (
         "A worker imports {subject} by its module and name, and a new process cannot.",
         "Put the file that defines `{last}` in a folder on sys.path and use a plain import, or "
         "keep only the file's path in {holder} and load the code on first use.",
-        "",
     ),
     "module": (
         "A module cannot be pickled.",
         "Keep the module's name in {held} and call importlib.import_module where it is used, "
         "or keep just the function that you call.",
-        "",
     ),
     "generator": (
         "A running generator cannot be pickled, and can be read only once.",
         "Keep a list in {held}, or create the generator inside __iter__.",
-        "",
     ),
     "dict-view": (
         "A view of a dict, such as .keys() or .values(), cannot be pickled.",
         "Wrap it in list(...) or dict(...) where {held} is made.",
-        "",
     ),
     "match": (
         "A regular expression's match object cannot be pickled.",
         "Keep what you need from it instead: bool(match), match.group() or match.span().",
-        "",
     ),
-    "tracker": ("An experiment tracker holds connections and threads.", _TRACKER_FIX, ""),
+    "tracker": ("An experiment tracker holds connections and threads.", _TRACKER_FIX),
     "tracker-state": (
         "{type}.__getstate__ returns {a_subject}, and the class has no __setstate__.",
         _TRACKER_FIX,
-        "",
     ),
     "odd-state": (
         "{type}.__getstate__ returns {a_subject}, and the class has no __setstate__.",
         "Give {type} a __setstate__ that takes that {subject}, or return a dict of attributes "
         "from __getstate__. If the class is not yours, keep it out of {held}.",
-        "",
     ),
     "attribute-dict": (
         "Pickle looks up optional methods, and {subject}.__getattr__ does not raise "
         "AttributeError for a name that it lacks.",
-        "Raise AttributeError for missing keys in {subject}, or give {holder} a plain dict.",
-        "def __getattr__(self, name):\n    try:\n        return self[name]\n"
-        "    except KeyError:\n        raise AttributeError(name) from None",
+        "Have {subject}.__getattr__ raise AttributeError for names that start with two "
+        "underscores, or give {holder} a plain dict.",
     ),
     "forwarding-getattr": (
         "Pickle looks up __setstate__ before any attribute is restored, so "
         "{subject}.__getattr__ calls itself without end.",
-        "Begin {subject}.__getattr__ with this guard.",
-        'if name.startswith("__") or not self.__dict__:\n    raise AttributeError(name)',
+        "Have {subject}.__getattr__ raise AttributeError while the object has no attributes, "
+        "and for names that start with two underscores.",
+    ),
+    "unready-key": (
+        "Its keys are {subject} objects that lead back to it, so pickle must hash one before "
+        "the attributes that {subject}.__hash__ reads have been restored.",
+        "Keep a list there, or key it by the value that {subject}.__hash__ uses. Or remove "
+        "__hash__ and __eq__ from {subject}, if each object is only equal to itself.",
     ),
     "constructor": (
         "Pickle rebuilds {subject} with arguments that its constructor does not take.",
         "Give {subject} a __reduce__ that returns a callable and arguments that rebuild it, "
         "or make it a NamedTuple or a dataclass.",
-        "",
     ),
     "torch-generator": (
         "A torch.Generator pickles its state as a temporary tensor, whose shared memory is "
         "freed before the worker can open it.",
         "Keep a seed in {held} and make the generator where it is used, or draw from torch's "
         "global generator, which every worker seeds differently.",
-        "",
     ),
     "temporary-tensor": (
         "{subject} makes a new tensor while it is pickled, and its shared memory is freed "
         "before the worker can open it.",
         "Return NumPy arrays or lists from {subject}.__getstate__, or tensors that it keeps.",
-        "",
     ),
     "autograd": (
         "The tensor is part of an autograd graph, which cannot cross processes.",
         "Compute it under torch.no_grad() or call .detach(). If it must be trained, move "
         "that step into the model.",
-        "",
     ),
     "process-lock": (
         "It was made by another multiprocessing context than the one that starts the workers.",
         'Make it with multiprocessing.get_context("spawn"), whose objects work under every '
         "start method.",
-        "",
     ),
     "too-deep": (
         "It is nested more deeply than pickle can recurse.",
         "Flatten it: keep a list of nodes and their indices instead of links.",
-        "",
     ),
 }
 
 
 def held_name(place: Place) -> str:
     return f"{place.owner}.{place.attribute}" if place.owner else f"`{place.path}`"
-
-
-def _property_code(place: Place) -> str:
-    name = str(place.attribute)
-    own, arguments = f"_own_{name.lstrip('_')}", f"self._{name.lstrip('_')}_from"
-    opener, needs = place.opener, ", ".join(place.opener_needs)
-    if opener is None:
-        opener, needs = _OPENERS.get(place.kind, "..."), "path" * (place.kind in _OPENERS)
-    lines = (
-        f"# In {place.owner}.__init__, in place of every `self.{name} = ...`:",
-        f"{arguments} = {needs}" if needs else None,
-        f"self.{own} = {{}}",
-        "",
-        "@property",
-        f"def {name}(self):",
-        f"    if os.getpid() not in self.{own}:",
-        f"        {needs} = {arguments}" if needs else None,
-        f"        self.{own}[os.getpid()] = {opener}",
-        f"    return self.{own}[os.getpid()]",
-        "",
-        "def __getstate__(self):",
-        f'    return {{**self.__dict__, "{own}": {{}}}}',
-    )
-    return "\n".join(line for line in lines if line is not None)
 
 
 def open_in_each_process(place: Place) -> Fix:
@@ -204,7 +165,7 @@ def open_in_each_process(place: Place) -> Fix:
         )
     return Fix(
         f"Have {place.owner} create `{place.attribute}` on first use in each process.{advice}",
-        _property_code(place),
+        reopens=place if place.opener else None,
     )
 
 
@@ -223,7 +184,7 @@ def explain_culprit(culprit: Culprit) -> tuple[str, Fix]:
             culprit.subject != place.type_name
         )
         return f"{place.type_name}{inner} cannot be pickled.", open_in_each_process(place)
-    why, text, code = _CAUSES[culprit.cause]
+    why, text = _CAUSES[culprit.cause]
     if place.path.endswith(".default_factory"):
         text = "Give the defaultdict a named factory, such as int or list, or use dict.get."
     names = {
@@ -237,4 +198,12 @@ def explain_culprit(culprit: Culprit) -> tuple[str, Fix]:
     why = why.format(**names)
     if culprit.cloudpickle_carries:
         why += " cloudpickle could carry it, but a DataLoader uses plain pickle."
+    code = ""
+    if culprit.getattr_parameter and culprit.cause in _ATTRIBUTE_GUARDS:
+        name = culprit.getattr_parameter
+        code = (
+            f"# At the start of {culprit.subject}.__getattr__:\n"
+            f"if {_ATTRIBUTE_GUARDS[culprit.cause].format(name=name)}:\n"
+            f"    raise AttributeError({name})"
+        )
     return why, Fix(text.format(**names), code)

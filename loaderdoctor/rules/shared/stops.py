@@ -38,7 +38,7 @@ def stop_fault(
         symptom=symptom,
         source=source,
         stack=stop.stack,
-        key=(stop.stage, source and source.function),
+        key=(stop.stage, source and source.function, everywhere),
         explains=(stop,),
         everywhere=everywhere and run.method != NO_WORKERS,
     )

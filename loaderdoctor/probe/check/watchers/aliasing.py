@@ -4,10 +4,10 @@ from typing import Any
 
 from loaderdoctor.model.code import Place
 from loaderdoctor.model.harms import Overwritten
-from loaderdoctor.objects.arrays import is_array, memory_span
+from loaderdoctor.objects.arrays import is_array, is_readable, memory_span
 from loaderdoctor.objects.fields import Digest, digest, fields
 from loaderdoctor.objects.places import place_of
-from loaderdoctor.objects.walk import is_a, walk_program
+from loaderdoctor.objects.walk import is_a, items, walk_program
 from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 
 _SAMPLES_WATCHED = 256
@@ -15,13 +15,15 @@ _BATCHES_WATCHED = 8
 
 
 def _share_memory(one: Any, other: Any) -> bool:
-    if not (is_array(one) and is_array(other)):
+    if not (is_readable(one) and is_readable(other)):
         return one is other and is_a(one, (dict, list, bytearray))
     (start, end), (other_start, other_end) = memory_span(one), memory_span(other)
-    return start < other_end and other_start < end
+    return max(start, other_start) < min(end, other_end)  # Empty arrays share nothing.
 
 
 class Aliasing(Watcher):
+    looks_for = "overwritten samples"
+
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._samples = self._overwritten = self._batches = 0
@@ -31,7 +33,7 @@ class Aliasing(Watcher):
     def _holder(self, whole: Any, field: str) -> Place | None:
         """The program's own reference to a field's memory, or to a container around it."""
         parts = [whole, *(value for path, value in fields(whole) if path == field)]
-        parts += list(whole) if is_a(whole, (tuple, list)) else []
+        parts += [value for _, value in items(whole)] if is_a(whole, (tuple, list)) else []
         steps = list(walk_program(self.scene.roots))
         found = (
             step for part in parts[1:2] + parts for step in steps if _share_memory(part, step.obj)
@@ -62,7 +64,7 @@ class Aliasing(Watcher):
             assert previous
             reused = batch is previous[0] or (
                 is_array(value)
-                and is_array(earlier.get(path))
+                and _share_memory(value, earlier.get(path))
                 and memory_span(value) == memory_span(earlier[path])
             )
             if reused and previous[1].get(path) != self._previous[1].get(path):

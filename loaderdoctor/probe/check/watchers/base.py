@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, ClassVar
 
 from torch.utils.data import IterableDataset
 
@@ -13,6 +13,7 @@ from loaderdoctor.objects.trail import Step
 from loaderdoctor.probe.check.access import Rereader, in_time, spread
 from loaderdoctor.probe.check.job import Notes, ReadJob
 from loaderdoctor.probe.check.tracing import Trace
+from loaderdoctor.probe.runtime.boundary import call_user_code, samples_of
 from loaderdoctor.probe.runtime.journal import Journal
 
 _SAMPLES_TRACED = 3
@@ -58,7 +59,7 @@ class Scene:
         if not self.is_stream:
             yield from map(self.rereader.sample, cycle(self.indices(_DISTINCT_REREADS)))
             return
-        for sample in self.dataset:
+        for sample in samples_of(call_user_code(iter, self.dataset)):
             self.journal.beat(stages.EXAMINE)
             yield sample
 
@@ -78,6 +79,9 @@ class Scene:
 
 class Watcher:
     """Looks for one family of faults. The hooks are called in this order."""
+
+    looks_for: ClassVar[str]
+    """As a report names it, if it could not be checked."""
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene

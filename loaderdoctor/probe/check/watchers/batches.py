@@ -10,8 +10,9 @@ from typing import Any
 from loaderdoctor.internals.tensors import is_tensor, liveness_of
 from loaderdoctor.model.harms import BatchSizes, Dragged
 from loaderdoctor.model.secrets import redact
-from loaderdoctor.objects.arrays import byte_count, is_array
+from loaderdoctor.objects.arrays import byte_count, is_array, is_readable, shape_of, storage_of
 from loaderdoctor.objects.fields import leaves
+from loaderdoctor.objects.walk import length
 from loaderdoctor.probe.check.access import label
 from loaderdoctor.probe.check.job import MOST_ROWS
 from loaderdoctor.probe.check.watchers.base import Scene, Watcher
@@ -28,11 +29,14 @@ def _size(obj: Any) -> int:
     """Of a sample, which may hold plain lists that collating turns into tensors."""
     values = (value for _, value in islice(leaves(obj), _MOST_LEAVES))
     return sum(
-        byte_count(v) if is_array(v) else len(v) if hasattr(v, "__len__") else 1 for v in values
+        byte_count(v) if is_array(v) else len(v) if type(v) in (str, bytes) else length(v) or 1
+        for v in values
     )
 
 
 class Batches(Watcher):
+    looks_for = "the sizes of batches"
+
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._sizes, self._tensor_bytes, self._storages = array("q"), array("q"), array("q")
@@ -42,16 +46,17 @@ class Batches(Watcher):
         self._sent: Counter[str] = Counter()
 
     def _note_storage(self, tensors: list[tuple[str, Any]]) -> None:
-        storages = {value.untyped_storage().data_ptr(): (path, value) for path, value in tensors}
+        held = ((path, storage_of(value)) for path, value in tensors)
+        storages = {storage.data_ptr(): (path, storage) for path, storage in held}
         used, dragged = sum(byte_count(value) for _, value in tensors), 0
         earlier = {at: exists for at, exists in self._on_the_way.items() if exists()}
         self._on_the_way = dict(list(earlier.items())[-_STORAGES_REMEMBERED:])
-        for address, (path, value) in storages.items():
+        for address, (path, storage) in storages.items():
             # A storage is copied once, as it is first sent. After that it goes by reference.
-            if not value.is_shared() and address not in earlier:
-                self._on_the_way[address] = liveness_of(value.untyped_storage())
-                dragged += value.untyped_storage().nbytes()
-                self._sent[path] += value.untyped_storage().nbytes()
+            if not storage.is_shared() and address not in earlier:
+                self._on_the_way[address] = liveness_of(storage)
+                dragged += storage.nbytes()
+                self._sent[path] += storage.nbytes()
         self._used += used
         self._dragging_batches += dragged > 2 * used
         self._tensor_bytes.append(max(used, dragged))
@@ -63,14 +68,14 @@ class Batches(Watcher):
         arrays = _arrays(batch)
         self._sizes.append(size := sum(byte_count(value) for _, value in arrays))
         self._note_storage(
-            [(path, value) for path, value in arrays if is_tensor(value) and value.is_cpu]
+            [(path, value) for path, value in arrays if is_tensor(value) and is_readable(value)]
         )
         if size > self._largest[0]:
             path, value = max(arrays, key=lambda pair: byte_count(pair[1]))
             sizes = [_size(sample) for sample in samples[: len(indices)]]
             known = len(sizes) == len(indices) and not self.scene.is_stream
             index = label(indices[sizes.index(max(sizes))]) if known else None
-            self._largest = size, index, redact(f"batch{path} has shape {tuple(value.shape)}")
+            self._largest = size, index, redact(f"batch{path} has shape {shape_of(value)}")
 
     def at_epoch_end(self) -> None:
         if not self._sizes:

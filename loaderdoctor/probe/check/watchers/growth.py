@@ -13,6 +13,7 @@ from loaderdoctor.objects.sizes import python_object_bytes
 from loaderdoctor.objects.trail import Step
 from loaderdoctor.objects.walk import defines, length
 from loaderdoctor.probe.check import state
+from loaderdoctor.probe.check.access import out_of_time
 from loaderdoctor.probe.check.usage import Usage
 from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 from loaderdoctor.probe.runtime.reaping import UNREADABLE
@@ -22,10 +23,13 @@ _SUSPICIOUS_SHARE = 0.2
 """Of a descriptor for each sample."""
 _ROUND_SECONDS = 0.7
 _MEMORY_READS, _DESCRIPTOR_READS = 200, 16
+_FEWEST_READS = 4
 _SMALLEST_HOLDER = 8_000_000
 
 
 class Growth(Watcher):
+    looks_for = "leaks and copied memory"
+
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._process = psutil.Process()
@@ -60,6 +64,7 @@ class Growth(Watcher):
     def _steady_gain(self, measure: Callable[[], int], reads: int, least: float) -> float:
         """Growth for each read of samples that were read before, if it goes on and on."""
         rates = []
+        gc.freeze()  # The main process's garbage may hold CUDA objects, which a fork cannot free.
         for confirming in (False, True, True):
             if confirming:  # Garbage that only waits for the collector is no leak.
                 gc.collect()
@@ -68,6 +73,8 @@ class Growth(Watcher):
             if confirming:
                 gc.collect()
             gain = measure() - before
+            if 0 < gain < least and not self.scene.is_stream and count < min(reads, _FEWEST_READS):
+                self.scene.journal.record(out_of_time("whether slow growth is a leak"))
             if not count or gain < least:
                 return 0
             rates.append(gain / count)

@@ -33,6 +33,8 @@ def _holds_handles(step: Step) -> bool:
 
 
 class Mutation(Watcher):
+    looks_for = "what workers write to the dataset"
+
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._first_reads: list[float] = []
@@ -85,7 +87,7 @@ class Mutation(Watcher):
         usage = Usage(self.scene.trace.codes)
         for step in moved:
             holder = state.holding_attribute(step)
-            is_data = is_array(step.obj) or len(step.from_root()) - len(holder.from_root()) > 1
+            is_data = is_array(step.obj) or step.depth - holder.depth > 1
             if is_data and not usage.is_only_added_to(holder):
                 self.scene.notes.keeps_state = True
                 self.scene.journal.record(Overwritten(place_of(holder), "stored data", field, 1, 1))

@@ -13,16 +13,19 @@ from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.places import place_of
-from loaderdoctor.probe.check.access import agreed, in_time
+from loaderdoctor.probe.check.access import agreed, in_time, out_of_time
 from loaderdoctor.probe.check.generators import Generator, find_generators, local_generators, pinned
 from loaderdoctor.probe.check.job import run_file
+from loaderdoctor.probe.check.seeding import how_to_seed
 from loaderdoctor.probe.check.streams import column, keys
 from loaderdoctor.probe.check.watchers.base import Scene, Watcher
+from loaderdoctor.probe.runtime.boundary import call_user_code, samples_of
 from loaderdoctor.probe.runtime.journal import get, put
 
 _SAMPLES_WATCHED = 32
 _MOST_TRIALS = 1500
 """Enough to see a transform that fires once in a few hundred samples."""
+_FEWEST_TRIALS = 200
 _TRIAL_SECONDS = 3.0
 _STREAM_SECONDS = 1.0
 _MOST_STREAM_ROWS = 5000
@@ -44,9 +47,12 @@ class _Record:
 
 
 class Randomness(Watcher):
+    looks_for = "repeated random numbers"
+
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._last = {id(one.obj): (one, one.fingerprint()) for one in find_generators(scene.roots)}
+        self._there_at_start = set(self._last)
         self._draws: dict[str, _Draws] = {}
         self._samples = 0
 
@@ -120,7 +126,10 @@ class Randomness(Watcher):
                 if any(others.get(path, value) != value for path, value in ours.items()):
                     return True
             if trial == variants + 1 and (len(end_states) <= variants or not drew):
-                break
+                return False
+        if trial < _FEWEST_TRIALS:
+            path = generator.step.safe_path
+            self.scene.journal.record(out_of_time(f"whether workers may share {path}"))
         return False
 
     def _changes_samples(self, generator: Generator) -> bool:
@@ -139,7 +148,7 @@ class Randomness(Watcher):
 
         def collate(variant: int) -> Any:
             scene.journal.beat(stages.EXAMINE)
-            return scene.collate_fn(copy.deepcopy(samples))
+            return call_user_code(scene.collate_fn, call_user_code(copy.deepcopy, samples))
 
         return self._changes(generator, collate, 1)
 
@@ -150,7 +159,7 @@ class Randomness(Watcher):
         rows: list[Digest] = []
         with pinned(everyone, 0):
             generator.seed(seed)
-            for sample in (stream := iter(self.scene.dataset)):
+            for sample in samples_of(stream := call_user_code(iter, self.scene.dataset)):
                 self.scene.journal.beat(stages.EXAMINE)
                 if not rows and self.scene.notes.epoch == 0:  # __iter__ may have made or seeded it.
                     made = (
@@ -224,5 +233,9 @@ class Randomness(Watcher):
                         alike,
                         compared,
                         scene.job.init_fn_at,
+                        # A stream may seed it again in __iter__, after any worker_init_fn.
+                        how_to_seed(generator)
+                        if id(generator.obj) in self._there_at_start and not scene.is_stream
+                        else None,
                     )
                 )

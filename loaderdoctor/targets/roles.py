@@ -1,0 +1,26 @@
+"""What a loader is for, as far as its name says."""
+
+import re
+
+TRAINING, EVALUATION = "training", "evaluation"
+
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SUFFIX = r"(?:data)?(?:loaders?|sets?|dl|iter)?"
+_ROLES = {
+    TRAINING: re.compile(rf"(?:(?:pre)?train(?:ing|val)?|trn|tr){_SUFFIX}"),
+    EVALUATION: re.compile(
+        r"(?:val|valid|validate|validation|eval|evaluate|evaluation|test|testing|dev|predict|"
+        rf"inference|query|gallery){_SUFFIX}"
+    ),
+}
+
+
+def role_in(name: str) -> str | None:
+    """`train_eval_loader` evaluates. A file's name, as in "train.py:12 loader", says nothing."""
+    words = [word.lower() for word in _WORDS.findall(re.sub(r"^.*\.py:\d+", "", name))]
+    found = (role for role in (EVALUATION, TRAINING) if any(map(_ROLES[role].fullmatch, words)))
+    return next(found, None)
+
+
+def names_a_loader(name: str) -> bool:
+    return bool(re.search(r"loader|(?<![a-z])(dls?|iter)(?![a-z])", name.lower()))
