@@ -1,7 +1,6 @@
 """Whole training scripts, each healthy and with a fault in either of its loaders."""
 
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -88,5 +87,5 @@ def test_printed_code_seeds_every_generator_of_albumentations(check, tmp_path):
     (finding,) = check("with_albumentations.py", "--fault=train", methods="fork").findings
     source = (SCRIPTS / "with_albumentations.py").read_text()
     repaired = tmp_path / "repaired.py"
-    repaired.write_text(source.replace("    # END", textwrap.indent(finding.fix_code, "    ")))
+    repaired.write_text(source.replace("# END", f"reseed_worker(worker_id)\n\n{finding.fix_code}"))
     assert check(repaired, "--fault=train", methods="fork").findings == ()

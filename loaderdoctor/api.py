@@ -12,18 +12,26 @@ from loaderdoctor.machine.environment import describe_environment, has_gpu_drive
 from loaderdoctor.model import report as model
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import INTERNAL_ERROR
-from loaderdoctor.model.options import DEFAULT_BUDGET, WORKER_METHODS, BenchOptions, CheckOptions
+from loaderdoctor.model.options import (
+    DEFAULT_BUDGET,
+    WORKER_METHODS,
+    BenchOptions,
+    CheckOptions,
+    memory_in_bytes,
+)
 from loaderdoctor.model.project import project_settings
+from loaderdoctor.model.throughput import Node
 from loaderdoctor.probe.bench.task import BenchTask
 from loaderdoctor.probe.runtime.session import Plan
 from loaderdoctor.probe.supervisor.checking import Gathering, methods_to_run
 from loaderdoctor.probe.supervisor.lab import Lab, open_lab
 from loaderdoctor.probe.supervisor.live_limits import searched_in_place, within_live_limits
 from loaderdoctor.probe.supervisor.rig import Rig
+from loaderdoctor.python_face import Interrupted, for_python
 from loaderdoctor.render.progress import Progress, progress_line
 from loaderdoctor.result import Report
 from loaderdoctor.rules.selection import filtered, require_known_rules
-from loaderdoctor.rules.verdicts import conclude
+from loaderdoctor.rules.verdicts import conclude, folded_over_loaders
 from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.live import NOT_COPIED
 from loaderdoctor.targets.target import Target, open_target
@@ -33,14 +41,6 @@ from loaderdoctor.throughput.sweep import Sweep
 
 Names = str | Iterable[str] | None
 Counts = int | Iterable[int] | None
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, with what had been found by then."""
-
-    def __init__(self, report: model.Report) -> None:
-        super().__init__()
-        self.report = Report.of(replace(report, interrupted=True))
 
 
 def _validated(settings: dict[str, Any]) -> CheckOptions:
@@ -78,6 +78,18 @@ def _probing(
         yield lab, line
 
 
+def _concluded(gathering: Gathering, lab: Lab, target: Target) -> model.Report:
+    gaps = tuple(dict.fromkeys((*gathering.errands.gaps, *lab.abandoned_samples)))
+    report = replace(_blank(target, gathering.options), not_checked=gaps)
+    report = conclude(report, within_live_limits(gathering.runs(), target), gathering.options)
+    failures = [gap for gap in report.not_checked if INTERNAL_ERROR in gap]
+    if failures and os.environ.get("LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
+        raise RuntimeError(" ".join(failures))
+    if isinstance(target.source, Command):
+        return replace(report, findings=folded_over_loaders(report.findings))
+    return report
+
+
 def _check(target: Target, options: CheckOptions, progress: Progress | None) -> model.Report:
     if is_starting_up():  # A worker of an outer check is running the script that called it.
         return _blank(target, options)
@@ -85,18 +97,12 @@ def _check(target: Target, options: CheckOptions, progress: Progress | None) -> 
         probed = target if target.forks_caller else target.copied()
         with _probing(probed, options.patience, progress) as (lab, line):
             gathering = Gathering(lab, probed, options, line)
-            report = _blank(target, options)
             try:
                 gathering.gather()
             except KeyboardInterrupt:
-                runs = within_live_limits(gathering.runs(), target)
-                raise Interrupted(conclude(report, runs, options)) from None
-        report = replace(report, not_checked=tuple(dict.fromkeys(gathering.errands.gaps)))
-        report = conclude(report, within_live_limits(gathering.runs(), target), options)
-        failures = [gap for gap in report.not_checked if INTERNAL_ERROR in gap]
-        if failures and os.environ.get("LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
-            raise RuntimeError(" ".join(failures))
-        return report
+                lab.end_sessions(line)
+                raise Interrupted(_concluded(gathering, lab, target)) from None
+        return _concluded(gathering, lab, target)
     except UsageError as error:
         if not (target.is_built_already and NOT_COPIED in str(error)):
             raise
@@ -135,11 +141,14 @@ def _bench(
         except Abandoned as error:
             problem = str(error)
         except KeyboardInterrupt:
-            report = replace(report, interrupted=True)
+            lab.end_sessions(line)
+            gaps = (*report.not_checked, *lab.abandoned_samples)
+            report = replace(report, interrupted=True, not_checked=gaps)
             raise Interrupted(add_benchmark(report, sweep, options, step, None)) from None
     return filtered(add_benchmark(report, sweep, options, step, problem), common)
 
 
+@for_python
 def check(
     target: object,
     *,
@@ -178,6 +187,7 @@ def check(
         return Report.of(_check(subject, options, progress))
 
 
+@for_python
 def bench(
     target: object,
     *,
@@ -187,6 +197,9 @@ def bench(
     device: str = "auto",
     budget: float = DEFAULT_BUDGET,
     gpus: int | None = None,
+    node_cores: float | None = None,
+    node_memory: float | str | None = None,
+    split_batch: bool = False,
     start_method: str | None = None,
     batch_size: int | None = None,
     collate_fn: object = None,
@@ -200,7 +213,8 @@ def bench(
     function of the batch, or a spec for one. It runs in a probe, so it trains no model of yours.
     """
     common = _check_options(patience=patience)
-    options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, start_method)
+    node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
+    options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, start_method, node)
     with open_target(target, batch_size, collate_fn, step, ranks) as subject:
         return Report.of(_bench(_blank(subject, common), subject, options, common, progress))
 
@@ -217,6 +231,7 @@ def _working_method(report: model.Report) -> str | None:
     return None
 
 
+@for_python
 def diagnose(
     target: object,
     *,
@@ -232,6 +247,9 @@ def diagnose(
     device: str = "auto",
     budget: float = DEFAULT_BUDGET,
     gpus: int | None = None,
+    node_cores: float | None = None,
+    node_memory: float | str | None = None,
+    split_batch: bool = False,
     batch_size: int | None = None,
     collate_fn: object = None,
     patience: float | None = None,
@@ -248,7 +266,8 @@ def diagnose(
         patience=patience,
         jobs=jobs,
     )
-    options = BenchOptions(_counts(workers), step_ms, device, budget, gpus)
+    node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
+    options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, node=node)
     with open_target(target, batch_size, collate_fn, step, ranks) as subject:
         report = _check(subject, common, progress)
         gap = "throughput, as no start method works yet or there are no batches to time."

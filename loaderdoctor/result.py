@@ -22,7 +22,7 @@ class Report(model.Report):
         return fragment(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As HTML for .html, JUnit for .xml, and otherwise JSON, which `load` reopens."""
+        """As HTML for .html and .htm, JUnit for .xml, and otherwise JSON, which `load` reopens."""
         file = Path(path)
         write_file(file, rendered(self, FORMAT_BY_SUFFIX.get(file.suffix.lower(), "json")))
 

@@ -11,9 +11,13 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "loaderdoctor"]
+needs_stand_in = pytest.mark.skipif(
+    not hasattr(torch._C, "_acc"), reason="this torch has no backends written in Python"
+)
 
 
 def environment(**extra):

@@ -1,16 +1,23 @@
 """The arithmetic of advice and forecasts, on windows that are written out rather than timed."""
 
 import dataclasses
+import itertools
 import random
+import re
 import subprocess
 import sys
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from loaderdoctor.machine import limits
+from loaderdoctor.model import options, throughput
 from loaderdoctor.model.evidence import LoaderFound
-from loaderdoctor.model.report import Environment
+from loaderdoctor.model.report import Environment, Report
 from loaderdoctor.model.throughput import Settings, Window
+from loaderdoctor.probe.bench import resources
+from loaderdoctor.render import figures
 from loaderdoctor.throughput.advice import recommend
 from loaderdoctor.throughput.benchmark import thread_findings
 from loaderdoctor.throughput.forecast import Forecaster
@@ -134,3 +141,108 @@ def test_printed_thread_limit_runs_as_it_is():
     calls = "limit_threads(0); import cv2; limit_threads(0); print(cv2.getNumThreads())"
     script = f"{finding.fix_code}\n{calls}"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+
+
+def reshaped(row, **changes):
+    """The same row, summarised again from a changed window."""
+    window = dataclasses.replace(row.windows[0], **changes)
+    return summarise(window.settings, [window], loader())
+
+
+def test_slower_rows_are_not_advised_whatever_the_model_says():
+    """Batch times that differ between worker counts look uneven, and once misled the replay."""
+    rows = [point(n, 8 / rate, fetch=n * 8 / rate) for n, rate in {1: 410, 2: 214, 4: 96}.items()]
+    advice = advise(rows, current=1)
+    assert (advice.workers, advice.gain) == (1, 1)
+    machine = Environment("3", "2", "Linux", 2, 24 * GB, None, "fork")
+    *_, last = Forecaster(Model.fit(rows, 2), machine, None, 1000).by_gpus(4, advice, False)
+    assert last.samples_per_second == pytest.approx(410)
+
+
+def test_pinning_overlaps_the_step():
+    row = reshaped(point(4, 0.05, fetch=0.1, step=0.05, main=0.015), pin_cpu_seconds=0.014)
+    assert Model.fit([row], 16).seconds_per_batch(4, 2) == pytest.approx(0.051)
+
+
+@pytest.mark.parametrize(("split", "batch", "cores"), [(False, 32, 16), (True, 8, 16)])
+def test_forecast_describes_another_node(split, batch, cores):
+    """Here two cores starve a 50 ms step, whose batches each take 200 ms of CPU."""
+    rows = [point(n, 0.2 / n, fetch=0.2, cpu=0.2, step=0.05) for n in (1, 2)]
+    laptop = Environment("3", "2", "Linux", 2, 8 * GB, GB // 100, "fork")
+
+    def forecast(**has):
+        node = throughput.Node(**has, split_batch=split)
+        return Forecaster(Model.fit(rows, 2), laptop, None, 1200, node).by_gpus(
+            4, advise(rows), False
+        )
+
+    one, two, _, four = forecast(cores=32, memory_bytes=64 * GB)
+    assert (four.global_batch, round(four.cores), four.lacking) == (batch, cores, ())
+    assert [row.epoch_minutes for row in (one, two, four)] == pytest.approx(
+        [1, 0.5, 0.25], rel=0.02
+    )
+    assert forecast(cores=8, memory_bytes=8 * GB)[3].lacking == ("cores", "RAM")
+    assert forecast(cores=8)[3].epoch_minutes == pytest.approx(0.5, rel=0.02)
+
+
+@pytest.mark.parametrize("given", ["256G", "256 gb", "256", 256, "0.256T", "256000M"])
+def test_memory_as_people_write_it(given):
+    assert options.memory_in_bytes(given) == 256 * GB
+
+
+@pytest.mark.parametrize(("host", "container", "share"), [(30, 0, 0), (62, 0, 0.5), (1, 1, 0.25)])
+def test_other_load_counts_once_it_takes_from_the_quota(host, container, share):
+    """A quota of 4 cores on a host with 64, and a job that uses 2 over a second."""
+    before, after = (
+        resources.Counters(0, 0, 0, 0),
+        resources.Counters(0, 2, 2 + host, 2 + container),
+    )
+    assert resources.share_lost_to_others(before, after, 1, 64, 4) == share
+
+
+ROWS = st.lists(
+    st.tuples(
+        st.builds(Settings, st.integers(0, 16), st.sampled_from([2, 4]), st.booleans()),
+        st.floats(0.01, 0.5),  # seconds for a batch
+        st.lists(st.floats(0.8, 1.2), min_size=3, max_size=3),  # how its thirds differ
+        st.lists(st.floats(0.001, 3), min_size=1, max_size=5),  # the workers' times
+        st.floats(0, 8),  # start-up
+    ),
+    min_size=1,
+    max_size=6,
+    unique_by=(lambda row: row[0], lambda row: round(row[1], 4)),
+)
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(ROWS, st.integers(0, 6), st.sampled_from([5, 200, 100_000]), st.sampled_from([0, 0.005]))
+def test_advice_never_contradicts_its_table(made_up, own, batches, step):
+    windows = {}
+    for chosen, pace, thirds, fetches, start in made_up:
+        arrivals = tuple(itertools.accumulate(10 * pace * third for third in thirds))
+        changes = {"arrivals": arrivals, "seconds": arrivals[-1], "fetch_seconds": tuple(fetches)}
+        usual = point(chosen.workers, pace, step=step, start=start).windows[0]
+        windows[chosen] = dataclasses.replace(usual, settings=chosen, **changes)
+    data = loader(batches)
+    rows = [summarise(chosen, [window], data) for chosen, window in windows.items()]
+    now = rows[own] if own < len(rows) else None
+    advice = recommend(rows, now.settings if now else Settings(99), data, Model.fit(rows, 2), 2)
+
+    def clearly_beats(one, other):
+        faster = one.samples_per_second > 1.05 * other.samples_per_second
+        return faster and one.interval[0] > other.interval[1]
+
+    (advised,) = (row for row in rows if row.samples_per_second == advice.samples_per_second)
+    assert (advised.workers, advised.threads_limited) == (advice.workers, advice.threads_limited)
+    assert not any(clearly_beats(row, advised) for row in rows)
+    if now:
+        assert advice.gain == advised.samples_per_second / now.samples_per_second
+        is_beaten = any(clearly_beats(row, now) for row in rows)
+        assert clearly_beats(advised, now) if is_beaten else advised is now
+    benchmark = throughput.Benchmark(
+        "Data", "fork", "cpu", True, "a step", (now or advised).settings, 1
+    )
+    report = Report("Data", None, points=tuple(rows), recommended=advice, benchmark=benchmark)
+    table = " ".join(cell for row in rows for cell in figures.point_cells(row, benchmark))
+    words = re.sub(r"[\d.]+x |\(\d+ workers?\)|Use 0", "", figures.reasons(report))
+    assert set(re.findall(r"\d[\d,.]*\d|\d", words)) <= set(re.findall(r"[\d,.]+", table))

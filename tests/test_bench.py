@@ -12,9 +12,21 @@ import torch
 
 import loaderdoctor
 from fixtures import basic, faulty, video, workloads
+from loaderdoctor.machine import limits
 from loaderdoctor.probe.bench import moving
 from loaderdoctor.render import text
-from tests.support import COMMAND, ROOT, cli, cli_json, environment, interruptible, wait_until
+from tests.support import (
+    COMMAND,
+    ROOT,
+    check_script,
+    cli,
+    cli_json,
+    environment,
+    interruptible,
+    needs_stand_in,
+    torchrun,
+    wait_until,
+)
 
 # Under the other start methods, importing torch would take most of a short budget.
 QUICK = {"budget": 6, "device": "cpu", "start_method": "fork"}
@@ -38,7 +50,7 @@ def test_sweep_has_every_figure_and_fits_80_columns():
     ]
     assert [row.global_batch for row in benchmark.forecast[:3]] == [4, 8, 12]
     shown = text.render(report)
-    assert f"Use: num_workers={report.recommended.workers}" in shown
+    assert f": num_workers={report.recommended.workers}" in shown
     assert "simulated" in shown and "Predicted" in shown
     assert max(map(len, shown.splitlines())) <= 80
 
@@ -63,6 +75,55 @@ def test_counts_that_crash_or_hang_become_rows():
     assert problems[2].startswith("crashed with SIGSEGV at fixtures/workloads.py")
     assert problems[3].startswith("hung at fixtures/workloads.py")
     assert report.ok and report.recommended.workers < 2
+
+
+def test_more_workers_that_only_slow_each_other_are_not_advised():
+    report = loaderdoctor.bench(workloads.contended, workers=[1, 2, 4], **QUICK)
+    assert report.recommended.workers == 1 and report.recommended.keep
+
+
+def test_decoder_that_hangs_in_any_fork_is_not_called_slow():
+    report = loaderdoctor.bench(
+        video.Mpeg4Frames(), workers=[0, 2], **QUICK | {"budget": 1}, patience=2
+    )
+    assert "lacks its threads" in report.points[0].problem
+    assert report.points[1].problem.startswith("hung at fixtures/video.py")
+    assert "budget" not in report.benchmark.problem
+
+
+def test_memory_that_runs_out_in_the_container_stops_a_window(monkeypatch):
+    monkeypatch.setattr(limits, "_memory_caps", lambda root: [(10**10, 10**10)])
+    (point,) = loaderdoctor.bench(workloads.steady, workers=1, **QUICK).points
+    assert "memory" in point.problem
+
+
+ON_STAND_IN = """
+import torch
+from fixtures.device import DEVICE, pass_for_cuda
+pass_for_cuda(gpus={gpus})
+torch.cuda.set_device({gpus} - 1)
+for batch in torch.utils.data.DataLoader(torch.ones(100_000, 2).to({place}), 4): pass
+"""
+
+
+@needs_stand_in
+def test_batches_on_the_device_go_unpinned_and_the_scripts_device_is_kept(tmp_path):
+    script = ON_STAND_IN.format(gpus=2, place="DEVICE").replace("100_000", "64")
+    _, report = check_script(
+        tmp_path, script, "--workers=0", "--budget=1", command="bench", LOCAL_RANK="0"
+    )
+    assert report["points"][0]["samples_per_second"] and not report["recommended"]["pin_memory"]
+    assert report["benchmark"]["device"] == "stand-in 1"
+
+
+@needs_stand_in
+def test_ranks_that_share_a_gpu_are_told_so(tmp_path):
+    script = ON_STAND_IN.format(gpus=1, place="'cpu'")
+    _, report = check_script(
+        tmp_path, script, "--workers=1", "--budget=1", command="bench", launcher=torchrun(2)
+    )
+    assert report["points"][0]["pin_memory"]
+    assert "The 2 ranks shared 1 GPU" in " ".join(report["benchmark"]["notes"])
 
 
 def test_endless_stream_of_ready_batches():

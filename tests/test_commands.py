@@ -120,3 +120,30 @@ def test_a_dict_of_datasets_is_several_targets_and_a_list_of_samples_is_one():
     assert [(one.label, one.samples) for one in splits.loaders] == [("train", 16), ("val", 8)]
     samples = loaderdoctor.check([(1, "a"), (2, "b")], start_methods="fork")
     assert [(one.name, one.samples) for one in samples.loaders] == [("list", 2)]
+
+
+DRIVER = """
+import os, torch
+exists = os.path.exists
+os.path.exists = lambda path: path == "/dev/nvidiactl" or exists(path)
+torch.cuda.device_count = lambda: int(os.environ["GPUS"])
+torch.cuda.set_device = lambda number: os.environ.update(CHOSEN=str(number))
+"""
+BUILD = """
+import os, torch
+def build():
+    for call, _ in list(torch.cuda._queued_calls):  # What starting CUDA would run.
+        if "loaderdoctor" in call.__module__:
+            call()
+    assert os.environ.get("CHOSEN") == (None if os.environ["GPUS"] == "0" else "0")
+    return list(range(8))
+"""
+
+
+@pytest.mark.parametrize("gpus", ["0", "1"])
+def test_ranks_with_a_driver_and_fewer_gpus_than_ranks(gpus, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(DRIVER)
+    (tmp_path / "job.py").write_text(BUILD)
+    variables = {"PYTHONPATH": f"{tmp_path}:{ROOT}", "GPUS": gpus}
+    code, report = cli_json("check", "job:build", "--ranks=2", FORK, cwd=tmp_path, **variables)
+    assert (code, report["loaders"][0]["ranks"]) == (0, [0, 1])

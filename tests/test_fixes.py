@@ -129,7 +129,7 @@ def seed_worker(worker_id):
     # END
 
 def build():
-    init_fn = globals().get("reseed_worker", {first})
+    init_fn = {first} or globals().get("reseed_worker")
     return DataLoader(Held(), 4, num_workers=2, worker_init_fn=init_fn)
 """
 DRAWS = {
@@ -149,10 +149,8 @@ def test_code_that_seeds_generators(init_fn, write_module, tmp_path):
         code = re.sub(
             r"written_\d+_\w+", "__import__(__name__)", code.replace("import written", "#")
         )
-        if init_fn == "None":
-            sources[kind] += code
-        else:
-            sources[kind] = sources[kind].replace("    # END", textwrap.indent(code, " " * 4))
+        assert ("call it at the end of your" in code) == (init_fn != "None")
+        sources[kind] = sources[kind].replace("# END", "reseed_worker(worker_id)") + code
     assert check_all(sources, write_module, "fork").findings == ()
 
 

@@ -1,5 +1,6 @@
 """Saved reports, and each format of them."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -10,9 +11,14 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
+from torch.utils.data import DataLoader
 
 import loaderdoctor
+from fixtures.faulty import Corrupt, EndsEarly, Slow
 from loaderdoctor.model.code import Frame
+from loaderdoctor.model.report import Part
+from loaderdoctor.model.saved import from_json
+from loaderdoctor.model.throughput import Point, Stage
 from loaderdoctor.render.files import FORMATS, rendered
 from tests.support import COMMAND, ROOT, cli
 
@@ -152,3 +158,89 @@ def test_html_in_a_browser_in_both_themes(hostile, tmp_path):
         assert "<script>alert(1)</script>" in page.inner_text(".claim")
     assert len(colours) == 2
     assert all(url.startswith("file:") for url in requests)
+
+
+def test_htm_is_html_and_sorted_keys_change_nothing(tmp_path):
+    (report := loaderdoctor.load(SAMPLE)).save(tmp_path / "r.htm")
+    assert (tmp_path / "r.htm").read_text().startswith("<!DOCTYPE html>")
+    (tmp_path / "sorted.json").write_text(
+        json.dumps(json.loads(SAMPLE.read_text()), sort_keys=True)
+    )
+    verdicts = loaderdoctor.load(tmp_path / "sorted.json").loaders[0].start_methods
+    assert list(verdicts) == list(report.loaders[0].start_methods)
+
+
+def figures_in(holder):
+    for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder[:2]):
+        if isinstance(value, (dict, list)):
+            yield from figures_in(value)
+        elif type(value) in (int, float):
+            yield holder, key
+
+
+@pytest.mark.parametrize("missing", [None, float("nan")])
+def test_any_figure_may_be_missing_or_is_refused_by_name(missing):
+    document = json.loads(SAMPLE.read_text())
+    opened = 0
+    for holder, key in list(figures_in(document)):
+        value, holder[key] = holder[key], missing
+        with contextlib.suppress(loaderdoctor.UsageError):
+            report = from_json(json.dumps(document))
+            assert all(rendered(report, name) for name in FORMATS)
+            opened += 1
+        holder[key] = value
+    assert opened > 10
+
+
+def test_github_names_files_from_the_top_of_the_checkout(monkeypatch):
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(ROOT))
+    monkeypatch.chdir(ROOT / "docs")
+    assert " file=docs/fixtures/" in rendered(loaderdoctor.load(SAMPLE), "github")
+
+
+def test_comparison_tells_ignored_from_fixed_and_noise_from_change(tmp_path):
+    for name, dataset, ignore in (("a", EndsEarly(), ()), ("b", Corrupt(bad=[6]), "sample-fails")):
+        report = loaderdoctor.check(DataLoader(dataset, 4), start_methods="fork", ignore=ignore)
+        point = Point(2, samples_per_second=39.1 + 0.1 * bool(ignore), interval=(38, 40))
+        dataclasses.replace(report, points=(point,)).save(tmp_path / f"{name}.json")
+    shown = cli("show", "a.json", "b.json", cwd=tmp_path).stdout
+    assert shown.startswith("a.json against b.json")
+    assert re.search(r"sample-fails dataset\[6\] +error +ignored", shown)
+    assert re.search(r"dataset +EndsEarly +Corrupt", shown)
+    assert re.search(r"^  2 workers +39.1 +39.2$", shown, re.MULTILINE)
+
+
+def test_fine_parts_are_folded_and_slow_stages_come_first():
+    report = loaderdoctor.load(SAMPLE)
+    (loader,) = report.loaders
+    paths = [f"dataset.transform.transforms[2].operations[{n}].function" for n in range(45)]
+    parts = (loader.parts[0], *(Part(path, "Op", 1, "ok", 10, 0) for path in paths))
+    stages = tuple(Stage(path, "Op", n / 1000) for n, path in enumerate(paths))
+    finding = dataclasses.replace(report.findings[0], rule="duplicate-rng", path=f"{paths[3]}.rng")
+    shown = repr(
+        dataclasses.replace(
+            report,
+            loaders=(dataclasses.replace(loader, parts=parts),),
+            findings=(finding,),
+            benchmark=dataclasses.replace(report.benchmark, stages=stages),
+        )
+    )
+    assert "44 other parts" in shown and re.search(r"\[3\].function +Op +duplicate-rng", shown)
+    assert shown.index(paths[44]) < shown.index(paths[43]) and "39 quicker stages" in shown
+
+
+def test_noise_comes_first_and_no_advice_is_firm():
+    report = loaderdoctor.load(SAMPLE)
+    noise = {"noisy": True, "notes": ("Too noisy to tell: other programs used 90% of the cores.",)}
+    benchmark = dataclasses.replace(report.benchmark, **noise)
+    report = dataclasses.replace(
+        report, loaders=(), findings=(), start_methods={}, benchmark=benchmark
+    )
+    for shown in (repr(report), report._repr_html_().partition("</style>")[2]):
+        assert shown.index("Too noisy") < shown.index("samples/s")
+        assert "Best guess" in shown and "Use" not in shown and "The limit is" not in shown
+
+
+def test_python_users_are_told_keywords():
+    report = loaderdoctor.check(Slow(seconds=600, bad=[]), start_methods="none", patience=0.5)
+    assert "raise `patience`" in report.findings[0].fix and "--" not in report.findings[0].fix

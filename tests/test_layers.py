@@ -6,7 +6,7 @@ import graphlib
 from tests.support import ROOT
 
 LAYERS = [
-    *("__main__", "cli", "pytest_plugin", "testing", "api", "result", "throughput"),
+    *("__main__", "cli", "pytest_plugin", "testing", "api", "python_face", "result", "throughput"),
     *("probe.supervisor", "probe.keeper", "probe.preload", "probe.command"),
     *("probe.bench", "probe.check", "probe.runtime", "probe"),
     *("rules", "render", "targets", "pickling", "objects", "internals", "machine", "model"),

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 
 import loaderdoctor
 from fixtures import video
@@ -13,11 +12,8 @@ from loaderdoctor.probe.check import reader, state
 from loaderdoctor.probe.check.watchers import batches
 from loaderdoctor.rules import catalogue
 from loaderdoctor.rules.base import Rule
-from tests.support import alarms, check_script, cli_json, example, found
+from tests.support import alarms, check_script, cli_json, example, found, needs_stand_in
 
-needs_stand_in = pytest.mark.skipif(
-    not hasattr(torch._C, "_acc"), reason="this torch has no backends written in Python"
-)
 MODEL = """
 import torch
 from fixtures.device import DEVICE

@@ -157,3 +157,15 @@ def test_script_that_fails_under_torchrun_is_quoted(tmp_path):
     done = cli("check", "--", *torchrun(2), "train.py", cwd=tmp_path)
     message = done.stderr.rpartition("error: The command")[2]
     assert "KeyError: 'no_such_split'" in message and "elastic" not in message
+
+
+def test_culprit_that_the_splits_share_is_one_finding(tmp_path):
+    body = (
+        "class Guarded(Vectors):\n"
+        "    def __init__(self): self.count, self.guard = 8, __import__('threading').Lock()\n"
+        "train_loader, val_loader = make(Guarded()), make(Guarded())\n"
+        "if __name__ == '__main__': fit(train_loader)"
+    )
+    _, report = check_script(tmp_path, HEAD + body, "--start-method=spawn")
+    assert [len(finding["also_in"]) for finding in report["findings"]] == [1]
+    assert [loader["start_methods"]["spawn"] for loader in report["loaders"]] == ["fail", "fail"]

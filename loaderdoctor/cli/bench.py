@@ -1,13 +1,24 @@
 """measure throughput against the number of workers, and recommend settings"""
 
 import argparse
+from inspect import unwrap
 from typing import Any
 
 from loaderdoctor.cli.arguments import add_target_arguments, comma_separated, target_settings
 from loaderdoctor.cli.output import add_output_arguments, run_and_deliver
 from loaderdoctor.model.options import DEFAULT_BUDGET, DEVICES
 
-_SETTINGS = ("workers", "step", "step_ms", "device", "budget", "gpus")
+_SETTINGS = (
+    "workers",
+    "step",
+    "step_ms",
+    "device",
+    "budget",
+    "gpus",
+    "node_cores",
+    "node_memory",
+    "split_batch",
+)
 
 
 def worker_counts(text: str) -> list[int]:
@@ -29,7 +40,17 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="time for measuring (default: %(default)g)",
     )
-    parser.add_argument("--gpus", type=int, metavar="N", help="add a forecast for 1 to N GPUs")
+    forecast = parser.add_argument_group("forecast")
+    forecast.add_argument("--gpus", type=int, metavar="N", help="add a forecast for 1 to N GPUs")
+    forecast.add_argument(
+        "--node-cores", type=float, metavar="N", help="the cores of the machine that you train on"
+    )
+    forecast.add_argument("--node-memory", metavar="SIZE", help="its memory, such as 256G")
+    forecast.add_argument(
+        "--split-batch",
+        action="store_true",
+        help="split one batch among the GPUs (default: each has its own)",
+    )
 
 
 def bench_settings(options: argparse.Namespace) -> dict[str, Any]:
@@ -47,4 +68,6 @@ def run(options: argparse.Namespace) -> int:
     from loaderdoctor.api import bench
 
     settings = target_settings(options) | bench_settings(options)
-    return run_and_deliver(lambda: bench(**settings, start_method=options.start_method), options)
+    return run_and_deliver(
+        lambda: unwrap(bench)(**settings, start_method=options.start_method), options
+    )

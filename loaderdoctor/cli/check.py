@@ -1,6 +1,7 @@
 """find what breaks a loader's workers"""
 
 import argparse
+from inspect import unwrap
 from typing import Any
 
 from loaderdoctor.cli.arguments import (
@@ -56,4 +57,4 @@ def run(options: argparse.Namespace) -> int:
     from loaderdoctor.api import check
 
     settings = target_settings(options) | check_settings(options)
-    return run_and_deliver(lambda: check(**settings, workers=options.workers), options)
+    return run_and_deliver(lambda: unwrap(check)(**settings, workers=options.workers), options)

@@ -1,6 +1,7 @@
 """check, then bench under a start method that works"""
 
 import argparse
+from inspect import unwrap
 
 from loaderdoctor.cli.arguments import add_target_arguments, target_settings
 from loaderdoctor.cli.bench import add_bench_arguments, bench_settings
@@ -19,4 +20,4 @@ def run(options: argparse.Namespace) -> int:
     from loaderdoctor.api import diagnose
 
     settings = target_settings(options) | check_settings(options) | bench_settings(options)
-    return run_and_deliver(lambda: diagnose(**settings), options)
+    return run_and_deliver(lambda: unwrap(diagnose)(**settings), options)

@@ -3,7 +3,7 @@
 import faulthandler
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -86,6 +86,10 @@ def on_worker_exception(action: Callable[[BaseException], None]) -> None:
 
 def workers_of(iterator: object) -> list[BaseProcess]:
     return list(getattr(iterator, "_workers", ()))
+
+
+def pinning_thread_id(iterator: object) -> int | None:
+    return getattr(getattr(iterator, "_pin_memory_thread", None), "native_id", None)
 
 
 def look_for_deaths_often() -> None:
@@ -206,3 +210,18 @@ def watch_loaders(
 
     loader_class.__setattr__, sampler_class.set_epoch = __setattr__, watched_set_epoch
     iterator_class.__init__, iterator_class._reset = __init__, _reset
+
+
+def around_each_fetch(context: Callable[[], AbstractContextManager[None]]) -> None:
+    """For every loader of this process and of its forks, with workers or without."""
+
+    def wrapped(fetch: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def call(fetcher: Any, indices: Any) -> Any:
+            with context():
+                return fetch(fetcher, indices)
+
+        return call
+
+    module = _module()._utils.fetch
+    for cls in (module._MapDatasetFetcher, module._IterableDatasetFetcher):
+        cls.fetch = wrapped(cls.fetch)

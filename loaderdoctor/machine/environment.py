@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from contextlib import suppress
 from importlib import metadata
 
@@ -34,3 +35,7 @@ def describe_environment() -> Environment:
 def has_gpu_driver() -> bool:
     """On Linux, without touching CUDA: the device files of NVIDIA, WSL and AMD."""
     return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")))
+
+
+def in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")

@@ -27,16 +27,20 @@ def _cgroup_folders(controller: str, root: Path) -> list[Path]:
     return [mount / group for mount in (root, root / controller) for group in groups]
 
 
-def usable_cores(root: Path = CGROUP_ROOT) -> float:
+def allowed_cores() -> list[int]:
     affinity = getattr(os, "sched_getaffinity", None)
-    cores: float = len(affinity(0)) if affinity else os.cpu_count() or 1
-    for folder in _cgroup_folders("cpu", root):
-        quota = _words(folder / "cpu.max") or (
-            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
-        )
-        if len(quota) == 2 and quota[0].isdigit():
-            cores = min(cores, int(quota[0]) / int(quota[1]))
-    return cores
+    return sorted(affinity(0) if affinity else range(os.cpu_count() or 1))
+
+
+def _quota(folder: Path) -> float | None:
+    words = _words(folder / "cpu.max") or (
+        _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+    )
+    return int(words[0]) / int(words[1]) if len(words) == 2 and words[0].isdigit() else None
+
+
+def usable_cores(root: Path = CGROUP_ROOT) -> float:
+    return min([len(allowed_cores()), *filter(None, map(_quota, _cgroup_folders("cpu", root)))])
 
 
 def _memory_caps(root: Path) -> list[tuple[int, int]]:
@@ -73,3 +77,15 @@ def descriptor_limit() -> int | None:
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return None if limit == resource.RLIM_INFINITY else limit
+
+
+def group_cpu_seconds(root: Path = CGROUP_ROOT) -> float | None:
+    """What has been spent of the quota, by us and by others in the container. None without one."""
+    for folder in sorted(_cgroup_folders("cpu", root), key=lambda one: -len(one.parts)):
+        if _quota(folder):
+            stat = _words(folder / "cpu.stat")
+            if microseconds := dict(zip(stat[::2], stat[1::2], strict=False)).get("usage_usec"):
+                return int(microseconds) / 1e6
+            if nanoseconds := _words(folder / "cpuacct.usage"):
+                return int(nanoseconds[0]) / 1e9
+    return None

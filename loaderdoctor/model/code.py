@@ -15,6 +15,11 @@ class Frame:
     yours: bool = True
     """False for a line of an installed library or of Python itself."""
 
+    @property
+    def location(self) -> str:
+        in_notebook = self.file.startswith("Cell In[")
+        return f"{self.file}, line {self.line}" if in_notebook else f"{self.file}:{self.line}"
+
 
 def innermost_of_yours(frames: tuple[Frame, ...]) -> Frame | None:
     return next((frame for frame in reversed(frames) if frame.yours), None)

@@ -83,7 +83,7 @@ class InternalError(NotChecked):
 
     @classmethod
     def of(cls, what: str, error: Error, whole_run: bool) -> "InternalError":
-        where = "".join(f" at {frame.file}:{frame.line}" for frame in error.frames[-1:])
+        where = "".join(f" at {frame.location}" for frame in error.frames[-1:])
         cause = f"loaderdoctor had an {INTERNAL_ERROR}{where} ({error}). Please report it"
         return cls(cause if whole_run else f"{what}, as {cause}", whole_run)
 

@@ -1,9 +1,11 @@
 """What a user may ask of a check, validated once for every face of the tool."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from loaderdoctor.model.errors import UsageError, suggest
+from loaderdoctor.model.throughput import Node
 
 NO_WORKERS = "none"
 PICKLING_METHODS = ("spawn", "forkserver")
@@ -54,6 +56,22 @@ class CheckOptions:
 DEVICES = ("auto", "cuda", "cpu")
 DEFAULT_BUDGET = 60.0
 MOST_GPUS = 64
+MOST_CORES = 4096
+_MEMORY = re.compile(r"(\d{1,9}(?:\.\d+)?) *(?:([MGT])(i?)B?)?", re.IGNORECASE)
+
+
+def memory_in_bytes(given: float | str | None) -> int | None:
+    """From gigabytes, or from text such as "256G", "1.5 TB" or "512GiB"."""
+    if given is None:
+        return None
+    if not (match := _MEMORY.fullmatch(str(given).strip())):
+        raise UsageError(f"Cannot read the memory {given!r}. Write it like 256G or 512GiB.")
+    number, unit, binary = match.groups()
+    if not unit and float(number) > 20_000:
+        raise UsageError(f"The memory {given} would be in gigabytes. Give its unit, as in 64000M.")
+    return int(
+        float(number) * (1024 if binary else 1000) ** ("MGT".index((unit or "G").upper()) + 2)
+    )
 
 
 @dataclass(frozen=True)
@@ -65,6 +83,7 @@ class BenchOptions:
     budget: float = DEFAULT_BUDGET
     gpus: int | None = None
     start_method: str | None = None
+    node: Node = Node()
 
     def __post_init__(self) -> None:
         for count in self.workers:
@@ -73,5 +92,9 @@ class BenchOptions:
         require_choice("device", self.device, DEVICES)
         require_positive("budget", self.budget, whole=False)
         require_positive("gpus", self.gpus, whole=True, most=MOST_GPUS)
+        require_positive("the node's cores", self.node.cores, whole=False, most=MOST_CORES)
+        require_positive("the node's memory", self.node.memory_bytes, whole=True)
+        if self.node != Node() and not self.gpus:
+            raise UsageError("A forecast needs the number of GPUs: add --gpus N.")
         if self.start_method is not None:
             require_choice("start method", self.start_method, WORKER_METHODS)

@@ -34,6 +34,11 @@ class Finding:
     stack: tuple[Frame, ...] = ()
     loader: str = ""
     ranks: tuple[int, ...] = ()
+    also_in: tuple[str, ...] = ()
+    """The labels of a command's other loaders that have the same culprit."""
+
+    def is_in(self, label: str) -> bool:
+        return label == self.loader or label in self.also_in
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,9 @@ class Report:
     schema_version: int = SCHEMA_VERSION
     ran_nothing: bool = False
     """Whether none of the start methods that were asked for could be run."""
+    ignored_findings: tuple[Finding, ...] = ()
+    from_python: bool = False
+    """Whether its advice names keywords rather than flags."""
 
     @property
     def failing(self) -> tuple[Finding, ...]:

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import json
+import math
 import types
 import typing
 from pathlib import Path
 from typing import Any
 
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.options import START_METHODS
 from loaderdoctor.model.report import SCHEMA_VERSION, SEVERITIES, VERDICTS, Report
 
 LARGEST_FILE = 200_000_000
@@ -20,14 +22,21 @@ def to_json(report: Report) -> str:
     return json.dumps({"schema_version": fields.pop("schema_version"), **fields}, indent=2) + "\n"
 
 
+def _is_no_value(value: Any) -> bool:
+    return value is None or (type(value) is float and not math.isfinite(value))
+
+
 def _rebuild(kind: Any, value: Any, where: str) -> Any:
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
-        return None if value is None else _rebuild(inner[0], value, where)
+        is_absent = _is_no_value(value) or (type(value) is list and any(map(_is_no_value, value)))
+        return None if is_absent else _rebuild(inner[0], value, where)
     if origin is tuple and type(value) is list and (inner[-1] is ... or len(inner) == len(value)):
         return tuple(_rebuild(inner[0], item, f"{where}[{at}]") for at, item in enumerate(value))
     if origin is dict and type(value) is dict:
-        return {key: _rebuild(inner[1], item, f"{where}.{key}") for key, item in value.items()}
+        # A tool that sorts keys must not change the order of the verdicts.
+        keys = [key for key in START_METHODS if key in value] + list(value)
+        return {key: _rebuild(inner[1], value[key], f"{where}.{key}") for key in keys}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and type(value) is dict:
         for field in dataclasses.fields(kind):
             has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
@@ -37,6 +46,8 @@ def _rebuild(kind: Any, value: Any, where: str) -> Any:
         return kind(
             **{name: _rebuild(hint, value[name], f"{where}.{name}") for name, hint in known}
         )
+    if _is_no_value(value):
+        raise ValueError(f"{where} is {json.dumps(value)}, and must have a value")
     if type(value) is kind or (kind is float and type(value) is int):
         return value
     raise ValueError(f"{where} has the wrong type")

@@ -25,6 +25,11 @@ ROUND_TRIP = "round trip"
 EXAMINE = "examine"
 """Extra reads of our own. Trouble here is not the loader's fault."""
 
+STOPPED = "stopped"
+"""It was asked to stop, and has finished its sample."""
+
+READING = (INIT, SAMPLE, COLLATE, EXAMINE)
+"""A process that is killed in one of these may leave a file of the user's half written."""
 WAITING_ON_OTHERS = (SCRIPT, LATE_RANKS, START, WAIT, REPORTS, IDLE)
 SLOW_BY_NATURE = (BUILD, START, LOAD, INIT, SAMPLER, WAIT, REPORTS, STEP, ROUND_TRIP)
 OUR_OWN = (EXAMINE, REPORTS, ROUND_TRIP)

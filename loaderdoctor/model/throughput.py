@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+TOLERANCE = 0.05
+
 
 @dataclass(frozen=True, order=True)
 class Settings:
@@ -46,6 +48,8 @@ class Window:
     device_memory_bytes: int | None = None
     gpu_use: float | None = None
     rank: int | None = None
+    pin_cpu_seconds: float = 0.0
+    """The part of `main_cpu_seconds` that the pinning thread took, beside the training loop."""
 
     @property
     def samples_per_second(self) -> float:
@@ -80,6 +84,12 @@ class Point:
     def settings(self) -> Settings:
         return Settings(self.workers, self.prefetch_factor, self.threads_limited, self.pin_memory)
 
+    def beats(self, other: "Point") -> bool:
+        """Beyond the noise: by over 5%, and with intervals that do not overlap."""
+        ours, theirs = self.samples_per_second or 0, other.samples_per_second or 0
+        low, high = (self.interval or [ours])[0], (other.interval or [theirs])[-1]
+        return low > high and ours > theirs * (1 + TOLERANCE)
+
 
 @dataclass(frozen=True)
 class Recommendation:
@@ -92,10 +102,12 @@ class Recommendation:
     arguments: str
     """To paste into the DataLoader call."""
     gain: float | None
-    """The speed of an epoch, as a multiple of that with the loader's current settings."""
+    """Its rate, as a multiple of that with the loader's current settings."""
     bottleneck: str
     """One of "step", "cores", "storage", "main process", "transfer", "start-up", "workers"."""
     explanation: str
+    keep: bool = False
+    """Whether these are the loader's current settings."""
 
 
 @dataclass(frozen=True)
@@ -117,10 +129,25 @@ class Prediction:
     seconds_per_batch: float
     epoch_minutes: float | None
     cores: float
+    """What it takes to keep the step fed."""
     memory_bytes: int
     shared_memory_bytes: int
     lacking: tuple[str, ...] = ()
-    """What this machine has too little of."""
+    """What the machine has too little of."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """The machine that a forecast describes. None stands for what this one has."""
+
+    cores: float | None = None
+    memory_bytes: int | None = None
+    split_batch: bool = False
+    """Whether one batch is split among the GPUs, rather than each having its own."""
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.cores is not None or self.memory_bytes is not None
 
 
 @dataclass(frozen=True)
@@ -143,6 +170,10 @@ class Benchmark:
     """For one GPU, by worker count."""
     unmoved: tuple[str, ...] = ()
     noisy: bool = False
+    """If so, the first note says why, and the recommendation is only a guess."""
     notes: tuple[str, ...] = ()
     problem: str | None = None
     """Why the benchmark could not finish."""
+    node: Node = Node()
+    epochs_persistent: bool = False
+    """Whether the minutes for an epoch are with persistent workers."""

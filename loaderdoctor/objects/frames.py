@@ -3,6 +3,7 @@
 import linecache
 import os
 import re
+import sys
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,6 +28,10 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 def _display_name(file: str) -> str:
     """Relative where that is shorter, which also keeps home folders out of reports."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    name_cell = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    if name_cell and (cell := name_cell(file)):
+        return " ".join(cell)
     file = re.sub(r".*[/\\](site|dist)-packages[/\\]", "", file).removeprefix(STANDARD_LIBRARY)
     with suppress(OSError):
         file = file.removeprefix(os.getcwd() + os.sep)

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from time import sleep
 from typing import NoReturn
@@ -20,15 +21,14 @@ import psutil
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.probe.command import launching
-from loaderdoctor.probe.runtime import isolation, litter, reaping
+from loaderdoctor.probe.runtime import isolation, litter, reaping, stopping
 from loaderdoctor.probe.runtime.journal import get, put
-from loaderdoctor.probe.runtime.session import PLAN_FILE, run_session
+from loaderdoctor.probe.runtime.session import PID_FILE, PLAN_FILE, run_session
 from loaderdoctor.probe.runtime.workers import PRELOAD
 from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.target import Target
 
 SEARCH_PATH_FILE = "sys.path"
-PID_FILE = "pid"
 EXIT_FILE = "exit"
 _POLL_SECONDS = 0.01
 
@@ -80,6 +80,18 @@ def _start(folder: Path, target: Target) -> tuple[int, ExitPoll]:
     return pid, poll
 
 
+def _let_samples_finish(folders: list[Path]) -> None:
+    """The supervisor has been killed, and so cannot see to this."""
+    for folder in folders:
+        stopping.admit_no_more(folder)
+    members = reaping.descendants(psutil.Process())
+    for folder, process in product(folders, members):
+        stopping.ask_to_stop_reading(folder, process.pid)
+    for folder in folders:
+        patience = plan.patience if (plan := get(folder / PLAN_FILE)) else 0
+        stopping.finish_samples(folder, members, patience, min(patience, stopping.HURRIED_SECONDS))
+
+
 def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
     running: dict[Path, ExitPoll] = {}
     started = 0
@@ -95,6 +107,7 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
                     put(folder / EXIT_FILE, code)
                     del running[folder]
             sleep(_POLL_SECONDS)
+        _let_samples_finish(list(running))
         reaping.kill_descendants(psutil.Process())
         litter.remove_all(scratch)
     except OSError as error:

@@ -1,15 +1,18 @@
-"""The geometry of the throughput curve. The HTML template draws it as inline SVG."""
+"""The geometry of the throughput curve, which the HTML template draws as inline SVG.
+
+Across is in percent and down is in pixels, so that labels keep their size at any width.
+"""
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 from loaderdoctor.model.report import Report
 from loaderdoctor.model.throughput import Point
 from loaderdoctor.render import figures
 
-WIDTH, HEIGHT = 640, 250
-LEFT, RIGHT, TOP, BOTTOM = 62, 620, 26, 206
-_VARIANT_SHIFT = 12
+HEIGHT, TOP, BOTTOM = 250, 26, 206
+_VARIANT_SHIFT = 2
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Chart:
     """The height at which the step would never wait."""
 
     @property
-    def line(self) -> str:
-        return " ".join(f"{dot.x},{dot.y}" for dot in self.dots if not dot.variation)
+    def segments(self) -> list[tuple[Dot, Dot]]:
+        return list(pairwise(dot for dot in self.dots if not dot.variation))
 
 
 def _tick_size(top: float) -> float:
@@ -51,14 +54,16 @@ def chart_of(report: Report) -> Chart | None:
         return None
     best = max(points, key=_upper)
     fed = 1 - (best.wait_share or 0)
-    limit = (best.samples_per_second or 0) / fed if fed > 0.5 else None
+    limit = (
+        (best.samples_per_second or 0) / fed if fed > 0.5 and best.wait_share is not None else None
+    )
     top = max(_upper(best), limit or 0) * 1.04
     tick = _tick_size(top)
     ticks = math.ceil(top / tick)
     counts = sorted({point.workers for point in points})
 
     def x(workers: int) -> float:
-        return round(LEFT + (counts.index(workers) + 0.5) * (RIGHT - LEFT) / len(counts), 1)
+        return round((counts.index(workers) + 0.5) * 100 / len(counts), 1)
 
     def y(rate: float) -> float:
         return round(BOTTOM - min(1, rate / (ticks * tick)) * (BOTTOM - TOP), 1)

@@ -1,11 +1,14 @@
 """A benchmark's figures as rows of text, which the terminal and HTML reports both lay out."""
 
+from collections.abc import Callable
+
 from loaderdoctor.model.report import Report
-from loaderdoctor.model.throughput import Benchmark, Point, Prediction, Recommendation
+from loaderdoctor.model.throughput import Benchmark, Point, Prediction, Recommendation, Stage
 from loaderdoctor.model.words import counted, duration, listed, size
 
 POINT_HEADINGS = ("samples/s", "+-", "s/batch", "waits", "1st batch", "min/epoch", "memory")
 FORECAST_HEADINGS = ("GPUs", "batch", "s/batch", "min/epoch", "workers", "cores", "RAM", "shm", "")
+_STAGES_SHOWN = 6
 
 
 def number(value: float | None) -> str:
@@ -47,35 +50,102 @@ def recommended_point(report: Report) -> Point | None:
     return next((p for p in all_points(report) if is_recommended(p, report.recommended)), None)
 
 
+def _or_dash(value: float | None, write: Callable[[float], str]) -> str:
+    return "-" if value is None else write(value)
+
+
 def point_cells(point: Point, benchmark: Benchmark) -> list[str]:
-    rate = point.samples_per_second or 0
+    rate = point.samples_per_second
     return [
         number(rate),
-        f"{point.interval[1] / rate - 1:.0%}" if point.interval else "-",
+        f"{point.interval[1] / rate - 1:.0%}" if point.interval and rate else "-",
         number(point.seconds_per_batch),
-        f"{point.wait_share:.0%}" if benchmark.step else "-",
-        duration(point.first_batch_seconds or 0),
+        _or_dash(point.wait_share if benchmark.step else None, "{:.0%}".format),
+        _or_dash(point.first_batch_seconds, duration),
         number(point.epoch_minutes),
-        size(point.memory_bytes or 0),
+        _or_dash(point.memory_bytes, size),
     ]
 
 
-def gain(advice: Recommendation, benchmark: Benchmark) -> str:
-    now = f"your current {counted(benchmark.current.workers, 'worker')}"
-    if advice.gain is None:
-        return f"{number(advice.samples_per_second)} samples/s."
-    compared = f"{advice.gain:.1f}x the speed of" if advice.gain >= 1.05 else "as fast as"
-    return f"{number(advice.samples_per_second)} samples/s, {compared} {now}."
+def current_point(report: Report) -> Point | None:
+    current = report.benchmark.current if report.benchmark else None
+    return next((one for one in all_points(report) if one.settings == current), None)
+
+
+def table_remark(report: Report) -> str:
+    persistent = report.benchmark and report.benchmark.epochs_persistent
+    epochs = "min/epoch is with persistent workers. Without them, add the time to the 1st batch."
+    return " ".join([epochs] * bool(persistent) + details(report))
+
+
+def noise(benchmark: Benchmark) -> str:
+    return benchmark.notes[0] if benchmark.noisy and benchmark.notes else ""
+
+
+def notes(benchmark: Benchmark) -> tuple[str, ...]:
+    return benchmark.notes[benchmark.noisy :]
+
+
+def advice_lead(advice: Recommendation, benchmark: Benchmark) -> str:
+    return "Best guess" if benchmark.noisy else "Keep your settings" if advice.keep else "Use"
+
+
+def reasons(report: Report) -> str:
+    """Why the advice is what it is, in figures from the table."""
+    advice, benchmark, now = report.recommended, report.benchmark, current_point(report)
+    assert advice and benchmark
+    rate, yours = number(advice.samples_per_second), counted(benchmark.current.workers, "worker")
+    if now is None or not now.samples_per_second:
+        compared = f"{rate} samples/s. Your current settings ({yours}) have no figure."
+    elif is_recommended(now, advice):
+        compared = f"{rate} samples/s, which no other row beats beyond the noise."
+    else:
+        gain = advice.samples_per_second / now.samples_per_second
+        times = f"{gain:.{1 if gain > 1.5 else 2}f}x"
+        compared = (
+            f"{rate} samples/s, {times} the {number(now.samples_per_second)} of your current "
+            f"settings ({yours})."
+        )
+    return compared if benchmark.noisy else f"{compared} {advice.explanation}"
+
+
+def slowest_stages(benchmark: Benchmark) -> list[tuple[Stage, float]]:
+    """With their shares, slowest first. The quick ones are summed up in one row."""
+    stages = sorted(benchmark.stages, key=lambda stage: -stage.seconds)
+    total = sum(max(0, stage.seconds) for stage in stages) or 1
+    if len(quick := stages[_STAGES_SHOWN:]) > 1:
+        rest = Stage(f"{len(quick)} quicker stages", "", sum(stage.seconds for stage in quick))
+        stages[_STAGES_SHOWN:] = [rest]
+    return [(stage, max(0, stage.seconds) / total) for stage in stages]
+
+
+def forecast_title(benchmark: Benchmark) -> str:
+    node = benchmark.node
+    has = [f"{node.cores:g} cores"] if node.cores else []
+    has += [size(node.memory_bytes)] if node.memory_bytes else []
+    where = f"a node with {listed(has)}" if has else "this machine"
+    batch = "one batch split among the GPUs" if node.split_batch else "a batch for each GPU"
+    return f"Predicted for {where}, with {batch}"
+
+
+def forecast_remark(benchmark: Benchmark) -> str:
+    cores = "keeping the GPUs fed takes" if benchmark.step else "loading uses"
+    sentences = [f"Figures are totals over all GPUs, and cores are what {cores}."]
+    if benchmark.node.is_elsewhere:
+        sentences.append("The node's cores and storage are taken to be as fast as those here.")
+    if benchmark.node.split_batch and benchmark.step:
+        sentences.append("The step is taken to shrink with its share of the batch.")
+    return " ".join(sentences)
 
 
 def details(report: Report) -> list[str]:
     """More about the recommended point: disk, device and ranks."""
     point = recommended_point(report)
-    if point is None or report.benchmark is None:
+    if point is None or report.benchmark is None or not point.windows:
         return []
     facts, window = [], point.windows[-1]
-    if point.disk_bytes_per_second is not None:
-        facts.append(f"It read {size(point.disk_bytes_per_second)}/s from disk.")
+    if point.disk_bytes_per_second:
+        facts.append(f"The marked row read {size(point.disk_bytes_per_second)}/s from disk.")
     if window.device_memory_bytes is not None:
         use = "" if window.gpu_use is None else f"; GPU use was {window.gpu_use:.0%}"
         facts.append(
@@ -108,6 +178,8 @@ def forecast_cells(row: Prediction) -> list[str]:
     ]
 
 
-def advice_text(advice: Recommendation, benchmark: Benchmark) -> str:
-    use = f"Use {advice.arguments}: {gain(advice, benchmark)}"
-    return f"{title(benchmark)}. {use} {advice.explanation}"
+def advice_text(report: Report) -> str:
+    advice, benchmark = report.recommended, report.benchmark
+    assert advice and benchmark
+    use = f"{advice_lead(advice, benchmark)}: {advice.arguments}."
+    return " ".join(filter(None, (noise(benchmark), f"{title(benchmark)}.", use, reasons(report))))

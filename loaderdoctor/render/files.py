@@ -9,7 +9,7 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.report import Report
 
 FORMATS = ("text", "json", "html", "github", "junit")
-FORMAT_BY_SUFFIX = {".json": "json", ".html": "html", ".xml": "junit"}
+FORMAT_BY_SUFFIX = {".json": "json", ".html": "html", ".htm": "html", ".xml": "junit"}
 
 
 def rendered(report: Report, name: str) -> str:

@@ -1,5 +1,9 @@
 """Workflow commands, which GitHub shows as annotations on the user's source lines."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
+
 from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.render import figures, phrases
 
@@ -19,8 +23,17 @@ def _command(level: str, message: str, **properties: object) -> str:
     return f"::{level} {pairs}::{_escaped(message)}\n"
 
 
+def _in_workspace(file: str) -> str:
+    """GitHub looks for the file from the top of the checkout, whatever folder a step runs in."""
+    if workspace := os.environ.get("GITHUB_WORKSPACE"):
+        with suppress(ValueError):
+            return Path(file).resolve().relative_to(Path(workspace).resolve()).as_posix()
+    return file
+
+
 def _annotation(finding: Finding) -> str:
-    where = {"file": finding.source.file, "line": finding.source.line} if finding.source else {}
+    source = finding.source
+    where = {"file": _in_workspace(source.file), "line": source.line} if source else {}
     title = f"loaderdoctor {finding.rule}"
     return _command(_LEVELS[finding.severity], phrases.plain_finding(finding), **where, title=title)
 
@@ -32,7 +45,7 @@ def render(report: Report) -> str:
     if report.benchmark and report.benchmark.problem:
         lines.append(_command("error", report.benchmark.problem, title="loaderdoctor bench"))
     if report.benchmark and report.recommended:
-        summary.append(figures.advice_text(report.recommended, report.benchmark))
+        summary.append(figures.advice_text(report))
     if summary:
         lines.append(_command("notice", "\n".join(summary), title=f"loaderdoctor {report.target}"))
     return "".join(lines)

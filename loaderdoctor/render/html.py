@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 
 from loaderdoctor.model import words
 from loaderdoctor.model.report import Report
-from loaderdoctor.render import chart, comparison, figures, phrases
+from loaderdoctor.render import chart, comparison, figures, parts, phrases
 
 
 def _with_code(text: str) -> Markup:
@@ -35,7 +35,9 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["prose"] = _with_code
-    environment.globals.update(phrases=phrases, figures=figures, words=words, chart=chart)
+    environment.globals.update(
+        phrases=phrases, figures=figures, words=words, chart=chart, parts=parts
+    )
     return environment
 
 
@@ -54,5 +56,9 @@ def render(report: Report) -> str:
 
 def render_comparison(first: Report, second: Report, names: tuple[str, str]) -> str:
     template = _templates().get_template("comparison.html")
-    body = template.render(sections=comparison.sections(first, second), names=names)
+    body = template.render(
+        sections=comparison.sections(first, second),
+        names=names,
+        heading=comparison.heading(first, second, names),
+    )
     return _page(" and ".join(names), body)

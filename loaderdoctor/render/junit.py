@@ -35,7 +35,7 @@ def render(report: Report) -> str:
             if verdict == "skipped":
                 _add(case, "skipped", message=" ".join(report.not_checked))
             own = [
-                f for f in report.findings if f.loader == loader.label and method in f.start_methods
+                f for f in report.findings if f.is_in(loader.label) and method in f.start_methods
             ]
             _add_findings(case, own, report)
             unplaced = [finding for finding in unplaced if finding not in own]
@@ -44,7 +44,7 @@ def render(report: Report) -> str:
         if benchmark.problem:
             _add(case, "error", message=benchmark.problem)
         if report.recommended:
-            _add(case, "system-out", figures.advice_text(report.recommended, benchmark))
+            _add(case, "system-out", figures.advice_text(report))
     for finding in unplaced:
         _add_findings(
             _add(suite, "testcase", classname="findings", name=finding.rule), [finding], report

@@ -13,10 +13,9 @@ from loaderdoctor.model.report import (
     Environment,
     Finding,
     LoaderReport,
-    Part,
     Report,
 )
-from loaderdoctor.model.words import counted, is_within, listed, method_name, size
+from loaderdoctor.model.words import counted, listed, method_name, size
 
 _WHERE_DEFAULT = {
     "fork": "Linux up to Python 3.13",
@@ -85,16 +84,12 @@ def short_type(name: str) -> str:
     return name.rpartition("<locals>.")[2]
 
 
-def part_size(part: Part) -> str:
-    shared = f" + {size(part.shared_bytes)} shared" if part.shared_bytes else ""
-    return f"{size(part.pickled_bytes)}{shared}"
-
-
 def scope(finding: Finding) -> str:
     """Where a finding applies."""
     places = [listed(map(method_name, finding.start_methods))] if finding.start_methods else []
     if finding.loader:
-        places.append(f"loader {finding.loader}")
+        labels = (finding.loader, *finding.also_in)
+        places.append(f"loader{'s' * (len(labels) > 1)} {listed(labels)}")
     if finding.ranks:
         places.append(f"rank{'s' * (len(finding.ranks) > 1)} {listed(finding.ranks)}")
     return "; ".join(places)
@@ -115,7 +110,12 @@ def tally(report: Report) -> str:
     return f"{'Interrupted. So far: ' + text.lower() if report.interrupted else text}."
 
 
-def is_sampled(report: Report) -> bool:
+def sampling_hint(report: Report) -> str:
+    full = "`full=True`" if report.from_python else "--full"
+    return f"{full} reads every sample." if _is_sampled(report) else ""
+
+
+def _is_sampled(report: Report) -> bool:
     """Whether --full would have read more."""
     return any(
         not coverage.complete
@@ -139,11 +139,15 @@ def headline(report: Report) -> tuple[str, str]:
         return "skipped", "Interrupted"
     if report.benchmark and report.benchmark.problem:
         return "fail", "The benchmark could not finish"
+    if report.benchmark and report.benchmark.noisy and not report.loaders:
+        return "warn", "Too noisy to tell"
     if any(finding.severity == "error" for finding in report.findings):
         return "fail", "Has errors"
     warned = any(finding.severity == "warning" for finding in report.findings)
     tone = "warn" if warned else "ok"
     if report.recommended and not report.loaders:
+        if report.recommended.keep:
+            return tone, "Keep your settings"
         return tone, f"Use {counted(report.recommended.workers, 'worker')}"
     working = [one for one in WORKER_METHODS if report.start_methods.get(one) in ("ok", "warn")]
     if not working:
@@ -156,7 +160,7 @@ def plain_finding(finding: Finding) -> str:
     source = finding.source
     lines = (
         f"[{finding.rule}] {finding.message}",
-        source and f"{source.file}:{source.line}: {source.code}",
+        source and f"{source.location}: {source.code}",
         finding.detail,
         finding.also_at and f"Also at: {also_at(finding)}",
         scope(finding) and f"Under: {scope(finding)}",
@@ -177,27 +181,3 @@ def without_repeated_code(findings: Iterable[Finding]) -> Iterator[Finding]:
             if repeated
             else finding
         )
-
-
-def named_in_tree(parts: Iterable[Part]) -> Iterator[tuple[Part, str]]:
-    """Each part, with its path from the part that holds it."""
-    holders: list[str] = []
-    for part in parts:
-        del holders[part.depth :]
-        yield part, part.path.removeprefix(holders[-1]) if holders else part.path
-        holders.append(part.path)
-
-
-def culprits_inside(
-    part: Part, loader: LoaderReport, report: Report
-) -> Iterator[tuple[Finding, str]]:
-    """The findings whose nearest holder is `part`, each with its path from there."""
-    for finding in report.findings:
-        if (
-            finding.path
-            and finding.loader == loader.label
-            and finding.rule in ("unpicklable", "unloadable")
-        ):
-            holders = [one for one in loader.parts if is_within(finding.path, one.path)]
-            if holders and max(holders, key=lambda one: len(one.path)) is part:
-                yield finding, finding.path.removeprefix(part.path)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 
+from loaderdoctor.machine.environment import in_notebook
+
 Progress = Callable[[str], None]
 
 _NOTEBOOK_SECONDS = 0.5
@@ -54,8 +56,7 @@ def _in_log() -> Progress:
 
 @contextmanager
 def progress_line() -> Iterator[Progress]:
-    ipython = sys.modules.get("IPython")
-    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+    if in_notebook():
         with _in_notebook() as progress:
             yield progress
     elif sys.stderr and sys.stderr.isatty():

@@ -2,25 +2,27 @@
 
 from loaderdoctor.model.report import Finding, LoaderReport, Report
 from loaderdoctor.model.words import method_name
-from loaderdoctor.render import phrases
+from loaderdoctor.render import parts, phrases
 from loaderdoctor.render.terminal import COLOURS, Page, Piece, elided
 from loaderdoctor.render.text_benchmark import write_benchmark
 
 _FRAMES_SHOWN = 6
 
 
-def _parts(page: Page, loader: LoaderReport) -> None:
-    rows: list[list[Piece]] = [[(title, "dim") for title in ("sent to workers", "", "", "pickled")]]
-    sizes = [phrases.part_size(part) for part in loader.parts]
-    room = page.width - 8 - max(map(len, sizes)) - max(len(part.result) for part in loader.parts)
-    names = ["  " * part.depth + name for part, name in phrases.named_in_tree(loader.parts)]
-    name_room = min(max(15, *map(len, names)), max(15, room - 16))
-    for part, name, pickled in zip(loader.parts, names, sizes, strict=True):
-        kind = elided(phrases.short_type(part.type_name), max(8, room - name_room))
-        result = part.result, COLOURS.get(part.result, "")
-        rows.append([elided(name, name_room), kind, result, pickled])
+def _parts(page: Page, loader: LoaderReport, report: Report) -> None:
     page.blank()
-    page.table(rows, "<<<>")
+    if faulty := parts.faulty_rows(loader, report):
+        rows: list[list[Piece]] = [[(one, "dim") for one in ("sent to workers", "", "", "pickled")]]
+        taken = max(7, *(len(row.size) for row in faulty)) + max(len(row.result) for row in faulty)
+        room = page.width - 8 - taken
+        names = ["  " * row.depth + row.name for row in faulty]
+        name_room = min(max(15, *map(len, names)), max(15, room - 16))
+        for row, name in zip(faulty, names, strict=True):
+            kind = elided(row.type_name, max(8, room - name_room))
+            result = row.result, COLOURS.get(row.tone, "")
+            rows.append([elided(name, name_room), kind, result, row.size])
+        page.table(rows, "<<<>")
+    page.paragraph(parts.summary(loader, report), style="dim")
 
 
 def _loader(page: Page, loader: LoaderReport, report: Report) -> None:
@@ -41,7 +43,7 @@ def _loader(page: Page, loader: LoaderReport, report: Report) -> None:
         "<<<",
     )
     if loader.parts:
-        _parts(page, loader)
+        _parts(page, loader, report)
 
 
 def write_finding(page: Page, finding: Finding) -> None:
@@ -49,7 +51,7 @@ def write_finding(page: Page, finding: Finding) -> None:
     lead = f"{finding.severity}[{finding.rule}] ", COLOURS[finding.severity]
     page.paragraph(finding.message, lead, indent=0, style="bold")
     if source := finding.source:
-        where: list[Piece] = [("  --> ", "blue"), f"{source.file}:{source.line}"]
+        where: list[Piece] = [("  --> ", "blue"), f"{source.location}"]
         if len(source.file) + len(source.code) + 14 <= page.width:
             page.line(*where, f"   {source.code}")
         else:
@@ -68,7 +70,7 @@ def write_finding(page: Page, finding: Finding) -> None:
         yours = [frame for frame in finding.stack[:-2] if frame.yours]
         for frame in (*yours, *finding.stack[-2:])[-_FRAMES_SHOWN:]:
             style = "" if frame.yours else "dim"
-            page.line((f"    {frame.file}:{frame.line} in {frame.function}", style))
+            page.line((f"    {frame.location} in {frame.function}", style))
             if frame.code:
                 page.line((f"      {frame.code}", style))
     page.paragraph(finding.fix, ("Fix: ", "bold green"))
@@ -89,8 +91,9 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
     page.blank()
     for gap in report.not_checked:
         page.paragraph(gap, ("Not checked: ", "bold"), indent=0)
-    hint = " --full reads every sample." if phrases.is_sampled(report) else ""
     if report.loaders or report.findings or report.interrupted:
-        page.paragraph(phrases.tally(report) + hint, indent=0, style="bold")
+        page.paragraph(
+            f"{phrases.tally(report)} {phrases.sampling_hint(report)}", indent=0, style="bold"
+        )
     page.paragraph(phrases.environment_text(report.environment), indent=0, style="dim")
     return page.text(colour)

@@ -4,14 +4,14 @@ from loaderdoctor.model.report import Report
 from loaderdoctor.model.throughput import Benchmark
 from loaderdoctor.model.words import duration
 from loaderdoctor.render import figures, phrases
-from loaderdoctor.render.terminal import Page, Piece, aligned, elided
+from loaderdoctor.render.terminal import Page, Piece, aligned
 
 _BAR = "#"
 _WIDEST_BAR = 24
 
 
 def _bar(value: float, most: float, width: int) -> str:
-    return _BAR * max(1, round(width * value / most))
+    return _BAR * max(1, round(width * value / (most or 1)))
 
 
 def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
@@ -26,7 +26,7 @@ def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
     width = max(1, min(_WIDEST_BAR, page.width - taken - len("  workers  ")))
     for point in points:
         chosen = figures.is_recommended(point, report.recommended)
-        style = "bold green" if chosen else ""
+        style = "bold green" if chosen and not benchmark.noisy else ""
         name = (f"{'> ' * chosen}{point.workers}", style)
         if point.problem:
             continue
@@ -46,25 +46,19 @@ def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
 
 
 def _stages(page: Page, benchmark: Benchmark) -> None:
-    total = sum(stage.seconds for stage in benchmark.stages)
     page.blank()
     page.line(("Where a batch's time goes, with one worker", "bold"))
-    rows: list[list[Piece]] = [
-        [
-            elided(stage.name.removeprefix("dataset"), 28),
-            elided(phrases.short_type(stage.type_name), 20),
-            duration(max(0, stage.seconds)),
-            f"{stage.seconds / total:.0%}",
-            (_BAR * round(10 * stage.seconds / total), "blue"),
-        ]
-        for stage in benchmark.stages
-    ]
-    page.table(rows, "<<>><")
+    stages = figures.slowest_stages(benchmark)
+    rows = [(duration(max(0, stage.seconds)), f"{share:.0%}") for stage, share in stages]
+    for (stage, _), cells in zip(stages, aligned(rows, ">>"), strict=True):
+        lead = "".join(text for text, _ in cells) + "  "
+        kind = f" ({phrases.short_type(stage.type_name)})" if stage.type_name else ""
+        page.paragraph(stage.name + kind, lead, indent=0, hang=len(lead))
 
 
 def _forecast(page: Page, benchmark: Benchmark) -> None:
     page.blank()
-    page.line(("Predicted for this machine (totals over all GPUs)", "bold"))
+    page.paragraph(figures.forecast_title(benchmark), indent=0, style="bold")
     rows = [figures.forecast_cells(row) for row in benchmark.forecast]
     headings = [(heading, "dim") for heading in figures.FORECAST_HEADINGS[:-1]]
     heading, *lines = aligned([headings, *(cells[:-1] for cells in rows)], ">>>>>>>>")
@@ -76,25 +70,30 @@ def _forecast(page: Page, benchmark: Benchmark) -> None:
         else:
             page.line(*line)
             page.line(f"        {verdict}")
+    page.paragraph(figures.forecast_remark(benchmark), style="dim")
 
 
 def write_benchmark(page: Page, report: Report, benchmark: Benchmark) -> None:
     page.blank()
     page.paragraph(figures.title(benchmark), indent=0, style="bold")
+    page.paragraph(figures.noise(benchmark), indent=0, style="bold yellow")
     if figures.all_points(report):
         page.blank()
         _sweep(page, report, benchmark)
+        page.paragraph(figures.table_remark(report), style="dim")
     if advice := report.recommended:
         page.blank()
-        page.line(("Use: ", "bold"), (advice.arguments, "bold green"))
-        sentences = (figures.gain(advice, benchmark), advice.explanation, *figures.details(report))
-        page.paragraph(" ".join(sentences))
+        lead = f"{figures.advice_lead(advice, benchmark)}: ", "bold"
+        page.paragraph(
+            advice.arguments, lead, indent=0, style="" if benchmark.noisy else "bold green"
+        )
+        page.paragraph(figures.reasons(report))
     if benchmark.stages:
         _stages(page, benchmark)
     if benchmark.forecast:
         _forecast(page, benchmark)
     page.blank()
-    for note in benchmark.notes:
+    for note in figures.notes(benchmark):
         page.paragraph(note, ("Note: ", "bold cyan"), indent=0)
     if benchmark.problem:
         page.paragraph(benchmark.problem, ("error: ", "bold red"), indent=0)

@@ -17,7 +17,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
     touch = launched.cuda_touched_at if launched else None
     detail = "The main process had already touched CUDA; pin_memory=True is enough for that."
     if touch:
-        detail = f"The main process had touched CUDA at {touch.file}:{touch.line}: {touch.code}"
+        detail = f"The main process had touched CUDA at {touch.location}: {touch.code}"
     yield Fault(
         None,
         "a forked worker uses CUDA after the main process did",

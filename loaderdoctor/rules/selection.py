@@ -48,5 +48,10 @@ def wanted_part(finding: Finding, options: CheckOptions) -> Finding | None:
 
 def filtered(report: Report, options: CheckOptions) -> Report:
     findings = tuple(filter(None, (wanted_part(finding, options) for finding in report.findings)))
-    ignored = report.ignored + len(report.findings) - len(findings)
-    return replace(report, findings=findings, ignored=ignored)
+    hidden = tuple(finding for finding in report.findings if not wanted_part(finding, options))
+    return replace(
+        report,
+        findings=findings,
+        ignored=report.ignored + len(hidden),
+        ignored_findings=report.ignored_findings + hidden,
+    )

@@ -94,6 +94,19 @@ def _not_checked(runs: Sequence[Run], loaders: Sequence[LoaderReport]) -> tuple[
     return tuple(sentence(*reason, alike) for reason, alike in found.items())
 
 
+def folded_over_loaders(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """A script's splits are mostly one class, where one change repairs them all."""
+    folded: dict[object, Finding] = {}
+    for number, finding in enumerate(findings):
+        is_sample = (finding.path or "").startswith("dataset[")
+        same = replace(finding, loader="", ranks=(), detail="", symptom="", stack=())
+        key = same if finding.source and not is_sample else number
+        first = folded.setdefault(key, finding)
+        if first is not finding:
+            folded[key] = replace(first, also_in=(*first.also_in, finding.loader))
+    return tuple(folded.values())
+
+
 def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Report:
     found, failed_rules = judge(runs)
     parts = [wanted_part(finding, options) for finding in found]
@@ -122,5 +135,6 @@ def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Repo
         not_checked=(*_not_checked(runs, loaders), *failed_rules, *report.not_checked),
         ran_nothing=all(run.skipped for run in asked or runs),
         ignored=len(hidden),
+        ignored_findings=tuple(hidden),
         fail_on=options.fail_on,
     )

@@ -39,7 +39,7 @@ def blaming_user_code(activity: str) -> Iterator[None]:
             lines[0] += ". A probe has no keyboard: pass the answer as an argument."
         for frame in error.frames:
             if frame.yours:
-                lines += [f"  {frame.file}:{frame.line} in {frame.function}", f"    {frame.code}"]
+                lines += [f"  {frame.location} in {frame.function}", f"    {frame.code}"]
         raise UsageError("\n".join(lines)) from None
 
 

@@ -20,7 +20,7 @@ from loaderdoctor.internals.loaders import forget_iterator, is_loader
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.kinds import type_name
-from loaderdoctor.objects.walk import is_a
+from loaderdoctor.objects.walk import attributes, is_a
 from loaderdoctor.targets.importing import is_factory
 
 NOT_COPIED = "cannot be copied to another process"
@@ -85,6 +85,9 @@ class Live:
 def holding(obj: object) -> Iterator[Live]:
     _held[token := next(_tokens)] = obj
     try:
-        yield Live(type_name(obj.func if type(obj) is partial else obj), is_factory(obj), token)
+        name = type_name(obj.func if type(obj) is partial else obj)
+        if is_loader(obj) and "dataset" in attributes(obj):
+            name += f"({type_name(attributes(obj)['dataset'])})"
+        yield Live(name, is_factory(obj), token)
     finally:
         del _held[token]

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from loaderdoctor.model.options import BenchOptions
 from loaderdoctor.model.report import Finding, Report
-from loaderdoctor.model.throughput import Benchmark, Point
+from loaderdoctor.model.throughput import Benchmark, Point, Recommendation
 from loaderdoctor.model.words import counted
 from loaderdoctor.rules import thread_oversubscription
 from loaderdoctor.throughput import statistics
-from loaderdoctor.throughput.advice import TOLERANCE, recommend
+from loaderdoctor.throughput.advice import recommend
 from loaderdoctor.throughput.forecast import Forecaster
 from loaderdoctor.throughput.sweep import Sweep
 
@@ -17,16 +17,21 @@ _TOO_UNCERTAIN = 0.15
 _BUSY_MACHINE = 0.25
 
 
-def _noise(points: Sequence[Point], ranks: int) -> str | None:
+def noise_in(points: Sequence[Point], advice: Recommendation) -> str | None:
+    """Why the measurements cannot decide, if so."""
     windows = [window for point in points for window in point.windows]
     others = sum(window.other_cpu_share for window in windows) / len(windows)
-    if others > _BUSY_MACHINE and ranks == 1:  # To one rank, the others look like strangers.
-        return f"Too noisy to tell: other programs used {others:.0%} of the cores meanwhile."
-    spread = statistics.uncertainty(max(points, key=statistics.rate))
+    if others > _BUSY_MACHINE:
+        return (
+            f"Too noisy to tell: other programs used {others:.0%} of the cores meanwhile. "
+            "Run it again when the machine is idle."
+        )
+    advised = [point for point in points if statistics.rate(point) == advice.samples_per_second]
+    spread = max(map(statistics.uncertainty, [max(points, key=statistics.rate), *advised]))
     if spread == float("inf"):
         return "Too few batches to tell settings apart. Raise --budget."
     if spread > _TOO_UNCERTAIN:
-        return f"Too noisy to tell: the best rate is uncertain by {spread:.0%}. Raise --budget."
+        return f"Too noisy to tell: a leading rate is uncertain by {spread:.0%}. Raise --budget."
     return None
 
 
@@ -45,6 +50,8 @@ def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
             else "The epoch is short"
         )
         yield f"{why}, so samples were read repeatedly and may have come from the page cache."
+    if sweep.on_gpu and not sweep.base.pin_memory:
+        yield "Batches were not pinned, as they hold tensors that are on the GPU already."
     if loader.batch_size is None and windows:
         size = sum(windows[0].samples) / windows[0].batches
         yield f"The loader has no batch_size; its batches were found to hold {size:.3g} samples."
@@ -59,7 +66,7 @@ def thread_findings(points: Sequence[Point], method: str) -> Iterator[Finding]:
     by_settings = {point.settings: point for point in points}
     for limited in (point for point in points if point.threads_limited):
         free = by_settings.get(replace(limited.settings, threads_limited=False))
-        if free and statistics.clearly_faster(limited, free, TOLERANCE):
+        if free and limited.beats(free):
             yield thread_oversubscription.finding(limited, free, method)
 
 
@@ -68,15 +75,22 @@ def add_benchmark(
 ) -> Report:
     data, rig = sweep.data, sweep.data.rig
     good, model = data.good_points(), data.model()
-    points = data.points()
+    advice = recommend(good, sweep.current, rig.loader, model, data.cores) if good else None
+    noise = noise_in(good, advice) if advice else None
+    # The table's epochs are those that the advice would give.
+    persistent = (
+        advice.persistent_workers if advice and advice.workers else rig.loader.persistent_workers
+    )
+    points = [
+        statistics.with_epoch(point, rig.loader.batches, persistent=persistent)
+        for point in data.points()
+    ]
     on_curve = [point for point in points if point.settings == sweep.at(point.workers)]
     if not good and not problem and not report.interrupted:
-        slow = any(str(point.problem).startswith("too slow") for point in points)
+        slow = all(str(point.problem).startswith(("too slow", "not run")) for point in points)
         problem = "No batches could be timed. " + (
             "Raise --budget, or lower --batch-size." if slow else "Run `loaderdoctor check`."
         )
-    noise = _noise(good, rig.ranks) if good else None
-    advice = recommend(good, sweep.current, rig.loader, model, data.cores) if good else None
     benchmark = Benchmark(
         loader=rig.loader.name,
         start_method=rig.ready.start_method,
@@ -93,13 +107,17 @@ def add_benchmark(
         noisy=noise is not None,
         notes=(*filter(None, [noise]), *_caveats(sweep, good)),
         problem=problem,
+        node=options.node,
+        epochs_persistent=persistent,
     )
     if options.gpus and model and advice:
         batches = rig.loader.batches and rig.loader.batches * rig.ranks
-        forecaster = Forecaster(model, report.environment, rig.ready.gpus or None, batches)
+        forecaster = Forecaster(
+            model, report.environment, rig.ready.gpus or None, batches, options.node, rig.ranks
+        )
         benchmark = replace(
             benchmark,
-            forecast=forecaster.by_gpus(options.gpus, advice, fixed=bool(options.workers)),
+            forecast=forecaster.by_gpus(options.gpus, advice, fixed=len(sweep.counts) == 1),
             predicted=forecaster.by_workers(sweep.base.prefetch_factor),
         )
     elif options.gpus:

@@ -3,10 +3,11 @@
 Means are not enough. Batches are delivered in order, so one slow batch holds up every worker.
 """
 
+import math
 import random
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loaderdoctor.model.throughput import Point, Window
 from loaderdoctor.throughput.statistics import fetch_seconds, per_batch
@@ -23,6 +24,17 @@ def core_use(window: Window, ranks: int = 1) -> float:
     return ranks * cpu * window.batches / window.seconds
 
 
+def _waits_for_other_readers(window: Window, alone: float, fewest: int) -> bool:
+    """Whether even its quicker batches took so long that the added workers gained little.
+
+    A few slow batches by chance would move the mean.
+    """
+    added = window.settings.workers / fewest
+    quick = sorted(window.fetch_seconds)[len(window.fetch_seconds) // 4]
+    is_waiting = window.worker_cpu_seconds < quick / (2 * added)
+    return added > 1 and is_waiting and quick > alone * max(1.5, 0.7 * added)
+
+
 @dataclass(frozen=True)
 class Model:
     """All times are for one batch, and all sizes for one rank."""
@@ -37,6 +49,10 @@ class Model:
     batch_bytes: int
     main_bytes: float
     worker_bytes: float
+    pin_seconds: float = 0.0
+    """In a thread of its own, so it overlaps the step. `main_seconds` is the loop's own."""
+    storage_batches_per_second: float = math.inf
+    """The best that was measured, if more readers only slowed each other down with cores free."""
 
     @classmethod
     def fit(cls, points: Sequence[Point], cores: float, ranks: int = 1) -> "Model | None":
@@ -48,8 +64,14 @@ class Model:
         fewest = min(one.settings.workers for one in windows)
         # A crowded window's times include waiting for a core, which is the ceiling's job.
         calm = [w for w in windows if w not in crowded or w.settings.workers == fewest]
+        storage = math.inf
+        alone = statistics.fmean(fetch_seconds([w for w in calm if w.settings.workers == fewest]))
+        if contended := [one for one in calm if _waits_for_other_readers(one, alone, fewest)]:
+            rates = (ranks / point.seconds_per_batch for point in points if point.seconds_per_batch)
+            calm, storage = [one for one in calm if one not in contended], max(rates)
         cpu = per_batch(crowded or windows, "worker_cpu_seconds")
         main = per_batch(windows, "main_cpu_seconds")
+        pin = per_batch(windows, "pin_cpu_seconds")
         ceiling = cores / max(cpu + main, 1e-9)
         if crowded:
             ceiling = ranks * sum(w.batches for w in crowded) / sum(w.seconds for w in crowded)
@@ -57,7 +79,9 @@ class Model:
         return cls(
             fetches=tuple(fetch_seconds(calm)),
             cpu_seconds=cpu,
-            main_seconds=main,
+            main_seconds=main - pin,
+            pin_seconds=pin,
+            storage_batches_per_second=storage,
             step_seconds=per_batch(windows, "step_seconds") + per_batch(windows, "copy_seconds"),
             batches_per_second_at_most=ceiling,
             batch_size=sum(sum(w.samples) for w in windows) / sum(w.batches for w in windows),
@@ -85,20 +109,43 @@ class Model:
         draws = random.Random(0)
         free_at = [[0.0] * workers for _ in range(ranks)]
         taken_at = [0.0] * depth  # Taking a batch is what sends the indices of a later one.
-        now = 0.0
+        now, loop_seconds = 0.0, self.loop_seconds
         for number in range(count):
             worker = number % workers
             for own in free_at:
                 own[worker] = max(own[worker], taken_at[number]) + draws.choice(self.fetches)
                 now = max(now, own[worker])
             taken_at.append(now)
-            now += self.main_seconds + self.step_seconds
+            now += loop_seconds
         first, last = depth, count // workers * workers
         return (taken_at[depth + last - 1] - taken_at[depth + first - 1]) / (last - first)
 
     def seconds_per_batch(self, workers: int, prefetch_factor: int, ranks: int = 1) -> float:
-        crowding = ranks / self.batches_per_second_at_most
-        return max(self.replay(workers, prefetch_factor, ranks), crowding)
+        return max(self.replay(workers, prefetch_factor, ranks), self.shortest_pace(ranks))
+
+    def shortest_pace(self, ranks: int = 1) -> float:
+        """Seconds for each batch, with any number of workers."""
+        most = min(self.batches_per_second_at_most, self.storage_batches_per_second)
+        return max(self.loop_seconds, ranks / most)
+
+    @property
+    def loop_seconds(self) -> float:
+        """For each batch, if data is always ready."""
+        return max(self.main_seconds + self.step_seconds, self.pin_seconds)
+
+    def for_part_of_a_batch(self, share: float) -> "Model":
+        return replace(
+            self,
+            fetches=tuple(seconds * share for seconds in self.fetches),
+            cpu_seconds=self.cpu_seconds * share,
+            main_seconds=self.main_seconds * share,
+            step_seconds=self.step_seconds * share,
+            pin_seconds=self.pin_seconds * share,
+            batches_per_second_at_most=self.batches_per_second_at_most / share,
+            storage_batches_per_second=self.storage_batches_per_second / share,
+            batch_size=self.batch_size * share,
+            batch_bytes=round(self.batch_bytes * share),
+        )
 
     def shared_bytes(self, workers: int, prefetch_factor: int) -> int:
         """With every queue full, and one batch in the loop's hands."""

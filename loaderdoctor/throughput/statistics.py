@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.model.throughput import Point, Settings, Window
@@ -52,15 +53,11 @@ def restart_seconds(point: Point) -> float:
     return max(0.0, point.first_batch_seconds - statistics.fmean(fetch_seconds(point.windows)))
 
 
-def epoch_seconds(point: Point, batches: int, *, persistent: bool) -> float:
-    """Every epoch waits for its first batch, however full the queues are later."""
-    assert point.seconds_per_batch is not None
-    first = statistics.fmean(fetch_seconds(point.windows))
-    step = per_batch(point.windows, "step_seconds")
-    # The first round of batches is read side by side.
-    overlapped = min(max(1, point.workers), batches)
-    rest = (batches - overlapped) * point.seconds_per_batch + overlapped * step
-    return first + rest + (0.0 if persistent else restart_seconds(point))
+def with_epoch(point: Point, batches: int | None, *, persistent: bool) -> Point:
+    if not batches or point.seconds_per_batch is None:
+        return point
+    seconds = batches * point.seconds_per_batch + (0.0 if persistent else restart_seconds(point))
+    return replace(point, epoch_minutes=seconds / 60)
 
 
 def summarise(settings: Settings, windows: Sequence[Window], loader: LoaderFound) -> Point:
@@ -87,10 +84,7 @@ def summarise(settings: Settings, windows: Sequence[Window], loader: LoaderFound
         rank_rates=tuple(rates) if len(ranks) > 1 else (),
         windows=tuple(windows),
     )
-    if not loader.batches:
-        return point
-    epoch = epoch_seconds(point, loader.batches, persistent=loader.persistent_workers)
-    return Point(**{**vars(point), "epoch_minutes": epoch / 60})
+    return with_epoch(point, loader.batches, persistent=loader.persistent_workers)
 
 
 def rate(point: Point) -> float:
@@ -100,9 +94,3 @@ def rate(point: Point) -> float:
 def uncertainty(point: Point) -> float:
     """Half the interval, as a share of the rate."""
     return (point.interval[1] - rate(point)) / rate(point) if point.interval else math.inf
-
-
-def clearly_faster(point: Point, other: Point, margin: float) -> bool:
-    if not (point.interval and other.interval):
-        return False
-    return point.interval[0] > other.interval[1] and rate(point) > rate(other) * (1 + margin)

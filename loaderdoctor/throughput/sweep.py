@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from statistics import fmean
 
-from loaderdoctor.model.throughput import Point, Settings
-from loaderdoctor.throughput.advice import TOLERANCE, choose
+from loaderdoctor.model.throughput import TOLERANCE, Point, Settings
+from loaderdoctor.throughput.advice import choose
 from loaderdoctor.throughput.measuring import Measurements
 from loaderdoctor.throughput.statistics import fetch_seconds, per_batch, rate, uncertainty
 
@@ -51,14 +51,21 @@ class Sweep:
         gave_up = len(self.data.problems) >= _FAILURES_BEFORE_GIVING_UP and not self._curve()
         return not gave_up and self._affordable(settings) and bool(self.data.measure(settings))
 
+    def _measure_count(self, workers: int, share: float) -> None:
+        """Batches that are on the GPU already cannot be pinned, so the sweep then goes without."""
+        self.data.measure(settings := self.at(workers), share)
+        if settings.pin_memory and "cannot pin" in self.data.problems.get(settings, ""):
+            del self.data.problems[settings]
+            self.base = replace(self.base, pin_memory=False)
+            self.data.measure(self.at(workers), share)
+
     def _climb(self) -> None:
         """Upwards until more workers stop helping, starting from what one worker suggests."""
-        self.data.measure(self.at(1), share=0.2)
+        self._measure_count(1, share=0.2)
         model = self.data.model()
         needed = self.cores
         if model:
-            crowding = self.data.rig.ranks / model.batches_per_second_at_most
-            pace = max(model.step_seconds + model.main_seconds, crowding)
+            pace = model.shortest_pace(self.data.rig.ranks)
             needed = math.ceil(model.mean_fetch / pace - TOLERANCE)
         # Storage that serves one reader well may not serve fifty, so do not leap too far.
         count = max(2, min(needed, max(4, self.cores)))
@@ -75,7 +82,7 @@ class Sweep:
     def _narrow(self) -> None:
         """Close in on the fewest workers that are enough."""
         while curve := self._curve():
-            enough = choose(curve, self.data.rig.loader, self.data.model()).workers
+            enough = choose(curve, self.data.model()).workers
             tried = [one.workers for one in self.data.points() if one.workers < enough]
             too_few = max(tried, default=0)
             if enough - too_few <= max(1, enough // 4):
@@ -101,7 +108,7 @@ class Sweep:
     def _try_variants(self) -> None:
         if not (curve := self._curve()):
             return
-        chosen = choose(curve, self.data.rig.loader, self.data.model())
+        chosen = choose(curve, self.data.model())
         crowded = min(curve, key=lambda one: abs(one.workers - max(2, self.cores)))
         helpers = per_batch(crowded.windows, "helper_cpu_seconds")
         if helpers > _HELPER_THREAD_SHARE * max(
@@ -109,7 +116,7 @@ class Sweep:
         ):
             self._try(replace(crowded.settings, threads_limited=True))
         self._try_deeper_prefetch()
-        if self.on_gpu:
+        if self.base.pin_memory:
             self._try(replace(chosen.settings, pin_memory=False))
 
     def _repeat(self) -> None:
@@ -134,11 +141,15 @@ class Sweep:
     def _time_without_workers(self) -> None:
         """Last, since reading here opens handles and starts pools that workers would inherit."""
         best = max(map(rate, self.data.good_points()), default=0)
+        if not best:
+            self._measure_count(0, share=0.5)
         none = [self.at(0)]
         if self.current.workers == 0 and self.current not in none:
             none.append(self.current)
         for repeat in range(_REPEATS):
             for settings in none:
+                if repeat == 0 and self.data.repeats(settings):
+                    continue
                 if repeat == 0 and (not best or self.counts or self.data.left > 0):
                     self.data.measure(settings, share=0.5)
                 elif repeat and self._affordable(settings, reserve=False):
@@ -150,7 +161,7 @@ class Sweep:
         asked = [count for count in self.counts if count]
         for number, count in enumerate(asked):
             if self.data.left > 0 or not number:
-                self.data.measure(self.at(count), share=1 / (len(self.counts) - number + 1))
+                self._measure_count(count, share=1 / (len(self.counts) - number + 1))
             else:
                 self.data.problems[self.at(count)] = "not run: the budget was used up"
         if not self.counts:

@@ -10,6 +10,7 @@ from loaderdoctor.internals import loaders, processes
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import SendFailed
 from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.indices import label
 from loaderdoctor.probe.bench.orders import Order
 from loaderdoctor.probe.bench.stopwatch import Label, Stopwatch
 from loaderdoctor.probe.runtime.journal import Journal
@@ -30,25 +31,41 @@ class Delivery(NamedTuple):
 
 
 class _Beating:
-    """Shows progress within a slow batch, which could otherwise pass for a hang."""
+    """Shows which sample is being read, and lets the worker stop between two of them."""
 
     def __init__(self, dataset: Any, journal: Journal) -> None:
         self._dataset = dataset
         self._journal = journal
 
-    def _beat(self) -> None:
-        self._journal.samples += 1
-        self._journal.beat(stages.SAMPLE)
-
     def __getitem__(self, index: Any) -> Any:
+        self._journal.beat(
+            stages.SAMPLE, repr(index) if type(index) in (int, str) else label(index)
+        )
         sample = self._dataset[index]
-        self._beat()
+        self._journal.samples += 1
         return sample
 
     def __iter__(self) -> Any:
         for sample in self._dataset:
-            self._beat()
+            self._journal.samples += 1
+            self._journal.beat(stages.SAMPLE)
             yield sample
+
+
+class _Marking:
+    """For samples so quick that a beat for each would distort their timing."""
+
+    def __init__(self, dataset: Any, journal: Journal) -> None:
+        self._dataset = dataset
+        self._marker = journal.marker
+
+    def __getitems__(self, indices: Any) -> list[Any]:
+        dataset, marker, samples = self._dataset, self._marker, []
+        for index in indices:
+            if type(index) is int:
+                marker[0] = index
+            samples.append(dataset[index])
+        return samples
 
 
 class TimedFetcher:
@@ -74,8 +91,11 @@ class TimedFetcher:
         if self._stopwatch:
             self._stopwatch.attach(root_steps(named_parts(dataset, collate_fn)))
         self._is_stream = isinstance(dataset, IterableDataset)
-        if order.slow_samples and not reads_whole_batches(dataset):
+        self._in_one_call = batched and not self._is_stream and reads_whole_batches(dataset)
+        if not self._in_one_call and (order.slow_samples or not (batched or self._is_stream)):
             dataset = _Beating(dataset, journal)
+        elif not (self._in_one_call or self._is_stream):
+            dataset = _Marking(dataset, journal)
         self._settings = self._is_stream, dataset, batched, self._collate, drop_last
         self._fetcher = loaders.stock_fetcher(*self._settings)
         self._clocks = process_time(), thread_time()
@@ -98,7 +118,7 @@ class TimedFetcher:
         return self._fetcher.fetch(indices)
 
     def fetch(self, indices: Any) -> Delivery:
-        self._journal.beat(stages.SAMPLE)
+        self._journal.beat(stages.SAMPLE, label(indices) if self._in_one_call else None)
         self._samples = len(indices) if self._batched else 1
         started = perf_counter()
         watch = self._stopwatch

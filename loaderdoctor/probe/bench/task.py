@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 from loaderdoctor.internals import loaders, processes
 from loaderdoctor.model import stages
+from loaderdoctor.model.evidence import Stalled
 from loaderdoctor.probe.bench import orders
+from loaderdoctor.probe.runtime import session, workers
 from loaderdoctor.probe.runtime.failures import record_failure
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
 from loaderdoctor.targets.target import Reference, resolve_callable
@@ -56,5 +58,10 @@ class BenchTask:
                 loaders.ignore_deaths(run.iterator)
                 record_failure(error, run.iterator, journal)
                 outcome = orders.LoaderBroke(serial)
-            loaders.stop_workers(run.iterator, kill=True)
+            for hung in workers.stop(run.iterator, journal, session.situation.patience):
+                pulse = hung.pulse
+                journal.record(
+                    Stalled(pulse.worker, pulse.stage, pulse.sample, (), hung.seconds, hung.busy)
+                )
+                outcome = orders.LoaderBroke(serial)
             journal.record(outcome)

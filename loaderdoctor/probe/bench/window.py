@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from loaderdoctor.internals import loaders
-from loaderdoctor.machine.limits import usable_cores
+from loaderdoctor.machine.limits import allowed_cores, usable_cores
 from loaderdoctor.model import stages
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.throughput import Stage, Window
@@ -23,8 +23,9 @@ from loaderdoctor.probe.bench.orders import Order
 from loaderdoctor.probe.bench.stopwatch import Label
 from loaderdoctor.probe.runtime import workers
 from loaderdoctor.probe.runtime.boundary import call_user_code
-from loaderdoctor.probe.runtime.journal import Journal
+from loaderdoctor.probe.runtime.journal import Journal, get
 from loaderdoctor.probe.runtime.reaping import descendants
+from loaderdoctor.probe.runtime.session import PID_FILE
 from loaderdoctor.targets.recipe import Recipe
 
 _MOST_BATCH_TIMES = 1000
@@ -116,7 +117,7 @@ class WindowRun:
         except Exception as raised:
             error = describe_error(raised)
             frame = innermost_of_yours(error.frames)
-            where = f" at {frame.file}:{frame.line}" if frame else ""
+            where = f" at {frame.location}" if frame else ""
             raise StepError(
                 f"The step failed on batch {self._taken:,} ({moving.shapes(batch)}){where}: {error}"
             ) from None
@@ -181,19 +182,21 @@ class WindowRun:
         me = psutil.Process()
         children = descendants(me)
         self.consumer.edge()
-        before, cpu_before = resources.read_counters([me, *children]), process_time()
+        launcher = psutil.Process(get(self.journal.folder / PID_FILE))
+        family = [me, *children], [launcher, *descendants(launcher)]
+        pinning = loaders.pinning_thread_id(self.iterator)
+        pin_before = resources.thread_cpu_seconds(pinning)
+        before, cpu_before = resources.read_counters(*family), process_time()
         tally = self._tally = _Tally()
         started = perf_counter()
         self._time_rounds(started)
         usage = self.consumer.edge()
         seconds = perf_counter() - started
         main_cpu = process_time() - cpu_before - tally.step_cpu_seconds
-        after = resources.read_counters([me, *children])
-
+        after = resources.read_counters(*family)
+        pin_cpu = min(main_cpu, resources.thread_cpu_seconds(pinning) - pin_before)
         self.journal.beat(stages.WAIT)
         in_workers = bool(self.order.settings.workers)
-        other_cpu = after.machine_cpu_seconds - before.machine_cpu_seconds
-        other_cpu -= after.our_cpu_seconds - before.our_cpu_seconds
         # /dev/shm is the whole machine's, so no more is counted than full queues could hold.
         settings = self.order.settings
         most_shared = self._batch_bytes * (settings.workers * settings.prefetch_factor + 1)
@@ -219,12 +222,15 @@ class WindowRun:
             ),
             batch_bytes=self._batch_bytes,
             disk_bytes=after.disk_bytes and after.disk_bytes - (before.disk_bytes or 0),
-            other_cpu_share=min(1.0, max(0.0, other_cpu / seconds / usable_cores())),
+            other_cpu_share=resources.share_lost_to_others(
+                before, after, seconds, len(allowed_cores()), usable_cores()
+            ),
             steady=steady,
             reread=self.indices.wrapped or self.recipe.is_stream,
             device_memory_bytes=usage.device_memory_bytes,
             gpu_use=usage.gpu_use,
             rank=self.journal.key.rank,
+            pin_cpu_seconds=max(0.0, pin_cpu) / tally.batches,
         )
         parts = (
             Stage(*label, total / tally.batches) for label, total in tally.stage_seconds.items()

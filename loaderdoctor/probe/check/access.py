@@ -1,6 +1,5 @@
 """Reading single samples the way a DataLoader would reach them."""
 
-import numbers
 from collections.abc import Iterable, Iterator
 from operator import getitem, methodcaller
 from time import monotonic
@@ -8,29 +7,15 @@ from typing import Any
 
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import NotChecked
-from loaderdoctor.model.secrets import redact
-from loaderdoctor.model.words import shortened
-from loaderdoctor.objects.arrays import is_readable
 from loaderdoctor.objects.fields import Digest, digest
-from loaderdoctor.objects.trail import Step, is_literal
+from loaderdoctor.objects.indices import label
+from loaderdoctor.objects.trail import Step
 from loaderdoctor.probe.check.generators import find_generators, pinned
 from loaderdoctor.probe.runtime.boundary import call_user_code, is_from_user_code
 from loaderdoctor.probe.runtime.journal import Journal
 from loaderdoctor.targets.recipe import reads_whole_batches
 
-_LONGEST_LABEL = 100
 _COLLATED_TOGETHER = 8
-
-
-def label(index: Any) -> str:
-    """An index as Python would write it."""
-    if isinstance(index, numbers.Integral):
-        return str(int(index))
-    if is_readable(index):
-        return label(index.tolist())
-    if is_literal(index) or (type(index) is list and all(map(is_literal, index))):
-        return shortened(redact(repr(index)), _LONGEST_LABEL)
-    return f"<{type(index).__name__}>"
 
 
 def spread(items: list[Any], count: int) -> list[Any]:

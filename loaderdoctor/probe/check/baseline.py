@@ -14,8 +14,9 @@ import torch
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.objects.fields import Digest, digest
+from loaderdoctor.objects.indices import label
 from loaderdoctor.probe.check import state
-from loaderdoctor.probe.check.access import Rereader, agreed, in_time, label, out_of_time, spread
+from loaderdoctor.probe.check.access import Rereader, agreed, in_time, out_of_time, spread
 from loaderdoctor.probe.check.connections import idle_connections
 from loaderdoctor.probe.check.epochs import LoaderRun
 from loaderdoctor.probe.check.job import READ_SECONDS

@@ -18,7 +18,7 @@ from loaderdoctor.probe.check.observer import ReadObserver
 from loaderdoctor.probe.check.offsets import OffsetWatch
 from loaderdoctor.probe.check.reader import GuardedReader
 from loaderdoctor.probe.check.twins import hidden_randomness
-from loaderdoctor.probe.runtime import session, stacks, workers
+from loaderdoctor.probe.runtime import session, stacks, stopping, workers
 from loaderdoctor.probe.runtime.boundary import samples_of
 from loaderdoctor.probe.runtime.failures import record_failure
 from loaderdoctor.probe.runtime.journal import Journal
@@ -73,7 +73,9 @@ class LoaderRun:
                 loaders.ignore_deaths(iterator)
             if isinstance(error, Exception):
                 record_failure(error, iterator, self.journal)
-            loaders.stop_workers(iterator, kill=True)
+            # One may be waiting for a worker that has died, which is not worth the whole patience.
+            patience = min(session.situation.patience, stopping.HURRIED_SECONDS)
+            workers.stop(iterator, self.journal, session.situation.patience, patience)
             return False
         return True
 

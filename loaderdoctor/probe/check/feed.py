@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler, SequentialSampler
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import SamplerFailed
 from loaderdoctor.objects.frames import describe_error
-from loaderdoctor.probe.check.access import label
+from loaderdoctor.objects.indices import label
 from loaderdoctor.probe.check.generators import global_generators, pinned
 from loaderdoctor.probe.check.job import Finish, ReadJob
 from loaderdoctor.probe.runtime.boundary import (

@@ -12,8 +12,8 @@ from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.fields import digest
 from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.indices import label
 from loaderdoctor.probe.check import collating
-from loaderdoctor.probe.check.access import label
 from loaderdoctor.probe.check.connections import ConnectionWatch
 from loaderdoctor.probe.check.examination import Examination
 from loaderdoctor.probe.check.job import MOST_ROWS, Finish, Notes, ReadJob

@@ -19,6 +19,7 @@ from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe.command.naming import name_of, running_frames
+from loaderdoctor.probe.command.own_reading import OwnReading
 from loaderdoctor.probe.command.sites import Sites, callers, is_constructing, is_users
 from loaderdoctor.probe.runtime import isolation, litter, local_ranks, session, workers
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, get
@@ -75,7 +76,7 @@ class Catcher:
         self._labels: list[str] = []
         self._set_epoch_calls: Counter[int] = Counter()
         self._journals: dict[int, Journal] = {}
-        self._probing = False
+        self.reading = OwnReading(folder)
         self._last_passed: Any = None
         """The latest loader that the program was let through on the way to its training loader."""
 
@@ -100,7 +101,7 @@ class Catcher:
     def _is_ours_to_ignore(self) -> bool:
         from torch.utils.data import get_worker_info
 
-        return self._probing or get_worker_info() is not None
+        return self.reading.probing or get_worker_info() is not None
 
     def is_in_constructor(self) -> bool:
         """A loader that starts its workers as it is made would be caught before the others are."""
@@ -108,7 +109,7 @@ class Catcher:
         return not ignored and any(map(is_constructing, callers(sys._getframe())))
 
     def on_set_epoch(self, sampler: object) -> None:
-        self._set_epoch_calls[id(sampler)] += not self._probing
+        self._set_epoch_calls[id(sampler)] += not self.reading.probing
 
     def _note_epoch(self, loader: Any, seen: _Seen, journal: Journal) -> None:
         from torch.utils.data import DistributedSampler
@@ -224,7 +225,7 @@ class Catcher:
     def _before_training(self) -> None:
         """The program is about to train or save, so the loader that we let through was the one."""
         if not self._is_ours_to_ignore():
-            self._probing = True
+            self.reading.probing = True
             self._probe_and_stop(
                 self._last_passed if self.plan.task.takes_one_loader else None, None
             )
@@ -238,13 +239,13 @@ class Catcher:
         if seen := self._seen.get(self._key(loader)):
             self._note_epoch(loader, seen, journal)
             return
-        self._probing = True
+        self.reading.probing = True
         try:
             self._meet(loader, journal)
         except Exception as error:
             session.record_own_failure(journal, error)
             _park(journal)
-        self._probing = False
+        self.reading.probing = False
 
     def _meet(self, loader: Any, journal: Journal) -> None:
         frames = running_frames()
@@ -280,6 +281,7 @@ def hook_torch(folder: str) -> None:
     tensors.on_cuda_use(session.note_cuda_use)
     training.before_joining_a_group(lambda: local_ranks.announce_process(catcher.folder))
     loaders.start_workers_on_first_batch_if(catcher.is_in_constructor)
+    loaders.around_each_fetch(catcher.reading.batch)
     loaders.watch_loaders(catcher.sites.note, catcher.on_epoch, catcher.on_set_epoch)
 
 

@@ -85,7 +85,7 @@ def name_of(loader: Any, site: Site, frames: list[FrameType]) -> Naming:
     name = name.removeprefix("self.")
     # A helper makes every loader on one line, so the line that has the name says more.
     lines = [line for line in site.lines if name and name in line.code] + list(site.lines)
-    where = [f"{line.file}:{line.line}" for line in lines[:1]]
+    where = [f"{line.location}" for line in lines[:1]]
     wrappers = (step.obj for step in references if step.obj is not loader)
     wrapper = _iterating_wrapper(loader, frames)
     return Naming(

@@ -4,14 +4,21 @@ import mmap
 import os
 import pickle
 import struct
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from time import monotonic, sleep
+from typing import Any, NamedTuple, NoReturn
 
+from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import Event
 
 _LENGTH = struct.Struct("Q")
-_PULSE = struct.Struct("QQhhh12s12s160s")
+_PULSE = struct.Struct("qdQQhhh12s12s160s")
+_STOP = _PULSE.size
+"""The byte after the pulse, which another process sets to have this one stop."""
 _NOTHING = -1
+STOPPING_FILE = "stopping"
+"""Tells a process that starts while its session is ending to read nothing."""
 
 
 class RunKey(NamedTuple):
@@ -29,6 +36,9 @@ class Pulse(NamedTuple):
     worker: int | None
     stage: str
     sample: str | None
+    at: float = 0.0
+    """On the monotonic clock, which processes share."""
+    stopping: bool = False
 
 
 class Journal:
@@ -41,17 +51,25 @@ class Journal:
         # Opened now, so that a process that runs out of descriptors can still say so.
         self._events = (folder / f"{os.getpid()}.events").open("ab", buffering=0)
         with (folder / f"{os.getpid()}.pulse").open("w+b", buffering=0) as file:
-            file.write(bytes(_PULSE.size))
-            self._pulse = mmap.mmap(file.fileno(), _PULSE.size)
+            file.write(bytes(_STOP + 1))
+            self._pulse = mmap.mmap(file.fileno(), _STOP + 1)
+        self.marker = memoryview(self._pulse)[:8].cast("q")
+        """Setting its one item names the sample, in a fiftieth of the time that a beat takes."""
+        self._is_late = (folder / STOPPING_FILE).exists()
 
     def record(self, event: Event) -> None:
         data = pickle.dumps((self.key, event))
         self._events.write(_LENGTH.pack(len(data)) + data)
 
     def beat(self, stage: str, index: str | None = None) -> None:
+        """Beats come between samples, so a process that is asked to stop does so here."""
+        if self._pulse[_STOP] or self._is_late:
+            stage, index = stages.STOPPED, None
         self._beats += 1
         rank, loader, method = self.key
-        self._pulse[:] = _PULSE.pack(
+        self._pulse[:_STOP] = _PULSE.pack(
+            _NOTHING,
+            monotonic(),
             self._beats,
             self.samples,
             _NOTHING if rank is None else rank,
@@ -61,18 +79,36 @@ class Journal:
             stage.encode(),
             index.encode(errors="replace") if index else b"",
         )
+        if stage == stages.STOPPED:
+            _wait_to_be_killed()
+        if self._pulse[_STOP]:  # It was set just now, by a process that saw the stage before.
+            self.beat(stage)
+
+
+def _wait_to_be_killed() -> NoReturn:
+    parent = os.getppid()
+    while os.getppid() == parent:
+        sleep(1)
+    os._exit(0)
+
+
+def ask_to_stop(folder: Path, pid: int) -> None:
+    with suppress(OSError), (folder / f"{pid}.pulse").open("r+b", buffering=0) as file:
+        file.seek(_STOP)
+        file.write(b"\1")
 
 
 def read_pulse(folder: Path, pid: int) -> Pulse | None:
     try:
-        beats, samples, rank, loader, worker, *texts = _PULSE.unpack(
-            (folder / f"{pid}.pulse").read_bytes()
-        )
+        data = (folder / f"{pid}.pulse").read_bytes()
+        marked, at, beats, samples, rank, loader, worker, *texts = _PULSE.unpack(data[:-1])
     except (OSError, struct.error):
         return None
     method, stage, index = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
     key = RunKey(None if rank == _NOTHING else rank, loader, method)
-    return Pulse(beats, samples, key, None if worker == _NOTHING else worker, stage, index or None)
+    index = index if marked == _NOTHING else str(marked)
+    worker = None if worker == _NOTHING else worker
+    return Pulse(beats, samples, key, worker, stage, index or None, at, bool(data[_STOP]))
 
 
 def read_pulses(folder: Path) -> dict[int, Pulse]:

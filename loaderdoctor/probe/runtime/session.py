@@ -15,6 +15,7 @@ from loaderdoctor.machine.environment import has_gpu_driver
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, innermost_of_yours
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.options import DEFAULT_PATIENCE
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.trail import Step
 from loaderdoctor.probe.runtime import isolation, litter, local_ranks, workers
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from loaderdoctor.targets.recipe import Recipe
 
 PLAN_FILE = "plan"
+PID_FILE = "pid"
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Situation:
     connection_cut: bool = False
     resident_at_start: int = 0
     grown_bytes: int = 0
+    patience: float = DEFAULT_PATIENCE
 
 
 situation = Situation()
@@ -57,6 +60,7 @@ class Plan:
     task: Task
     default_method: str | None
     """The start method to make the default before the target is built."""
+    patience: float = DEFAULT_PATIENCE
 
 
 def note_cuda_use() -> None:
@@ -110,6 +114,7 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
 def perform(plan: Plan, recipes: dict[int, "Recipe"], journal: Journal) -> None:
     journal.key = RunKey(journal.key.rank)
     isolation.undo_process_settings()
+    situation.patience = plan.patience
     if plan.task.takes_one_loader:
         number = min(
             recipes, key=lambda at: (bool(recipes[at].unusable), not recipes[at].for_training)

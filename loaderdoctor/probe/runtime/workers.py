@@ -13,20 +13,25 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Protocol
 
+import psutil
+
 from loaderdoctor.internals import loaders, pipes, processes
 from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.trail import Step
-from loaderdoctor.probe.runtime import litter, stacks
+from loaderdoctor.probe.runtime import litter, stacks, stopping
 from loaderdoctor.probe.runtime.boundary import call_user_code
 from loaderdoctor.probe.runtime.journal import Journal, RunKey, read_pulse, read_pulses
+from loaderdoctor.probe.runtime.reaping import UNREADABLE
 from loaderdoctor.probe.runtime.waiting import waited_on
 
 PRELOAD = "loaderdoctor.probe.preload"
 watched_roots: list[Step] = []
 """What this process is reading from, for naming the object behind a hang."""
+observed: list[RunKey] = []
+"""Not empty in a worker that we started, unlike in one of a command's own."""
 unguarded_scripts: list[processes.MainScript] = []
 """The caller's script, if spawned workers must not run all of it."""
 
@@ -72,6 +77,7 @@ class _Briefing:
 
     def join(self) -> Journal:
         if self.journal is None:
+            observed.append(self.key)
             self.journal = Journal(self.folder, self.key)
             watch_this_process(self.journal)
         return self.journal
@@ -184,3 +190,19 @@ def start(
         # From Python 3.14 the server runs the main script, and dies unobserved if that fails.
         processes.restart_forkserver([PRELOAD])
         return call_user_code(loaders.start_iterator, loader, make_fetcher)
+
+
+def stop(
+    iterator: Any, journal: Journal, patience: float, idle_patience: float | None = None
+) -> list[stopping.Hung]:
+    """End an iterator's workers in mid-epoch, each after its sample. Returns those that hung."""
+    loaders.ignore_deaths(iterator)
+    members = []
+    for worker in loaders.workers_of(iterator):
+        with suppress(*UNREADABLE):
+            members += [psutil.Process(worker.pid)] * worker.is_alive()
+    hung = stopping.finish_samples(
+        journal.folder, members, patience, idle_patience, lambda: journal.beat(stages.WAIT)
+    )
+    loaders.stop_workers(iterator, kill=True)
+    return hung

@@ -40,7 +40,7 @@ def build_problem(session: Session, lab: Lab, target: Target) -> str | None:
         return _command_problem(session, lab)
     for stop in session.own(evidence.Stopped):
         lines = "".join(
-            f"\n  {frame.file}:{frame.line} in {frame.function}\n    {frame.code}"
+            f"\n  {frame.location} in {frame.function}\n    {frame.code}"
             for frame in stop.stack
             if frame.yours
         )

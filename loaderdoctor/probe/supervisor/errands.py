@@ -45,8 +45,9 @@ def _reads_cut_short(session: Session, key: RunKey, events: list[Event]) -> list
 
 def _status(errand: Errand, session: Session) -> str:
     pulses = list(session.pulses.values())
-    method = next((pulse.key.method for pulse in pulses if pulse.key.method), "")
-    samples = sum(pulse.samples for pulse in pulses if pulse.key.method == method)
+    latest = max(pulses, key=lambda pulse: pulse.at, default=None)
+    method = latest.key.method if latest else ""
+    samples = sum(pulse.samples for pulse in pulses if latest and pulse.key == latest.key)
     if not method and len(errand.task.methods) > 1:
         return "running your program"
     name = method_name(method or errand.task.methods[0])

@@ -8,8 +8,9 @@ import sys
 import tempfile
 import threading
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from time import sleep
 
@@ -18,10 +19,12 @@ import psutil
 from loaderdoctor.internals.processes import PACKAGE_PARENT
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.secrets import redact_message
+from loaderdoctor.model.words import duration
 from loaderdoctor.probe import keeper
 from loaderdoctor.probe.runtime import isolation, litter, reaping
 from loaderdoctor.probe.runtime.journal import put
 from loaderdoctor.probe.runtime.session import PLAN_FILE, Plan
+from loaderdoctor.probe.runtime.stopping import SCRIPT_FOLDER
 from loaderdoctor.probe.runtime.workers import PRELOAD
 from loaderdoctor.probe.supervisor.output import Output
 from loaderdoctor.probe.supervisor.watch import Session
@@ -88,7 +91,8 @@ class Lab:
             litter.sweep(self.scratch)
         folder = self.scratch / str(len(self._sessions))
         folder.mkdir()
-        put(folder / PLAN_FILE, plan)
+        (folder / SCRIPT_FOLDER).mkdir()
+        put(folder / PLAN_FILE, replace(plan, patience=self.patience))
         self._sessions.append(
             Session(folder, self.patience, self.output if plan.target.is_launched else None)
         )
@@ -108,9 +112,29 @@ class Lab:
         if self._keeper and not reaping.is_alive(self._keeper):
             raise UsageError(f"The process that starts probes has ended.{self.last_words()}")
 
+    def end_sessions(self, progress: Callable[[str], None] = lambda status: None) -> None:
+        """End the sessions that are left. Ctrl-C, or a second one, ends their workers at once."""
+        progress("letting workers finish their samples; Ctrl-C ends them now")
+        with suppress(KeyboardInterrupt):
+            for session in self._sessions:
+                session.ask_to_stop()
+            for session in self._sessions:
+                session.end(hurried=True)
+        with _uninterrupted():
+            for session in self._sessions:
+                session.kill()
+
+    @property
+    def abandoned_samples(self) -> list[str]:
+        """As sentences for what a report did not check."""
+        hung = (one for session in self._sessions for one in session.abandoned)
+        return [
+            f"{f'dataset[{one.pulse.sample}]' if one.pulse.sample else 'a sample'}, as it had not "
+            f"returned after {duration(one.seconds)} and its process was killed."
+            for one in {one.pulse.sample: one for one in hung}.values()
+        ]
+
     def close(self) -> None:
-        for session in self._sessions:
-            session.kill()
         if self._keeper:
             janitors = dict(ChainMap(*(session.janitors for session in self._sessions)))
             reaping.kill_descendants(self._keeper, janitors)
@@ -148,5 +172,6 @@ def open_lab(target: Target, patience: float) -> Iterator[Lab]:
         ) from error
     finally:
         if lab:
+            lab.end_sessions()
             with _uninterrupted():
                 lab.close()

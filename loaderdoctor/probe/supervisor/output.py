@@ -7,7 +7,11 @@ import sys
 import threading
 from contextlib import suppress
 
+from loaderdoctor.machine.environment import in_notebook
+
 MOST_ECHOED = 200_000
+_MOST_IN_A_NOTEBOOK = 600
+"""There it would stand above the report, and be saved with it."""
 _TAIL_LENGTH = 40_000
 _LAUNCHERS_ACCOUNT = re.compile(
     r"^.*(failed \(exitcode: |Sending process \d+ closing signal)", re.M
@@ -20,6 +24,7 @@ class Output:
         self._read_end, self.write_end = os.pipe()
         self.chunks = 0
         self._tail = ""
+        self._most = _MOST_IN_A_NOTEBOOK if in_notebook() else MOST_ECHOED
         self._thread = threading.Thread(target=self._relay, name="loaderdoctor", daemon=True)
 
     def start(self) -> None:
@@ -33,16 +38,17 @@ class Output:
         with open(self._read_end, "rb", buffering=0) as pipe:
             while chunk := pipe.read(1 << 16):
                 self.chunks += 1
-                text = decode(chunk if echoed < MOST_ECHOED else chunk[-_TAIL_LENGTH:])
+                text = decode(chunk if echoed < self._most else chunk[-_TAIL_LENGTH:])
                 self._tail = (self._tail + text)[-_TAIL_LENGTH:]
-                if echoed < MOST_ECHOED:
+                if echoed < self._most:
+                    text = text[: self._most - echoed]
                     echoed += len(text)
-                    if echoed >= MOST_ECHOED:
+                    if echoed >= self._most:
                         text += "\n[loaderdoctor: further output of your code is not shown]\n"
                     with suppress(OSError, ValueError):
                         sys.stderr.write(text)
                         sys.stderr.flush()
-        if echoed < MOST_ECHOED and self._tail[-1:] not in ("", "\n"):
+        if echoed < self._most and self._tail[-1:] not in ("", "\n"):
             with suppress(OSError, ValueError):
                 sys.stderr.write("\n")  # What we print next starts a line of its own.
 

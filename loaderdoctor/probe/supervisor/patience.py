@@ -1,6 +1,5 @@
 """Telling a hang from slow work: by progress, and not by the clock alone."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 
@@ -8,28 +7,16 @@ import psutil
 
 from loaderdoctor.model import stages
 from loaderdoctor.probe.runtime.journal import Pulse
-from loaderdoctor.probe.runtime.reaping import UNREADABLE, descendants, is_alive, is_running
+from loaderdoctor.probe.runtime.reaping import UNREADABLE, is_alive, is_running
+from loaderdoctor.probe.runtime.stopping import BUSY_SAMPLE_FACTOR, Hung, is_busy, work_done
 
-BUSY_SAMPLE_FACTOR = 3
 BUSY_START_FACTOR = 10
 BUSY_SCRIPT_FACTOR = 60
 """How many times the patience a process gets while it uses the CPU or the disk."""
 _BUSY_FACTORS = dict.fromkeys(stages.SLOW_BY_NATURE, BUSY_START_FACTOR) | {
     stages.SCRIPT: BUSY_SCRIPT_FACTOR
 }
-_BUSY_CPU_SHARE = 0.04
 _SLOWEST_SO_FAR_FACTOR = 3
-
-
-def _work_done(process: psutil.Process) -> tuple[float, int]:
-    """CPU seconds and disk bytes, of the process and its children."""
-    seconds, disk = 0.0, 0
-    for member in (process, *descendants(process)):
-        with suppress(*UNREADABLE, AttributeError):
-            seconds += sum(member.cpu_times()[:4])
-            counters = member.io_counters()
-            disk += counters.read_bytes + counters.write_bytes
-    return seconds, disk
 
 
 @dataclass
@@ -41,22 +28,19 @@ class _Silence:
     busy: bool = False
 
 
-@dataclass(frozen=True)
-class Overdue:
-    pid: int
-    pulse: Pulse
-    seconds: float
-    busy: bool
-
-
 class Patience:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._slowest_sample = 0.0
         self._silences: dict[int, _Silence] = {}
 
+    @property
+    def usual_limit(self) -> float:
+        """The time that a sample may take, going by those before it."""
+        return _SLOWEST_SO_FAR_FACTOR * self._slowest_sample
+
     def _is_overdue(self, pid: int, silence: _Silence, waited: float) -> bool:
-        limit = max(self.seconds, _SLOWEST_SO_FAR_FACTOR * self._slowest_sample)
+        limit = max(self.seconds, self.usual_limit)
         now = monotonic()
         if waited < limit / 2 or now - silence.checked_at < limit / 2:
             return False
@@ -64,15 +48,14 @@ class Patience:
             process = psutil.Process(pid)
         except UNREADABLE:
             return False
-        work, before = _work_done(process), silence.work
+        work, before = work_done(process), silence.work
         if before:
-            share = (work[0] - before[0]) / (now - silence.checked_at)
-            silence.busy = share > _BUSY_CPU_SHARE or work[1] > before[1]
+            silence.busy = is_busy(before, work, now - silence.checked_at)
         silence.work, silence.checked_at = work, now
         factor = _BUSY_FACTORS.get(silence.pulse.stage, BUSY_SAMPLE_FACTOR) if silence.busy else 1
         return bool(before) and waited >= limit * factor and is_alive(process)
 
-    def overdue(self, pulses: dict[int, Pulse]) -> Overdue | None:
+    def overdue(self, pulses: dict[int, Pulse]) -> Hung | None:
         now = monotonic()
         for pid, pulse in pulses.items():
             earlier = self._silences.get(pid)
@@ -87,6 +70,8 @@ class Patience:
             if silence.pulse.stage not in stages.WAITING_ON_OTHERS and is_running(pid)
         ]
         for pid, silence in self._silences.items():
+            if silence.pulse.stopping:  # Whoever asked it to stop is timing it.
+                continue
             if pid in working:
                 waited = now - silence.since
             elif not working and silence.pulse.stage != stages.IDLE:
@@ -94,5 +79,5 @@ class Patience:
             else:
                 continue
             if self._is_overdue(pid, silence, waited):
-                return Overdue(pid, silence.pulse, waited, silence.busy)
+                return Hung(pid, silence.pulse, waited, silence.busy)
         return None

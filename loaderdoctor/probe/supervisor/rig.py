@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
-import psutil
-
 from loaderdoctor.machine import limits
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.secrets import redact
 from loaderdoctor.model.words import counted, duration, shortened
 from loaderdoctor.probe.bench import orders
 from loaderdoctor.probe.runtime.journal import put
@@ -34,7 +33,7 @@ class Trouble:
     too_slow: bool = False
 
 
-def _describe(failure: evidence.Failure) -> Trouble:
+def _describe(failure: evidence.Failure, in_fork: bool) -> Trouble:
     if isinstance(failure, evidence.Raised):
         # torch wraps a worker's error in its traceback; the last line is the error itself.
         text = str(failure.error)
@@ -42,18 +41,23 @@ def _describe(failure: evidence.Failure) -> Trouble:
         return Trouble(shortened(last, _LONGEST_PROBLEM))
     assert isinstance(failure, evidence.Stopped)
     frame = innermost_of_yours(failure.stack)
-    where = f" at {frame.file}:{frame.line}" if frame else ""
+    where = f" at {frame.location}" if frame else ""
+    if failure.index:
+        where += redact(f"{',' * bool(where)} in dataset[{failure.index}]")
+    in_step = failure.stage == stages.STEP
     if isinstance(failure, evidence.Died):
         what = f"crashed with {failure.ending}{where}"
+    elif in_fork and failure.worker is None and getattr(failure, "waits_for_thread", False):
+        what = "not run: a copy of this process lacks its threads. Pass a function that builds it"
     else:
         what = f"hung{where}"
-    in_step = failure.stage == stages.STEP
     return Trouble(f"The step {what}" if in_step else what, fatal=in_step)
 
 
-def _is_starting_workers(session: Session) -> bool:
+def _is_starting_or_stopping(session: Session) -> bool:
     starting = (stages.START, stages.LOAD)
-    return any(pulse.stage in starting and is_running(pid) for pid, pulse in session.pulses.items())
+    pulses = session.pulses.items()
+    return any((one.stage in starting or one.stopping) and is_running(pid) for pid, one in pulses)
 
 
 class Rig:
@@ -104,15 +108,17 @@ class Rig:
             outcomes = [event for event in events if isinstance(event, orders.Outcome)]
             if len(outcomes) == self.ranks or session.over:
                 break
-            if psutil.virtual_memory().available < reserve:
-                session.kill()
-                return Trouble("stopped, as it was exhausting the machine's memory")
-            if _is_starting_workers(session):
+            if limits.available_memory() < reserve:
+                session.end(hurried=True)
+                return Trouble("stopped, as it was using up the memory")
+            if _is_starting_or_stopping(session):
                 started = monotonic()
             if monotonic() > max(deadline, started + order.seconds) + _OVERRUN_SECONDS:
-                elapsed = monotonic() - started
-                session.kill()
-                return self._too_slow(session, elapsed, samples_before)
+                slow = self._too_slow(session, monotonic() - started, samples_before)
+                if not (hung := session.finish_samples()):
+                    session.kill()
+                    return slow
+                session.record_stall(hung[0])
 
         for event in events:
             if isinstance(event, (orders.StepBroke, evidence.Unusable)):
@@ -123,9 +129,10 @@ class Rig:
         measured = [outcome for outcome in outcomes if isinstance(outcome, orders.Measured)]
         if len(measured) == self.ranks:
             return sorted(measured, key=lambda one: one.window.rank or 0)
+        target = self.plan.target
         failures = [event for event in events if isinstance(event, evidence.Failure)]
         # A worker's own account comes before the main process's view of it.
         for failure in sorted(failures, key=lambda one: not isinstance(one, evidence.WorkerFailed)):
-            return _describe(failure)
+            return _describe(failure, target.forks_caller and target.is_built_already)
         stated = (one.problem for one in outcomes if isinstance(one, orders.LoaderBroke))
         return Trouble(next(filter(None, stated), "the probe ended"))

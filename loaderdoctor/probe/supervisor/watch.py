@@ -11,10 +11,10 @@ import psutil
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.probe import keeper
 from loaderdoctor.probe.command.launching import HOOK_LOST, has_lost_the_hook
-from loaderdoctor.probe.runtime import reaping, stacks
+from loaderdoctor.probe.runtime import reaping, stacks, stopping
 from loaderdoctor.probe.runtime.journal import JournalReader, Pulse, RunKey, get, read_pulses
 from loaderdoctor.probe.supervisor.output import Output
-from loaderdoctor.probe.supervisor.patience import Overdue, Patience
+from loaderdoctor.probe.supervisor.patience import Patience
 
 _EXIT_HANDLER_SECONDS = 2.0
 _STACK_SECONDS = 0.7
@@ -33,6 +33,8 @@ class Session:
         self.over = False
         self.exit_code: int | None = None
         self.janitors: reaping.Janitors = {}
+        self.abandoned: list[stopping.Hung] = []
+        """Processes that were killed in a sample, and that no event names."""
         self._own: dict[type, list[Any]] = defaultdict(list)
         self._reader = JournalReader(folder)
         self._patience = Patience(patience)
@@ -74,16 +76,16 @@ class Session:
         if launching and any(map(has_lost_the_hook, self._family())):
             self._add(RunKey(), evidence.Unusable(HOOK_LOST))
         if self._own[evidence.Unusable] and self._script_output:
-            self.kill()
+            self.end(hurried=True)
         elif len(self._own[evidence.Finished]) >= self.ranks:
             self._finished_at = self._finished_at or monotonic()
             waited = monotonic() - self._finished_at
             if self._script_output or self.exit_code is not None or waited > _EXIT_HANDLER_SECONDS:
-                self.kill()
+                self.end()
         elif self.exit_code is not None or (due and self._dead_readers()):
             self._record_deaths()
         elif due and (overdue := self._patience.overdue(self._with_script_pulse())):
-            self._record_stall(overdue)
+            self.record_stall(overdue)
 
     def _read_events(self) -> None:
         for key, event in self._reader.new_events():
@@ -114,7 +116,7 @@ class Session:
     def _record_deaths(self) -> None:
         assert self._pid
         dead = self._dead_readers() + [self._pid] * (self.exit_code is not None)
-        self.kill()
+        self.end(hurried=True)  # A worker may be waiting for the process that died.
         self._read_events()
         found = {pid: stacks.read_stack(self.folder, pid) for pid in dead if pid in self.pulses}
         # A launcher ends the other ranks when one crashes. Those have left no stack.
@@ -123,13 +125,13 @@ class Session:
             ending = stacks.describe_exit(self.folder, pid, code)
             self._add(pulse.key, evidence.Died(None, pulse.stage, pulse.sample, found[pid], ending))
 
-    def _record_stall(self, overdue: Overdue) -> None:
+    def record_stall(self, overdue: stopping.Hung) -> None:
         pid, pulse = overdue.pid, overdue.pulse
         on_thread = stacks.waits_for_thread(pid)
         if pid in self.pulses:
             stacks.request_stack(self.folder, pid)
             sleep(_STACK_SECONDS)
-        self.kill()
+        self.end(hung_pid=pid)
         self._read_events()
         stack = stacks.read_stack(self.folder, pid)
         stalled = evidence.Stalled(
@@ -140,6 +142,27 @@ class Session:
     def _family(self) -> list[psutil.Process]:
         tree = [self._process, *reaping.descendants(self._process)] if self._process else []
         return tree + (reaping.in_session_of(self._pid) if self._pid else [])
+
+    def ask_to_stop(self) -> None:
+        if not self.over:
+            stopping.admit_no_more(self.folder)
+            for process in self._family():
+                stopping.ask_to_stop_reading(self.folder, process.pid)
+
+    def finish_samples(
+        self, hurried: bool = False, hung_pid: int | None = None
+    ) -> list[stopping.Hung]:
+        """Returns the processes that hang instead."""
+        self.ask_to_stop()
+        usual, seconds = self._patience.usual_limit, self._patience.seconds
+        idle = max(usual, min(seconds, stopping.HURRIED_SECONDS) if hurried else seconds)
+        others = [process for process in self._family() if process.pid != hung_pid]
+        return stopping.finish_samples(self.folder, others, max(usual, seconds), idle)
+
+    def end(self, hurried: bool = False, hung_pid: int | None = None) -> None:
+        if not self.over:
+            self.abandoned = self.finish_samples(hurried, hung_pid)
+            self.kill()
 
     def kill(self) -> None:
         if self.over:

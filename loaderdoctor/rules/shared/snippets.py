@@ -41,22 +41,22 @@ def reopening_code(places: Sequence[Place]) -> str:
 
 
 def in_worker_init(lines: Sequence[str], init_fn: Frame | None) -> str:
-    """A second worker_init_fn would replace the user's own, so theirs gets the lines instead."""
+    """Passing a second worker_init_fn would replace the user's own, so theirs calls it."""
     body = "\n".join(["from torch.utils.data import get_worker_info", *lines])
+    use = "pass worker_init_fn=reseed_worker"
     if init_fn and init_fn.yours:
-        return f"# At the end of your worker_init_fn, {init_fn.file}:{init_fn.line}:\n{body}"
-    heading = "# At the top level, and pass worker_init_fn=reseed_worker:"
-    return f"{heading}\ndef reseed_worker(worker_id):\n{indent(body, '    ')}"
+        use = "call it at the end of your worker_init_fn"
+    elif init_fn:
+        use = f"call it after {init_fn.file} in your worker_init_fn"
+    return f"# At the top level. Then {use}.\ndef reseed_worker(worker_id):\n{indent(body, '    ')}"
 
 
 def seeding_code(seedings: Sequence[Seeding], init_fn: Frame | None) -> str:
     lines = [f"import {module}" for module in sorted({one.module or "" for one in seedings} - {""})]
-    lines.append("info = get_worker_info()")
+    lines += ["info = get_worker_info()", "seed = info.seed"]
     for number, one in enumerate(seedings):
         # Workers' seeds are consecutive, so a plain offset would give one worker the next one's.
-        seed = f"(info.seed + {number} * info.num_workers)" if number else "info.seed"
+        lines += ["seed += info.num_workers"] * bool(number)
         it = one.place.path if one.module else f"info.{one.place.path}"
-        lines.append(
-            one.code.format(it=it, seed=seed).replace(f"({seed})", seed if number else f"({seed})")
-        )
+        lines.append(one.code.format(it=it, seed="seed"))
     return in_worker_init(lines, init_fn)

@@ -12,8 +12,8 @@ from loaderdoctor.model.harms import BatchSizes, Dragged
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.arrays import byte_count, is_array, is_readable, shape_of, storage_of
 from loaderdoctor.objects.fields import leaves
+from loaderdoctor.objects.indices import label
 from loaderdoctor.objects.walk import length
-from loaderdoctor.probe.check.access import label
 from loaderdoctor.probe.check.job import MOST_ROWS
 from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from loaderdoctor.model.harms import Mutated, Overwritten
 from loaderdoctor.objects.arrays import is_array, is_shared
+from loaderdoctor.objects.indices import label
 from loaderdoctor.objects.kinds import kind_of
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.objects.trail import Step, is_literal, item_edge
 from loaderdoctor.objects.walk import is_a, items, walk
 from loaderdoctor.probe.check import state
-from loaderdoctor.probe.check.access import label
 from loaderdoctor.probe.check.usage import Usage
 from loaderdoctor.probe.check.watchers.base import Scene, Watcher
 

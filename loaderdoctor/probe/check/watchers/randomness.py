@@ -11,6 +11,7 @@ from typing import Any
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.model.harms import SharedRandomness
+from loaderdoctor.model.words import is_within
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.probe.check.access import agreed, in_time, out_of_time
@@ -204,8 +205,11 @@ class Randomness(Watcher):
         scene, notes = self.scene, self.scene.notes
         peers = list(self._peers()) if self._draws else []
         latest = {generator.step.path: generator for generator, _ in self._last.values()}
+        reported: list[str] = []
         for generator in latest.values() if peers else ():
             path = generator.step.path
+            if any(is_within(path, pipeline) for pipeline in reported):
+                continue
             ours = self._draws.get(path)
             same = (
                 p
@@ -225,6 +229,10 @@ class Randomness(Watcher):
             if matters or self._changes_batches(generator):
                 notes.repeats_epochs = notes.repeats_epochs or notes.epoch > 0
                 low, high = sorted((peer.worker, notes.worker or 0))
+                # A stream may seed it again in __iter__, after any worker_init_fn.
+                can_seed = id(generator.obj) in self._there_at_start and not scene.is_stream
+                seeding = how_to_seed(generator) if can_seed else None
+                reported += [seeding.place.path] if seeding else []
                 scene.journal.record(
                     SharedRandomness(
                         place_of(generator.step),
@@ -233,9 +241,6 @@ class Randomness(Watcher):
                         alike,
                         compared,
                         scene.job.init_fn_at,
-                        # A stream may seed it again in __iter__, after any worker_init_fn.
-                        how_to_seed(generator)
-                        if id(generator.obj) in self._there_at_start and not scene.is_stream
-                        else None,
+                        seeding,
                     )
                 )

@@ -1,0 +1,24 @@
+"""A sample's index as a report writes it."""
+
+import numbers
+from typing import Any
+
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.model.words import shortened
+from loaderdoctor.objects.arrays import is_readable
+from loaderdoctor.objects.trail import is_literal
+
+_LONGEST_LABEL = 100
+
+
+def label(index: Any) -> str:
+    """An index as Python would write it."""
+    if isinstance(index, numbers.Integral):
+        return str(int(index))
+    if is_readable(index):
+        return label(index.tolist())
+    if type(index) is list and set(map(type, index)) == {int}:  # Redacting takes long.
+        return shortened(repr(index[:_LONGEST_LABEL]), _LONGEST_LABEL)
+    if is_literal(index) or (type(index) is list and all(map(is_literal, index))):
+        return shortened(redact(repr(index)), _LONGEST_LABEL)
+    return f"<{type(index).__name__}>"

@@ -1,0 +1,36 @@
+"""Showing when a command's own loaders are in a batch, so that they are not killed in one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from loaderdoctor.model import stages
+from loaderdoctor.probe.runtime import workers
+from loaderdoctor.probe.runtime.journal import Journal, RunKey
+from loaderdoctor.probe.runtime.stopping import SCRIPT_FOLDER
+
+
+class OwnReading:
+    def __init__(self, folder: Path) -> None:
+        self.probing = False
+        self._folder = folder / SCRIPT_FOLDER
+        self._journals: dict[int, Journal] = {}
+        self._in_batch: set[int] = set()
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """A dataset may run a loader of its own, whose batches are inside the outer one."""
+        pid = os.getpid()
+        if self.probing or workers.observed or pid in self._in_batch:
+            yield
+            return
+        if pid not in self._journals:
+            self._journals[pid] = Journal(self._folder, RunKey())
+        self._in_batch.add(pid)
+        self._journals[pid].beat(stages.SAMPLE)
+        try:
+            yield
+        finally:
+            self._in_batch.discard(pid)
+            self._journals[pid].beat(stages.IDLE)
