@@ -31,7 +31,8 @@ loaderdoctor.check(Scans(), start_methods="fork")""",
     f"loaderdoctor.load({str(ROOT / 'tests/samples/report-v1.json')!r})",
 ]
 OVERFLOWING = """() => [...document.querySelectorAll('.ldr, .ldr *')].filter(element => {
-    const own = element.getBoundingClientRect(), report = element.closest('.ldr').getBoundingClientRect();
+    const own = element.getBoundingClientRect();
+    const report = element.closest('.ldr').getBoundingClientRect();
     const is_clipped = element instanceof HTMLElement && element.clientWidth
         && element.scrollWidth > element.clientWidth + 1;
     return own.width && (is_clipped || own.left < report.left - 1 || own.right > report.right + 1);

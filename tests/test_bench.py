@@ -83,9 +83,7 @@ def test_more_workers_that_only_slow_each_other_are_not_advised():
 
 
 def test_decoder_that_hangs_in_any_fork_is_not_called_slow():
-    report = loaderdoctor.bench(
-        video.Mpeg4Frames(), workers=[0, 2], **QUICK | {"budget": 1}, patience=2
-    )
+    report = loaderdoctor.bench(video.Mpeg4Frames(), workers=[0, 2], **QUICK, patience=2)
     assert "lacks its threads" in report.points[0].problem
     assert report.points[1].problem.startswith("hung at fixtures/video.py")
     assert "budget" not in report.benchmark.problem

@@ -56,7 +56,7 @@ def test_existing_sitecustomize_still_runs(project):
     [
         ("--workers=0", []),
         ("--no-sampler", [("rank-overlap", "sampler", [0, 1])]),
-        ("--rank-dies", [("worker-crash", "dataset[3]", [1])]),
+        ("--rank-dies", [("worker-crash", "dataset[3]", [1])] * 2),
     ],
 )
 def test_two_ranks_give_one_report(project, flag, expected):

@@ -40,7 +40,7 @@ class OpenedPictures(Numbers):
 
 
 def test_file_that_a_library_keeps_open_inside_an_object():
-    assert alarms(check(OpenedPictures)) == {("shared-handle", "dataset.background")}
+    assert alarms(check(OpenedPictures)) == {("shared-handle", "dataset.background.fp")}
 
 
 class Node:

@@ -74,7 +74,8 @@ def test_interrupt_spares_the_workers_of_a_script_that_was_let_run(tmp_path):
     script = (
         "import sys, torch; from fixtures.workloads import Cached\n"
         "cached = Cached(sys.argv[1], 8, seconds=0)\n"
-        "loader = torch.utils.data.DataLoader(cached, num_workers=2, multiprocessing_context='fork')\n"
+        "torch.multiprocessing.set_start_method('fork')\n"
+        "loader = torch.utils.data.DataLoader(cached, num_workers=2)\n"
         "list(loader); cached.count, cached.seconds = 1000, 1.5; list(loader)"
     )
     flags = ("--loaders=all", "--start-method=fork")
