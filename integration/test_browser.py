@@ -132,6 +132,8 @@ def test_notebook_in_jupyterlab(browser, lab, width, name):
     if width < 600 and page.is_visible("#filebrowser"):
         page.keyboard.press("Control+b")
     page.wait_for_timeout(3000)  # For MathJax, which would run after the output is drawn.
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}-{width}.png")
     failed, timed = page.locator(".ldr").all_inner_texts()
     assert f"raises OSError: {TYPED}" in failed and page.locator(".ldr mjx-container").count() == 0
     assert "Cell In[2], line 4" in failed
@@ -139,5 +141,3 @@ def test_notebook_in_jupyterlab(browser, lab, width, name):
     assert ("Ringed" in timed) == (name == "trusted")
     if name == "trusted":  # Untrusted, JupyterLab lays it out without our stylesheet.
         assert page.evaluate(OVERFLOWING) == []
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}-{width}.png")

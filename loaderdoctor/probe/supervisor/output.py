@@ -10,7 +10,7 @@ from contextlib import suppress
 from loaderdoctor.machine.environment import in_notebook
 
 MOST_ECHOED = 200_000
-_MOST_IN_A_NOTEBOOK = 600
+_MOST_IN_A_NOTEBOOK = 300
 """There it would stand above the report, and be saved with it."""
 _TAIL_LENGTH = 40_000
 _LAUNCHERS_ACCOUNT = re.compile(
