@@ -9,7 +9,7 @@ import pytest
 
 import loaderdoctor
 from fixtures.basic import Numbers
-from loaderdoctor.probe.runtime.reaping import is_alive
+from loaderdoctor.process.reaping import is_alive
 from tests.support import COMMAND, ROOT, alarms, environment, wait_until
 
 SOURCE = """

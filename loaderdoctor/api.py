@@ -7,6 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from loaderdoctor.benchmarking.benchmark import add_benchmark
+from loaderdoctor.benchmarking.measuring import Abandoned, Measurements
+from loaderdoctor.benchmarking.runner import WindowRunner
+from loaderdoctor.benchmarking.sweep import Sweep
+from loaderdoctor.benchmarking.timing.task import BenchTask
+from loaderdoctor.checking.collector import Collector, methods_to_run
+from loaderdoctor.checking.live_limits import searched_in_place, within_live_limits
 from loaderdoctor.internals.processes import is_starting_up
 from loaderdoctor.machine.environment import describe_environment, has_gpu_driver
 from loaderdoctor.model import report as model
@@ -21,13 +28,9 @@ from loaderdoctor.model.options import (
 )
 from loaderdoctor.model.project import project_settings
 from loaderdoctor.model.throughput import Node
-from loaderdoctor.probe.bench.task import BenchTask
-from loaderdoctor.probe.runtime.session import Plan
-from loaderdoctor.probe.supervisor.checking import Gathering, methods_to_run
-from loaderdoctor.probe.supervisor.lab import Lab, open_lab
-from loaderdoctor.probe.supervisor.live_limits import searched_in_place, within_live_limits
-from loaderdoctor.probe.supervisor.rig import Rig
-from loaderdoctor.python_face import Interrupted, for_python
+from loaderdoctor.probe.session import Plan
+from loaderdoctor.probe.supervisor import Supervisor, open_supervisor
+from loaderdoctor.python_calls import Interrupted, for_python
 from loaderdoctor.render.progress import Progress, progress_line
 from loaderdoctor.result import Report
 from loaderdoctor.rules.selection import filtered, require_known_rules
@@ -35,9 +38,6 @@ from loaderdoctor.rules.verdicts import conclude, folded_over_loaders
 from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.live import NOT_COPIED
 from loaderdoctor.targets.target import Target, open_target
-from loaderdoctor.throughput.benchmark import add_benchmark
-from loaderdoctor.throughput.measuring import Abandoned, Measurements
-from loaderdoctor.throughput.sweep import Sweep
 
 Names = str | Iterable[str] | None
 Counts = int | Iterable[int] | None
@@ -69,19 +69,19 @@ def _blank(target: Target, options: CheckOptions) -> model.Report:
 @contextmanager
 def _probing(
     target: Target, patience: float, shown: Progress | None
-) -> Iterator[tuple[Lab, Progress]]:
-    # The lab comes first: it may fork this process, and a progress line has a thread.
+) -> Iterator[tuple[Supervisor, Progress]]:
+    # The supervisor comes first: it may fork this process, and a progress line has a thread.
     with (
-        open_lab(target, patience) as lab,
+        open_supervisor(target, patience) as supervisor,
         nullcontext(shown) if shown else progress_line() as line,
     ):
-        yield lab, line
+        yield supervisor, line
 
 
-def _concluded(gathering: Gathering, lab: Lab, target: Target) -> model.Report:
-    gaps = tuple(dict.fromkeys((*gathering.errands.gaps, *lab.abandoned_samples)))
-    report = replace(_blank(target, gathering.options), not_checked=gaps)
-    report = conclude(report, within_live_limits(gathering.runs(), target), gathering.options)
+def _concluded(collector: Collector, supervisor: Supervisor, target: Target) -> model.Report:
+    gaps = tuple(dict.fromkeys((*collector.scheduler.gaps, *supervisor.abandoned_samples)))
+    report = replace(_blank(target, collector.options), not_checked=gaps)
+    report = conclude(report, within_live_limits(collector.runs(), target), collector.options)
     failures = [gap for gap in report.not_checked if INTERNAL_ERROR in gap]
     if failures and os.environ.get("LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
         raise RuntimeError(" ".join(failures))
@@ -95,14 +95,14 @@ def _check(target: Target, options: CheckOptions, progress: Progress | None) -> 
         return _blank(target, options)
     try:
         probed = target if target.forks_caller else target.copied()
-        with _probing(probed, options.patience, progress) as (lab, line):
-            gathering = Gathering(lab, probed, options, line)
+        with _probing(probed, options.patience, progress) as (supervisor, line):
+            collector = Collector(supervisor, probed, options, line)
             try:
-                gathering.gather()
+                collector.collect()
             except KeyboardInterrupt:
-                lab.end_sessions(line)
-                raise Interrupted(_concluded(gathering, lab, target)) from None
-        return _concluded(gathering, lab, target)
+                supervisor.end_sessions(line)
+                raise Interrupted(_concluded(collector, supervisor, target)) from None
+        return _concluded(collector, supervisor, target)
     except UsageError as error:
         if not (target.is_built_already and NOT_COPIED in str(error)):
             raise
@@ -128,21 +128,21 @@ def _bench(
     if isinstance(target.source, Command):  # A benchmark takes over at the training loader.
         target = replace(target, source=Command(*target.source.words))
     task = BenchTask(options.start_method, options.device, target.step, options.step_ms)
-    with _probing(target, common.patience, progress) as (lab, line):
+    with _probing(target, common.patience, progress) as (supervisor, line):
         try:
-            rig = Rig(lab, Plan(target, task, options.start_method), line)
+            runner = WindowRunner(supervisor, Plan(target, task, options.start_method), line)
         except KeyboardInterrupt:
             raise Interrupted(report) from None
-        if rig.loader.shape == "transform":
+        if runner.loader.shape == "transform":
             raise UsageError("A lone transform cannot be timed. Name a dataset that uses it.")
-        sweep, problem = Sweep(Measurements(rig, options.budget), options.workers), None
+        sweep, problem = Sweep(Measurements(runner, options.budget), options.workers), None
         try:
             sweep.run()
         except Abandoned as error:
             problem = str(error)
         except KeyboardInterrupt:
-            lab.end_sessions(line)
-            gaps = (*report.not_checked, *lab.abandoned_samples)
+            supervisor.end_sessions(line)
+            gaps = (*report.not_checked, *supervisor.abandoned_samples)
             report = replace(report, interrupted=True, not_checked=gaps)
             raise Interrupted(add_benchmark(report, sweep, options, step, None)) from None
     return filtered(add_benchmark(report, sweep, options, step, problem), common)

@@ -11,18 +11,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loaderdoctor.benchmarking.advice import recommend
+from loaderdoctor.benchmarking.benchmark import thread_findings
+from loaderdoctor.benchmarking.forecast import Forecaster
+from loaderdoctor.benchmarking.replay import Model
+from loaderdoctor.benchmarking.statistics import summarise
+from loaderdoctor.benchmarking.timing import resources
 from loaderdoctor.machine import limits
 from loaderdoctor.model import options, throughput
 from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.model.report import Environment, Report
 from loaderdoctor.model.throughput import Settings, Window
-from loaderdoctor.probe.bench import resources
 from loaderdoctor.render import figures
-from loaderdoctor.throughput.advice import recommend
-from loaderdoctor.throughput.benchmark import thread_findings
-from loaderdoctor.throughput.forecast import Forecaster
-from loaderdoctor.throughput.replay import Model
-from loaderdoctor.throughput.statistics import summarise
 
 GB = 10**9
 

@@ -12,8 +12,8 @@ import torch
 
 import loaderdoctor
 from fixtures import basic, faulty, video, workloads
+from loaderdoctor.frameworks.pytorch import moving
 from loaderdoctor.machine import limits
-from loaderdoctor.probe.bench import moving
 from loaderdoctor.render import text
 from tests.support import (
     COMMAND,

@@ -8,7 +8,7 @@ import pytest
 
 import loaderdoctor
 from loaderdoctor import UsageError
-from loaderdoctor.probe.runtime.reaping import is_alive
+from loaderdoctor.process.reaping import is_alive
 from loaderdoctor.render import progress
 from loaderdoctor.targets.target import open_target
 from tests.support import COMMAND, ROOT, cli, cli_json, environment, interruptible, wait_until

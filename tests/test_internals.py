@@ -12,7 +12,8 @@ import torch
 from torch.utils.data import DataLoader, dataloader
 from torch.utils.data._utils import worker
 
-from loaderdoctor.internals import loaders, patching, processes, tensors
+from loaderdoctor.frameworks.pytorch import loaders, tensors
+from loaderdoctor.internals import patching, processes
 
 
 def test_worker_loop_calls_what_we_replace():

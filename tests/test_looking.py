@@ -8,8 +8,8 @@ import pytest
 import loaderdoctor
 from fixtures import video
 from fixtures.basic import Numbers, Vectors
-from loaderdoctor.probe.check import reader, state
-from loaderdoctor.probe.check.watchers import batches
+from loaderdoctor.checking import reader, state
+from loaderdoctor.checking.detectors.memory import batches
 from loaderdoctor.rules import catalogue
 from loaderdoctor.rules.base import Rule
 from tests.support import alarms, check_script, cli_json, example, found, needs_stand_in
@@ -144,7 +144,7 @@ def test_failure_of_ours_is_not_checked_and_fails_our_tests(holder, name, verdic
     monkeypatch.delenv("LOADERDOCTOR_RAISE_INTERNAL_ERRORS")
     report = loaderdoctor.check(Vectors(), start_methods="fork")
     assert (report.findings, report.start_methods["fork"]) == ((), verdict)
-    assert "internal error at loaderdoctor/probe/check/" in " ".join(report.not_checked)
+    assert "internal error at loaderdoctor/checking/" in " ".join(report.not_checked)
     assert report.ok == (verdict == "ok")
     assert ("No problems found" in repr(report)) == report.ok
 

@@ -10,7 +10,7 @@ import pytest
 
 import loaderdoctor
 from fixtures.workloads import Cached
-from loaderdoctor.probe.runtime.reaping import is_alive
+from loaderdoctor.process.reaping import is_alive
 from tests.support import COMMAND, ROOT, environment, interruptible, wait_until
 
 

@@ -20,7 +20,7 @@ import loaderdoctor
 from fixtures import saboteurs
 from fixtures.basic import Numbers
 from loaderdoctor.machine import limits
-from loaderdoctor.probe.runtime.reaping import descendants, is_alive
+from loaderdoctor.process.reaping import descendants, is_alive
 from tests.support import (
     COMMAND,
     ROOT,

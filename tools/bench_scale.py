@@ -11,7 +11,7 @@ import time
 import psutil
 
 from loaderdoctor import find_unpicklable
-from loaderdoctor.probe.runtime.reaping import descendants
+from loaderdoctor.process.reaping import descendants
 
 COUNTS = (100_000, 1_000_000, 10_000_000)
 MOST_GROWTH = 2

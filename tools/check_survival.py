@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from fixtures.saboteurs import BROKEN_METHODS, MISDEEDS
-from loaderdoctor.probe.runtime.reaping import adopt_orphans, descendants, is_alive
+from loaderdoctor.process.reaping import adopt_orphans, descendants, is_alive
 
 SABOTEURS = [
     *(f"broken_method({method!r}, {how!r})" for method, how in product(BROKEN_METHODS, MISDEEDS)),

@@ -1,1 +1,1 @@
-"""Every use of a private torch or multiprocessing name. See tests/test_internals.py."""
+"""Uses of private names of Python itself, which tests/test_internals.py holds to their source."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, Literal, TypeVar
+
+from typing_extensions import dataclass_transform
 
 from loaderdoctor.model.code import Culprit, Error, Frame, Place
 from loaderdoctor.model.report import Part
@@ -11,22 +13,25 @@ LARGE_PICKLE_BYTES = 100_000_000
 INTERNAL_ERROR = "internal error"
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
 class Event:
-    pass
+    """One observation. Each subclass becomes a frozen dataclass, and is saved under its name."""
+
+    kinds: ClassVar[dict[str, type]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Event.kinds[cls.__name__] = dataclass(frozen=True)(cls)
 
 
 E = TypeVar("E", bound=Event)
 
 
-@dataclass(frozen=True)
 class LoaderFound(Event):
     number: int
     label: str
     """Which of the target's loaders this is; empty if there is only one."""
     name: str
-    shape: str
-    """One of "map", "stream" and "transform"."""
+    shape: Literal["map", "stream", "transform"]
     samples: int | None
     batches: int | None
     batch_size: int | None
@@ -44,12 +49,10 @@ class LoaderFound(Event):
     """False for a validation loader, say, which may repeat its epochs and be whole on each rank."""
 
 
-@dataclass(frozen=True)
 class LoaderPassed(Event):
     """A command was let through a loader that it does not train with."""
 
 
-@dataclass(frozen=True)
 class Built(Event):
     resident_bytes: int
     grown_bytes: int
@@ -59,25 +62,21 @@ class Built(Event):
     """How many processes on this machine will build the same loader."""
 
 
-@dataclass(frozen=True)
 class Unusable(Event):
     """The target cannot be built."""
 
     message: str
 
 
-@dataclass(frozen=True)
 class Finished(Event):
     """A run, or a whole probe, has done all that it was asked to."""
 
 
-@dataclass(frozen=True)
 class NotChecked(Event):
     reason: str
     whole_run: bool = False
 
 
-@dataclass(frozen=True)
 class InternalError(NotChecked):
     """A failure of loaderdoctor's own code."""
 
@@ -88,12 +87,10 @@ class InternalError(NotChecked):
         return cls(cause if whole_run else f"{what}, as {cause}", whole_run)
 
 
-@dataclass(frozen=True)
 class ConnectionCut(Event):
     """A live target holds a connection of the caller's, which the probe may not use."""
 
 
-@dataclass(frozen=True)
 class Launched(Event):
     """What the main process was like just before it started workers."""
 
@@ -109,7 +106,6 @@ class Launched(Event):
     descriptor_limit: int | None
 
 
-@dataclass(frozen=True)
 class Read(Event):
     """How much of the first epoch one process read."""
 
@@ -118,22 +114,18 @@ class Read(Event):
     complete: bool
 
 
-@dataclass(frozen=True)
 class Failure(Event):
     """Something that stops training. Exactly one rule explains each."""
 
 
-@dataclass(frozen=True)
 class Raised(Failure):
     error: Error
 
 
-@dataclass(frozen=True)
 class StartFailed(Raised):
     """The main process could not start a worker."""
 
 
-@dataclass(frozen=True)
 class WorkerFailed(Raised):
     """A worker raised before its first sample."""
 
@@ -141,7 +133,6 @@ class WorkerFailed(Raised):
     """MAIN, LOAD or INIT in stages.py."""
 
 
-@dataclass(frozen=True)
 class SampleFailed(Raised):
     index: str | None
     """As Python would write it; None in a stream."""
@@ -149,7 +140,6 @@ class SampleFailed(Raised):
     """How many samples this process had read before."""
 
 
-@dataclass(frozen=True)
 class CollateFailed(Raised):
     index: str | None
     """The sample that is unlike the rest of its batch."""
@@ -161,26 +151,22 @@ class CollateFailed(Raised):
     """Whether the collate_fn is the user's own."""
 
 
-@dataclass(frozen=True)
 class SendFailed(Raised):
     """A worker could not pickle a batch."""
 
     culprits: tuple[Culprit, ...]
 
 
-@dataclass(frozen=True)
 class ReceiveFailed(Raised):
     """The main process raised while it took a batch from a worker."""
 
     unpickling: bool
 
 
-@dataclass(frozen=True)
 class SamplerFailed(Raised):
     unpicklable_index: bool = False
 
 
-@dataclass(frozen=True)
 class Stopped(Failure):
     """A process that will never deliver its batch."""
 
@@ -190,13 +176,11 @@ class Stopped(Failure):
     stack: tuple[Frame, ...]
 
 
-@dataclass(frozen=True)
 class Died(Stopped):
     ending: str
     """A signal's name, or "exit code N"."""
 
 
-@dataclass(frozen=True)
 class Stalled(Stopped):
     seconds: float
     busy: bool
@@ -204,7 +188,6 @@ class Stalled(Stopped):
     """Whether the kernel had it waiting for another thread, as on a mutex."""
 
 
-@dataclass(frozen=True)
 class SlowBatch(Event):
     """A worker took longer over one batch than the loader's own timeout."""
 
@@ -213,7 +196,6 @@ class SlowBatch(Event):
     """Its slowest sample."""
 
 
-@dataclass(frozen=True)
 class WaitsOn(Event):
     """The lock, thread or pool that a stalled process was waiting for."""
 
@@ -222,7 +204,6 @@ class WaitsOn(Event):
     """False for an object of some library, which is only known to have been called."""
 
 
-@dataclass(frozen=True)
 class RoundTrip(Event):
     parts: tuple[Part, ...]
     culprits: tuple[Culprit, ...]
@@ -233,14 +214,12 @@ class RoundTrip(Event):
     most_tensors: Place | None = None
 
 
-@dataclass(frozen=True)
 class BatchSuspects(Event):
     """Parts of a batch that did not survive a trial round trip inside the worker."""
 
     culprits: tuple[Culprit, ...]
 
 
-@dataclass(frozen=True)
 class Retried(Event):
     """Failed reads, tried again in the main process of the same build."""
 
@@ -249,14 +228,12 @@ class Retried(Event):
     collating: bool
 
 
-@dataclass(frozen=True)
 class ReadAlone(Event):
     """Samples at which a worker stopped, and which were then read without workers."""
 
     indices: tuple[str, ...]
 
 
-@dataclass(frozen=True)
 class Compared(Event):
     """Workers' samples against the main process's, on fields that are repeatable there."""
 
@@ -267,15 +244,16 @@ class Compared(Event):
     """False if a whole epoch of a stream has another length with workers."""
 
 
+Home = Literal["global", "class", "instance"]
+
+
 @dataclass(frozen=True)
 class StateGap:
     place: Place
-    home: str
-    """One of "global", "class" and "instance"."""
+    home: Home
     missing: bool
 
 
-@dataclass(frozen=True)
 class StateCompared(Event):
     """State that reading a sample uses, and that a worker lacks or has another value for."""
 
@@ -284,20 +262,17 @@ class StateCompared(Event):
     """Whether the code sets up each worker differently on purpose."""
 
 
-@dataclass(frozen=True)
 class HandleShared(Event):
     """A file or connection that the main process opened and workers then read through."""
 
     place: Place | None
-    medium: str
-    """One of "file" and "connection"."""
+    medium: Literal["file", "connection"]
     use_seen: bool
     """False for a connection inside a C library, or a file that no sample was seen to read."""
     locked: bool
     """Whether a lock that works across processes was taken while reading."""
 
 
-@dataclass(frozen=True)
 class RankShare(Event):
     batches: int | None
     keys: Sequence[int]
@@ -307,7 +282,6 @@ class RankShare(Event):
     """Keys mean the same samples only between ranks where this is equal."""
 
 
-@dataclass(frozen=True)
 class SamplerEpochs(Event):
     """The script began an epoch with a DistributedSampler that shuffles."""
 
@@ -316,20 +290,24 @@ class SamplerEpochs(Event):
     made_at: Frame | None
 
 
-@dataclass(frozen=True)
-class Run:
-    """All that was seen of one loader under one start method."""
-
-    method: str
-    loader: LoaderFound
+class HasEvents:
     events: tuple[Event, ...]
-    rank: int | None = None
 
     def all(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]
 
     def first(self, kind: type[E]) -> E | None:
         return next(iter(self.all(kind)), None)
+
+
+@dataclass(frozen=True)
+class Run(HasEvents):
+    """All that was seen of one loader under one start method."""
+
+    method: str
+    loader: LoaderFound
+    events: tuple[Event, ...]
+    rank: int | None = None
 
     @property
     def skipped(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.evidence import Event
@@ -19,7 +20,6 @@ class Seeding:
     """The module to import, if it is a global."""
 
 
-@dataclass(frozen=True)
 class SharedRandomness(Event):
     """Two readers draw one stream of random numbers, and the samples depend on it."""
 
@@ -36,14 +36,12 @@ class SharedRandomness(Event):
     uses_opencv: bool = False
 
 
-@dataclass(frozen=True)
 class RepeatedOrder(Event):
     """A stream that changes its order with each pass here keeps one order in workers."""
 
     samples: int
 
 
-@dataclass(frozen=True)
 class EpochCompared(Event):
     """The samples that workers gave, counted against those without workers."""
 
@@ -54,15 +52,24 @@ class EpochCompared(Event):
     whole: bool
 
 
-@dataclass(frozen=True)
+class CursorCompared(EpochCompared):
+    """The same for a dataset that keeps its own place, instead of going by the index."""
+
+    lost_by_field: tuple[int, ...]
+    """How many fewer distinct values each field had with workers."""
+
+
+Write = Literal["cache", "record", "cursor", "grown", "changed"]
+
+
 class Mutated(Event):
     """State that reading changed in a worker's copy."""
 
     place: Place
-    kind: str
+    kind: Write
     """One of:
 
-    cache    gains an entry for each sample, and makes reading it again much faster
+    cache    gains an entry for each sample
     record   a list or count that reading adds to and never looks at
     cursor   changes with each read, and so does the sample
     grown    a container that gained entries
@@ -70,31 +77,30 @@ class Mutated(Event):
     """
     entries: int = 0
     samples: int = 0
-    seconds_saved: float = 0.0
-    """For each sample."""
+    seconds: tuple[float, float] = (0.0, 0.0)
+    """For a cache, how long a sample took on its first read and on a second."""
 
 
-@dataclass(frozen=True)
 class Overwritten(Event):
     place: Place | None
-    what: str
-    """One of "sample" (before it was collated), "batch" (while queued) and "stored data"."""
+    what: Literal["sample", "batch", "stored data"]
+    """A sample is overwritten before it is collated, and a batch while it is queued."""
     field: str
     count: int
     samples: int
 
 
-@dataclass(frozen=True)
+Resource = Literal["memory", "descriptors"]
+
+
 class Leaked(Event):
-    resource: str
-    """One of "memory" and "descriptors"."""
+    resource: Resource
     per_sample: float
     place: Place | None
     endless: bool = True
     """False if it stops once every sample has been read."""
 
 
-@dataclass(frozen=True)
 class CopiedOnRead(Event):
     place: Place
     object_bytes: int
@@ -102,7 +108,6 @@ class CopiedOnRead(Event):
     samples: int
 
 
-@dataclass(frozen=True)
 class BatchSizes(Event):
     """Of the batches that one process made."""
 
@@ -115,11 +120,10 @@ class BatchSizes(Event):
     """Of the largest batch."""
 
 
-@dataclass(frozen=True)
-class Dragged(Event):
+class StorageSent(Event):
     """Tensors that are small views of storage which is sent whole."""
 
     field: str
-    used_bytes: int
-    sent_bytes: int
-    batches: int
+    used_bytes: Sequence[int]
+    sent_bytes: Sequence[int]
+    """Both are by batch."""

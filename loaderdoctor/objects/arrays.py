@@ -10,8 +10,8 @@ import mmap
 import sys
 from typing import Any
 
-from loaderdoctor.internals import tensors
-from loaderdoctor.internals.tensors import is_tensor, native_attribute
+from loaderdoctor.frameworks.pytorch import tensors
+from loaderdoctor.frameworks.pytorch.tensors import is_tensor, native_attribute
 from loaderdoctor.objects.walk import is_a
 
 
@@ -48,14 +48,7 @@ def byte_count(array: Any) -> int:
 
 def raw_bytes(array: Any) -> bytes:
     """For an array that `is_readable`."""
-    if not is_tensor(array):
-        return bytes(plain_numpy(array).tobytes())
-    # Not through .numpy(), which would forbid the user's code to resize the tensor afterwards.
-    with tensors.without_hooks():
-        dense = sys.modules["torch"].Tensor.detach(array).resolve_conj().contiguous()
-        # Sharded training frees a parameter's storage, and leaves its shape.
-        size = min(byte_count(dense), dense.untyped_storage().nbytes())
-        return ctypes.string_at(dense.data_ptr(), size)
+    return tensors.raw_bytes(array) if is_tensor(array) else bytes(plain_numpy(array).tobytes())
 
 
 def storage_of(tensor: Any) -> Any:

@@ -16,8 +16,8 @@ from loaderdoctor.objects.arrays import (
     raw_bytes,
     shape_of,
 )
+from loaderdoctor.objects.links import UNNAMEABLE, attribute_edge, item_edge
 from loaderdoctor.objects.ownership import is_user_class
-from loaderdoctor.objects.trail import UNNAMEABLE, attribute_edge, item_edge
 from loaderdoctor.objects.walk import SCALARS, attributes, defines, is_a, items
 
 Digest = dict[str, int | None]

@@ -6,7 +6,7 @@ from typing import Any
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.model.words import shortened
 from loaderdoctor.objects.arrays import is_readable
-from loaderdoctor.objects.trail import is_literal
+from loaderdoctor.objects.links import is_literal
 
 _LONGEST_LABEL = 100
 

@@ -1,4 +1,4 @@
-"""From a trail to the object that the user would recognise, and their line that holds it."""
+"""Naming an object as the user would recognise it, with their line that holds it."""
 
 import functools
 from argparse import Namespace
@@ -9,9 +9,9 @@ from typing import Any
 from loaderdoctor.model.code import Place
 from loaderdoctor.objects import source
 from loaderdoctor.objects.kinds import is_torch_dataset, kind_of, type_name
+from loaderdoctor.objects.links import UNNAMEABLE, Link
 from loaderdoctor.objects.openers import opener_of
 from loaderdoctor.objects.ownership import is_user_class, is_user_module
-from loaderdoctor.objects.trail import UNNAMEABLE, Step
 from loaderdoctor.objects.walk import CONTAINERS, defines, is_a
 
 _HOLDERS = (*CONTAINERS, Namespace, SimpleNamespace, ModuleType, functools.partial)
@@ -29,30 +29,30 @@ def _is_holder(obj: object) -> bool:
     return is_a(obj, _HOLDERS) or is_torch_dataset(obj) or is_record or callable(obj)
 
 
-def held_step(leaf: Step) -> Step:
+def held_link(leaf: Link) -> Link:
     """The outermost library object around `leaf`: `client.loop`, not the loop's selector."""
-    steps = leaf.from_root()
+    links = leaf.from_root()
     not_handles = ("object", "module", "function", "class", "lambda")
     handle = next(
-        (at for at, step in enumerate(steps) if kind_of(step.obj) not in not_handles), None
+        (at for at, link in enumerate(links) if kind_of(link.obj) not in not_handles), None
     )
-    steps = steps if handle is None else steps[: handle + 1]
-    last_of_users = max((at for at, step in enumerate(steps) if _is_users(step.obj)), default=0)
-    inside = [step for step in steps[last_of_users + 1 :] if not _is_holder(step.obj)]
+    links = links if handle is None else links[: handle + 1]
+    last_of_users = max((at for at, link in enumerate(links) if _is_users(link.obj)), default=0)
+    inside = [link for link in links[last_of_users + 1 :] if not _is_holder(link.obj)]
     # A handle is worth naming, unless a library keeps it where users do not look.
-    below = steps[inside[0].depth + 1 :] if inside else []
-    is_hidden = any(step.edge.startswith("._") for step in below)
-    return inside[0] if inside and (handle is None or is_hidden) else steps[-1]
+    below = links[inside[0].depth + 1 :] if inside else []
+    is_hidden = any(link.edge.startswith("._") for link in below)
+    return inside[0] if inside and (handle is None or is_hidden) else links[-1]
 
 
-def place_of(step: Step) -> Place:
+def place_of(link: Link) -> Place:
     owner = attribute = opener = None
     found: list[source.Assignment] = []
-    link = step
-    for link in step.upwards():
-        holder = link.parent.obj if link.parent else None
-        name = link.edge[1:]
-        if not (link.edge.startswith(".") and name.isidentifier()):
+    above = link
+    for above in link.upwards():
+        holder = above.parent.obj if above.parent else None
+        name = above.edge[1:]
+        if not (above.edge.startswith(".") and name.isidentifier()):
             continue
         if is_a(holder, ModuleType):
             attribute, found = name, source.global_assignments(holder, name)
@@ -61,19 +61,19 @@ def place_of(step: Step) -> Place:
         if is_user_class(cls) and not name.startswith("__"):
             owner, attribute = cls.__name__, name
             found = source.attribute_assignments(cls, name)
-            opener = opener_of(cls, name, found) if link is step else None
+            opener = opener_of(cls, name, found) if above is link else None
             break
     line = source.first_real(found)
-    if is_a(step.obj, (type, FunctionType)):
-        line = source.definition(step.obj) or line
+    if is_a(link.obj, (type, FunctionType)):
+        line = source.definition(link.obj) or line
     place = Place(
-        path=step.safe_path,
-        type_name=type_name(step.obj),
-        kind=kind_of(step.obj),
+        path=link.safe_path,
+        type_name=type_name(link.obj),
+        kind=kind_of(link.obj),
         owner=owner,
         attribute=attribute,
-        directly_held=attribute is not None and link is step and step.edge != UNNAMEABLE,
-        source=line or source.definition(type(step.obj)),
+        directly_held=attribute is not None and above is link and link.edge != UNNAMEABLE,
+        source=line or source.definition(type(link.obj)),
     )
     if not opener:
         return place

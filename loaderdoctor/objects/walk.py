@@ -16,8 +16,8 @@ from types import (
 )
 from typing import Any
 
+from loaderdoctor.objects.links import UNNAMEABLE, Link, attribute_edge, item_edge
 from loaderdoctor.objects.ownership import is_user_class, user_modules
-from loaderdoctor.objects.trail import UNNAMEABLE, Step, attribute_edge, item_edge
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray})
 CONTAINERS = (dict, list, tuple, set, frozenset, deque)
@@ -125,38 +125,38 @@ def module_label(name: str) -> str:
     return "__main__" if name == "__mp_main__" else name
 
 
-def user_globals() -> list[Step]:
+def user_globals() -> list[Link]:
     """A root for each global of the user's modules; their classes lead to class attributes."""
-    steps = []
+    links = []
     for name in user_modules():
         if is_a(module := sys.modules.get(name), ModuleType):
-            root = Step(module, name)
+            root = Link(module, name)
             for edge, value in _namespace(vars(module), "."):
                 is_code = is_a(value, (type, FunctionType))
                 imported = is_code and module_label(str(value.__module__)) != name
                 # A test suite's marks would be most of the walk, and no sample reads them.
                 is_test = type(value) is FunctionType and edge.startswith(".test_")
                 if not (is_test or (imported and value.__name__ == edge[1:])):
-                    steps.append(Step(value, edge, root))
-    return steps
+                    links.append(Link(value, edge, root))
+    return links
 
 
-def walk(roots: Iterable[Step], seen: set[int] | None = None) -> Iterator[Step]:
+def walk(roots: Iterable[Link], seen: set[int] | None = None) -> Iterator[Link]:
     """Every reference within reach, nearest first. Each object is entered once."""
     seen = set() if seen is None else seen
     queue = deque(roots)
     for _ in range(_MOST_STEPS):
         if not queue:
             return
-        step = queue.popleft()
-        yield step
-        if type(step.obj) not in SCALARS and id(step.obj) not in seen and step.depth < _DEEPEST:
-            seen.add(id(step.obj))
+        link = queue.popleft()
+        yield link
+        if type(link.obj) not in SCALARS and id(link.obj) not in seen and link.depth < _DEEPEST:
+            seen.add(id(link.obj))
             with suppress(RuntimeError):  # Another thread may resize a container meanwhile.
-                queue.extend(Step(child, edge, step) for edge, child in _children(step.obj))
+                queue.extend(Link(child, edge, link) for edge, child in _children(link.obj))
 
 
-def walk_program(roots: Iterable[Step]) -> Iterator[Step]:
+def walk_program(roots: Iterable[Link]) -> Iterator[Link]:
     """What the roots hold, and then what the user's modules and classes hold."""
     seen: set[int] = set()
     yield from walk(roots, seen)

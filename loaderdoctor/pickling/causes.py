@@ -4,7 +4,7 @@ import re
 from types import FunctionType, MethodType
 from typing import Any
 
-from loaderdoctor.internals.tensors import is_tensor
+from loaderdoctor.frameworks.pytorch.tensors import is_tensor
 from loaderdoctor.model.code import Error
 from loaderdoctor.objects.kinds import kind_of, type_name
 from loaderdoctor.objects.walk import defines, is_a

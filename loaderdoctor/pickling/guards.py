@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from loaderdoctor.internals.tensors import is_storage
+from loaderdoctor.frameworks.pytorch.tensors import is_storage
 from loaderdoctor.model.code import Error
 from loaderdoctor.objects.arrays import is_numpy
 from loaderdoctor.objects.frames import describe_error

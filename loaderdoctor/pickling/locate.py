@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from loaderdoctor.objects.trail import UNNAMEABLE, Step, attribute_edge, item_edge
+from loaderdoctor.objects.links import UNNAMEABLE, Link, attribute_edge, item_edge
 from loaderdoctor.objects.walk import (
     SCALARS,
     Edges,
@@ -121,29 +121,29 @@ class _Locator:
             for name, value in attributes(obj).items():
                 yield attribute_edge(name), value
 
-    def search(self, root: Step, seen: set[int]) -> Iterator[Step]:
+    def search(self, root: Link, seen: set[int]) -> Iterator[Link]:
         if id(root.obj) in seen:
             return
         seen.add(id(root.obj))
         queue = deque([root])
         while queue:
-            step = queue.popleft()
-            if id(step.obj) in self.wanted:
-                yield step
-            for edge, child in self.edges(step.obj):
+            link = queue.popleft()
+            if id(link.obj) in self.wanted:
+                yield link
+            for edge, child in self.edges(link.obj):
                 if type(child) not in SCALARS and id(child) not in seen:
                     seen.add(id(child))
-                    queue.append(Step(child, edge, step))
+                    queue.append(Link(child, edge, link))
 
 
-def locate(roots: list[Step], tracer: Tracer, wanted: Collection[int]) -> dict[int, Step]:
-    """The shortest trail to each object whose id is wanted, from the first root that has one."""
+def locate(roots: list[Link], tracer: Tracer, wanted: Collection[int]) -> dict[int, Link]:
+    """The shortest path to each object whose id is wanted, from the first root that has one."""
     locator = _Locator(tracer, wanted)
-    found: dict[int, Step] = {}
+    found: dict[int, Link] = {}
     seen: set[int] = set()
     for root in roots if wanted else ():
-        for step in locator.search(root, seen):
-            found[id(step.obj)] = step
+        for link in locator.search(root, seen):
+            found[id(link.obj)] = link
             if len(found) == len(wanted):
                 return found
     return found
@@ -154,7 +154,7 @@ def _keys(obj: Any) -> list[Any]:
     return list(kind.__iter__(obj)) if kind in (dict, set, frozenset) else []
 
 
-def locate_unready_key(roots: list[Step], tracer: Tracer) -> tuple[Step, object] | None:
+def locate_unready_key(roots: list[Link], tracer: Tracer) -> tuple[Link, object] | None:
     """A set or dict that pickle fills while one of its keys is still being restored, and that key.
 
     This goes depth first, as pickle does, and the key is then among the container's own holders.
@@ -162,17 +162,17 @@ def locate_unready_key(roots: list[Step], tracer: Tracer) -> tuple[Step, object]
     locator = _Locator(tracer, ())
     seen: set[int] = set()
     holders: set[int] = set()
-    pending: list[tuple[Step, bool]] = [(root, False) for root in reversed(roots)]
+    pending: list[tuple[Link, bool]] = [(root, False) for root in reversed(roots)]
     while pending:
-        step, leaving = pending.pop()
+        link, leaving = pending.pop()
         if leaving:
-            holders.discard(id(step.obj))
-        elif type(step.obj) not in SCALARS and id(step.obj) not in seen:
-            seen.add(id(step.obj))
-            holders.add(id(step.obj))
-            for key in _keys(step.obj):
+            holders.discard(id(link.obj))
+        elif type(link.obj) not in SCALARS and id(link.obj) not in seen:
+            seen.add(id(link.obj))
+            holders.add(id(link.obj))
+            for key in _keys(link.obj):
                 if id(key) in holders and defines(key, "__hash__"):
-                    return step, key
-            children = (Step(child, edge, step) for edge, child in locator.edges(step.obj))
-            pending += [(step, True), *reversed([(child, False) for child in children])]
+                    return link, key
+            children = (Link(child, edge, link) for edge, child in locator.edges(link.obj))
+            pending += [(link, True), *reversed([(child, False) for child in children])]
     return None

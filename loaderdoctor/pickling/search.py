@@ -1,20 +1,20 @@
 """Every object that stops a round trip, named as the user holds it."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from types import FunctionType
 
-from loaderdoctor.internals import processes, tensors
+from loaderdoctor.frameworks.pytorch import tensors
+from loaderdoctor.internals import processes
 from loaderdoctor.model.code import PATHS_LISTED, Culprit, Error
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.words import path_shape
 from loaderdoctor.objects import source
 from loaderdoctor.objects.kinds import type_name
-from loaderdoctor.objects.places import held_step, place_of
-from loaderdoctor.objects.trail import Step, attribute_edge
+from loaderdoctor.objects.links import Link, attribute_edge
+from loaderdoctor.objects.places import held_link, place_of
 from loaderdoctor.objects.walk import attributes, is_a
 from loaderdoctor.pickling import causes, guards
 from loaderdoctor.pickling.locate import OWN_CLASS, locate, locate_unready_key
@@ -28,7 +28,7 @@ Loading = Callable[[tuple[object, ...]], tuple[Tracer, dict[int, Error]]]
 
 @dataclass(frozen=True)
 class _Fault:
-    leaf: Step
+    leaf: Link
     side: str
     error: Error
     key_class: type | None = None
@@ -46,20 +46,20 @@ def dry_run(obj: object, *, to_worker: bool = True, keep: bool = False) -> Trace
     return tracer
 
 
-def _start_of_nesting(roots: list[Step]) -> Step:
+def _start_of_nesting(roots: list[Link]) -> Link:
     """The innermost attribute that is too deep by itself, before a type comes round again."""
     found, candidates = roots[0], roots
     for _ in range(_NESTING_LEVELS):
-        above = [] if candidates is roots else [type(step.obj) for step in found.upwards()]
-        fresh = (step for step in candidates if type(step.obj) not in above)
+        above = [] if candidates is roots else [type(link.obj) for link in found.upwards()]
+        fresh = (link for link in candidates if type(link.obj) not in above)
         if not (deep := next((s for s in fresh if dry_run(s.obj).ran_out_of_stack), None)):
             break
         found, members = deep, attributes(deep.obj).items()
-        candidates = [Step(value, attribute_edge(name), deep) for name, value in members]
+        candidates = [Link(value, attribute_edge(name), deep) for name, value in members]
     return found
 
 
-def _faults(roots: list[Step], tracer: Tracer, load_errors: Mapping[int, Error]) -> list[_Fault]:
+def _faults(roots: list[Link], tracer: Tracer, load_errors: Mapping[int, Error]) -> list[_Fault]:
     errors = {key: ("dump", error) for key, (_, error) in tracer.failed.items()}
     for token, error in load_errors.items():
         errors[id(tracer.tokens[token]) if token >= 0 else token] = "load", error
@@ -75,8 +75,8 @@ def _faults(roots: list[Step], tracer: Tracer, load_errors: Mapping[int, Error])
         # The objects at which the stack ran out are innocent, and may be a long walk away.
         errors = {key: one for key, one in errors.items() if one[1].type != "RecursionError"}
         whole = "dump", tracer.cut_short_by
-    steps = locate(roots, tracer, errors)
-    faults = [_Fault(step, *errors[key]) for key, step in steps.items()]
+    links = locate(roots, tracer, errors)
+    faults = [_Fault(link, *errors[key]) for key, link in links.items()]
     if whole and tracer.cut_short_by:
         return [*faults, _Fault(_start_of_nesting(roots), *whole)]
     if not faults and (unplaced := next(iter(errors.values()), whole)):
@@ -84,7 +84,7 @@ def _faults(roots: list[Step], tracer: Tracer, load_errors: Mapping[int, Error])
     if not load_errors:
         return faults
     # An object that got a stand-in for one of its parts may fail for that reason alone.
-    incomplete = {id(step) for fault in faults for step in list(fault.leaf.upwards())[1:]}
+    incomplete = {id(link) for fault in faults for link in list(fault.leaf.upwards())[1:]}
     return [
         fault
         for fault in faults
@@ -119,7 +119,7 @@ def _getattr_parameter(cls: type) -> str | None:
     return names[1] if names[:1] == ("self",) and names[1:] and source.definition(hook) else None
 
 
-def _culprit(fault: _Fault, held: Step, tracer: Tracer) -> Culprit:
+def _culprit(fault: _Fault, held: Link, tracer: Tracer) -> Culprit:
     leaf = fault.leaf.obj
     reduced = tracer.reduced.get(id(leaf))
     cause, subject = causes.cause_of(leaf, held.obj, fault.side, fault.error, reduced)
@@ -145,25 +145,25 @@ def _is_tensor_wrapping(obj: object) -> bool:
     return is_storage or tensors.is_tensor(obj) or type(obj) in (dict, list, tuple)
 
 
-def _held(fault: _Fault) -> Step:
-    step = fault.leaf
+def _held(fault: _Fault) -> Link:
+    link = fault.leaf
     if fault.error.message == causes.TEMPORARY_TENSOR:
-        makers = (s for s in step.upwards() if not _is_tensor_wrapping(s.obj))
-        step = next(makers, step)
-    step = held_step(step)
-    return step.parent if step.edge == OWN_CLASS and step.parent else step
+        makers = (s for s in link.upwards() if not _is_tensor_wrapping(s.obj))
+        link = next(makers, link)
+    link = held_link(link)
+    return link.parent if link.edge == OWN_CLASS and link.parent else link
 
 
 def _fold(faults: list[_Fault], tracer: Tracer) -> list[Culprit]:
-    groups: dict[object, dict[int, Step]] = {}
+    groups: dict[object, dict[int, Link]] = {}
     first: dict[object, _Fault] = {}
     held_depths: dict[object, int] = {}
     for fault in faults:
-        steps = fault.leaf.from_root()
-        shape = tuple((type(s.obj), "[]" if s.edge[:1] == "[" else s.edge) for s in steps)
+        links = fault.leaf.from_root()
+        shape = tuple((type(s.obj), "[]" if s.edge[:1] == "[" else s.edge) for s in links)
         if shape not in held_depths:
-            held_depths[shape] = steps.index(_held(fault))
-        held = steps[held_depths[shape]]
+            held_depths[shape] = links.index(_held(fault))
+        held = links[held_depths[shape]]
         obj = held.obj
         identity = obj.__code__ if type(obj) is FunctionType else obj if is_a(obj, type) else None
         key = path_shape(held.path), type(obj), id(identity)
@@ -172,7 +172,7 @@ def _fold(faults: list[_Fault], tracer: Tracer) -> list[Culprit]:
     culprits = []
     for group, members in groups.items():
         held, *others = members.values()
-        also_at = tuple(step.safe_path for step in others[:PATHS_LISTED])
+        also_at = tuple(link.safe_path for link in others[:PATHS_LISTED])
         culprit = _culprit(first[group], held, tracer)
         culprits.append(replace(culprit, also_at=also_at, count=len(members)))
     return culprits
@@ -180,8 +180,7 @@ def _fold(faults: list[_Fault], tracer: Tracer) -> list[Culprit]:
 
 def _storage_checks(tracer: Tracer) -> dict[int, Callable[[], bool]]:
     """For each storage's token, whether it still exists. Only descriptors can be closed early."""
-    sharing = sys.modules.get("torch.multiprocessing")
-    if sharing is None or sharing.get_sharing_strategy() != "file_descriptor":
+    if not tensors.are_shared_by_descriptor():
         return {}
     return {
         token: tensors.liveness_of(obj)
@@ -190,7 +189,7 @@ def _storage_checks(tracer: Tracer) -> dict[int, Callable[[], bool]]:
     }
 
 
-def _temporary_tensors(roots: list[Step], tokens: list[int], keep: bool) -> list[Culprit]:
+def _temporary_tensors(roots: list[Link], tokens: list[int], keep: bool) -> list[Culprit]:
     """Trace again, to find what made the tensors that did not outlive the first trace."""
     tracer = dry_run(tuple(root.obj for root in roots), keep=keep)
     tracer.failed.clear()
@@ -214,7 +213,7 @@ def search(
 
     `to_worker` is False for a batch, which travels through a queue and may hold no lock.
     """
-    roots = [Step(obj, name) for name, obj in named_roots.items()]
+    roots = [Link(obj, name) for name, obj in named_roots.items()]
     objects = tuple(named_roots.values())
     with guards.collector_paused():
         tracer = dry_run(objects, to_worker=to_worker, keep=load is True)

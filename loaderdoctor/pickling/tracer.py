@@ -5,7 +5,8 @@ from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
 from typing import Any
 
-from loaderdoctor.internals import processes, tensors
+from loaderdoctor.frameworks.pytorch import tensors
+from loaderdoctor.internals import processes
 from loaderdoctor.model.code import Error
 from loaderdoctor.objects.arrays import is_array, is_numpy
 from loaderdoctor.objects.frames import describe_error

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import EpochCompared, Mutated, SharedRandomness
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.shared.coverage import tally
+from loaderdoctor.rules.shared.coverage import is_about_samples, tally
 
 _UNSHARDED = Fix(
     "Each worker runs __iter__ on its own copy, so give each a share. In a worker, "
@@ -16,7 +16,7 @@ _SHUFFLED_APART = Fix(
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:
-    for compared in run.all(EpochCompared):
+    for compared in filter(is_about_samples, run.all(EpochCompared)):
         if not compared.duplicates:
             continue
         cursors = [one for one in run.all(Mutated) if one.kind == "cursor"]

@@ -15,7 +15,7 @@ from loaderdoctor.rules.shared.snippets import reopening_code, seeding_code
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _FaultInRun:
     fault: Fault
     run: Run
     case: Case
@@ -34,9 +34,9 @@ def _faults(run: Run, case: Case, gaps: list[str]) -> Iterator[tuple[Rule, Fault
             run = replace(run, events=tuple(e for e in run.events if id(e) not in explained))
 
 
-def _methods(sightings: list[_Sighting]) -> tuple[str, ...]:
-    methods = {one.run.method for one in sightings}
-    for one in sightings:
+def _methods(in_runs: list[_FaultInRun]) -> tuple[str, ...]:
+    methods = {one.run.method for one in in_runs}
+    for one in in_runs:
         if one.fault.everywhere:
             methods |= {method for method, run in one.case.runs.items() if not run.skipped}
     return tuple(method for method in START_METHODS if method in methods)
@@ -62,7 +62,7 @@ def _is_harmless_as_configured(methods: tuple[str, ...], case: Case) -> str:
     return ""
 
 
-def _code(lead: _Sighting, everything: list[_Sighting]) -> str:
+def _code(lead: _FaultInRun, everything: list[_FaultInRun]) -> str:
     """The fix's code, which also covers the other culprits in the same class or loader."""
     fault, number = lead.fault, lead.run.loader.number
     fixes = [one.fault.fix for one in everything if one.run.loader.number == number]
@@ -76,11 +76,11 @@ def _code(lead: _Sighting, everything: list[_Sighting]) -> str:
     return fault.fix.code
 
 
-def _finding(rule: Rule, sightings: list[_Sighting], everything: list[_Sighting]) -> Finding:
+def _finding(rule: Rule, in_runs: list[_FaultInRun], everything: list[_FaultInRun]) -> Finding:
     # A worker's view has the symptom that users meet; the first path makes the order stable.
-    lead = min(sightings, key=lambda s: (_natural(s.fault.path or ""), s.run.method == NO_WORKERS))
-    fault, methods = lead.fault, _methods(sightings)
-    paths = {path for one in sightings for path in (one.fault.path, *one.fault.also_at) if path}
+    lead = min(in_runs, key=lambda s: (_natural(s.fault.path or ""), s.run.method == NO_WORKERS))
+    fault, methods = lead.fault, _methods(in_runs)
+    paths = {path for one in in_runs for path in (one.fault.path, *one.fault.also_at) if path}
     others = sorted(paths - {fault.path}, key=_natural)
     detail = fault.detail
     if methods == (NO_WORKERS,) and any(map(lead.case.ran, WORKER_METHODS)):
@@ -96,14 +96,14 @@ def _finding(rule: Rule, sightings: list[_Sighting], everything: list[_Sighting]
         fix=fault.fix.text,
         start_methods=methods,
         also_at=tuple(others),
-        count=max(len(paths), *(one.fault.count for one in sightings)),
+        count=max(len(paths), *(one.fault.count for one in in_runs)),
         detail=f"{detail} {excuse}".strip(),
         symptom=fault.symptom,
         fix_code=_code(lead, everything),
         source=fault.source,
         stack=fault.stack,
         loader=lead.run.loader.label,
-        ranks=tuple(sorted({one.run.rank for one in sightings if one.run.rank is not None})),
+        ranks=tuple(sorted({one.run.rank for one in in_runs if one.run.rank is not None})),
     )
 
 
@@ -113,7 +113,7 @@ def judge(runs: Iterable[Run]) -> tuple[list[Finding], list[str]]:
     grouped: dict[tuple[int | None, int], dict[str, Run]] = defaultdict(dict)
     for run in runs:
         grouped[run.rank, run.loader.number][run.method] = run
-    sightings: dict[tuple[str, int, object], list[_Sighting]] = defaultdict(list)
+    in_runs: dict[tuple[str, int, object], list[_FaultInRun]] = defaultdict(list)
     for (_, number), by_method in grouped.items():
         ranks = {
             rank: peer
@@ -124,8 +124,8 @@ def judge(runs: Iterable[Run]) -> tuple[list[Finding], list[str]]:
         for run in by_method.values():
             for rule, fault in _faults(run, case, gaps):
                 key = fault.path if fault.key is None else fault.key
-                sightings[rule.name, number, key].append(_Sighting(fault, run, case))
-    everything = [one for seen in sightings.values() for one in seen]
-    findings = [_finding(RULES[name], seen, everything) for (name, *_), seen in sightings.items()]
+                in_runs[rule.name, number, key].append(_FaultInRun(fault, run, case))
+    everything = [one for seen in in_runs.values() for one in seen]
+    findings = [_finding(RULES[name], seen, everything) for (name, *_), seen in in_runs.items()]
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return findings, list(dict.fromkeys(gaps))

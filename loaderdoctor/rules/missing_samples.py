@@ -3,11 +3,11 @@ from collections.abc import Iterator
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
-from loaderdoctor.rules.shared.coverage import tally
+from loaderdoctor.rules.shared.coverage import is_about_samples, tally
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:
-    for compared in run.all(EpochCompared):
+    for compared in filter(is_about_samples, run.all(EpochCompared)):
         if compared.missing:
             yield Fault(
                 "dataset",

@@ -6,18 +6,21 @@ from loaderdoctor.model.harms import Mutated
 from loaderdoctor.model.words import duration
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
 
+_CACHE_SPEEDUP = 2
 _WORTH_CACHING_SECONDS = 2e-4
 _RETURN_IT = "Return this information with each sample, and collect it in the training loop."
 
 
 def _harm(event: Mutated, run: Run) -> tuple[str, str, str] | None:
     if event.kind == "cache":
-        if run.loader.persistent_workers or event.seconds_saved < _WORTH_CACHING_SECONDS:
+        first, again = event.seconds
+        saved = first - again if first > _CACHE_SPEEDUP * again else 0
+        if run.loader.persistent_workers or saved < _WORTH_CACHING_SECONDS:
             return None
-        epoch = duration(event.seconds_saved * (run.loader.samples or event.samples))
+        epoch = duration(saved * (run.loader.samples or event.samples))
         return (
             "is filled in each worker and thrown away after every epoch",
-            f"It saves {duration(event.seconds_saved)} a sample: {epoch} of work in each epoch.",
+            f"It saves {duration(saved)} a sample: {epoch} of work in each epoch.",
             "Fill it before the workers start, keep it on disk, or pass persistent_workers=True.",
         )
     if event.kind == "record":

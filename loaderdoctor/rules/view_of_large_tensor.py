@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 
 from loaderdoctor.model.evidence import Run
-from loaderdoctor.model.harms import Dragged
+from loaderdoctor.model.harms import StorageSent
 from loaderdoctor.model.words import counted, size
 from loaderdoctor.rules.base import Case, Fault, Fix, Rule
 
@@ -12,18 +12,19 @@ _MUCH_ONCE = 64_000_000
 
 
 def detect(run: Run, case: Case) -> Iterator[Fault]:
-    for event in run.all(Dragged):
-        often = event.batches > 1 and event.sent_bytes >= _MUCH_IN_A_BATCH * event.batches
-        if event.sent_bytes >= _MANY_TIMES * event.used_bytes and (
-            often or event.sent_bytes >= _MUCH_ONCE
-        ):
+    for event in run.all(StorageSent):
+        used, sent = sum(event.used_bytes), sum(event.sent_bytes)
+        pairs = zip(event.used_bytes, event.sent_bytes, strict=True)
+        batches = sum(whole > _MANY_TIMES / 2 * part for part, whole in pairs)
+        often = batches > 1 and sent >= _MUCH_IN_A_BATCH * batches
+        if sent >= _MANY_TIMES * used and (often or sent >= _MUCH_ONCE):
             path = "batch" + re.sub(r"(?<=.)\[\d+\]$", "[0]", event.field)
             yield Fault(
                 path,
                 f"{path} is a small view that drags a large tensor along",
                 Fix("Call .clone() on the slice before returning it."),
-                detail=f"In {counted(event.batches, 'batch')}, a worker put "
-                f"{size(event.sent_bytes)} into shared memory to send {size(event.used_bytes)}.",
+                detail=f"In {counted(batches, 'batch')}, a worker put "
+                f"{size(sent)} into shared memory to send {size(used)}.",
                 symptom="slow loading, and shared memory that fills up.",
                 source=run.loader.reads_at,
                 key="view",

@@ -16,7 +16,7 @@ from itertools import count
 from types import FunctionType
 from typing import Any
 
-from loaderdoctor.internals.loaders import forget_iterator, is_loader
+from loaderdoctor.frameworks.pytorch.loaders import forget_iterator, is_loader
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.kinds import type_name

@@ -16,7 +16,7 @@ from loaderdoctor.targets.live import Live, holding
 from loaderdoctor.targets.spec import Spec, parse_spec
 
 if TYPE_CHECKING:
-    from loaderdoctor.targets.recipe import Recipe
+    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
 
 Reference = Spec | Live
 
@@ -73,13 +73,13 @@ class Target:
             else obj
         )
 
-    def build(self) -> list["Recipe"]:
+    def build(self) -> list["LoaderParts"]:
         """Runs user code and imports torch."""
-        from loaderdoctor.internals.loaders import workers_start_on_first_batch
-        from loaderdoctor.targets.discovery import recipes_in
+        from loaderdoctor.frameworks.pytorch.discovery import loaders_in
+        from loaderdoctor.frameworks.pytorch.loaders import workers_start_on_first_batch
 
         with workers_start_on_first_batch():
-            return recipes_in(self._built(), self.batch_size, resolve_callable(self.collate_fn))
+            return loaders_in(self._built(), self.batch_size, resolve_callable(self.collate_fn))
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+from loaderdoctor.frameworks import pytorch
 from loaderdoctor.internals.patching import when_imported
-from loaderdoctor.probe.runtime import local_ranks
+from loaderdoctor.probe import local_ranks
 
 _OTHER_FRAMEWORKS = {
     "paddle.io": ("DataLoader", "__iter__"),
@@ -15,11 +16,11 @@ _OTHER_FRAMEWORKS = {
 
 
 def _call(function: str, *arguments: str) -> None:
-    getattr(import_module("loaderdoctor.probe.command.catching"), function)(*arguments)
+    getattr(import_module("loaderdoctor.probe.command.hook"), function)(*arguments)
 
 
 if folder := os.environ.get("LOADERDOCTOR_SESSION"):
     local_ranks.announce_variable(Path(folder))
-    when_imported("torch", partial(_call, "hook_torch", folder))
+    pytorch.when_loaded(partial(_call, "hook_torch", folder))
     for module, method in _OTHER_FRAMEWORKS.items():
         when_imported(module, partial(_call, "refuse_loaders_of", folder, module, *method))

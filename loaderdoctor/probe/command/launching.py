@@ -1,14 +1,12 @@
-"""The command line and environment of a session that is not simply forked from the keeper."""
+"""The command line and environment of a session that is not forked from the session server."""
 
 import os
-import socket
-import sys
 from pathlib import Path
 
 import psutil
 
 from loaderdoctor.model.version import VERSION
-from loaderdoctor.probe.runtime.reaping import UNREADABLE
+from loaderdoctor.process.reaping import UNREADABLE
 
 FOREIGN_PYTHON_FILE = "foreign-python"
 HOOK_LOST = (
@@ -41,20 +39,9 @@ def has_lost_the_hook(process: psutil.Process) -> bool:
             return False
         variables, parent = process.environ(), process.parent()
         hooked = str(_BOOTSTRAP) in variables.get("PYTHONPATH", "")
-        # A hooked script may start helpers as it likes. The keeper is a Python too, but unhooked.
+        # A hooked script may start helpers as it likes. The session server is not hooked.
         above = parent.environ() if parent and _is_python(parent) else {}
         is_helper = "LOADERDOCTOR_SESSION" in above
         return "LOADERDOCTOR_SESSION" in variables and not hooked and not is_helper
     except UNREADABLE:
         return False
-
-
-def under_torchrun(command: list[str], ranks: int, folder: Path) -> list[str]:
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    return [
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
-        *("--master-addr=127.0.0.1", f"--master-port={port}", f"--log-dir={folder}"),
-        *("--no-python", *command),
-    ]

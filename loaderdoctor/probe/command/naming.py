@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from loaderdoctor.objects.arrays import is_array
-from loaderdoctor.objects.trail import Step, attribute_edge
+from loaderdoctor.objects.links import Link, attribute_edge
 from loaderdoctor.objects.walk import SCALARS, attributes, defines, is_a, items, length
 from loaderdoctor.probe.command.sites import Site, callers, is_users
 from loaderdoctor.targets.roles import names_a_loader, role_in
@@ -34,25 +34,25 @@ def running_frames() -> list[FrameType]:
     return frames
 
 
-def _members(step: Step) -> Iterator[Step]:
-    obj = step.obj
+def _members(link: Link) -> Iterator[Link]:
+    obj = link.obj
     if type(obj) in SCALARS or is_array(obj) or is_a(obj, (type, type(sys))):
         return
     if (length(obj) or 0) <= _LONGEST_CONTAINER:
-        yield from (Step(value, edge, step) for edge, value in items(obj))
-    yield from (Step(value, attribute_edge(name), step) for name, value in attributes(obj).items())
+        yield from (Link(value, edge, link) for edge, value in items(obj))
+    yield from (Link(value, attribute_edge(name), link) for name, value in attributes(obj).items())
 
 
-def _references(loader: Any, frames: list[FrameType]) -> Iterator[Step]:
+def _references(loader: Any, frames: list[FrameType]) -> Iterator[Link]:
     """Every short way from the user's variables to the loader, shortest first."""
     scopes = [scope for one in frames if is_users(one) for scope in (one.f_locals, one.f_globals)]
     variables = {
         (name, id(value)): value for scope in scopes for name, value in dict(scope).items()
     }
-    level = [Step(value, name) for (name, _), value in variables.items() if name[:2] != "__"]
+    level = [Link(value, name) for (name, _), value in variables.items() if name[:2] != "__"]
     for _ in range(_DEEPEST):
-        yield from (step for step in level if step.obj is loader)
-        level = [member for step in level if step.obj is not loader for member in _members(step)]
+        yield from (link for link in level if link.obj is loader)
+        level = [member for link in level if link.obj is not loader for member in _members(link)]
         del level[_MOST_OBJECTS:]
 
 
@@ -62,10 +62,10 @@ def _is_wrapper(obj: object) -> bool:
     return iterable and length(obj) is None and packages.isdisjoint(_ONLY_PASS_BATCHES_ON)
 
 
-def _outermost_wrapper(step: Step) -> Step:
-    while step.parent and _is_wrapper(step.parent.obj):
-        step = step.parent
-    return step
+def _outermost_wrapper(link: Link) -> Link:
+    while link.parent and _is_wrapper(link.parent.obj):
+        link = link.parent
+    return link
 
 
 def _iterating_wrapper(loader: Any, frames: list[FrameType]) -> Any:
@@ -76,8 +76,8 @@ def _iterating_wrapper(loader: Any, frames: list[FrameType]) -> Any:
 
 def name_of(loader: Any, site: Site, frames: list[FrameType]) -> Naming:
     """Such as "train.py:42 val_loader". A name that tells training from evaluation wins."""
-    references = [_outermost_wrapper(step) for step in _references(loader, frames)]
-    variables = [step.safe_path for step in references if "._" not in step.path]
+    references = [_outermost_wrapper(link) for link in _references(loader, frames)]
+    variables = [link.safe_path for link in references if "._" not in link.path]
     assigned = [found[1] for line in site.lines if (found := _ASSIGNED.match(line.code))]
     hooks = [re.sub("^_?get_", "", name) for name in site.functions if names_a_loader(name)]
     telling = (name for name in (*variables, *assigned, *hooks) if role_in(name))
@@ -86,7 +86,7 @@ def name_of(loader: Any, site: Site, frames: list[FrameType]) -> Naming:
     # A helper makes every loader on one line, so the line that has the name says more.
     lines = [line for line in site.lines if name and name in line.code] + list(site.lines)
     where = [f"{line.location}" for line in lines[:1]]
-    wrappers = (step.obj for step in references if step.obj is not loader)
+    wrappers = (link.obj for link in references if link.obj is not loader)
     wrapper = _iterating_wrapper(loader, frames)
     return Naming(
         " ".join(filter(None, (*where, name))) or "loader",

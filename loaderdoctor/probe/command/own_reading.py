@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from loaderdoctor.model import stages
-from loaderdoctor.probe.runtime import workers
-from loaderdoctor.probe.runtime.journal import Journal, RunKey
-from loaderdoctor.probe.runtime.stopping import SCRIPT_FOLDER
+from loaderdoctor.probe import workers
+from loaderdoctor.process.journal import Journal, RunKey
+from loaderdoctor.process.stopping import SCRIPT_FOLDER
 
 
 class OwnReading:
@@ -28,9 +28,9 @@ class OwnReading:
         if pid not in self._journals:
             self._journals[pid] = Journal(self._folder, RunKey())
         self._in_batch.add(pid)
-        self._journals[pid].beat(stages.SAMPLE)
+        self._journals[pid].set_stage(stages.SAMPLE)
         try:
             yield
         finally:
             self._in_batch.discard(pid)
-            self._journals[pid].beat(stages.IDLE)
+            self._journals[pid].set_stage(stages.IDLE)

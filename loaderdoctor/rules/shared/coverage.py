@@ -1,7 +1,7 @@
 """Shared by the rules about samples that an epoch repeats or drops."""
 
 from loaderdoctor.model.evidence import Run
-from loaderdoctor.model.harms import EpochCompared
+from loaderdoctor.model.harms import CursorCompared, EpochCompared
 from loaderdoctor.rules.shared.scaling import workers_in
 
 
@@ -13,3 +13,11 @@ def tally(compared: EpochCompared, run: Run) -> str:
         f"With {workers_in(run)} workers an epoch has {compared.samples:,} samples{instead}: "
         f"{compared.duplicates:,} repeated and {compared.missing:,} missing."
     )
+
+
+def is_about_samples(compared: EpochCompared) -> bool:
+    """One field of many that repeats is a schedule or a counter, and not the sample itself."""
+    if not isinstance(compared, CursorCompared):
+        return True
+    repeating = sum(lost >= max(2, compared.samples / 4) for lost in compared.lost_by_field)
+    return 2 * repeating >= len(compared.lost_by_field)

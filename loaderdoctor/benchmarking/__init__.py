@@ -1,0 +1,1 @@
+"""Chooses the settings that `bench` times, and turns the timings into advice."""

@@ -1,0 +1,124 @@
+"""The settings to use, and what limits the loader once it has them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from loaderdoctor.benchmarking import statistics
+from loaderdoctor.benchmarking.replay import Model, core_use
+from loaderdoctor.benchmarking.statistics import per_batch, rate
+from loaderdoctor.model.evidence import LoaderFound
+from loaderdoctor.model.throughput import TOLERANCE, Point, Recommendation, Settings
+from loaderdoctor.model.words import duration
+
+_MOST_OF, _SOME_OF = 0.75, 0.1
+_STEP_IS_FED = 0.1
+_MUCH_OF_AN_EPOCH = 0.3
+
+
+def _is_justified(point: Point, points: Sequence[Point]) -> bool:
+    """A thread limit is advised only if it measurably beats going without."""
+    free = replace(point.settings, threads_limited=False)
+    return not point.threads_limited or any(
+        other.settings == free and point.beats(other) for other in points
+    )
+
+
+def choose(points: Sequence[Point], model: Model | None, now: Point | None = None) -> Point:
+    """The fewest workers, and then the plainest settings, of the rows that none beats.
+
+    `now` is the user's own row, which stays unless another beats it.
+    """
+    unbeaten = [point for point in points if not any(other.beats(point) for other in points)]
+    if now and now in unbeaten:
+        return now
+    rows = [point for point in unbeaten if not now or point.beats(now)]
+    rows = [point for point in rows if _is_justified(point, points)] or rows
+    if model and model.is_uneven and model.mostly_waits:
+        # A short window can miss the slow batches by luck. The replay has all that were seen, and
+        # may choose among rows that the measurements could not tell apart.
+        best = max(map(rate, rows))
+        near = [one for one in rows if one.workers and rate(one) >= best * (1 - 2 * TOLERANCE)]
+        paces = [model.seconds_per_batch(one.workers, one.prefetch_factor) for one in near]
+        goal = min(paces, default=0) * (1 + TOLERANCE)
+        rows = [one for one, pace in zip(near, paces, strict=True) if pace <= goal] or rows
+    best = max(map(rate, rows))
+    enough = [point for point in rows if rate(point) * (1 + TOLERANCE) >= best]
+    return min(enough, key=lambda point: point.settings)
+
+
+def _bottleneck(
+    point: Point, points: Sequence[Point], loader: LoaderFound, cores: float
+) -> tuple[str, str]:
+    """Its name and a sentence, which holds no figure that the table lacks."""
+    windows, pace = point.windows, point.seconds_per_batch or 1
+    ranks = max(1, len(point.rank_rates))
+    fetch = sum(times := statistics.fetch_seconds(windows)) / len(times)
+    main = per_batch(windows, "main_cpu_seconds")
+    cpu = per_batch(windows, "worker_cpu_seconds") if point.workers else main
+    used = sum(core_use(window, ranks) for window in windows) / len(windows)
+    others = sum(window.other_cpu_share for window in windows) / len(windows)
+    waits = point.wait_share or 0
+    start = (point.first_batch_seconds or 0) if point.workers else 0
+    if loader.batches and start > _MUCH_OF_AN_EPOCH * (start + loader.batches * pace):
+        return "start-up", "The limit is start-up: the epoch is short beside its first batch."
+    if waits < _STEP_IS_FED:
+        return "step", f"The limit is the step: it waits for data only {waits:.0%} of the time."
+    if per_batch(windows, "copy_seconds") > pace * waits / 2:
+        return "transfer", "The limit is copying each batch to the device."
+    if main > _MOST_OF * pace * (waits or 1):
+        doing = "receiving" if point.workers else "reading"
+        return "main process", f"The limit is the main process, which is busy {doing} batches."
+    if used > _MOST_OF * cores * (1 - others):
+        busy = "loading and other programs keep" if others > _SOME_OF else "loading keeps"
+        return "cores", f"The limit is cores: {busy} them busy."
+    if cpu < fetch / 2:
+        return "storage", "The limit is storage: reading mostly waits, without using the CPU."
+    if any(other.workers > point.workers for other in points):
+        return "workers", "Cores are free, yet more workers were no faster."
+    return "workers", "Each worker is busy and cores are free, so more than were timed may help."
+
+
+def _arguments(settings: Settings, persistent: bool) -> str:
+    words = [f"num_workers={settings.workers}"]
+    if settings.workers and settings.prefetch_factor != Settings(0).prefetch_factor:
+        words.append(f"prefetch_factor={settings.prefetch_factor}")
+    words += ["persistent_workers=True"] * persistent + ["pin_memory=True"] * settings.pin_memory
+    return ", ".join(words + ["worker_init_fn=limit_threads"] * settings.threads_limited)
+
+
+def recommend(
+    points: Sequence[Point],
+    current: Settings,
+    loader: LoaderFound,
+    model: Model | None,
+    cores: float,
+) -> Recommendation:
+    now = next((one for one in points if one.settings == current), None)
+    point = choose(points, model, now)
+    epoch = (loader.batches or math.inf) * (point.seconds_per_batch or 1)
+    worth_keeping = statistics.restart_seconds(point) > TOLERANCE * epoch
+    persistent = bool(point.workers) and (loader.persistent_workers or worth_keeping)
+    bottleneck, explanation = _bottleneck(point, points, loader, cores)
+    if now and (now.wait_share or 0) < TOLERANCE:
+        explanation = f"The loader is not your problem. {explanation}"
+    elif point.workers == 0 and len(points) > 1:
+        explanation = f"Use 0 workers: more were no faster. {explanation}"
+    if newly_persistent := persistent and not loader.persistent_workers:
+        explanation += (
+            f" Persistent workers shorten the {duration(point.first_batch_seconds or 0)} until "
+            "each epoch's first batch, but do not see later changes to the dataset."
+        )
+    return Recommendation(
+        workers=point.workers,
+        prefetch_factor=point.prefetch_factor if point.workers else None,
+        persistent_workers=persistent,
+        pin_memory=point.pin_memory,
+        threads_limited=point.threads_limited,
+        samples_per_second=rate(point),
+        arguments=_arguments(point.settings, persistent),
+        gain=rate(point) / rate(now) if now else None,
+        bottleneck=bottleneck,
+        explanation=explanation,
+        keep=point is now and not newly_persistent,
+    )

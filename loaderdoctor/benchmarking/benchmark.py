@@ -1,0 +1,134 @@
+"""From a finished or interrupted sweep to its part of the report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from loaderdoctor.benchmarking import statistics
+from loaderdoctor.benchmarking.advice import recommend
+from loaderdoctor.benchmarking.forecast import Forecaster
+from loaderdoctor.benchmarking.sweep import Sweep
+from loaderdoctor.model.options import BenchOptions
+from loaderdoctor.model.report import Finding, Report
+from loaderdoctor.model.throughput import Benchmark, Point, Recommendation
+from loaderdoctor.model.words import counted
+from loaderdoctor.rules import thread_oversubscription
+
+_TOO_UNCERTAIN = 0.15
+_BUSY_MACHINE = 0.25
+
+
+def noise_in(points: Sequence[Point], advice: Recommendation) -> str | None:
+    """Why the measurements cannot decide, if so."""
+    windows = [window for point in points for window in point.windows]
+    others = sum(window.other_cpu_share for window in windows) / len(windows)
+    if others > _BUSY_MACHINE:
+        return (
+            f"Too noisy to tell: other programs used {others:.0%} of the cores meanwhile. "
+            "Run it again when the machine is idle."
+        )
+    advised = [point for point in points if statistics.rate(point) == advice.samples_per_second]
+    spread = max(map(statistics.uncertainty, [max(points, key=statistics.rate), *advised]))
+    if spread == float("inf"):
+        return "Too few batches to tell settings apart. Raise --budget."
+    if spread > _TOO_UNCERTAIN:
+        return f"Too noisy to tell: a leading rate is uncertain by {spread:.0%}. Raise --budget."
+    return None
+
+
+def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
+    loader = sweep.data.runner.loader
+    yield from loader.remarks
+    if 0 < (gpus := sweep.data.runner.ready.gpus) < (ranks := sweep.data.runner.ranks):
+        yield f"The {ranks} ranks shared {counted(gpus, 'GPU')}, which slows their steps."
+    windows = [window for point in points for window in point.windows]
+    if not all(window.steady for window in windows):
+        yield "Some windows ended before the queues had settled, so they are rough. Raise --budget."
+    if any(window.reread for window in windows):
+        why = (
+            "Each window starts the stream again"
+            if loader.shape == "stream"
+            else "The epoch is short"
+        )
+        yield f"{why}, so samples were read repeatedly and may have come from the page cache."
+    if sweep.on_gpu and not sweep.base.pin_memory:
+        yield "Batches were not pinned, as they hold tensors that are on the GPU already."
+    if loader.batch_size is None and windows:
+        size = sum(windows[0].samples) / windows[0].batches
+        yield f"The loader has no batch_size; its batches were found to hold {size:.3g} samples."
+    if any(
+        point.problem and not point.problem.startswith(("not run", "too slow"))
+        for point in sweep.data.points()
+    ):
+        yield "`loaderdoctor check` explains the rows that failed."
+
+
+def thread_findings(points: Sequence[Point], method: str) -> Iterator[Finding]:
+    by_settings = {point.settings: point for point in points}
+    for limited in (point for point in points if point.threads_limited):
+        free = by_settings.get(replace(limited.settings, threads_limited=False))
+        if free and limited.beats(free):
+            yield thread_oversubscription.finding(limited, free, method)
+
+
+def add_benchmark(
+    report: Report, sweep: Sweep, options: BenchOptions, step: str, problem: str | None
+) -> Report:
+    data, runner = sweep.data, sweep.data.runner
+    good, model = data.good_points(), data.model()
+    advice = recommend(good, sweep.current, runner.loader, model, data.cores) if good else None
+    noise = noise_in(good, advice) if advice else None
+    # The table's epochs are those that the advice would give.
+    persistent = (
+        advice.persistent_workers if advice and advice.workers else runner.loader.persistent_workers
+    )
+    points = [
+        statistics.with_epoch(point, runner.loader.batches, persistent=persistent)
+        for point in data.points()
+    ]
+    on_curve = [point for point in points if point.settings == sweep.at(point.workers)]
+    if not good and not problem and not report.interrupted:
+        slow = all(str(point.problem).startswith(("too slow", "not run")) for point in points)
+        problem = "No batches could be timed. " + (
+            "Raise --budget, or lower --batch-size." if slow else "Run `loaderdoctor check`."
+        )
+    benchmark = Benchmark(
+        loader=runner.loader.name,
+        start_method=runner.ready.start_method,
+        device=runner.ready.device or "cpu",
+        simulated=runner.ready.device is None,
+        step=step,
+        current=sweep.current,
+        seconds=data.spent,
+        batch_size=runner.loader.batch_size,
+        samples=runner.loader.samples,
+        variants=tuple(point for point in points if point not in on_curve),
+        stages=data.stages,
+        unmoved=data.unmoved,
+        noisy=noise is not None,
+        notes=(*filter(None, [noise]), *_caveats(sweep, good)),
+        problem=problem,
+        node=options.node,
+        epochs_persistent=persistent,
+    )
+    if options.gpus and model and advice:
+        batches = runner.loader.batches and runner.loader.batches * runner.ranks
+        forecaster = Forecaster(
+            model,
+            report.environment,
+            runner.ready.gpus or None,
+            batches,
+            options.node,
+            runner.ranks,
+        )
+        benchmark = replace(
+            benchmark,
+            forecast=forecaster.by_gpus(options.gpus, advice, fixed=len(sweep.counts) == 1),
+            predicted=forecaster.by_workers(sweep.base.prefetch_factor),
+        )
+    elif options.gpus:
+        note = "There is no forecast, since no run with workers was timed."
+        benchmark = replace(benchmark, notes=(*benchmark.notes, note))
+    findings = (*report.findings, *thread_findings(good, runner.ready.start_method))
+    return replace(
+        report, findings=findings, points=tuple(on_curve), recommended=advice, benchmark=benchmark
+    )

@@ -1,0 +1,137 @@
+"""The windows measured so far, and the time left for more."""
+
+from collections import defaultdict
+from dataclasses import replace
+from time import monotonic
+
+from loaderdoctor.benchmarking import statistics
+from loaderdoctor.benchmarking.replay import Model
+from loaderdoctor.benchmarking.runner import WindowFailure, WindowRunner
+from loaderdoctor.benchmarking.timing.messages import WindowRequest
+from loaderdoctor.machine import limits
+from loaderdoctor.model.throughput import Point, Settings, Stage, Window
+from loaderdoctor.model.words import counted, size
+
+_WINDOWS_IN_BUDGET = 30
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 0.25, 20.0
+_SLOW_SAMPLE_SECONDS = 1e-3
+
+
+class Abandoned(Exception):
+    """No further window can succeed."""
+
+
+class Measurements:
+    def __init__(self, runner: WindowRunner, budget: float) -> None:
+        self.runner = runner
+        self.budget = budget
+        self.cores = limits.usable_cores()
+        self.window_seconds = min(
+            _LONGEST_WINDOW, max(_SHORTEST_WINDOW, budget / _WINDOWS_IN_BUDGET)
+        )
+        self.windows: dict[Settings, list[Window]] = defaultdict(list)
+        self.problems: dict[Settings, str] = {}
+        self.stages: tuple[Stage, ...] = ()
+        self.unmoved: tuple[str, ...] = ()
+        self._costs: dict[Settings, float] = {}
+        self._started = monotonic()
+
+    @property
+    def spent(self) -> float:
+        return monotonic() - self._started - self.runner.idle_seconds
+
+    @property
+    def left(self) -> float:
+        return self.budget - self.spent
+
+    def points(self) -> list[Point]:
+        measured = {
+            settings: statistics.summarise(settings, windows, self.runner.loader)
+            for settings, windows in self.windows.items()
+            if windows
+        }
+        failed = {one: Point(**vars(one), problem=text) for one, text in self.problems.items()}
+        return [point for _, point in sorted((measured | failed).items())]
+
+    def good_points(self) -> list[Point]:
+        return [point for point in self.points() if not point.problem]
+
+    def model(self) -> Model | None:
+        return Model.fit(self.good_points(), self.cores, self.runner.ranks)
+
+    def repeats(self, settings: Settings) -> int:
+        return len(self.windows[settings]) // self.runner.ranks
+
+    def cost(self, settings: Settings) -> float:
+        """Seconds that a window is likely to take, judging by the most alike so far."""
+        if not self._costs:
+            return self.window_seconds
+        nearest = min(
+            self._costs, key=lambda one: (abs(one.workers - settings.workers), one != settings)
+        )
+        return self._costs[nearest]
+
+    def _would_not_fit(self, settings: Settings) -> str | None:
+        if not settings.workers or not (model := self.model()):
+            return None
+        ranks, shape = self.runner.ranks, (settings.workers, settings.prefetch_factor)
+        needed = ranks * (model.memory_bytes(*shape) - model.main_bytes)
+        if needed > (free := limits.available_memory()):
+            return f"not run: would need {size(needed)} of memory, and {size(free)} is free"
+        shared, capacity = ranks * model.shared_bytes(*shape), limits.shared_memory_size()
+        if capacity and shared > capacity:
+            return f"not run: would need {size(shared)} of shared memory, of {size(capacity)}"
+        return None
+
+    def _request(self, settings: Settings, share: float) -> WindowRequest:
+        model = self.model()
+        slow = model is None or model.mean_fetch / model.batch_size > _SLOW_SAMPLE_SECONDS
+        limit = max(2 * self.window_seconds, min(self.left, self.budget) * share)
+        return WindowRequest(settings, self.window_seconds, limit, slow)
+
+    def _show(self, activity: str) -> None:
+        best = max(self.good_points(), key=statistics.rate, default=None)
+        so_far = f"; best so far {statistics.rate(best):,.0f} samples/s" if best else ""
+        self.runner.progress(f"{self.spent:.0f} of {self.budget:.0f} s: {activity}{so_far}")
+
+    def measure(self, settings: Settings, share: float = 0.25) -> Point | None:
+        """One more window, within `share` of the time left if batches are slow."""
+        if settings in self.problems:
+            return None
+        if not self.windows[settings] and (problem := self._would_not_fit(settings)):
+            self.problems[settings] = problem
+            return None
+        self._show(f"timing {counted(settings.workers, 'worker')}")
+        before = self.spent
+        result = self.runner.measure(self._request(settings, share), self.left)
+        if isinstance(result, WindowFailure):
+            if result.fatal:
+                raise Abandoned(result.problem)
+            if not (result.too_slow and self.windows[settings]):
+                self.problems[settings] = result.problem
+            return None
+        self._costs[settings] = self.spent - before
+        self.unmoved = result[0].unmoved
+        for window in (measured.window for measured in result):
+            if window.live_workers != settings.workers:
+                self.problems[settings] = f"only {window.live_workers} of its workers stayed alive"
+                return None
+            self.windows[settings].append(window)
+        return statistics.summarise(settings, self.windows[settings], self.runner.loader)
+
+    def time_stages(self, settings: Settings) -> None:
+        """In a window of its own, which joins no point: the stopwatches slow it down."""
+        self._show("timing each stage")
+        request = replace(
+            self._request(settings, 0.5), by_stage=True, seconds=self.window_seconds / 2
+        )
+        result = self.runner.measure(request, self.left)
+        if not isinstance(result, WindowFailure):
+            window = result[0].window
+            transfer = window.helper_cpu_seconds + window.main_cpu_seconds
+            copy = [Stage("copy to the device", "", window.copy_seconds)] * bool(
+                window.copy_seconds
+            )
+            ends = {"reading": -1, "collate_fn": 1}
+            stages = sorted(result[0].stages, key=lambda stage: ends.get(stage.name, 0))
+            self.stages = (*stages, Stage("transfer", "", transfer), *copy)

@@ -1,0 +1,156 @@
+"""Predicting a setting that was not measured, by replaying measured batch times.
+
+Means are not enough. Batches are delivered in order, so one slow batch holds up every worker.
+"""
+
+import math
+import random
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from loaderdoctor.benchmarking.statistics import fetch_seconds, per_batch
+from loaderdoctor.model.throughput import Point, Window
+
+_BATCHES_REPLAYED = 6000
+_SATURATED = 0.85
+"""The share of the cores above which workers slow each other down."""
+_UNEVEN = 0.4
+
+
+def core_use(window: Window, ranks: int = 1) -> float:
+    """In cores."""
+    cpu = window.worker_cpu_seconds + window.main_cpu_seconds
+    return ranks * cpu * window.batches / window.seconds
+
+
+def _waits_for_other_readers(window: Window, alone: float, fewest: int) -> bool:
+    """Whether even its quicker batches took so long that the added workers gained little.
+
+    A few slow batches by chance would move the mean.
+    """
+    added = window.settings.workers / fewest
+    quick = sorted(window.fetch_seconds)[len(window.fetch_seconds) // 4]
+    is_waiting = window.worker_cpu_seconds < quick / (2 * added)
+    return added > 1 and is_waiting and quick > alone * max(1.5, 0.7 * added)
+
+
+@dataclass(frozen=True)
+class Model:
+    """All times are for one batch, and all sizes for one rank."""
+
+    fetches: tuple[float, ...]
+    cpu_seconds: float
+    main_seconds: float
+    step_seconds: float
+    batches_per_second_at_most: float
+    """What all the machine's cores can prepare."""
+    batch_size: float
+    batch_bytes: int
+    main_bytes: float
+    worker_bytes: float
+    pin_seconds: float = 0.0
+    """In a thread of its own, so it overlaps the step. `main_seconds` is the loop's own."""
+    storage_batches_per_second: float = math.inf
+    """The best that was measured, if more readers only slowed each other down with cores free."""
+
+    @classmethod
+    def fit(cls, points: Sequence[Point], cores: float, ranks: int = 1) -> "Model | None":
+        windows = [window for point in points if point.workers for window in point.windows]
+        windows = [one for one in windows if not one.settings.threads_limited] or windows
+        if not windows:
+            return None
+        crowded = [one for one in windows if core_use(one, ranks) > _SATURATED * cores]
+        fewest = min(one.settings.workers for one in windows)
+        # A crowded window's times include waiting for a core, which is the ceiling's job.
+        calm = [w for w in windows if w not in crowded or w.settings.workers == fewest]
+        storage = math.inf
+        alone = statistics.fmean(fetch_seconds([w for w in calm if w.settings.workers == fewest]))
+        if contended := [one for one in calm if _waits_for_other_readers(one, alone, fewest)]:
+            rates = (ranks / point.seconds_per_batch for point in points if point.seconds_per_batch)
+            calm, storage = [one for one in calm if one not in contended], max(rates)
+        cpu = per_batch(crowded or windows, "worker_cpu_seconds")
+        main = per_batch(windows, "main_cpu_seconds")
+        pin = per_batch(windows, "pin_cpu_seconds")
+        ceiling = cores / max(cpu + main, 1e-9)
+        if crowded:
+            ceiling = ranks * sum(w.batches for w in crowded) / sum(w.seconds for w in crowded)
+        most = max(windows, key=lambda one: one.settings.workers)
+        return cls(
+            fetches=tuple(fetch_seconds(calm)),
+            cpu_seconds=cpu,
+            main_seconds=main - pin,
+            pin_seconds=pin,
+            storage_batches_per_second=storage,
+            step_seconds=per_batch(windows, "step_seconds") + per_batch(windows, "copy_seconds"),
+            batches_per_second_at_most=ceiling,
+            batch_size=sum(sum(w.samples) for w in windows) / sum(w.batches for w in windows),
+            batch_bytes=max(one.batch_bytes for one in windows),
+            main_bytes=statistics.median(one.main_memory_bytes for one in windows),
+            worker_bytes=most.worker_memory_bytes / most.settings.workers,
+        )
+
+    @property
+    def mean_fetch(self) -> float:
+        return statistics.fmean(self.fetches)
+
+    @property
+    def mostly_waits(self) -> bool:
+        return self.cpu_seconds < self.mean_fetch / 2
+
+    @property
+    def is_uneven(self) -> bool:
+        return statistics.pstdev(self.fetches) > _UNEVEN * self.mean_fetch
+
+    def replay(self, workers: int, prefetch_factor: int, ranks: int = 1) -> float:
+        """Seconds for each batch if cores were no limit. Ranks wait for each other every step."""
+        depth = workers * prefetch_factor
+        count = max(_BATCHES_REPLAYED // ranks, 10 * depth)
+        draws = random.Random(0)
+        free_at = [[0.0] * workers for _ in range(ranks)]
+        taken_at = [0.0] * depth  # Taking a batch is what sends the indices of a later one.
+        now, loop_seconds = 0.0, self.loop_seconds
+        for number in range(count):
+            worker = number % workers
+            for own in free_at:
+                own[worker] = max(own[worker], taken_at[number]) + draws.choice(self.fetches)
+                now = max(now, own[worker])
+            taken_at.append(now)
+            now += loop_seconds
+        first, last = depth, count // workers * workers
+        return (taken_at[depth + last - 1] - taken_at[depth + first - 1]) / (last - first)
+
+    def seconds_per_batch(self, workers: int, prefetch_factor: int, ranks: int = 1) -> float:
+        return max(self.replay(workers, prefetch_factor, ranks), self.shortest_pace(ranks))
+
+    def shortest_pace(self, ranks: int = 1) -> float:
+        """Seconds for each batch, with any number of workers."""
+        most = min(self.batches_per_second_at_most, self.storage_batches_per_second)
+        return max(self.loop_seconds, ranks / most)
+
+    @property
+    def loop_seconds(self) -> float:
+        """For each batch, if data is always ready."""
+        return max(self.main_seconds + self.step_seconds, self.pin_seconds)
+
+    def for_part_of_a_batch(self, share: float) -> "Model":
+        return replace(
+            self,
+            fetches=tuple(seconds * share for seconds in self.fetches),
+            cpu_seconds=self.cpu_seconds * share,
+            main_seconds=self.main_seconds * share,
+            step_seconds=self.step_seconds * share,
+            pin_seconds=self.pin_seconds * share,
+            batches_per_second_at_most=self.batches_per_second_at_most / share,
+            storage_batches_per_second=self.storage_batches_per_second / share,
+            batch_size=self.batch_size * share,
+            batch_bytes=round(self.batch_bytes * share),
+        )
+
+    def shared_bytes(self, workers: int, prefetch_factor: int) -> int:
+        """With every queue full, and one batch in the loop's hands."""
+        return self.batch_bytes * (workers * prefetch_factor + 1) if workers else 0
+
+    def memory_bytes(self, workers: int, prefetch_factor: int) -> int:
+        private = self.main_bytes + workers * self.worker_bytes
+        return int(private) + self.shared_bytes(workers, prefetch_factor)

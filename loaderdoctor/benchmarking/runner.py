@@ -1,0 +1,141 @@
+"""Having a benchmark session measure windows, and starting another when one is lost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+
+from loaderdoctor.benchmarking.timing import messages
+from loaderdoctor.machine import limits
+from loaderdoctor.model import evidence, stages
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.model.words import counted, duration, shortened
+from loaderdoctor.probe.build_problems import build_problem
+from loaderdoctor.probe.handle import SessionHandle
+from loaderdoctor.probe.session import Plan
+from loaderdoctor.probe.supervisor import Supervisor
+from loaderdoctor.process.journal import put
+from loaderdoctor.process.reaping import is_running
+
+_MEMORY_RESERVE = 0.02
+_QUIET_POLL_SECONDS = 0.05
+_LONGEST_PROBLEM = 200
+_OVERRUN_SECONDS = 5.0
+"""A window that is under way when the budget ends gets this long, once its workers are up."""
+
+
+@dataclass(frozen=True)
+class WindowFailure:
+    problem: str
+    fatal: bool = False
+    """Whether every other worker count would meet it too."""
+    too_slow: bool = False
+
+
+def _describe(failure: evidence.Failure, in_fork: bool) -> WindowFailure:
+    if isinstance(failure, evidence.Raised):
+        # torch wraps a worker's error in its traceback; the last line is the error itself.
+        text = str(failure.error)
+        last = text.splitlines()[-1] if "Original Traceback" in text else text
+        return WindowFailure(shortened(last, _LONGEST_PROBLEM))
+    assert isinstance(failure, evidence.Stopped)
+    frame = innermost_of_yours(failure.stack)
+    where = f" at {frame.location}" if frame else ""
+    if failure.index:
+        where += redact(f"{',' * bool(where)} in dataset[{failure.index}]")
+    in_step = failure.stage == stages.STEP
+    if isinstance(failure, evidence.Died):
+        what = f"crashed with {failure.ending}{where}"
+    elif in_fork and failure.worker is None and getattr(failure, "waits_for_thread", False):
+        what = "not run: a copy of this process lacks its threads. Pass a function that builds it"
+    else:
+        what = f"hung{where}"
+    return WindowFailure(f"The step {what}" if in_step else what, fatal=in_step)
+
+
+def _is_starting_or_stopping(session: SessionHandle) -> bool:
+    starting = (stages.START, stages.LOAD)
+    statuses = session.statuses.items()
+    return any((one.stage in starting or one.stopping) and is_running(pid) for pid, one in statuses)
+
+
+class WindowRunner:
+    def __init__(self, supervisor: Supervisor, plan: Plan, progress: Callable[[str], None]) -> None:
+        self.supervisor = supervisor
+        self.plan = plan
+        self.progress = progress
+        self._session = self._open()
+        self._requests = 0
+        self.loader = self._session.own(evidence.LoaderFound)[0]
+        self.ready = self._session.own(messages.Ready)[0]
+        self.ranks = len(self._session.own(messages.Ready))
+        self.idle_seconds = 0.0
+        """Time lost to hangs and restarts, which is not charged to the budget."""
+
+    def _open(self) -> SessionHandle:
+        self.progress("building the target")
+        session = self.supervisor.start(self.plan)
+        while len(session.own(messages.Ready)) < session.ranks and not session.over:
+            self.supervisor.poll()
+        if session.over:
+            problem = build_problem(session, self.supervisor, self.plan.target)
+            raise UsageError(
+                problem
+                or f"The probe ended before it could time anything.{self.supervisor.last_output()}"
+            )
+        return session
+
+    def _too_slow(self, session: SessionHandle, seconds: float, before: int) -> WindowFailure:
+        read = sum(status.samples for status in session.statuses.values()) - before
+        pace = f"; {counted(read, 'sample')} were read, {read / seconds:.2g} a second" * (read > 1)
+        return WindowFailure(f"too slow to time in {duration(seconds)}{pace}", too_slow=True)
+
+    def measure(
+        self, request: messages.WindowRequest, seconds_left: float
+    ) -> list[messages.Measured] | WindowFailure:
+        """One window on every rank at once."""
+        if self._session.over:
+            restarted = monotonic()
+            self._session, self._requests = self._open(), 0
+            self.idle_seconds += monotonic() - restarted
+        session, serial, started = self._session, self._requests, monotonic()
+        deadline, seen = started + seconds_left, len(session.events)
+        samples_before = sum(status.samples for status in session.statuses.values())
+        put(messages.request_file(session.folder, serial), request)
+        self._requests += 1
+        reserve = limits.total_memory() * _MEMORY_RESERVE
+        while True:
+            self.supervisor.poll(_QUIET_POLL_SECONDS)
+            events = [event for _, event in session.events[seen:]]
+            outcomes = [event for event in events if isinstance(event, messages.Outcome)]
+            if len(outcomes) == self.ranks or session.over:
+                break
+            if limits.available_memory() < reserve:
+                session.end(hurried=True)
+                return WindowFailure("stopped, as it was using up the memory")
+            if _is_starting_or_stopping(session):
+                started = monotonic()
+            if monotonic() > max(deadline, started + request.seconds) + _OVERRUN_SECONDS:
+                slow = self._too_slow(session, monotonic() - started, samples_before)
+                if not (hung := session.finish_samples()):
+                    session.kill()
+                    return slow
+                session.record_stall(hung[0])
+
+        for event in events:
+            if isinstance(event, (messages.StepBroke, evidence.Unusable)):
+                text = event.problem if isinstance(event, messages.StepBroke) else event.message
+                return WindowFailure(text, fatal=True)
+            if isinstance(event, evidence.Stalled):
+                self.idle_seconds += event.seconds
+        measured = [outcome for outcome in outcomes if isinstance(outcome, messages.Measured)]
+        if len(measured) == self.ranks:
+            return sorted(measured, key=lambda one: one.window.rank or 0)
+        target = self.plan.target
+        failures = [event for event in events if isinstance(event, evidence.Failure)]
+        # A worker's own account comes before the main process's view of it.
+        for failure in sorted(failures, key=lambda one: not isinstance(one, evidence.WorkerFailed)):
+            return _describe(failure, target.forks_caller and target.is_built_already)
+        stated = (one.problem for one in outcomes if isinstance(one, messages.LoaderBroke))
+        return WindowFailure(next(filter(None, stated), "the probe ended"))

@@ -1,0 +1,178 @@
+"""Choosing which settings to time, and in what order, within the budget."""
+
+import math
+from dataclasses import replace
+from statistics import fmean
+
+from loaderdoctor.benchmarking.advice import choose
+from loaderdoctor.benchmarking.measuring import Measurements
+from loaderdoctor.benchmarking.statistics import fetch_seconds, per_batch, rate, uncertainty
+from loaderdoctor.model.throughput import TOLERANCE, Point, Settings
+
+_REPEATS = 3
+_MOST_REPEATS = 30
+_PRECISE = 0.025
+_DEEPER_PREFETCH = (4, 8)
+_HELPER_THREAD_SHARE = 0.05
+_NEGLIGIBLE_SECONDS = 0.01
+_FEWEST_AT_MOST = 32
+_FAILURES_BEFORE_GIVING_UP = 2
+
+
+class Sweep:
+    def __init__(self, measurements: Measurements, counts: tuple[int, ...]) -> None:
+        self.data = measurements
+        self.counts = sorted(set(counts))
+        runner = measurements.runner
+        self.on_gpu = runner.ready.device is not None
+        self.base = Settings(0, runner.loader.prefetch_factor, pin_memory=self.on_gpu)
+        self.current = replace(
+            self.at(runner.loader.workers), pin_memory=runner.loader.pin_memory and self.on_gpu
+        )
+        self.cores = max(1, round(measurements.cores / runner.ranks))
+        self.most = min(max(_FEWEST_AT_MOST, 2 * self.cores), runner.loader.batches or 1 << 30)
+        self._times_none = not self.counts or 0 in self.counts
+
+    def at(self, workers: int) -> Settings:
+        return replace(self.base, workers=workers)
+
+    def _curve(self) -> list[Point]:
+        return [one for one in self.data.good_points() if one.settings == self.at(one.workers)]
+
+    def _affordable(self, settings: Settings, reserve: bool = True) -> bool:
+        """With time kept back for the run without workers and for the stages."""
+        kept = self.data.cost(self.at(1)) * (1 + 2 * self._times_none) if reserve else 0
+        return self.data.cost(settings) + min(kept, self.data.budget / 3) <= self.data.left
+
+    def _try(self, settings: Settings) -> bool:
+        """Time a setting for the first time. False if that is not possible."""
+        if self.data.repeats(settings):
+            return True
+        gave_up = len(self.data.problems) >= _FAILURES_BEFORE_GIVING_UP and not self._curve()
+        return not gave_up and self._affordable(settings) and bool(self.data.measure(settings))
+
+    def _measure_count(self, workers: int, share: float) -> None:
+        """Batches that are on the GPU already cannot be pinned, so the sweep then goes without."""
+        self.data.measure(settings := self.at(workers), share)
+        if settings.pin_memory and "cannot pin" in self.data.problems.get(settings, ""):
+            del self.data.problems[settings]
+            self.base = replace(self.base, pin_memory=False)
+            self.data.measure(self.at(workers), share)
+
+    def _climb(self) -> None:
+        """Upwards until more workers stop helping, starting from what one worker suggests."""
+        self._measure_count(1, share=0.2)
+        model = self.data.model()
+        needed = self.cores
+        if model:
+            pace = model.shortest_pace(self.data.runner.ranks)
+            needed = math.ceil(model.mean_fetch / pace - TOLERANCE)
+        # Storage that serves one reader well may not serve fifty, so do not leap too far.
+        count = max(2, min(needed, max(4, self.cores)))
+        while count <= self.most and self._try(self.at(count)):
+            *earlier, top = self._curve()
+            gained = rate(top) > max(map(rate, earlier), default=0) * (1 + TOLERANCE)
+            starved = (top.wait_share or 0) > TOLERANCE
+            model = self.data.model()
+            unlucky = starved and model is not None and model.is_uneven and model.mostly_waits
+            if not (gained or unlucky) or count == self.most:
+                return
+            count = min(self.most, 2 * count if starved else count + (count + 1) // 2)
+
+    def _narrow(self) -> None:
+        """Close in on the fewest workers that are enough."""
+        while curve := self._curve():
+            enough = choose(curve, self.data.model()).workers
+            tried = [one.workers for one in self.data.points() if one.workers < enough]
+            too_few = max(tried, default=0)
+            if enough - too_few <= max(1, enough // 4):
+                return
+            if not self._try(self.at((too_few + enough + 1) // 2)):
+                return
+
+    def _try_deeper_prefetch(self) -> None:
+        """Replay says where a longer queue should ride out slow batches; measuring decides."""
+        model = self.data.model()
+        if not model or not model.is_uneven:
+            return
+        ranks, counts = self.data.runner.ranks, self.counts or range(1, self.most + 1)
+        top = max(point.workers for point in self._curve())
+        for factor in (one for one in _DEEPER_PREFETCH if one > self.base.prefetch_factor):
+            goal = model.seconds_per_batch(top, factor, ranks) * (1 + TOLERANCE / 2)
+            enough = (n for n in counts if n and model.seconds_per_batch(n, factor, ranks) <= goal)
+            count = next(enough, top)
+            without = model.seconds_per_batch(count, self.base.prefetch_factor, ranks)
+            if without > goal * (1 + TOLERANCE):
+                self._try(replace(self.at(count), prefetch_factor=factor))
+
+    def _try_variants(self) -> None:
+        if not (curve := self._curve()):
+            return
+        chosen = choose(curve, self.data.model())
+        crowded = min(curve, key=lambda one: abs(one.workers - max(2, self.cores)))
+        helpers = per_batch(crowded.windows, "helper_cpu_seconds")
+        if helpers > _HELPER_THREAD_SHARE * max(
+            _NEGLIGIBLE_SECONDS, fmean(fetch_seconds(crowded.windows))
+        ):
+            self._try(replace(crowded.settings, threads_limited=True))
+        self._try_deeper_prefetch()
+        if self.base.pin_memory:
+            self._try(replace(chosen.settings, pin_memory=False))
+
+    def _repeat(self) -> None:
+        """In rounds that alternate direction, so that drift favours no setting."""
+        for repeat in range(2, _MOST_REPEATS + 1):
+            points = self.data.good_points()
+            best = max(map(rate, points), default=0)
+            contenders = [one for one in points if rate(one) > 0.75 * best]
+            if repeat > _REPEATS:
+                points = (
+                    contenders if any(uncertainty(one) > _PRECISE for one in contenders) else []
+                )
+            elif not self.counts and (
+                repeat == _REPEATS
+                or sum(self.data.cost(p.settings) for p in points) > self.data.left / 2
+            ):
+                points = contenders
+            for point in points[:: 1 if repeat % 2 else -1]:
+                if self._affordable(point.settings):
+                    self.data.measure(point.settings)
+
+    def _time_without_workers(self) -> None:
+        """Last, since reading here opens handles and starts pools that workers would inherit."""
+        best = max(map(rate, self.data.good_points()), default=0)
+        if not best:
+            self._measure_count(0, share=0.5)
+        none = [self.at(0)]
+        if self.current.workers == 0 and self.current not in none:
+            none.append(self.current)
+        for repeat in range(_REPEATS):
+            for settings in none:
+                if repeat == 0 and self.data.repeats(settings):
+                    continue
+                if repeat == 0 and (not best or self.counts or self.data.left > 0):
+                    self.data.measure(settings, share=0.5)
+                elif repeat and self._affordable(settings, reserve=False):
+                    windows = self.data.windows[settings]
+                    if repeat == 1 or any(w.samples_per_second > best / 2 for w in windows):
+                        self.data.measure(settings, share=0.5)
+
+    def run(self) -> None:
+        asked = [count for count in self.counts if count]
+        for number, count in enumerate(asked):
+            if self.data.left > 0 or not number:
+                self._measure_count(count, share=1 / (len(self.counts) - number + 1))
+            else:
+                self.data.problems[self.at(count)] = "not run: the budget was used up"
+        if not self.counts:
+            self._climb()
+            self._narrow()
+            if self.current.workers:
+                self._try(self.current)
+        self._try_variants()
+        self._repeat()
+        with_workers = [point for point in self.data.good_points() if point.workers]
+        if with_workers and self.data.left > 0:
+            self.data.time_stages(self.at(1))
+        if self._times_none and (self.data.left > 0 or self.counts == [0] or with_workers):
+            self._time_without_workers()

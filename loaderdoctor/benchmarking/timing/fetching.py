@@ -1,0 +1,122 @@
+"""Times each batch in the process that reads it."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import perf_counter, process_time, thread_time
+from typing import Any, NamedTuple
+
+from loaderdoctor.benchmarking.timing.messages import WindowRequest
+from loaderdoctor.benchmarking.timing.stopwatch import Label, Stopwatch
+from loaderdoctor.internals import processes
+from loaderdoctor.model import stages
+from loaderdoctor.model.evidence import SendFailed
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.indices import label
+from loaderdoctor.probe.tap import Tap
+from loaderdoctor.probe.workers import fetch_with
+from loaderdoctor.process.journal import Journal
+
+READING = "reading", ""
+COLLATING = "collate_fn", ""
+
+
+class Delivery(NamedTuple):
+    batch: Any
+    samples: int
+    seconds: float
+    cpu_seconds: float
+    helper_cpu_seconds: float
+    """Since the last batch, so that they cover the thread that pickles and sends."""
+    stages: dict[Label, float] | None
+
+
+class TimingTap(Tap):
+    def __init__(self, request: WindowRequest, journal: Journal, *settings: Any) -> None:
+        from loaderdoctor.frameworks.pytorch.moving import own_batch_size
+        from loaderdoctor.frameworks.pytorch.parts import root_links, sent_to_workers
+
+        self._journal = journal
+        self._slow_samples = request.slow_samples
+        super().__init__(*settings)
+        self._count = len if self.batched else own_batch_size
+        self._samples = 0
+        self._stopwatch = Stopwatch() if request.by_stage else None
+        if self._stopwatch:
+            self._stopwatch.attach(root_links(sent_to_workers(self.dataset, self.collate_fn)))
+        self._clocks = process_time(), thread_time()
+
+    def __getitem__(self, index: Any) -> Any:
+        """Setting the stage lets the worker stop here, but would distort the time of quick ones."""
+        if self._slow_samples or not self.batched:
+            name = repr(index) if type(index) in (int, str) else label(index)
+            self._journal.set_stage(stages.SAMPLE, name)
+        elif type(index) is int:
+            self._journal.marker[0] = index
+        sample = self.dataset[index]
+        self._journal.samples += 1
+        return sample
+
+    def _stream_with_stages(self) -> Iterator[Any]:
+        for sample in self.dataset:
+            self._journal.samples += 1
+            self._journal.set_stage(stages.SAMPLE)
+            yield sample
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._stream_with_stages() if self._slow_samples else iter(self.dataset)
+
+    def collate(self, samples: Any) -> Any:
+        if self.is_stream or not self.batched:
+            self._samples = self._count(samples)
+        if self._stopwatch:
+            return self._stopwatch.time(COLLATING, self.collate_fn, samples)
+        return self.collate_fn(samples)
+
+    def _read(self, indices: Any) -> Any:
+        try:
+            return super().fetch(indices)
+        except StopIteration:
+            if not self.is_stream:
+                raise
+        self.start_epoch()  # A short stream starts again.
+        return super().fetch(indices)
+
+    def fetch(self, indices: Any) -> Delivery:
+        self._journal.set_stage(stages.SAMPLE, label(indices) if self.reads_batches else None)
+        self._samples = len(indices) if self.batched else 1
+        started = perf_counter()
+        watch = self._stopwatch
+        batch = watch.time(READING, self._read, indices) if watch else self._read(indices)
+        seconds = perf_counter() - started
+        before, self._clocks = self._clocks, (process_time(), thread_time())
+        total, own = (now - then for now, then in zip(self._clocks, before, strict=True))
+        self._journal.set_stage(stages.IDLE)
+        by_stage = watch.lap() if watch else None
+        return Delivery(batch, self._samples, seconds, total, total - own, by_stage)
+
+
+def limit_threads() -> None:
+    import threadpoolctl
+
+    threadpoolctl.threadpool_limits(1)
+    if cv2 := sys.modules.get("cv2"):
+        cv2.setNumThreads(0)
+
+
+@dataclass(frozen=True)
+class BenchObserver:
+    request: WindowRequest
+
+    def observe(self, journal: Journal) -> None:
+        def make_fetcher(*settings: Any) -> TimingTap:
+            if self.request.settings.threads_limited:
+                limit_threads()
+            return TimingTap(self.request, journal, *settings)
+
+        def report_lost_batch(message: Any, error: Exception) -> object:
+            journal.record(SendFailed(describe_error(error), ()))
+            return message[0], None
+
+        fetch_with(make_fetcher, journal)
+        processes.on_queue_pickling_error(report_lost_batch)

@@ -1,0 +1,70 @@
+"""A benchmark session: it carries out the supervisor's orders until it is ended."""
+
+from dataclasses import dataclass
+from itertools import count
+from time import sleep
+from typing import TYPE_CHECKING, ClassVar
+
+from loaderdoctor.benchmarking.timing import messages
+from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.internals import processes
+from loaderdoctor.model import stages
+from loaderdoctor.model.evidence import Stalled
+from loaderdoctor.probe import session, workers
+from loaderdoctor.probe.failures import record_failure
+from loaderdoctor.process.journal import Journal, RunKey, get
+from loaderdoctor.targets.target import Reference, resolve_callable
+
+if TYPE_CHECKING:
+    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+
+_POLL_SECONDS = 0.005
+
+
+@dataclass(frozen=True)
+class BenchTask:
+    takes_one_loader: ClassVar[bool] = True
+    start_method: str | None
+    device: str
+    step: Reference | None
+    step_ms: float | None
+
+    def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
+        from loaderdoctor.benchmarking.timing.window import (
+            FreshIndices,
+            NoBatch,
+            StepError,
+            WindowRun,
+        )
+        from loaderdoctor.frameworks.pytorch.consumers import consumer_class
+
+        ((number, parts),) = all_parts.items()
+        make_consumer = consumer_class(self.device)
+        consumer = make_consumer(resolve_callable(self.step), self.step_ms)
+        method = self.start_method or parts.context_method or processes.default_start_method()
+        journal.record(messages.Ready(consumer.device_name, consumer.gpus, method))
+        journal.key = RunKey(journal.key.rank, number, method)
+        indices = FreshIndices(parts)
+        for serial in count():
+            journal.set_stage(stages.IDLE)
+            while (request := get(messages.request_file(journal.folder, serial))) is None:
+                sleep(_POLL_SECONDS)
+            run = WindowRun(request, parts, indices, consumer, journal)
+            outcome: messages.Outcome
+            try:
+                outcome = messages.Measured(serial, *run.measure(), consumer.unmoved or ())
+            except StepError as error:
+                outcome = messages.StepBroke(serial, str(error))
+            except NoBatch:
+                outcome = messages.LoaderBroke(serial, "the loader gave no batch")
+            except Exception as error:
+                loaders.ignore_deaths(run.iterator)
+                record_failure(error, run.iterator, journal)
+                outcome = messages.LoaderBroke(serial)
+            for hung in workers.stop(run.iterator, journal, session.facts.patience):
+                status = hung.status
+                journal.record(
+                    Stalled(status.worker, status.stage, status.sample, (), hung.seconds, hung.busy)
+                )
+                outcome = messages.LoaderBroke(serial)
+            journal.record(outcome)

@@ -1,0 +1,242 @@
+"""Timing one steady window: start the workers, let the queues settle, then time whole rounds."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from time import perf_counter, process_time, thread_time
+from typing import Any
+
+import psutil
+
+from loaderdoctor.benchmarking.timing import resources
+from loaderdoctor.benchmarking.timing.fetching import BenchObserver, Delivery, TimingTap
+from loaderdoctor.benchmarking.timing.messages import WindowRequest
+from loaderdoctor.benchmarking.timing.stopwatch import Label
+from loaderdoctor.frameworks.pytorch import loaders, moving
+from loaderdoctor.frameworks.pytorch.consumers import Consumer
+from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.machine.limits import allowed_cores, usable_cores
+from loaderdoctor.model import stages
+from loaderdoctor.model.code import innermost_of_yours
+from loaderdoctor.model.throughput import Stage, Window
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.probe import workers
+from loaderdoctor.probe.boundary import call_user_code
+from loaderdoctor.probe.session import PID_FILE
+from loaderdoctor.process.journal import Journal, get
+from loaderdoctor.process.reaping import descendants
+
+_MOST_BATCH_TIMES = 1000
+_MOST_ROUNDS = 200
+_FEWEST_ROUNDS = 2
+
+
+class StepError(Exception):
+    pass
+
+
+class NoBatch(Exception):
+    """The loader ended, or a worker could not send its batch."""
+
+
+class FreshIndices:
+    """Each window takes up where the last one stopped, so the page cache cannot flatter it."""
+
+    def __init__(self, parts: LoaderParts) -> None:
+        self.wrapped = False
+        self._source = self._endlessly(parts)
+
+    def _endlessly(self, parts: LoaderParts) -> Iterator[Any]:
+        while True:
+            empty = True
+            for indices in islice(parts.epoch(), parts.batches):
+                empty = False
+                yield indices
+            if empty:
+                return
+            self.wrapped = True
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self._source, None)  # A view: closing it leaves the source open.
+
+
+@dataclass
+class _Tally:
+    batches: int = 0
+    samples: int = 0
+    fetch_seconds: list[float] = field(default_factory=list)
+    cpu_seconds: float = 0.0
+    helper_cpu_seconds: float = 0.0
+    step_cpu_seconds: float = 0.0
+    stage_seconds: Counter[Label] = field(default_factory=Counter)
+    rounds: list[tuple[int, float]] = field(default_factory=list)
+
+
+class WindowRun:
+    def __init__(
+        self,
+        request: WindowRequest,
+        parts: LoaderParts,
+        indices: FreshIndices,
+        consumer: Consumer,
+        journal: Journal,
+    ) -> None:
+        self.request = request
+        self.parts = parts
+        self.indices = indices
+        self.consumer = consumer
+        self.journal = journal
+        self.iterator: Any = None
+        self._round = max(1, request.settings.workers)
+        self._taken = 0
+        self._batch_bytes = 0
+        self._first_batch_at = 0.0
+        self._tally = _Tally()
+
+    def _start(self) -> None:
+        settings = self.request.settings
+        loader = self.parts.loader(
+            settings.workers,
+            self.journal.key.method,
+            self.indices,
+            pin_memory=settings.pin_memory,
+            prefetch_factor=settings.prefetch_factor,
+            persistent_workers=False,
+            **({} if self.parts.in_order else {"in_order": False}),
+        )
+        make_fetcher = partial(TimingTap, self.request, self.journal)
+        self.iterator = workers.start(
+            loader, make_fetcher, BenchObserver(self.request), self.journal
+        )
+
+    def _step(self, batch: Any) -> None:
+        self.journal.set_stage(stages.STEP)
+        cpu_before = thread_time()
+        try:
+            self.consumer.take(batch)
+        except Exception as raised:
+            error = describe_error(raised)
+            frame = innermost_of_yours(error.frames)
+            where = f" at {frame.location}" if frame else ""
+            raise StepError(
+                f"The step failed on batch {self._taken:,} ({moving.shapes(batch)}){where}: {error}"
+            ) from None
+        self._tally.step_cpu_seconds += thread_time() - cpu_before
+
+    def _take_round(self) -> None:
+        tally = self._tally
+        for _ in range(self._round):
+            self.journal.set_stage(stages.WAIT)
+            delivery: Delivery | None = call_user_code(next, self.iterator, None)
+            if delivery is None:
+                raise NoBatch
+            self._taken += 1
+            if self._taken == 1:
+                self._first_batch_at = perf_counter()
+            if self._taken <= self._round:
+                self._batch_bytes = max(self._batch_bytes, moving.size_in_bytes(delivery.batch))
+            self._step(delivery.batch)
+            tally.batches += 1
+            tally.samples += delivery.samples
+            tally.cpu_seconds += delivery.cpu_seconds
+            tally.helper_cpu_seconds += delivery.helper_cpu_seconds
+            tally.stage_seconds.update(delivery.stages or {})
+            if tally.batches <= _MOST_BATCH_TIMES:
+                tally.fetch_seconds.append(delivery.seconds)
+
+    def _has_time_for(self, seconds: float) -> bool:
+        return perf_counter() + seconds < self._first_batch_at + self.request.limit
+
+    def _warm_up(self) -> bool:
+        """Skip the batches that were queued at the start. Returns whether there was time to."""
+        self._take_round()
+        round_seconds = max(self._tally.fetch_seconds)
+        queued_rounds = (
+            self.request.settings.prefetch_factor if self.request.settings.workers else 1
+        )
+        for _ in range(queued_rounds - 1):
+            if not self._has_time_for((_FEWEST_ROUNDS + 1) * round_seconds):
+                return False
+            started = perf_counter()
+            self._take_round()
+            round_seconds = perf_counter() - started
+        return True
+
+    def _time_rounds(self, started: float) -> None:
+        tally, rounds, marked = self._tally, 0, 0.0
+        while True:
+            self._take_round()
+            rounds += 1
+            elapsed = perf_counter() - started
+            enough = elapsed >= self.request.seconds and rounds >= _FEWEST_ROUNDS
+            done = enough or not self._has_time_for(elapsed / rounds)
+            if done or elapsed - marked >= self.request.seconds / _MOST_ROUNDS:
+                tally.rounds.append((tally.samples, elapsed))
+                marked = elapsed
+            if done:
+                return
+
+    def measure(self) -> tuple[Window, tuple[Stage, ...]]:
+        shared_before = resources.shared_memory_used()
+        launched = perf_counter()
+        self._start()
+        steady = self._warm_up()
+        me = psutil.Process()
+        children = descendants(me)
+        self.consumer.edge()
+        launcher = psutil.Process(get(self.journal.folder / PID_FILE))
+        family = [me, *children], [launcher, *descendants(launcher)]
+        pinning = loaders.pinning_thread_id(self.iterator)
+        pin_before = resources.thread_cpu_seconds(pinning)
+        before, cpu_before = resources.read_counters(*family), process_time()
+        tally = self._tally = _Tally()
+        started = perf_counter()
+        self._time_rounds(started)
+        totals = self.consumer.edge()
+        seconds = perf_counter() - started
+        main_cpu = process_time() - cpu_before - tally.step_cpu_seconds
+        after = resources.read_counters(*family)
+        pin_cpu = min(main_cpu, resources.thread_cpu_seconds(pinning) - pin_before)
+        self.journal.set_stage(stages.WAIT)
+        in_workers = bool(self.request.settings.workers)
+        # /dev/shm is the whole machine's, so no more is counted than full queues could hold.
+        settings = self.request.settings
+        most_shared = self._batch_bytes * (settings.workers * settings.prefetch_factor + 1)
+        counts = [0, *(samples for samples, _ in tally.rounds)]
+        window = Window(
+            settings=self.request.settings,
+            seconds=seconds,
+            samples=tuple(now - then for then, now in zip(counts, counts[1:], strict=False)),
+            arrivals=tuple(round(at, 6) for _, at in tally.rounds),
+            batches=tally.batches,
+            fetch_seconds=tuple(round(one, 7) for one in tally.fetch_seconds),
+            worker_cpu_seconds=tally.cpu_seconds / tally.batches * in_workers,
+            helper_cpu_seconds=tally.helper_cpu_seconds / tally.batches * in_workers,
+            main_cpu_seconds=max(0.0, main_cpu) / tally.batches,
+            step_seconds=totals.step_seconds / tally.batches,
+            copy_seconds=totals.copy_seconds / tally.batches,
+            first_batch_seconds=self._first_batch_at - launched,
+            live_workers=sum(one.is_alive() for one in loaders.workers_of(self.iterator)),
+            main_memory_bytes=me.memory_info().rss,
+            worker_memory_bytes=resources.private_bytes(children),
+            shared_memory_bytes=min(
+                most_shared, max(0, resources.shared_memory_used() - shared_before)
+            ),
+            batch_bytes=self._batch_bytes,
+            disk_bytes=after.disk_bytes and after.disk_bytes - (before.disk_bytes or 0),
+            other_cpu_share=resources.share_lost_to_others(
+                before, after, seconds, len(allowed_cores()), usable_cores()
+            ),
+            steady=steady,
+            reread=self.indices.wrapped or self.parts.is_stream,
+            device_memory_bytes=totals.device_memory_bytes,
+            gpu_use=totals.gpu_use,
+            rank=self.journal.key.rank,
+            pin_cpu_seconds=max(0.0, pin_cpu) / tally.batches,
+        )
+        parts = (
+            Stage(*label, total / tally.batches) for label, total in tally.stage_seconds.items()
+        )
+        return window, tuple(parts)

@@ -1,0 +1,1 @@
+"""Collects the evidence for `check`, by reading a loader through real workers."""

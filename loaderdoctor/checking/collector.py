@@ -1,0 +1,242 @@
+"""Gathering the evidence for a check: a first round of runs, and those that it calls for."""
+
+import ast
+import multiprocessing
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from loaderdoctor.checking.scheduler import Scheduler, SessionRequest
+from loaderdoctor.checking.task import CheckTask
+from loaderdoctor.model import evidence, stages
+from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.harms import RepeatedOrder, SharedRandomness
+from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS, START_METHODS, CheckOptions
+from loaderdoctor.model.report import OTHERS_CHOSEN
+from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
+from loaderdoctor.probe.supervisor import Supervisor
+from loaderdoctor.process.journal import RunKey
+from loaderdoctor.targets.command import Command
+from loaderdoctor.targets.target import Target
+
+MOST_RESTARTS = 20
+"""With --full, how often a run starts again to get past a sample that crashes or hangs."""
+_ENDLESS_PATIENCE_FACTOR = 10
+
+
+def methods_to_run(options: CheckOptions) -> list[str]:
+    """The run without workers is always made: it tells workers' faults from others."""
+    available = set(multiprocessing.get_all_start_methods()) & set(options.start_methods)
+    return [method for method in START_METHODS if method in (NO_WORKERS, *available)]
+
+
+def _failure_marks(events: list[Event]) -> set[object]:
+    """Failures that another probe could have caused, by rewriting files or taking memory."""
+    own_cause = (evidence.HandleShared, evidence.WorkerFailed, evidence.StartFailed)
+    marks: set[object] = set()
+    for event in events:
+        if isinstance(event, evidence.WorkerFailed) and event.error.type == "FileNotFoundError":
+            return {object()}  # Another probe may have removed it as it ended.
+        if isinstance(event, own_cause) or (
+            isinstance(event, evidence.StateCompared) and event.gaps
+        ):
+            return set()
+        if isinstance(event, (evidence.SampleFailed, evidence.CollateFailed, evidence.Died)):
+            marks.add((type(event), event.index))
+        elif isinstance(event, evidence.SlowBatch) or (
+            isinstance(event, evidence.Compared) and event.differing
+        ):
+            marks.add(object())
+        elif isinstance(event, evidence.SendFailed) and event.error.type == "RuntimeError":
+            marks.add(event.error.message)  # Shared memory may have run out.
+    return marks
+
+
+def _excused(events: list[Event]) -> Iterator[Event]:
+    """Trouble in reads of our own, or from a lack of memory, is not the loader's fault."""
+    starts = (e for e in events if isinstance(e, (evidence.StartFailed, evidence.WorkerFailed)))
+    if any(start.error.type == "MemoryError" for start in starts):
+        events = [*events, evidence.NotChecked("memory ran out while workers were starting", True)]
+    if gaps := [e for e in events if isinstance(e, evidence.NotChecked) and e.whole_run]:
+        # What follows a failure of ours proves nothing. The size of the pickle still holds.
+        yield from (
+            gaps[0],
+            *(e for e in events if isinstance(e, evidence.RoundTrip) and not e.culprits),
+        )
+        return
+    reread = {event.worker for event in events if isinstance(event, evidence.Read)}
+    for event in events:
+        if isinstance(event, evidence.Stopped) and (
+            event.stage in stages.OUR_OWN or (event.stage == stages.IDLE and event.worker in reread)
+        ):
+            searching = event.stage == stages.ROUND_TRIP
+            what = "the search" if searching else "reading samples a second time"
+            how = "crashed" if isinstance(event, evidence.Died) else "hung"
+            if searching or event.worker in reread or (reread and event.worker is None):
+                yield evidence.NotChecked(f"the checks that rely on {what}, as that {how}")
+            else:
+                yield evidence.NotChecked(f"our own look at a sample {how} in mid-epoch", True)
+        else:
+            yield event
+
+
+class Collector:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        target: Target,
+        options: CheckOptions,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.target = target
+        self.options = options
+        self.methods = methods_to_run(options)
+        self.scheduler = Scheduler(supervisor, target, options.jobs, progress)
+        self._events = self.scheduler.events
+
+    def _task(self, *methods: str) -> CheckTask:
+        options = self.options
+        endless = options.patience * _ENDLESS_PATIENCE_FACTOR
+        return CheckTask(
+            methods, options.workers, options.full, endless, "fork" not in self.methods
+        )
+
+    def _rerun(self, key: RunKey) -> CheckTask:
+        return replace(self._task(key.method), done=frozenset(self._events.keys() - {key}))
+
+    def _peers(self, key: RunKey) -> list[RunKey]:
+        return [other for other in self._events if other != key and other[:2] == key[:2]]
+
+    def _confirm_alone(self) -> None:
+        """Repeat failures that no second probe saw, in case our own concurrency caused them."""
+        marks = {key: _failure_marks(events) for key, events in self._events.items()}
+        for key in sorted(self.scheduler.run_with_others, key=str):
+            if marks[key] and not any(marks[key] & marks[peer] for peer in self._peers(key)):
+                self.scheduler.run([SessionRequest(self._rerun(key), alone=True)])
+
+    def _confirm_repeats(self) -> None:
+        """Passes with fresh workers are cheap only under fork. The others make them if need be."""
+        requests = []
+        for key, events in self._events.items():
+            failed = any(isinstance(event, evidence.Failure) for event in events)
+            known = {event.place for event in events if isinstance(event, SharedRandomness)}
+            unconfirmed = (
+                isinstance(one, RepeatedOrder)
+                or (isinstance(one, SharedRandomness) and one.place not in known)
+                for one in self._events.get(key._replace(method="fork"), [])
+            )
+            if key.method in PICKLING_METHODS and not failed and any(unconfirmed):
+                requests.append(SessionRequest(replace(self._rerun(key), thorough=True)))
+        self.scheduler.run(requests)
+
+    def _relaunch_for_fork_only_locks(self) -> None:
+        """Where spawn is the default, the same program makes locks that can be sent."""
+        keys = {
+            key
+            for key, events in self._events.items()
+            for trip in events
+            if isinstance(trip, evidence.RoundTrip)
+            if not self.scheduler.loaders[key.rank, key.loader].pinned_method
+            if any(culprit.error.message == FORK_ONLY_LOCK for culprit in trip.culprits)
+        }
+        if keys:
+            task = replace(self._task(*self.methods), done=frozenset(self._events.keys() - keys))
+            self.scheduler.run([SessionRequest(task, default_method="spawn")])
+
+    def _stops(self, key: RunKey) -> list[evidence.Stopped]:
+        stops = (event for event in self._events[key] if isinstance(event, evidence.Stopped))
+        return [stop for stop in stops if stop.index and stop.stage == stages.SAMPLE]
+
+    def _try_stops_without_workers(self) -> None:
+        """A sample that stopped a worker may be one that the run without workers did not reach."""
+        for run in self._runs():
+            key = RunKey(run.rank, run.loader.number, run.method)
+            if run.method != NO_WORKERS or run.complete or run.skipped:
+                continue
+            own = self._stops(key)
+            stops = [stop for peer in self._peers(key) for stop in self._stops(peer)]
+            # Once a hang is known, a second one is not worth the wait.
+            untried = {
+                stop.index or ""
+                for stop in stops
+                if not own or isinstance(stop, evidence.Died)
+                if stop.index not in [one.index for one in own]
+            }
+            indices = []
+            for text in sorted(untried):
+                with suppress(ValueError, SyntaxError):
+                    index = ast.literal_eval(text)
+                    indices += index if type(index) is list else [index]
+            if indices:
+                before = self._events[key]
+                self.scheduler.run(
+                    [SessionRequest(replace(self._rerun(key), only={key.loader: tuple(indices)}))]
+                )
+                outcome: Sequence[Event] = self._stops(key) or [evidence.ReadAlone(tuple(untried))]
+                self._events[key] = [*before, *outcome]
+
+    def _read_past_stops(self) -> None:
+        earlier: dict[RunKey, list[evidence.Stopped]] = defaultdict(list)
+        for _ in range(MOST_RESTARTS):
+            stopped = {key: stops for key in self._events if (stops := self._stops(key))}
+            requests = []
+            for key, stops in stopped.items():
+                # When the start method itself is at fault, every sample would stop it.
+                if key._replace(method=NO_WORKERS) in stopped:
+                    earlier[key] += stops
+                    skipped = frozenset(stop.index or "" for stop in earlier[key])
+                    requests.append(SessionRequest(replace(self._rerun(key), skipped=skipped)))
+            self.scheduler.run(requests)
+        for key, stops in earlier.items():
+            self._events[key] = [*stops, *self._events[key]]
+
+    def collect(self) -> None:
+        if self.target.is_launched:
+            self.scheduler.run([SessionRequest(self._task(*self.methods))])
+            self._relaunch_for_fork_only_locks()
+        else:
+            # The slowest to start go first, once the build without workers has succeeded.
+            order = sorted(self.methods, key=lambda method: method == "fork")
+            self.scheduler.run([SessionRequest(self._task(method)) for method in order])
+            self._confirm_alone()
+            self._confirm_repeats()
+        self._try_stops_without_workers()
+        if self.options.full:
+            self._read_past_stops()
+
+    def _why_not_run(self, method: str) -> str:
+        if method in self.scheduler.unbuilt:
+            return f"the target could not be built again. {self.scheduler.unbuilt[method]}"
+        if method in self.methods:
+            return "the probe was cut short"
+        if method in self.options.start_methods:
+            return "this platform does not have it"
+        return OTHERS_CHOSEN
+
+    def _runs(self) -> Iterator[Run]:
+        for (rank, number), loader in self.scheduler.loaders.items():
+            epochs = self.scheduler.sampler_epochs.get((rank, number))
+            for method in START_METHODS:
+                events: tuple[Event, ...] = (evidence.NotChecked(self._why_not_run(method), True),)
+                if (key := RunKey(rank, number, method)) in self._events:
+                    events = (*_excused(self._events[key]), *filter(None, [epochs]))
+                yield Run(method, loader, events, rank)
+
+    def runs(self) -> list[Run]:
+        """One for each loader and start method, with whatever has been gathered so far."""
+        training_first = isinstance(self.target.source, Command)
+        runs = sorted(
+            self._runs(),
+            key=lambda run: (
+                training_first and not run.loader.for_training,
+                run.loader.number,
+                run.rank or 0,
+            ),
+        )
+        # One rank may have a loader that the others lack, so loaders are matched by their labels.
+        labels = list(dict.fromkeys(run.loader.label for run in runs))
+        return [
+            replace(run, loader=replace(run.loader, number=labels.index(run.loader.label)))
+            for run in runs
+        ]

@@ -1,0 +1,71 @@
+"""How the user's code that ran uses an attribute: only adding to it, or evicting from it too."""
+
+import ast
+from collections.abc import Iterable
+from types import CodeType
+
+from loaderdoctor.objects.links import Link
+from loaderdoctor.objects.ownership import is_user_file
+from loaderdoctor.objects.source import syntax_of
+
+_ADDING = ("append", "extend", "add", "update")
+_EVICTING = ("pop", "popitem", "popleft", "clear", "remove", "discard")
+
+
+def _name(node: ast.AST) -> str | None:
+    """`counts` for `self.counts[label]`."""
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return getattr(node, "attr", None) or getattr(node, "id", None)
+
+
+class AttributeUse:
+    def __init__(self, codes: Iterable[CodeType]) -> None:
+        self._additions: list[str | None] = []
+        self._mentions: list[str | None] = []
+        self._evicted: set[str | None] = set()
+        lines: dict[str, set[int | None]] = {}
+        for code in codes:
+            if is_user_file(code.co_filename):
+                lines.setdefault(code.co_filename, set()).update(at for *_, at in code.co_lines())
+        for file, numbers in lines.items():
+            for node in ast.walk(syntax_of(file)):
+                if getattr(node, "lineno", 0) in numbers:
+                    self._note(node)
+
+    def _note(self, node: ast.AST) -> None:
+        if isinstance(node, (ast.Attribute, ast.Name)):
+            self._mentions.append(_name(node))
+        elif isinstance(node, ast.AugAssign):
+            self._additions.append(_name(node.target))
+        elif isinstance(node, ast.Delete):
+            self._evicted.update(map(_name, node.targets))
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Subscript):
+            self._evicted |= set(map(_name, node.targets)) & {_name(node.value)}  # log = log[-9:]
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            if node.func.attr in _ADDING:
+                self._additions.append(_name(node.func.value))
+            elif node.func.attr in _EVICTING:
+                self._evicted.add(_name(node.func.value))
+        if isinstance(node, ast.Compare):  # if len(self.cache) < self.limit
+            sized = (side for side in (node.left, *node.comparators) if isinstance(side, ast.Call))
+            self._evicted.update(
+                _name(c.args[0]) for c in sized if _name(c.func) == "len" and c.args
+            )
+
+    def is_bounded(self, link: Link) -> bool:
+        limited = type(link.obj).__name__ == "deque" and link.obj.maxlen is not None  # type: ignore[attr-defined]
+        in_library = link.edge[1:] not in self._mentions
+        return limited or link.edge[1:] in self._evicted or (in_library and self._has_limit(link))
+
+    @staticmethod
+    def _has_limit(link: Link) -> bool:
+        """A cache class of a library, such as cachetools."""
+        return link.parent is not None and any(
+            "maxsize" in name for name in dir(type(link.parent.obj))
+        )
+
+    def is_only_added_to(self, link: Link) -> bool:
+        """Then it is kept for a reader outside the worker, who will never see it."""
+        name = link.edge[1:]
+        return 0 < self._additions.count(name) >= self._mentions.count(name)

@@ -1,0 +1,78 @@
+"""The two kinds of detector. Both only measure: a rule decides whether the result is harm."""
+
+from contextlib import AbstractContextManager
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from loaderdoctor.checking.job import FIRST_EPOCH
+from loaderdoctor.checking.reading import Reading
+from loaderdoctor.rules.table import TABLE
+
+if TYPE_CHECKING:
+    from loaderdoctor.checking.baseline import Baseline
+
+
+class Sample(NamedTuple):
+    index: Any
+    """None in a stream."""
+    value: Any
+    seconds: float
+
+
+class Detector:
+    """Lives in a reading process for one scenario. Its hooks are called in the order below.
+
+    That process is a worker, or the main process in the run without workers.
+    """
+
+    looks_for: ClassVar[str]
+    """Completes the sentence "Not checked: ...", if the detector fails."""
+    scenarios: ClassVar[tuple[str, ...]] = (FIRST_EPOCH,)
+    only_in_workers: ClassVar[bool] = False
+    order: ClassVar[int] = 0
+    """Detectors with a lower number are called first."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.record = reading.record
+
+    def around_sample(self) -> AbstractContextManager[None] | None:
+        """A context to read the next sample in, for a detector that traces the user's code."""
+
+    def after_sample(self, sample: Sample) -> None:
+        """It is not called for a sample that raised."""
+
+    def before_collate(self, samples: list[Any]) -> None:
+        """It is not called for a dataset that reads whole batches with __getitems__."""
+
+    def after_batch(self, batch: Any, samples: list[Any], indices: list[Any]) -> None:
+        """It is not called for a batch that failed to collate."""
+
+    def at_epoch_end(self) -> None:
+        """This is the place to record totals, before `examine` reads samples again."""
+
+    def examine(self) -> None:
+        """It may read samples again, and is skipped if they take seconds each."""
+
+
+class Comparison:
+    """Runs in the main process once the workers are gone, to compare their reads with its own.
+
+    Every comparison is constructed before the first of them reads a sample.
+    """
+
+    order: ClassVar[int] = 0
+
+    def __init__(self, baseline: "Baseline") -> None:
+        self.baseline = baseline
+        self.run, self.records = baseline.run, baseline.records
+        self.record = baseline.run.journal.record
+
+    def compare(self) -> None:
+        raise NotImplementedError
+
+
+def listed_in_table(base: type) -> list[Any]:
+    names = dict.fromkeys(name for row in TABLE.values() for name in row)
+    classes = (resolve_name(f"loaderdoctor.checking.detectors.{name}") for name in names)
+    return sorted((cls for cls in classes if issubclass(cls, base)), key=lambda cls: cls.order)

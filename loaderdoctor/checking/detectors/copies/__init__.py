@@ -1,0 +1,1 @@
+"""Detectors for differences between a worker's copy of the dataset and the original."""

@@ -1,0 +1,26 @@
+"""Finds state that reading uses, and that a worker lacks or has another value for."""
+
+from loaderdoctor.checking import state
+from loaderdoctor.checking.baseline import Baseline
+from loaderdoctor.checking.detectors.base import Comparison
+from loaderdoctor.model import evidence
+
+
+class StateComparison(Comparison):
+    order = 2
+
+    def __init__(self, baseline: Baseline) -> None:
+        super().__init__(baseline)
+        self._links = state.state_links(baseline.roots)
+        self._before = state.snapshot(self._links)
+
+    def compare(self) -> None:
+        """Real gaps are there before reading and after it. The others are lazily filled caches."""
+        later_links, used = state.state_links(self.baseline.roots), self.baseline.trace.names
+        for record in self.records[:1]:
+            early = state.differing_paths(self._links, self._before, record.state_before)
+            after = state.snapshot(later_links)
+            late = state.differing_paths(later_links, after, record.state_after)
+            paths = {path: missing for path, missing in early.items() if path in late}
+            aware = self.run.parts.worker_init_fn is not None or "get_worker_info" in used
+            self.record(evidence.StateCompared(tuple(state.gaps(self._links, paths, used)), aware))

@@ -1,0 +1,1 @@
+"""Detectors for files and connections that several processes read through."""

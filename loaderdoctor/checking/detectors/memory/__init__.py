@@ -1,0 +1,1 @@
+"""Detectors for the memory and descriptors that reading takes."""

@@ -1,0 +1,88 @@
+"""How large batches are, and how much more than that they drag through shared memory."""
+
+import statistics
+from array import array
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from loaderdoctor.checking.detectors.base import Detector
+from loaderdoctor.checking.job import MOST_ROWS
+from loaderdoctor.checking.reading import Reading
+from loaderdoctor.frameworks.pytorch.tensors import is_tensor, liveness_of
+from loaderdoctor.model.harms import BatchSizes, StorageSent
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.objects.arrays import byte_count, is_array, is_readable, shape_of, storage_of
+from loaderdoctor.objects.fields import leaves
+from loaderdoctor.objects.indices import label
+from loaderdoctor.objects.walk import length
+
+_MOST_LEAVES = 5000
+_STORAGES_REMEMBERED = 64
+
+
+def _arrays(obj: Any) -> list[tuple[str, Any]]:
+    return [(path, value) for path, value in islice(leaves(obj), _MOST_LEAVES) if is_array(value)]
+
+
+def _size(obj: Any) -> int:
+    """Of a sample, which may hold plain lists that collating turns into tensors."""
+    values = (value for _, value in islice(leaves(obj), _MOST_LEAVES))
+    return sum(
+        byte_count(v) if is_array(v) else len(v) if type(v) in (str, bytes) else length(v) or 1
+        for v in values
+    )
+
+
+class Batches(Detector):
+    looks_for = "the sizes of batches"
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._sizes, self._tensor_bytes, self._storages = array("q"), array("q"), array("q")
+        self._largest: tuple[int, str | None, str] = 0, None, ""
+        self._used_bytes, self._sent_bytes = array("q"), array("q")
+        self._on_the_way: dict[int, Callable[[], bool]] = {}
+        self._sent: Counter[str] = Counter()
+
+    def _note_storage(self, tensors: list[tuple[str, Any]]) -> None:
+        held = ((path, storage_of(value)) for path, value in tensors)
+        storages = {storage.data_ptr(): (path, storage) for path, storage in held}
+        used, sent = sum(byte_count(value) for _, value in tensors), 0
+        earlier = {at: exists for at, exists in self._on_the_way.items() if exists()}
+        self._on_the_way = dict(list(earlier.items())[-_STORAGES_REMEMBERED:])
+        for address, (path, storage) in storages.items():
+            # A storage is copied once, as it is first sent. After that it goes by reference.
+            if not storage.is_shared() and address not in earlier:
+                self._on_the_way[address] = liveness_of(storage)
+                sent += storage.nbytes()
+                self._sent[path] += storage.nbytes()
+        self._used_bytes.append(used)
+        self._sent_bytes.append(sent)
+        self._tensor_bytes.append(max(used, sent))
+        self._storages.append(len(storages))
+
+    def after_batch(self, batch: Any, samples: list[Any], indices: list[Any]) -> None:
+        if len(self._sizes) >= MOST_ROWS:
+            return
+        arrays = _arrays(batch)
+        self._sizes.append(size := sum(byte_count(value) for _, value in arrays))
+        self._note_storage(
+            [(path, value) for path, value in arrays if is_tensor(value) and is_readable(value)]
+        )
+        if size > self._largest[0]:
+            path, value = max(arrays, key=lambda pair: byte_count(pair[1]))
+            sizes = [_size(sample) for sample in samples[: len(indices)]]
+            known = len(sizes) == len(indices) and not self.reading.is_stream
+            index = label(indices[sizes.index(max(sizes))]) if known else None
+            self._largest = size, index, redact(f"batch{path} has shape {shape_of(value)}")
+
+    def at_epoch_end(self) -> None:
+        if not self._sizes:
+            return
+        typical = (int(statistics.median(one)) for one in (self._tensor_bytes, self._storages))
+        self.record(BatchSizes(self._sizes, next(typical), next(typical), *self._largest[1:]))
+        if self.reading.in_worker and sum(self._sent_bytes) > sum(self._used_bytes):
+            field = redact(self._sent.most_common(1)[0][0])
+            self.record(StorageSent(field, self._used_bytes, self._sent_bytes))

@@ -1,0 +1,151 @@
+"""Memory and descriptors that a reading process gains."""
+
+import gc
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from loaderdoctor.checking import state
+from loaderdoctor.checking.detectors.attribute_use import AttributeUse
+from loaderdoctor.checking.detectors.base import Detector, Sample
+from loaderdoctor.checking.reading import Reading
+from loaderdoctor.checking.rereading import out_of_time
+from loaderdoctor.model.harms import CopiedOnRead, Leaked, Resource
+from loaderdoctor.objects.links import Link
+from loaderdoctor.objects.places import place_of
+from loaderdoctor.objects.sizes import python_object_bytes
+from loaderdoctor.objects.walk import defines, length
+from loaderdoctor.process.reaping import UNREADABLE
+
+_SUSPICIOUS_BYTES = 1_000_000
+"""Smaller growth cannot be told from the noise of the allocator, and is not measured further."""
+_SUSPICIOUS_SHARE = 0.2
+"""Of a descriptor for each sample."""
+_ROUND_SECONDS = 0.7
+_MEMORY_READS, _DESCRIPTOR_READS = 200, 16
+_FEWEST_READS = 4
+
+
+class Growth(Detector):
+    looks_for = "leaks and copied memory"
+    order = -1  # What the other detectors allocate at the end of the epoch is no leak.
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._process = psutil.Process()
+        self._forked = reading.in_worker and reading.journal.key.method == "fork"
+        self._start: tuple[int, int, int, int] | None = None
+        self._samples = self._memory = self._descriptors = self._copied = 0
+
+    def _anonymous_bytes(self) -> int:
+        """Pages of a mapped file are not the process's own."""
+        memory = self._process.memory_info()
+        return int(memory.rss - getattr(memory, "shared", 0))
+
+    def _open_descriptors(self) -> int:
+        return int((getattr(self._process, "num_fds", None) or self._process.num_handles)())  # type: ignore[attr-defined]
+
+    def _readings(self) -> tuple[int, int, int, int]:
+        private = 0
+        if self._forked and psutil.LINUX:
+            with suppress(*UNREADABLE):
+                private = self._process.memory_full_info().uss
+        return (
+            self.reading.samples,
+            self._anonymous_bytes(),
+            self._open_descriptors(),
+            private,
+        )
+
+    def after_sample(self, sample: Sample) -> None:
+        self._start = self._start or self._readings()  # The first sample pays for warming up.
+
+    def at_epoch_end(self) -> None:
+        if self._start:
+            gains = [now - then for now, then in zip(self._readings(), self._start, strict=True)]
+            self._samples, self._memory, self._descriptors, private = gains
+            self._copied = private - max(0, self._memory)
+
+    def _steady_gain(self, measure: Callable[[], int], reads: int, least: float) -> float:
+        """Growth for each read of samples that were read before, if it goes on and on."""
+        rates = []
+        gc.freeze()  # The main process's garbage may hold CUDA objects, which a fork cannot free.
+        for confirming in (False, True, True):
+            if confirming:  # Garbage that only waits for the collector is no leak.
+                gc.collect()
+            before = measure()
+            count = self.reading.read_again(reads, _ROUND_SECONDS)
+            if confirming:
+                gc.collect()
+            gain = measure() - before
+            if (
+                0 < gain < least
+                and not self.reading.is_stream
+                and count < min(reads, _FEWEST_READS)
+            ):
+                self.record(out_of_time("whether slow growth is a leak"))
+            if not count or gain < least:
+                return 0
+            rates.append(gain / count)
+        return min(rates[1:])
+
+    def _growing(self) -> Link | None:
+        """The container that gains most when samples are read again."""
+        links = state.state_links(self.reading.roots)
+        before = {path: length(link.obj) for path, link in links.items()}
+        self.reading.read_again(_DESCRIPTOR_READS, _ROUND_SECONDS)
+        gains = {
+            path: (length(links[path].obj) or 0) - size
+            for path, size in before.items()
+            if size is not None
+        }
+        path = max(gains, key=gains.__getitem__, default="")
+        return state.holding_attribute(links[path]) if gains.get(path, 0) > 0 else None
+
+    def _look_for_leak(
+        self, resource: Resource, measure: Callable[[], int], reads: int, least: float
+    ) -> bool:
+        holder = self._growing()
+        if holder and AttributeUse(self.reading.trace.codes).is_bounded(holder):
+            return False
+        if rate := self._steady_gain(measure, reads, least):
+            self.record(Leaked(resource, rate, place_of(holder) if holder else None))
+        return bool(rate)
+
+    def _look_for_kept_handles(self) -> None:
+        """A cache with an open file for each sample stops growing only when it has them all."""
+        reading, links = self.reading, state.state_links(self.reading.roots)
+        for path, gain in state.growth(reading.state_before, reading.state_after).items():
+            fits = path in links and self._samples / 2 <= gain <= self._descriptors + 1
+            if fits and not AttributeUse(self.reading.trace.codes).is_bounded(links[path]):
+                rate = gain / reading.samples
+                self.record(Leaked("descriptors", rate, place_of(links[path]), False))
+                return
+
+    def _look_for_copies(self) -> None:
+        def is_table(obj: Any) -> bool:
+            return (length(obj) or 0) > 0 or defines(obj, "__array__")
+
+        names = self.reading.trace.names
+        links = state.state_links(self.reading.roots).values()
+        used = (link for link in links if link.edge[1:] in names or link.parent is None)
+        sizes = [(python_object_bytes(link.obj), link) for link in used if is_table(link.obj)]
+        size, link = max(sizes, key=lambda pair: pair[0], default=(0, None))
+        if link:
+            self.record(CopiedOnRead(place_of(link), size, self._copied, self._samples))
+
+    def examine(self) -> None:
+        if self._copied > _SUSPICIOUS_BYTES:
+            self._look_for_copies()
+        if self._descriptors > max(1, _SUSPICIOUS_SHARE * self._samples):
+            least = _SUSPICIOUS_SHARE * _DESCRIPTOR_READS
+            if not self._look_for_leak(
+                "descriptors", self._open_descriptors, _DESCRIPTOR_READS, least
+            ):
+                self._look_for_kept_handles()
+        if self._memory > _SUSPICIOUS_BYTES:
+            self._look_for_leak(
+                "memory", self._anonymous_bytes, _MEMORY_READS, _SUSPICIOUS_BYTES / 4
+            )

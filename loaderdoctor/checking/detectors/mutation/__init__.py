@@ -1,0 +1,1 @@
+"""Detectors for what reading a sample writes to."""

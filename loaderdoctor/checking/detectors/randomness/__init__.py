@@ -1,0 +1,1 @@
+"""Detectors for random numbers that repeat in two workers or in two epochs."""

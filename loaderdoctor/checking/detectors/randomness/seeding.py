@@ -1,0 +1,31 @@
+"""How a worker_init_fn could reach and seed a private generator."""
+
+from types import ModuleType
+
+from loaderdoctor.checking.generators import Generator
+from loaderdoctor.model.harms import Seeding
+from loaderdoctor.objects.links import UNNAMEABLE
+from loaderdoctor.objects.ownership import is_user_class
+from loaderdoctor.objects.places import place_of
+from loaderdoctor.objects.walk import defines, is_a
+
+
+def how_to_seed(generator: Generator) -> Seeding | None:
+    """None if no expression leads to it from get_worker_info() or from an import."""
+    links = generator.link.from_root()
+    module = links[0].edge if is_a(links[0].obj, ModuleType) else None
+    if generator.is_global or not (module or links[0].edge == "dataset"):
+        return None
+    # An albumentations pipeline has several generators, and one method that seeds them all.
+    pipelines = (
+        link
+        for link in links
+        if defines(link.obj, "set_random_seed") and not is_user_class(type(link.obj))
+    )
+    link = next(pipelines, generator.link)
+    if link.safe_path != link.path or any(one.edge == UNNAMEABLE for one in link.upwards()):
+        return None
+    call = (
+        generator.seeding_code if link is generator.link else "{it}.set_random_seed({seed} % 2**32)"
+    )
+    return Seeding(place_of(link), call, module)

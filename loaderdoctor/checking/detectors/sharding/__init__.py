@@ -1,0 +1,1 @@
+"""Detectors for how an epoch is shared among workers and ranks."""

@@ -1,0 +1,74 @@
+"""Runs the detectors of one reading process, and keeps their failures apart from the loader's."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from loaderdoctor.checking import state
+from loaderdoctor.checking.detectors.base import Detector, Sample, listed_in_table
+from loaderdoctor.checking.job import FIRST_EPOCH
+from loaderdoctor.checking.reading import Reading
+from loaderdoctor.model import stages
+from loaderdoctor.model.evidence import InternalError, NotChecked
+from loaderdoctor.probe.boundary import why_not_checked
+
+_SLOWEST_TO_REREAD = 2.0
+"""Seconds for a sample, past which reading some again would take too long."""
+
+
+class Examination:
+    def __init__(self, reading: Reading, failed_samples: list[Any]) -> None:
+        self.reading = reading
+        self._failed_samples = failed_samples
+        self._fastest = float("inf")
+        self._detectors: list[Detector] = []
+        reading.state_before = self._snapshot()
+        for cls in listed_in_table(Detector):
+            applies = reading.in_worker or not cls.only_in_workers
+            if applies and reading.job.scenario in cls.scenarios:
+                with self._looking_for(cls.looks_for):
+                    self._detectors.append(cls(reading))
+
+    def _snapshot(self) -> state.Snapshot:
+        with self._looking_for("state that workers lack"):
+            if self.reading.job.scenario == FIRST_EPOCH:
+                return state.snapshot(state.state_links(self.reading.roots))
+        return {}
+
+    def _give_up(self, what: str, error: BaseException) -> None:
+        gap = why_not_checked(what, error)
+        # A sample that failed is reported already, and is bound to fail again.
+        if isinstance(gap, InternalError) or not self._failed_samples:
+            self.reading.record(gap)
+
+    @contextmanager
+    def _looking_for(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self._give_up(what, error)
+
+    def tell(self, hook: str, *arguments: Any) -> None:
+        self.reading.journal.set_stage(stages.EXAMINE)
+        for detector in list(self._detectors):
+            try:
+                getattr(detector, hook)(*arguments)
+            except (Exception, SystemExit) as error:
+                self._detectors.remove(detector)
+                self._give_up(detector.looks_for, error)
+
+    def contexts(self) -> list[AbstractContextManager[None]]:
+        return [context for one in self._detectors if (context := one.around_sample())]
+
+    def after_sample(self, sample: Sample) -> None:
+        self._fastest = min(self._fastest, sample.seconds)
+        self.tell("after_sample", sample)
+
+    def conclude(self) -> None:
+        self.reading.journal.set_stage(stages.EXAMINE)
+        self.reading.state_after = self._snapshot()
+        self.tell("at_epoch_end")
+        if self._fastest <= _SLOWEST_TO_REREAD:
+            self.tell("examine")
+        elif self.reading.rows:
+            self.reading.record(NotChecked("faults that raise nothing, as samples are too slow"))

@@ -1,0 +1,22 @@
+"""Putting a Reader into each worker. This is unpickled before a spawned one may import torch."""
+
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+
+from loaderdoctor.checking.job import SECOND_EPOCH, ReadJob
+from loaderdoctor.probe.workers import fetch_with
+from loaderdoctor.process.journal import Journal
+
+
+@dataclass(frozen=True)
+class ReadObserver:
+    job: ReadJob
+
+    def observe(self, journal: Journal) -> None:
+        from loaderdoctor.checking.reader import Reader
+        from loaderdoctor.checking.sending import BatchWatch
+
+        # A persistent worker gets a new fetcher for its second epoch.
+        jobs = chain([self.job], repeat(replace(self.job, scenario=SECOND_EPOCH)))
+        watch = BatchWatch(journal)
+        fetch_with(lambda *settings: Reader(next(jobs), journal, watch, *settings), journal)

@@ -1,0 +1,16 @@
+"""Does once what every forked probe would otherwise do for itself."""
+
+import gc
+
+from loaderdoctor.objects.ownership import user_modules
+
+gc.disable()  # Collecting garbage during these imports would find none.
+try:
+    from loaderdoctor.checking import round_trip, scenarios  # noqa: F401
+    from loaderdoctor.checking.detectors.base import listed_in_table
+
+    listed_in_table(object)
+    user_modules()
+    gc.freeze()  # A collection in a fork would copy every page that holds an object.
+finally:
+    gc.enable()

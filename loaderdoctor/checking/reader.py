@@ -1,0 +1,254 @@
+"""The tap of a check. It records what a read raises and goes on, so that one run finds more."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from operator import getitem, itemgetter
+from time import monotonic, perf_counter
+from typing import Any
+
+from loaderdoctor.checking import collating
+from loaderdoctor.checking.detectors.base import Sample
+from loaderdoctor.checking.examination import Examination
+from loaderdoctor.checking.job import MOST_ROWS, EpochRecord, Finish, ReadJob, run_file
+from loaderdoctor.checking.reading import Reading
+from loaderdoctor.checking.sending import BatchWatch
+from loaderdoctor.frameworks.pytorch.parts import root_links, sent_to_workers
+from loaderdoctor.model import evidence, stages
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.objects.fields import digest
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.indices import label
+from loaderdoctor.probe import workers
+from loaderdoctor.probe.boundary import call_user_code, is_from_user_code, why_not_checked
+from loaderdoctor.probe.tap import Tap
+from loaderdoctor.process.journal import Journal, put
+
+MOST_FAILURES = 100
+MOST_FAILURES_IN_FULL = 100_000
+_OVERTIME_FACTOR = 2
+"""After this many times the time for reading, a worker abandons the batches in its queue."""
+_FROM_READING = ("samples", "rows", "first_batch", "state_before", "state_after")
+_LEFT_OUT = object()
+"""Takes the place of a sample or a batch that failed or was skipped."""
+
+
+class Reader(Tap):
+    def __init__(
+        self, job: ReadJob, journal: Journal, batch_watch: BatchWatch | None, *settings: Any
+    ) -> None:
+        journal.set_stage(stages.EXAMINE)
+        super().__init__(*settings)
+        self.job, self.journal, self._batch_watch = job, journal, batch_watch
+        sent = sent_to_workers(self.dataset, self.collate_fn)
+        roots = workers.watched_roots[:] = root_links(sent)
+        self.reading = Reading(
+            job, journal, self.dataset, self.batched, self.is_stream, roots, sent.get("collate_fn")
+        )
+        self._cut_short = self._was_slow = self._gave_up = False
+        self._failures = 0
+        self._failed_samples: list[Any] = []
+        self._failed_batches: list[list[Any]] = []
+        self._indices: list[Any] = []
+        self._batch_times: list[tuple[float, str | None]] = []
+        """Both are of the samples in the batch at hand."""
+        self._healthy_outline: dict[str, str] = {}
+        self._started_at: float | None = None
+        self._examination = Examination(self.reading, self._failed_samples)
+        journal.set_stage(stages.IDLE)
+
+    def _is_out_of_time(self) -> bool:
+        elapsed = monotonic() - self._started_at if self._started_at else 0.0
+        late = elapsed > self.job.seconds * (1 if self.is_stream else _OVERTIME_FACTOR)
+        self._cut_short = self._cut_short or late
+        return self._cut_short
+
+    def _record_failure(self, failure: evidence.Failure, failed: list[Any], what: Any) -> None:
+        self._failures += 1
+        if self._failures <= (MOST_FAILURES_IN_FULL if self.job.full else MOST_FAILURES):
+            self.journal.record(failure)
+        if len(failed) < MOST_FAILURES:
+            failed.append(what)
+
+    def _name(self, index: Any) -> str | None:
+        return None if self.is_stream else label(index)
+
+    def _sample_failed(self, index: Any, error: Exception) -> None:
+        if not is_from_user_code(error):
+            raise error
+        failure = evidence.SampleFailed(
+            describe_error(error), self._name(index), self.reading.samples
+        )
+        self._record_failure(failure, self._failed_samples, index)
+        self._count(1)
+
+    def _count(self, samples: int) -> None:
+        self.reading.samples += samples
+        self.journal.samples += samples
+        self._started_at = self._started_at or monotonic()
+
+    def _noted(self, index: Any, sample: Any, batch_size: int = 1) -> Any:
+        self._count(1)
+        self._indices.append(index)
+        if len(self.reading.rows) < MOST_ROWS:
+            self.reading.rows.append((index, row := digest(sample)))
+            if self.reading.samples == 1 and None in row.values() and self.job.epoch == 0:
+                field = redact(next(path for path, value in row.items() if value is None))
+                self.journal.record(
+                    evidence.NotChecked(f"the contents of sample{field}, which cannot be compared")
+                )
+        self._examination.after_sample(Sample(index, sample, self._batch_times[-1][0] / batch_size))
+        return sample
+
+    def _call(self, name: str | None, function: Any, *arguments: Any) -> Any:
+        """Run the user's code for one read."""
+        self.journal.set_stage(stages.SAMPLE, name)
+        try:
+            with ExitStack() as stack:
+                for context in self._examination.contexts():
+                    stack.enter_context(context)
+                started = perf_counter()
+                result = call_user_code(function, *arguments)
+                self._batch_times.append((perf_counter() - started, name))
+            return result
+        except Exception:
+            raise
+        except BaseException as error:  # torch lets these end a worker. A Rust panic is one.
+            ending = f"sys.exit({error})" if isinstance(error, SystemExit) else type(error).__name__
+            frames = describe_error(error).frames
+            self.journal.record(
+                evidence.Died(self.journal.worker, stages.SAMPLE, name, frames, redact(ending))
+            )
+            raise
+
+    def _as_batch_of_one(self, dataset: Any, index: Any) -> Any:
+        return dataset.__getitems__([index])[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if self._is_out_of_time():
+            return _LEFT_OUT
+        if (name := label(index)) in self.job.skipped:
+            self._count(1)
+            return _LEFT_OUT
+        try:
+            read = self._as_batch_of_one if self.reads_batches else getitem
+            sample = self._call(name, read, self.dataset, index)
+        except Exception as error:
+            self._sample_failed(index, error)
+            return _LEFT_OUT
+        return self._noted(index, sample)
+
+    def read_batch(self, indices: Any) -> Any:
+        """__getitems__ need not return a list. If it raises, each sample is tried alone."""
+        if self._is_out_of_time() or (name := label(list(indices))) in self.job.skipped:
+            return _LEFT_OUT
+        try:
+            samples = self._call(name, super().read_batch, indices)
+        except Exception as error:
+            if all([self[index] is not _LEFT_OUT for index in indices]):  # noqa: C419
+                self._sample_failed(indices, error)
+            return _LEFT_OUT
+        if type(samples) is list and len(samples) == len(indices):
+            for index, sample in zip(indices, samples, strict=True):
+                self._noted(index, sample, len(indices))
+        else:
+            self._count(len(indices))
+            self._indices = list(indices)
+        return samples
+
+    def _next_in_stream(self) -> Any:
+        if self.reading.stream is None:
+            self.reading.stream = iter(self.dataset)
+        return next(self.reading.stream)
+
+    def __iter__(self) -> Iterator[Any]:
+        while not self._is_out_of_time():
+            try:
+                sample = self._call(None, self._next_in_stream)
+            except StopIteration:
+                return
+            except Exception as error:
+                self._sample_failed(None, error)
+                self._cut_short = True
+            else:
+                yield self._noted(None, sample)
+
+    def collate(self, samples: Any) -> Any:
+        """A batch that we thinned out may fail for that reason, so only a whole one counts."""
+        whole, indices = not self._cut_short, self._indices
+        if samples is _LEFT_OUT or not indices:
+            return None
+        if self.batched and not self.reads_batches:
+            whole = whole and len(samples) == len(indices)
+            samples = [sample for sample in samples if sample is not _LEFT_OUT]
+        as_list = samples if type(samples) is list and self.batched else [samples]
+        if len(self.reading.rows) < MOST_ROWS and not self.reads_batches:
+            self._examination.tell("before_collate", as_list)
+        self.journal.set_stage(stages.COLLATE, self._name(indices))
+        started = perf_counter()
+        try:
+            batch = call_user_code(self.collate_fn, samples)
+        except Exception as error:
+            if whole:
+                names, custom = list(map(self._name, indices)), self.reading.collate_fn is not None
+                failure = collating.explain_collate(
+                    describe_error(error), as_list, names, self._healthy_outline, custom
+                )
+                self._record_failure(failure, self._failed_batches, indices)
+            return None
+        self._note_slow_batch(perf_counter() - started)
+        if not self.reading.first_batch and as_list:
+            self.reading.first_batch = indices
+            self._healthy_outline = collating.outline(as_list[0])
+        self._examination.tell("after_batch", batch, as_list, indices)
+        if self._batch_watch:
+            self._batch_watch.inspect(batch)
+        return batch
+
+    def _note_slow_batch(self, collating_seconds: float) -> None:
+        """The timeout is not given to our loader, since our own looking would count towards it."""
+        seconds = collating_seconds + sum(seconds for seconds, _ in self._batch_times)
+        if 0 < self.job.timeout < seconds and not self._was_slow:
+            self._was_slow = True
+            slowest, name = max(self._batch_times, key=itemgetter(0), default=(0, None))
+            self.journal.record(
+                evidence.SlowBatch(seconds, name if slowest > seconds / 2 else None)
+            )
+
+    def _finish(self, complete: bool) -> None:
+        reading, worker = self.reading, self.journal.worker
+        complete = complete and not self._cut_short
+        if self.job.epoch == 0:
+            self.journal.record(evidence.Read(worker, reading.samples, complete))
+        self._examination.conclude()
+        record = EpochRecord(
+            worker=worker,
+            complete=complete,
+            failed_samples=self._failed_samples,
+            failed_batches=self._failed_batches,
+            events=tuple(reading.events),
+            **{name: getattr(reading, name) for name in _FROM_READING},
+        )
+        put(run_file(self.journal, f"{worker}-{self.job.scenario}"), record)
+
+    def _fetch(self, request: Any) -> Any:
+        self._indices, self._batch_times = [], []
+        try:
+            if type(request) is not Finish:
+                return super().fetch(request)
+        except StopIteration:
+            request = Finish(True)
+        self._finish(request.complete)
+        return _LEFT_OUT
+
+    def fetch(self, request: Any) -> Any:
+        """An exception that gets this far is ours, and torch would pass it on as the loader's."""
+        batch = _LEFT_OUT
+        try:
+            batch = batch if self._gave_up else self._fetch(request)
+        except Exception as error:
+            self._gave_up = True
+            self.journal.record(why_not_checked("reading", error, whole_run=True))
+        self.journal.set_stage(stages.IDLE)
+        if batch is _LEFT_OUT and self.is_stream:
+            raise StopIteration
+        return None if batch is _LEFT_OUT else batch

@@ -1,0 +1,160 @@
+"""The round trip of each part: its size, and the culprits inside it."""
+
+import multiprocessing
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from loaderdoctor.frameworks.pytorch import tensors
+from loaderdoctor.frameworks.pytorch.parts import LoaderParts, root_links
+from loaderdoctor.internals import pipes
+from loaderdoctor.machine import limits
+from loaderdoctor.model import stages
+from loaderdoctor.model.code import Culprit, Error, Place
+from loaderdoctor.model.evidence import LARGE_PICKLE_BYTES, RoundTrip
+from loaderdoctor.model.report import Part
+from loaderdoctor.model.words import is_within, size
+from loaderdoctor.objects.arrays import byte_count, is_array, is_numpy
+from loaderdoctor.objects.kinds import type_name
+from loaderdoctor.objects.links import Link, attribute_edge
+from loaderdoctor.objects.places import held_link, place_of
+from loaderdoctor.objects.transforms import transforms_in
+from loaderdoctor.objects.walk import ITEMS_VISITED, attributes, items, length, walk
+from loaderdoctor.pickling.guards import load_failures
+from loaderdoctor.pickling.search import Loading, dry_run, search
+from loaderdoctor.pickling.tracer import Tracer
+from loaderdoctor.probe import session, workers
+from loaderdoctor.process.journal import Journal, get, put
+
+_MANY_TENSORS = 50
+
+
+class _TracedObjects:
+    """Traces its contents while a real process is being started, so that descriptors pass too."""
+
+    def __init__(self, objects: tuple[object, ...]) -> None:
+        self.objects = objects
+        self.tracer = Tracer(keep=True, for_child=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.tracer.trace(self.objects)
+        return bytes, (self.tracer.take_stream(),)
+
+
+def _load_in_child(stream: bytes, result: Path) -> None:
+    put(result, load_failures(stream))
+    os._exit(0)
+
+
+def _loading_in(method: str, folder: Path) -> Loading:
+    def load(objects: tuple[object, ...]) -> tuple[Tracer, dict[int, Error]]:
+        traced, result = _TracedObjects(objects), folder / f"{os.getpid()}.loaded"
+        result.unlink(missing_ok=True)
+        context: Any = multiprocessing.get_context(method)
+        child = context.Process(target=_load_in_child, args=(traced, result))
+        try:
+            with pipes.broken_pipe_if_child_dies(), workers.starting_helper(folder):
+                child.start()
+            child.join()
+        except (OSError, ValueError, EOFError):
+            pass  # The real start failed in the same way, and that is what gets reported.
+        return traced.tracer, get(result) or {}
+
+    return load
+
+
+def _sizes(tracer: Tracer) -> tuple[int, int]:
+    return tracer.size, sum(obj.nbytes() for obj in tracer.lent if tensors.is_storage(obj))
+
+
+def _part(link: Link, depth: int, culprits: list[Culprit], owners: list[Link], ok: bool) -> Part:
+    tracer = dry_run(link.obj)
+    # A bound method carries its object, whose culprits are reported under that object's path.
+    paths = [link.safe_path] + [one.safe_path for one in owners if one.obj is _self_of(link.obj)]
+    sides = {
+        culprit.side
+        for culprit in culprits
+        for found_at in (culprit.path, *culprit.also_at)
+        if any(is_within(found_at, path) for path in paths)
+    }
+    result = "ok" if ok else "not loaded"
+    if tracer.failed or tracer.cut_short_by or "dump" in sides:
+        result = "unpicklable"
+    elif sides:
+        result = "unloadable"
+    return Part(link.safe_path, type_name(link.obj), depth, result, *_sizes(tracer))
+
+
+def _self_of(obj: object) -> object:
+    return obj.__self__ if type(obj).__name__ == "method" else None  # type: ignore[attr-defined]
+
+
+def _heaviest(roots: list[Link], weigh: Callable[[Tracer], int]) -> Place:
+    """Descend for as long as one member has most of the weight."""
+    weight, link = max(((weigh(dry_run(root.obj)), root) for root in roots), key=itemgetter(0))
+    seen = {id(link.obj)}
+    while (length(link.obj) or 0) <= ITEMS_VISITED and not is_array(link.obj):
+        named = ((attribute_edge(name), value) for name, value in attributes(link.obj).items())
+        members = [
+            Link(value, edge, link)
+            for edge, value in (*named, *items(link.obj))
+            if id(value) not in seen
+        ]
+        heavy = [(w, one) for one in members if (w := weigh(dry_run(one.obj))) > weight / 2]
+        if not heavy:
+            break
+        # A member that refers back to its holder weighs as much as the whole, so take the lightest.
+        weight, link = min(heavy, key=itemgetter(0))
+        seen.add(id(link.obj))
+    return place_of(held_link(link))
+
+
+def _storages(tracer: Tracer) -> int:
+    return sum(map(tensors.is_storage, tracer.lent))
+
+
+def too_large_to_send(parts: LoaderParts, workers: int, journal: Journal) -> str | None:
+    """Sending a pickle takes a copy for each worker, and two more on the way."""
+    room = limits.available_memory() // (workers + 2)
+    arrays = (link.obj for link in walk(root_links(parts.sent)) if is_numpy(link.obj))
+    if session.facts.grown_bytes + sum(map(byte_count, arrays)) < room:
+        return None
+    journal.set_stage(stages.ROUND_TRIP)
+    if (pickled := dry_run(parts.sent).size) < room:
+        return None
+    free = size(limits.available_memory())
+    return (
+        f"{workers + 2} copies of a {size(pickled)} pickle would not fit in the {free} that is free"
+    )
+
+
+def round_trip(
+    parts: LoaderParts, method: str, workers_started: bool | None, journal: Journal
+) -> RoundTrip:
+    """Real workers have given the verdict, unless `workers_started` is None.
+
+    A search is needed only to explain a failure.
+    """
+    journal.set_stage(stages.ROUND_TRIP)
+    culprits = []
+    if workers_started is False:
+        culprits = search(parts.sent, load=_loading_in(method, journal.folder))
+    links = transforms_in(root_links(parts.sent))
+    owners = [link for link, _ in links]
+    results = []
+    for link, depth in links:
+        journal.set_stage(stages.ROUND_TRIP)
+        results.append(_part(link, depth, culprits, owners, workers_started or bool(culprits)))
+    if workers_started:  # Then a part that will not pickle is one that __getstate__ leaves out.
+        results = [part for part in results if part.result == "ok" or not part.depth]
+    total = max(part.pickled_bytes for part in results)
+    roots = root_links(parts.sent)
+    trip = RoundTrip(tuple(results), tuple(culprits), total)
+    if total >= LARGE_PICKLE_BYTES:
+        trip = replace(trip, heaviest=_heaviest(roots, lambda tracer: tracer.size))
+    if workers_started is False and (storages := _storages(dry_run(parts.sent))) > _MANY_TENSORS:
+        trip = replace(trip, storages=storages, most_tensors=_heaviest(roots, _storages))
+    return trip

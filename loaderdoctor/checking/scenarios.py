@@ -1,0 +1,65 @@
+"""The named runs that a check makes of one loader under one start method, and when it makes them.
+
+Detectors say which of these they take part in. The reads of the main process, in baseline.py, come
+after the scenarios of every start method.
+"""
+
+from typing import Any
+
+from loaderdoctor.checking.detectors.copies.samples import Repeatable
+from loaderdoctor.checking.detectors.handles.files import StillShared
+from loaderdoctor.checking.detectors.randomness.hidden import hidden_randomness
+from loaderdoctor.checking.detectors.randomness.visible import DrewRandomNumbers
+from loaderdoctor.checking.job import SAME_SAMPLES, SAME_SAMPLES_AGAIN, SECOND_EPOCH, EpochRecord
+from loaderdoctor.checking.loader_run import LoaderRun
+from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.model.harms import SharedRandomness
+from loaderdoctor.probe import session
+
+_SECOND_EPOCH_SECONDS = 0.3
+
+
+def _second_epoch(run: LoaderRun, loader: Any, first: list[EpochRecord]) -> None:
+    """The start of the next epoch, to see whether it replays the first."""
+    drew = any(one.first(DrewRandomNumbers) for one in first)
+    if run.parts.is_stream or (drew and not run.parts.persistent_workers):
+        with run.next_epoch():
+            run.play(loader, scenario=SECOND_EPOCH, seconds=_SECOND_EPOCH_SECONDS)
+        run.repeats_epochs = any(one.first(SharedRandomness) for one in run.records(SECOND_EPOCH))
+
+
+def _same_samples(run: LoaderRun, loader: Any, first: list[EpochRecord]) -> None:
+    """Fresh workers all read the samples that varied for no visible reason, and then others do."""
+    varied = tuple(index for one in first for seen in one.all(Repeatable) for index in seen.varied)
+    if not varied or run.count < 2 or any(one.keeps_state for one in first):
+        return
+    loaders.stop_workers(run.iterator, kill=False)
+    records: list[EpochRecord] = []
+    for scenario in (SAME_SAMPLES, SAME_SAMPLES_AGAIN)[: 1 if run.parts.persistent_workers else 2]:
+        run.play(run.new_loader(persistent_workers=False), scenario=scenario, same_samples=varied)
+        records += run.records(scenario)[: 1 if records else 2]
+        if found := hidden_randomness(records, scenario == SAME_SAMPLES, run.job.init_fn_at):
+            run.journal.record(found)
+            run.repeats_epochs = True
+            return
+
+
+LATER_SCENARIOS = (_second_epoch, _same_samples)
+
+
+def play_scenarios(run: LoaderRun, thorough: bool) -> None:
+    """The first epoch, and if that is clean and the check is `thorough`, the later scenarios."""
+    run.prepare()
+    loader = run.new_loader()
+    if not session.facts.in_fork:  # It could write to memory that the caller shares.
+        run.parts.set_epochs(run.parts.epochs())
+    worked, first = run.play(loader), run.records()
+    if not run.offsets:
+        return
+    run.offsets.look()
+    clean = worked and not any(one.failed_samples or one.failed_batches for one in first)
+    for scenario in LATER_SCENARIOS if clean and thorough and not run.offsets.moved else ():
+        scenario(run, loader, first)
+    loaders.stop_workers(run.iterator, kill=False)
+    shared = first[0].first(StillShared) if first else None
+    run.offsets.settle(shared.descriptors if shared else None)

@@ -1,0 +1,188 @@
+"""Running a check's sessions side by side, and keeping the runs that they conclude."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from loaderdoctor.checking.task import CheckTask, worker_count
+from loaderdoctor.machine import limits
+from loaderdoctor.model import evidence, stages
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.options import NO_WORKERS, START_METHODS
+from loaderdoctor.model.words import counted, duration, method_name
+from loaderdoctor.probe.build_problems import build_problem
+from loaderdoctor.probe.handle import SessionHandle
+from loaderdoctor.probe.session import Plan
+from loaderdoctor.probe.supervisor import Supervisor
+from loaderdoctor.process.journal import RunKey
+from loaderdoctor.targets.target import Target
+
+LARGE_BUILD_BYTES = 500_000_000
+"""A target that takes this much is built in one probe at a time, unless --jobs says otherwise."""
+
+LoaderKey = tuple[int | None, int]
+"""A rank and a loader's number."""
+
+
+@dataclass
+class SessionRequest:
+    task: CheckTask
+    alone: bool = False
+    default_method: str | None = None
+    ran_with_others: bool = False
+
+
+def _reads_cut_short(session: SessionHandle, key: RunKey, events: list[Event]) -> list[Event]:
+    reported = {event.worker for event in events if isinstance(event, evidence.Read)}
+    return [
+        evidence.Read(status.worker, status.samples, complete=False)
+        for status in session.statuses.values()
+        if status.key == key and status.worker not in reported
+        if status.worker is not None or key.method == NO_WORKERS
+    ]
+
+
+def _progress_of(request: SessionRequest, session: SessionHandle) -> str:
+    statuses = list(session.statuses.values())
+    latest = max(statuses, key=lambda status: status.at, default=None)
+    method = latest.key.method if latest else ""
+    samples = sum(status.samples for status in statuses if latest and status.key == latest.key)
+    if not method and len(request.task.methods) > 1:
+        return "running your program"
+    name = method_name(method or request.task.methods[0])
+    return (
+        f"{name}: {counted(samples, 'sample') if samples else 'starting' if method else 'building'}"
+    )
+
+
+class Scheduler:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        target: Target,
+        jobs: int | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._supervisor = supervisor
+        self._target = target
+        self._progress = progress
+        self._jobs_given = jobs is not None
+        self._jobs = 1 if target.is_launched else jobs or len(START_METHODS)
+        self.loaders: dict[LoaderKey, evidence.LoaderFound] = {}
+        self.events: dict[RunKey, list[Event]] = {}
+        self.run_with_others: set[RunKey] = set()
+        self.unbuilt: dict[str, str] = {}
+        """By start method, why the target could not be built."""
+        self.sampler_epochs: dict[LoaderKey, Event] = {}
+        self.gaps: list[str] = []
+
+    def was_stopped(self, key: RunKey) -> bool:
+        return any(isinstance(event, evidence.Stopped) for event in self.events[key])
+
+    def _note_build(self, session: SessionHandle, workers: int | None) -> None:
+        for key, event in session.events:
+            if isinstance(event, evidence.LoaderFound):
+                known = self.loaders.get((key.rank, event.number), event)
+                pinned = known.pinned_method or event.pinned_method
+                self.loaders[key.rank, event.number] = replace(known, pinned_method=pinned)
+        if not self._jobs_given:
+            built = session.own(evidence.Built)[0]
+            most = max(worker_count(workers, one.workers) for one in self.loaders.values())
+            fit = limits.available_memory() // (built.resident_bytes * (most + 2))
+            self._jobs = (
+                1 if built.grown_bytes > LARGE_BUILD_BYTES else max(1, min(self._jobs, fit))
+            )
+
+    def _note_script(self, session: SessionHandle) -> None:
+        """What a launched program did outside our runs."""
+        for key, event in session.events:
+            if isinstance(event, evidence.SamplerEpochs):
+                self.sampler_epochs[key.rank, key.loader] = event
+        self.gaps += [gap.reason for gap in session.own(evidence.NotChecked)]
+        if len(session.own(evidence.Finished)) < session.ranks:
+            for stall in session.own(evidence.Stalled):
+                late = stall.stage == stages.LATE_RANKS
+                who = "some ranks, as they" if late else "later loaders, as the command"
+                self.gaps.append(f"{who} made no progress in {duration(stall.seconds)}.")
+            if session.exit_code and not any(map(self.was_stopped, self.events)):
+                words = self._supervisor.last_output()
+                self.gaps.append(f"later loaders or ranks, as the command failed.{words}")
+
+    def _keep_runs(self, request: SessionRequest, session: SessionHandle) -> set[RunKey]:
+        by_run = defaultdict(list)
+        for key, event in session.events:
+            if key.method:
+                by_run[key].append(event)
+        concluded = set()
+        for key, events in by_run.items():
+            if any(isinstance(event, (evidence.Finished, evidence.Stopped)) for event in events):
+                self.events[key] = events + _reads_cut_short(session, key, events)
+                concluded.add(key)
+        self.run_with_others = (
+            self.run_with_others | concluded
+            if request.ran_with_others
+            else self.run_with_others - concluded
+        )
+        return concluded
+
+    def _absorb(self, request: SessionRequest, session: SessionHandle) -> list[SessionRequest]:
+        """Returns what must still be done."""
+        if problem := build_problem(session, self._supervisor, self._target):
+            if request.ran_with_others:
+                return [SessionRequest(request.task, alone=True)]
+            if not self.events:
+                raise UsageError(problem)
+            self.unbuilt |= dict.fromkeys(request.task.methods, problem)
+            return []
+        concluded = self._keep_runs(request, session)
+        self._note_script(session)
+        # Starting again for each rank that would stop at the same place is not worth the time.
+        stopped = [key for key in concluded if self.was_stopped(key)]
+        alike = {key._replace(rank=rank) for key in stopped for rank, _ in self.loaders}
+        done = request.task.done | concluded | alike
+        wanted = (RunKey(*key, method) for key in self.loaders for method in request.task.methods)
+        if concluded and not done.issuperset(wanted):
+            return [
+                SessionRequest(
+                    replace(request.task, done=done), request.alone, request.default_method
+                )
+            ]
+        return []
+
+    def _may_start(self, request: SessionRequest, running: list[SessionRequest]) -> bool:
+        """The first build finishes alone, since it may fill a cache that the others will use."""
+        alone = request.alone or any(other.alone for other in running)
+        return not running or (bool(self.loaders) and not alone and len(running) < self._jobs)
+
+    def _start(self, request: SessionRequest) -> SessionHandle:
+        default, method = request.default_method, request.task.methods[0]
+        if not self._target.is_launched and method != NO_WORKERS:
+            default = method
+        return self._supervisor.start(Plan(self._target, request.task, default))
+
+    def run(self, pending: list[SessionRequest]) -> None:
+        running: dict[SessionHandle, SessionRequest] = {}
+        try:
+            while pending or running:
+                while pending and self._may_start(pending[0], list(running.values())):
+                    running[self._start(pending[0])] = pending[0]
+                    del pending[0]
+                    for request in running.values() if len(running) > 1 else ():
+                        request.ran_with_others = True
+                self._supervisor.poll()
+                self._progress(
+                    ", ".join(_progress_of(one, session) for session, one in running.items())
+                )
+                for session, request in list(running.items()):
+                    if session.own(evidence.Built) and (session.over or not self.loaders):
+                        self._note_build(session, request.task.workers)
+                    if session.over:
+                        del running[session]
+                        pending += self._absorb(request, session)
+        except KeyboardInterrupt:
+            for session, request in running.items():
+                if session.own(evidence.Built):
+                    self._note_build(session, request.task.workers)
+                    self._keep_runs(request, session)
+            raise

@@ -1,0 +1,146 @@
+"""Snapshots of the program's state, to compare one process or moment with another."""
+
+import operator
+import sys
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from itertools import chain, repeat
+from pathlib import PurePath
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from loaderdoctor.checking.generators import is_generator
+from loaderdoctor.frameworks.pytorch.tensors import default_dtype, is_dtype
+from loaderdoctor.model.evidence import Home, StateGap
+from loaderdoctor.objects.arrays import byte_count, is_array
+from loaderdoctor.objects.fields import checksum
+from loaderdoctor.objects.kinds import kind_of, type_name
+from loaderdoctor.objects.links import UNNAMEABLE, Link
+from loaderdoctor.objects.places import place_of
+from loaderdoctor.objects.walk import SCALARS, defines, is_a, length, user_globals, walk
+
+_LARGEST_SUMMED = 1 << 16
+_LONGEST_COUNTED = 200_000
+_MOST_GAPS = 12
+_LIBRARY_SWITCHES = {
+    "PIL.ImageFile": ("LOAD_TRUNCATED_IMAGES",),
+    "PIL.Image": ("MAX_IMAGE_PIXELS",),
+    "PIL.PngImagePlugin": ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY"),
+}
+
+
+class Mark(NamedTuple):
+    type_name: str
+    size: int | None
+    value: object
+
+
+Snapshot = dict[str, Mark]
+
+
+def _entries(obj: Any) -> int | None:
+    """A list that is made full of None, and an unbounded lru_cache, also count as growing."""
+    if type(obj) is list and len(obj) <= _LONGEST_COUNTED:
+        return len(obj) - sum(map(operator.is_, obj, repeat(None)))
+    if type(obj).__name__ == "_lru_cache_wrapper" and obj.cache_info().maxsize is None:
+        return int(obj.cache_info().currsize)
+    return length(obj)
+
+
+def _mark(obj: object, largest_summed: float) -> Mark:
+    value: object = None
+    if type(obj) in (int, float, bool):
+        value = obj if obj == obj else "nan"
+    elif type(obj) in SCALARS or is_a(obj, (Enum, PurePath)):
+        value = checksum(obj)
+    elif is_array(obj):
+        value = checksum(obj) if byte_count(obj) <= largest_summed else byte_count(obj)
+    elif is_a(obj, (type, FunctionType)) or is_dtype(obj):
+        value = str(obj) if is_dtype(obj) else type_name(obj)
+    return Mark(type(obj).__name__, _entries(obj), value)
+
+
+def _library_switches() -> Iterator[Link]:
+    """Settings that scripts change at run time, in libraries whose globals are not walked."""
+    yield Link(default_dtype(), "torch.get_default_dtype()")
+    for name, switches in _LIBRARY_SWITCHES.items():
+        if module := sys.modules.get(name):
+            root = Link(module, name)
+            yield from (Link(getattr(module, one, None), f".{one}", root) for one in switches)
+
+
+def is_inside_handle(link: Link) -> bool:
+    return any(
+        is_generator(above.obj)
+        or kind_of(above.obj) not in ("object", "module", "class", "function")
+        for above in list(link.upwards())[1:]
+    )
+
+
+def state_links(roots: list[Link]) -> dict[str, Link]:
+    """Roots and globals are walked apart: what they share here is two objects after pickling."""
+    links: dict[str, Link] = {}
+    for link in chain(walk(roots), walk(user_globals()), _library_switches()):
+        if link.edge != UNNAMEABLE:
+            links.setdefault(link.path, link)
+    return links
+
+
+def snapshot(links: dict[str, Link], largest_summed: float = _LARGEST_SUMMED) -> Snapshot:
+    return {path: _mark(link.obj, largest_summed) for path, link in links.items()}
+
+
+def growth(before: Snapshot, after: Snapshot) -> dict[str, int]:
+    """The entries that each container has gained."""
+    sizes = {path: mark.size or 0 for path, mark in before.items()}
+    gains = {path: (mark.size or 0) - sizes[path] for path, mark in after.items() if path in sizes}
+    return {path: gain for path, gain in gains.items() if gain > 0}
+
+
+def holding_attribute(link: Link) -> Link:
+    """`cache` for `cache[3]`."""
+    return next((above for above in link.upwards() if above.edge[:1] != "["), link)
+
+
+def _gap_home(link: Link) -> Home | None:
+    """Where the state lives, if that is somewhere that pickling does not carry it from."""
+    root, *rest = link.from_root()
+    if any(is_a(above.obj, type) for above in rest[:-1]):
+        return "class"
+    if is_a(root.obj, ModuleType) or is_dtype(root.obj):
+        return "global"
+    hooks = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
+    holders = (root, *rest)[:-1]
+    custom = any(defines(one.obj, hook) for one in holders for hook in hooks)
+    return "instance" if custom else None
+
+
+def differing_paths(links: dict[str, Link], ours: Snapshot, theirs: Snapshot) -> dict[str, bool]:
+    """The outermost attributes whose values differ, and whether `theirs` lacks each."""
+    found: dict[str, bool] = {}
+    for path, mark in ours.items():
+        link = links[path]
+        if theirs.get(path) == mark:
+            continue
+        parent = link.parent
+        if path not in theirs:
+            is_global = parent is not None and is_a(parent.obj, ModuleType)
+            if is_global and not any(other.startswith(f"{parent.path}.") for other in theirs):  # type: ignore[union-attr]
+                continue  # The worker never imported this module.
+            if not is_global and (parent is None or parent.path not in theirs):
+                continue
+        if not any(above.path in found for above in link.upwards()):
+            attribute = holding_attribute(link)
+            found[attribute.path] = attribute.path not in theirs
+    return found
+
+
+def gaps(links: dict[str, Link], paths: dict[str, bool], used: Iterable[str]) -> list[StateGap]:
+    names = {*used, "torch.get_default_dtype()"}
+    found = []
+    for path, missing in paths.items():
+        link = links[path]
+        home = _gap_home(link)
+        if home and link.edge.removeprefix(".") in names and not is_inside_handle(link):
+            found.append(StateGap(place_of(link), home, missing))
+    return sorted(found, key=lambda gap: not gap.missing)[:_MOST_GAPS]

@@ -1,0 +1,98 @@
+"""One session's share of a check."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from loaderdoctor.checking.job import READ_SECONDS, ReadJob
+from loaderdoctor.model.evidence import Finished, NotChecked
+from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS
+from loaderdoctor.probe.boundary import why_not_checked
+from loaderdoctor.process.journal import Journal, RunKey
+
+if TYPE_CHECKING:
+    from loaderdoctor.checking.loader_run import LoaderRun
+    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+
+FEWEST_WORKERS = 2
+"""Faults of sharing and sharding need two workers to show."""
+
+
+def worker_count(asked: int | None, loaders_own: int) -> int:
+    return asked or max(FEWEST_WORKERS, loaders_own)
+
+
+@dataclass(frozen=True)
+class CheckTask:
+    takes_one_loader: ClassVar[bool] = False
+    methods: tuple[str, ...]
+    workers: int | None
+    full: bool
+    endless_seconds: float
+    """With `full`, how long to read what has no known end."""
+    thorough: bool
+    """Whether to make the further passes that are cheap only under fork, whatever the method."""
+    done: frozenset[RunKey] = frozenset()
+    skipped: frozenset[str] = frozenset()
+    only: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    """By loader, samples to read instead of an epoch."""
+
+    def _read(self, parts: "LoaderParts", journal: Journal, suspected: bool) -> "LoaderRun":
+        from loaderdoctor.checking.loader_run import LoaderRun
+        from loaderdoctor.checking.scenarios import play_scenarios
+
+        seconds = READ_SECONDS
+        if self.full:
+            seconds = float("inf") if parts.known_batches else self.endless_seconds
+        job = ReadJob(seconds, self.full, self.skipped)
+        run = LoaderRun(parts, worker_count(self.workers, parts.workers), job, journal)
+        run.sampler.first = self.only.get(journal.key.loader, ())
+        play_scenarios(run, thorough=self.thorough or suspected or run.method == "fork")
+        return run
+
+    def _make_run(self, parts: "LoaderParts", journal: Journal, runs: list["LoaderRun"]) -> None:
+        from loaderdoctor.checking.round_trip import round_trip, too_large_to_send
+
+        method, count = journal.key.method, worker_count(self.workers, parts.workers)
+        if method in PICKLING_METHODS and (reason := too_large_to_send(parts, count, journal)):
+            journal.record(NotChecked(reason, whole_run=True))
+            journal.record(round_trip(parts, method, None, journal))
+            return
+        # A stream's order is compared last, so one launch of a program cannot wait for that.
+        earlier = (one for one in runs if one.parts is parts)
+        suspected = any(one.repeats_epochs or parts.is_stream for one in earlier)
+        runs.append(run := self._read(parts, journal, suspected))
+        if method in PICKLING_METHODS:
+            journal.record(round_trip(parts, method, run.started, journal))
+        elif method == NO_WORKERS and journal.key.rank is not None:
+            from loaderdoctor.checking.detectors.sharding.ranks import record_share
+
+            record_share(parts, journal)
+
+    def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
+        """All work with workers comes first, since reading here changes what they would get."""
+        from loaderdoctor.checking.baseline import compare_with_baseline
+
+        rank = journal.key.rank
+        methods = sorted(self.methods, key=lambda method: method == NO_WORKERS)
+        keys = [RunKey(rank, number, method) for method in methods for number in all_parts]
+        runs: list[LoaderRun] = []
+        for journal.key in (key for key in keys if key not in self.done):
+            parts = all_parts[journal.key.loader]
+            try:
+                if parts.unusable:
+                    journal.record(NotChecked(parts.unusable, whole_run=True))
+                else:
+                    self._make_run(parts, journal, runs)
+            except (MemoryError, OSError):
+                raise
+            except Exception as error:
+                journal.record(why_not_checked("the loader", error, whole_run=True))
+            if not any(run.key == journal.key and run.offsets for run in runs):
+                journal.record(Finished())  # The others await their baseline.
+        for run in runs:
+            if run.offsets:
+                journal.key = run.key
+                if run.started or run.offsets.moved:
+                    compare_with_baseline(run)
+                run.offsets.close()
+                journal.record(Finished())

@@ -1,0 +1,42 @@
+"""Seeing which code runs, and which native calls it makes, while a sample is read."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any
+
+from loaderdoctor.objects.ownership import is_our_file
+
+
+class Trace:
+    def __init__(self, after_native_call: Callable[[Any], None] | None = None) -> None:
+        self.codes: set[CodeType] = set()
+        self.took_process_lock = False
+        self.after_native_call = after_native_call
+
+    @property
+    def names(self) -> set[str]:
+        """Every global and attribute name that the code which ran can mention."""
+        return {name for code in self.codes for name in code.co_names}
+
+    def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
+        if is_our_file(frame.f_code.co_filename):
+            return
+        if event == "call":
+            self.codes.add(frame.f_code)
+        elif event in ("c_call", "c_return"):
+            holder = type(getattr(function, "__self__", None)).__name__
+            if holder == "SemLock" or function.__name__ in ("flock", "lockf"):
+                self.took_process_lock = True
+            if self.after_native_call:
+                self.after_native_call(function)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        previous = sys.getprofile()
+        sys.setprofile(self._on_event)
+        try:
+            yield
+        finally:
+            sys.setprofile(previous)

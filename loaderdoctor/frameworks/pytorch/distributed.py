@@ -1,0 +1,56 @@
+"""Ranks: starting them, joining their process group, and telling which one this is."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from loaderdoctor.internals.patching import call_before
+from loaderdoctor.machine.environment import has_gpu_driver
+
+
+def own_rank() -> int | None:
+    """None unless there are several ranks."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank() if distributed.get_world_size() > 1 else None
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return int(rank) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
+
+
+def join_process_group(ranks: int) -> None:
+    """As a training script would, before it builds anything."""
+    import torch
+
+    gpus = torch.cuda.device_count() if has_gpu_driver() else 0
+    if gpus:  # Calling set_device now would start CUDA, and make it unusable in forked workers.
+        torch.cuda._lazy_call(lambda: torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus))
+    # NCCL refuses two ranks on one GPU.
+    with_nccl = gpus >= ranks and torch.distributed.is_nccl_available()
+    torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo")
+
+
+def before_joining_a_group(action: Callable[[], None]) -> None:
+    distributed = sys.modules["torch"].distributed
+    if distributed.is_available():
+        call_before(distributed, "init_process_group", action)
+
+
+def under_torchrun(command: list[str], ranks: int, folder: Path) -> list[str]:
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    return [
+        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
+        *("--master-addr=127.0.0.1", f"--master-port={port}", f"--log-dir={folder}"),
+        *("--no-python", *command),
+    ]
+
+
+def shuffling_sampler(loader: Any) -> Any:
+    """The loader's DistributedSampler, if it has one that shuffles."""
+    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    kind = sys.modules["torch.utils.data"].DistributedSampler
+    return sampler if isinstance(sampler, kind) and sampler.shuffle else None

@@ -1,0 +1,37 @@
+"""torch's random generators."""
+
+from typing import Any
+from zlib import crc32
+
+import torch
+
+from loaderdoctor.frameworks.pytorch.tensors import raw_bytes
+from loaderdoctor.objects.generators import Generator
+from loaderdoctor.objects.links import Link
+
+
+class TorchGenerator(Generator):
+    seeding_code = "{it}.manual_seed({seed})"
+
+    def state(self) -> Any:
+        return self.obj.get_state()
+
+    def restore(self, state: Any) -> None:
+        self.obj.set_state(state)
+
+    def seed(self, seed: int) -> None:
+        self.obj.manual_seed(seed)
+
+    def fingerprint(self) -> int:
+        return crc32(raw_bytes(self.state()))
+
+    def _draw_bytes(self, count: int) -> bytes:
+        drawn = torch.empty(count // 2, dtype=torch.uint8, device="cpu")
+        return raw_bytes(drawn.random_(generator=self.obj))
+
+
+def is_cpu_generator(obj: Any) -> bool:
+    return issubclass(type(obj), torch._C.Generator) and obj.device.type == "cpu"
+
+
+GLOBAL_GENERATOR = TorchGenerator(Link(torch.default_generator, "torch.default_generator"), True)

@@ -1,0 +1,249 @@
+"""Hooks into torch's DataLoader. torch is imported by the functions that need it."""
+
+import faulthandler
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from loaderdoctor.internals.patching import replaced
+
+LOADER_MODULE = "torch.utils.data.dataloader"
+
+FetcherFactory = Callable[[Any, bool, Callable[[Any], Any], bool], Any]
+"""Takes the dataset, whether to batch, the collate_fn and drop_last. None means torch's own."""
+
+
+def _module() -> Any:
+    return sys.modules[LOADER_MODULE]
+
+
+def worker_info() -> Any:
+    return _module()._utils.worker.get_worker_info()
+
+
+def is_stream(dataset: object) -> bool:
+    return isinstance(dataset, _module().IterableDataset)
+
+
+def reads_whole_batches(dataset: Any) -> bool:
+    """Subset has a __getitems__ that only loops, and we want to know the index within it."""
+    subset = sys.modules["torch.utils.data"].Subset
+    method = getattr(type(dataset), "__getitems__", None)
+    is_subset = method is not None and method is getattr(subset, "__getitems__", None)
+    # torch does not call the __getitem__ of a subclass that inherits __getitems__.
+    if is_subset and type(dataset).__getitem__ is subset.__getitem__:
+        return reads_whole_batches(dataset.dataset)
+    try:
+        return callable(getattr(dataset, "__getitems__", None))
+    except Exception:  # torch's look-up would raise too. Reading then shows the user's error.
+        return True
+
+
+def replace_fetchers(factory: FetcherFactory) -> None:
+    """A fetcher turns indices into a batch, inside a worker or, with none, in the main process."""
+    kinds = _module()._DatasetKind
+    original = getattr(kinds.create_fetcher, "original", kinds.create_fetcher)
+
+    def create_fetcher(kind: int, *arguments: Any) -> Any:
+        return factory(*arguments) or original(kind, *arguments)
+
+    vars(create_fetcher)["original"] = original
+    kinds.create_fetcher = staticmethod(create_fetcher)
+
+
+def stock_fetcher(for_stream: bool, *arguments: Any) -> Any:
+    fetch = _module()._utils.fetch
+    return (fetch._IterableDatasetFetcher if for_stream else fetch._MapDatasetFetcher)(*arguments)
+
+
+def start_iterator(loader: Any, make_fetcher: FetcherFactory) -> Any:
+    """iter(loader). Without workers, its batches are read by what `make_fetcher` returns."""
+    if loader.num_workers:
+        return iter(loader)
+    replace_fetchers(lambda *given: make_fetcher(*given) if given[0] is loader.dataset else None)
+    try:
+        return iter(loader)
+    finally:
+        replace_fetchers(lambda *_: None)
+
+
+def _on_worker_start(action: Callable[[], None]) -> Callable[[], None]:
+    original = _module()._utils.signal_handling._set_worker_signal_handlers
+
+    def set_worker_signal_handlers() -> None:
+        # torch replaces the SIGSEGV handler. Enabling faulthandler afterwards chains the two.
+        faulthandler.disable()
+        original()
+        action()
+
+    return set_worker_signal_handlers
+
+
+def call_on_worker_start(action: Callable[[], None]) -> None:
+    """Call `action` when this process, a worker, has loaded its dataset."""
+    _module()._utils.signal_handling._set_worker_signal_handlers = _on_worker_start(action)
+
+
+@contextmanager
+def calling_in_forked_workers(action: Callable[[], None]) -> Iterator[None]:
+    signals = _module()._utils.signal_handling
+    with replaced(signals, "_set_worker_signal_handlers", _on_worker_start(action)):
+        yield
+
+
+def on_worker_exception(action: Callable[[BaseException], None]) -> None:
+    """See an exception in this worker before torch flattens it to text."""
+    worker = _module()._utils.worker
+    original = worker.ExceptionWrapper
+
+    def wrap(*arguments: Any, **keywords: Any) -> Any:
+        if error := sys.exc_info()[1]:
+            action(error)
+        return original(*arguments, **keywords)
+
+    worker.ExceptionWrapper = wrap
+
+
+def workers_of(iterator: object) -> list[BaseProcess]:
+    return list(getattr(iterator, "_workers", ()))
+
+
+def pinning_thread_id(iterator: object) -> int | None:
+    return getattr(getattr(iterator, "_pin_memory_thread", None), "native_id", None)
+
+
+def look_for_deaths_often() -> None:
+    """Without SIGCHLD, as under forkserver and on Windows, torch looks only every 5 seconds."""
+    _module()._MultiProcessingDataLoaderIter._try_get_data.__defaults__ = (0.25,)
+
+
+def ignore_deaths(iterator: Any) -> None:
+    """Stop torch's SIGCHLD handler from raising, anywhere in the main thread, for these workers."""
+    if workers_of(iterator) and iterator._worker_pids_set:
+        iterator._worker_pids_set = False
+        _module()._utils.signal_handling._remove_worker_pids(id(iterator))
+
+
+def stop_workers(iterator: Any, *, kill: bool) -> None:
+    """End an iterator's workers; with `kill`, without waiting for the batches in hand."""
+    if not workers_of(iterator):
+        return
+    ignore_deaths(iterator)
+    if kill:
+        if hasattr(iterator, "_pin_memory_thread"):  # It may be taking a tensor from a worker.
+            iterator._pin_memory_thread_done_event.set()
+            iterator._worker_result_queue.put((None, None))
+            iterator._worker_result_queue.cancel_join_thread()
+            iterator._pin_memory_thread.join(1)
+        for worker in workers_of(iterator):
+            worker.kill()
+            worker.join()
+        # A killed worker may hold the queue's or the event's lock: skip torch's own shutdown.
+        iterator._shutdown = True
+    with suppress(RuntimeError):
+        iterator._shutdown_workers()
+
+
+class _DeferredIterator:
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self.start = start
+        self.started: Any = None
+
+    def _iterator(self) -> Any:
+        if self.started is None:
+            self.started = self.start()
+        return self.started
+
+    def __iter__(self) -> "_DeferredIterator":
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._iterator())
+
+    def __len__(self) -> int:
+        return len(self._iterator())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in ("start", "started"):
+            raise AttributeError(name)
+        return getattr(self._iterator(), name)
+
+
+def _deferring(applies: Callable[[], bool]) -> Callable[[Any], Any]:
+    original = _module().DataLoader._get_iterator
+
+    def _get_iterator(loader: Any) -> Any:
+        return _DeferredIterator(lambda: original(loader)) if applies() else original(loader)
+
+    return _get_iterator
+
+
+@contextmanager
+def workers_start_on_first_batch() -> Iterator[None]:
+    """Some loaders start workers in their constructor, where a fault would end the build."""
+    with replaced(_module().DataLoader, "_get_iterator", _deferring(lambda: True)):
+        yield
+
+
+def start_workers_on_first_batch_if(applies: Callable[[], bool]) -> None:
+    _module().DataLoader._get_iterator = _deferring(applies)
+
+
+def is_loader(obj: object) -> bool:
+    return LOADER_MODULE in sys.modules and issubclass(type(obj), _module().DataLoader)
+
+
+def forget_iterator(loader: Any) -> None:
+    """For a copy of a loader, which would otherwise share its persistent workers."""
+    loader._iterator = None
+
+
+def watch_loaders(
+    on_made: Callable[[Any, Any], None],
+    on_epoch: Callable[[Any], None],
+    on_set_epoch: Callable[[Any], None],
+) -> None:
+    """Subclasses replace DataLoader.__iter__ freely, but all start from torch's iterator class."""
+    iterator_class, loader_class = _module()._BaseDataLoaderIter, _module().DataLoader
+    sampler_class = sys.modules["torch.utils.data.distributed"].DistributedSampler
+    set_attribute, set_epoch = loader_class.__setattr__, sampler_class.set_epoch
+    start, reset = iterator_class.__init__, iterator_class._reset
+
+    def __setattr__(loader: Any, name: str, value: Any) -> None:
+        if name == "dataset":  # Not through __init__, whose signature trainers inspect.
+            on_made(loader, value)
+        set_attribute(loader, name, value)
+
+    def __init__(iterator: Any, loader: Any) -> None:
+        iterator._shutdown = True  # Its __del__ reads this, even if on_epoch raises.
+        on_epoch(loader)
+        start(iterator, loader)
+
+    def _reset(iterator: Any, loader: Any, first_iter: bool = False) -> None:
+        if not first_iter:  # Persistent workers keep their iterator.
+            on_epoch(loader)
+        reset(iterator, loader, first_iter)
+
+    def watched_set_epoch(sampler: Any, epoch: int) -> None:
+        on_set_epoch(sampler)
+        set_epoch(sampler, epoch)
+
+    loader_class.__setattr__, sampler_class.set_epoch = __setattr__, watched_set_epoch
+    iterator_class.__init__, iterator_class._reset = __init__, _reset
+
+
+def around_each_fetch(context: Callable[[], AbstractContextManager[None]]) -> None:
+    """For every loader of this process and of its forks, with workers or without."""
+
+    def wrapped(fetch: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def call(fetcher: Any, indices: Any) -> Any:
+            with context():
+                return fetch(fetcher, indices)
+
+        return call
+
+    module = _module()._utils.fetch
+    for cls in (module._MapDatasetFetcher, module._IterableDatasetFetcher):
+        cls.fetch = wrapped(cls.fetch)

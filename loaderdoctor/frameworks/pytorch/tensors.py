@@ -1,0 +1,91 @@
+"""Tensor storage and CUDA state. These work whether or not torch has been imported."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from loaderdoctor.internals.patching import call_before
+
+
+def _torch() -> Any:
+    return sys.modules["torch"]
+
+
+def is_tensor(obj: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(type(obj), torch.Tensor)
+
+
+def without_hooks() -> AbstractContextManager[None]:
+    """A subclass's __torch_function__ runs for every attribute, and a lazy parameter's raises."""
+    return _torch()._C.DisableTorchFunction()
+
+
+def native_attribute(tensor: Any, name: str) -> Any:
+    """As torch has it, whatever a subclass overrides. No data is read."""
+    with without_hooks():
+        return getattr(_torch().Tensor, name).__get__(tensor)
+
+
+def is_dense(tensor: Any) -> bool:
+    """Not sparse or nested, and not a subclass that keeps its data elsewhere, such as DTensor."""
+    torch = _torch()
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return False
+    return native_attribute(tensor, "layout") is torch.strided and not native_attribute(
+        tensor, "is_nested"
+    )
+
+
+def is_on_device(obj: object) -> bool:
+    return is_tensor(obj) and not native_attribute(obj, "is_cpu")
+
+
+def is_storage(obj: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and type(obj) is torch.UntypedStorage
+
+
+def liveness_of(storage: object) -> Callable[[], bool]:
+    """A function that tells whether the storage still exists, without keeping it alive."""
+    from torch.multiprocessing.reductions import StorageWeakRef
+
+    reference = StorageWeakRef(storage)
+    return lambda: not reference.expired()
+
+
+def on_cuda_use(action: Callable[[], None]) -> None:
+    """Call `action` before the calls that make CUDA unusable in forked children."""
+    call_before(_torch().cuda, "_lazy_init", action)
+    call_before(_torch().cuda, "is_available", action)
+
+
+def raw_bytes(tensor: Any) -> bytes:
+    # Not through .numpy(), which would forbid the user's code to resize the tensor afterwards.
+    with without_hooks():
+        dense = _torch().Tensor.detach(tensor).resolve_conj().contiguous()
+        # Sharded training frees a parameter's storage, and leaves its shape.
+        size = min(dense.numel() * dense.element_size(), dense.untyped_storage().nbytes())
+        return ctypes.string_at(dense.data_ptr(), size)
+
+
+def default_dtype() -> object:
+    return _torch().get_default_dtype()
+
+
+def is_dtype(obj: object) -> bool:
+    return type(obj) is _torch().dtype
+
+
+def set_threads(count: int) -> int:
+    """Returns the number of threads that there were."""
+    before = int(_torch().get_num_threads())
+    _torch().set_num_threads(count)
+    return before
+
+
+def are_shared_by_descriptor() -> bool:
+    sharing = sys.modules.get("torch.multiprocessing")
+    return sharing is not None and sharing.get_sharing_strategy() == "file_descriptor"

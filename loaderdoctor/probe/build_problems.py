@@ -1,0 +1,54 @@
+"""Saying why a session never got as far as having a loader."""
+
+from loaderdoctor.model import evidence
+from loaderdoctor.model.version import VERSION
+from loaderdoctor.model.words import duration
+from loaderdoctor.probe.command.launching import FOREIGN_PYTHON_FILE
+from loaderdoctor.probe.handle import SessionHandle
+from loaderdoctor.probe.supervisor import Supervisor
+from loaderdoctor.process.stacks import describe_exit
+from loaderdoctor.targets.command import Command
+from loaderdoctor.targets.target import Target
+
+
+def _command_problem(session: SessionHandle, output: str) -> str:
+    loader = "training loader" if session.own(evidence.LoaderPassed) else "DataLoader"
+    foreign = session.folder / FOREIGN_PYTHON_FILE
+    if foreign.exists():
+        return (
+            f"The command runs {foreign.read_text()}, where loaderdoctor {VERSION} is not "
+            "installed. Install it there, or run the command with a Python that has it."
+        )
+    for stall in session.own(evidence.Stalled):
+        return (
+            f"The command did not iterate a {loader} in {duration(stall.seconds)}. "
+            f"If it is only slow, raise --patience.{output}"
+        )
+    if session.exit_code:
+        ending = describe_exit(session.folder, 0, session.exit_code)
+        return f"The command ended with {ending} before it iterated a {loader}.{output}"
+    return f"The command finished without iterating a torch {loader}."
+
+
+def build_problem(session: SessionHandle, supervisor: Supervisor, target: Target) -> str | None:
+    """For a session that is over. None if it built the target."""
+    for unusable in session.own(evidence.Unusable):
+        return unusable.message
+    if session.own(evidence.Built):
+        return None
+    if isinstance(target.source, Command):
+        return _command_problem(session, supervisor.last_output())
+    for stop in session.own(evidence.Stopped):
+        lines = "".join(
+            f"\n  {frame.location} in {frame.function}\n    {frame.code}"
+            for frame in stop.stack
+            if frame.yours
+        )
+        if isinstance(stop, evidence.Stalled):
+            return (
+                f"Building the target did not finish in {duration(stop.seconds)}. "
+                f"If it is only slow, raise --patience.{lines}"
+            )
+        if isinstance(stop, evidence.Died):
+            return f"Building the target ended the process with {stop.ending}.{lines}"
+    return f"The probe ended before it had built the target.{supervisor.last_output()}"

@@ -1,1 +1,0 @@
-"""The task behind `check`: reading through real workers and recording what happens."""

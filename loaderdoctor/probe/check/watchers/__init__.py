@@ -1,1 +1,0 @@
-"""Inside a reading process, each of these looks for one family of faults that raise nothing."""

@@ -1,0 +1,290 @@
+"""Taking over a process of the command when it begins to iterate its training loader."""
+
+import gc
+import multiprocessing
+import os
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from time import sleep
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from loaderdoctor.frameworks.pytorch import distributed, loaders, tensors, training
+from loaderdoctor.internals import processes
+from loaderdoctor.model import evidence, secrets, stages
+from loaderdoctor.objects import ownership
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.probe import local_ranks, session, workers
+from loaderdoctor.probe.command.naming import name_of, running_frames
+from loaderdoctor.probe.command.own_reading import OwnReading
+from loaderdoctor.probe.command.sites import Sites, callers, is_constructing, is_users
+from loaderdoctor.process import isolation, leftovers
+from loaderdoctor.process.journal import Journal, RunKey, get
+from loaderdoctor.targets.caller import unguarded_statement
+from loaderdoctor.targets.command import MOST_LOADERS, Command, unsupported
+from loaderdoctor.targets.roles import EVALUATION, TRAINING, names_a_loader, role_in
+from loaderdoctor.targets.target import can_fork_caller, resolve_callable
+
+if TYPE_CHECKING:
+    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+
+_STOPPED = (
+    "loaders that the command makes later, as it was stopped {when}. "
+    "--loaders all lets it run to its end."
+)
+
+
+@dataclass
+class _Seen:
+    number: int
+    label: str
+    epochs: list[int] = field(default_factory=list)
+    resets: list[int] = field(default_factory=list)
+
+
+def _wait_until_killed(journal: Journal) -> NoReturn:
+    """Exiting would run the script's handlers, which may save, and torchrun would end the rest."""
+    session.finish(journal)
+    while True:
+        sleep(60)
+
+
+def _training_is_ahead(role: str | None, frames: list[FrameType]) -> bool:
+    """Whether the program is likely to go on from this loader to one that it trains with."""
+    if role == TRAINING:
+        return False
+    codes = [frame.f_code for frame in frames if is_users(frame)]
+    mentioned = {name for code in codes for name in (*code.co_names, *code.co_varnames)}
+    if any(role_in(name) == TRAINING and names_a_loader(name) for name in mentioned):
+        return True
+    return (role == EVALUATION or not training.is_grad_enabled()) and training.has_optimizer()
+
+
+class LoaderHook:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.plan: session.Plan = get(folder / session.PLAN_FILE)
+        assert isinstance(self.plan.target.source, Command)
+        self.wanted = self.plan.target.source.loaders
+        self.sites = Sites()
+        self._seen: dict[object, _Seen] = {}
+        self._labels: list[str] = []
+        self._set_epoch_calls: Counter[int] = Counter()
+        self._journals: dict[int, Journal] = {}
+        self.reading = OwnReading(folder)
+        self._last_passed: Any = None
+        """The latest loader that the program was let through on the way to its training loader."""
+
+    def _journal(self) -> Journal:
+        if os.getpid() not in self._journals:
+            self._journals[os.getpid()] = Journal(self.folder, RunKey(distributed.own_rank()))
+        return self._journals[os.getpid()]
+
+    def _key(self, loader: Any) -> object:
+        """A loader that is made again on one line, over one dataset, is the same loader."""
+        return self.sites.of(loader).lines, id(loader.dataset)
+
+    def _register(self, loader: Any, label: str) -> _Seen:
+        self._labels.append(label)
+        count = self._labels.count(label)
+        key, number = self._key(loader), len(self._labels) - 1
+        self._seen[key] = _Seen(number, label if count == 1 else f"{label} #{count}")
+        with suppress(TypeError):  # A list takes no weak reference.
+            weakref.finalize(loader.dataset, self._seen.pop, key, None)
+        return self._seen[key]
+
+    def _is_ours_to_ignore(self) -> bool:
+        return self.reading.probing or loaders.worker_info() is not None
+
+    def is_in_constructor(self) -> bool:
+        """A loader that starts its workers as it is made would be caught before the others are."""
+        ignored = self._is_ours_to_ignore() or processes.is_starting_up()
+        return not ignored and any(map(is_constructing, callers(sys._getframe())))
+
+    def on_set_epoch(self, sampler: object) -> None:
+        self._set_epoch_calls[id(sampler)] += not self.reading.probing
+
+    def _note_epoch(self, loader: Any, seen: _Seen, journal: Journal) -> None:
+        if (sampler := distributed.shuffling_sampler(loader)) is not None:
+            seen.epochs.append(sampler.epoch)
+            seen.resets.append(self._set_epoch_calls[id(sampler)])
+            # One pass that follows set_epoch is fine, even after a peek at the first batch.
+            passes_since_set = sum(calls > 0 for calls in seen.resets)
+            advanced = len(set(seen.epochs)) > 1 or passes_since_set == 1
+            journal.key = RunKey(journal.key.rank, seen.number)
+            made_at = next(iter(self.sites.of(loader).lines), None)
+            journal.record(evidence.SamplerEpochs(len(seen.epochs), advanced, made_at))
+
+    def _parts(
+        self, loader: Any, wrapper: Any, *, for_training: bool = True, iterated: bool = True
+    ) -> "LoaderParts":
+        from loaderdoctor.frameworks.pytorch.discovery import adjusted, with_usability
+        from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+
+        target = self.plan.target
+        parts = LoaderParts.of(loader, self._seen[self._key(loader)].label, wrapper)
+        parts = replace(
+            parts,
+            for_training=parts.for_training and for_training,
+            # Until it is iterated, a trainer may yet give it a sampler.
+            compare_ranks=parts.compare_ranks and iterated,
+        )
+        collate_fn = resolve_callable(target.collate_fn)
+        return with_usability(adjusted(parts, target.batch_size, collate_fn))
+
+    def _others(self, journal: Journal) -> Iterator[tuple[Any, Any]]:
+        """Each loader that exists and has not been probed, with its wrapper."""
+        from loaderdoctor.frameworks.pytorch.trainers import coming_loaders
+
+        frames = running_frames()
+        try:
+            coming = {id(one.obj): one for one in coming_loaders(frames)}
+        except Exception as error:
+            coming = {}
+            reason = f"the validation loader, as making it raised {describe_error(error)}."
+            journal.record(evidence.NotChecked(reason))
+        for loader in self.sites.existing():
+            if self._key(loader) not in self._seen:
+                label, wrapper = name_of(loader, self.sites.of(loader), frames)
+                if made := coming.get(id(loader)):
+                    label, wrapper = f"{label.partition(' ')[0]} {made.label}", made.wrapper
+                if self._is_within_limit(self._register(loader, label), journal):
+                    yield loader, wrapper
+
+    def _is_within_limit(self, seen: _Seen, journal: Journal) -> bool:
+        if seen.number == MOST_LOADERS:
+            journal.key = RunKey(journal.key.rank)
+            reason = f"{seen.label} and later loaders, as at most {MOST_LOADERS} are checked."
+            journal.record(evidence.NotChecked(reason))
+        return seen.number < MOST_LOADERS
+
+    def _probe(self, all_parts: Callable[[], dict[int, "LoaderParts"]], journal: Journal) -> None:
+        try:
+            workers.watch_this_process(journal)
+            session.perform(self.plan, all_parts(), journal)
+        except Exception as error:
+            session.record_own_failure(journal, error)
+            _wait_until_killed(journal)
+
+    def _probe_and_go_on(self, loader: Any, wrapper: Any, for_training: bool) -> None:
+        """From a fork, so that we neither open the script's lazy handles nor move its files."""
+
+        def all_parts() -> dict[int, "LoaderParts"]:
+            parts = self._parts(loader, wrapper, for_training=for_training)
+            return {self._seen[self._key(loader)].number: parts}
+
+        journal = self._journal()
+        journal.set_stage(stages.IDLE)
+        if not can_fork_caller():
+            self._probe(all_parts, journal)
+        elif pid := isolation.fork():
+            with suppress(ChildProcessError):  # The script may have its children reaped for it.
+                os.waitpid(pid, 0)
+        else:
+            try:
+                gc.freeze()
+                processes.disown_parents_resources()
+                session.stand_in_for_fork(loader)
+                self._probe(all_parts, journal := self._journal())
+                journal.key = RunKey(journal.key.rank)
+                journal.set_stage(stages.IDLE)
+            finally:
+                os._exit(0)
+        journal.key = RunKey(journal.key.rank)
+        journal.set_stage(stages.IDLE)
+
+    def _probe_and_stop(self, loader: Any, wrapper: Any) -> NoReturn:
+        """`loader` is the one that the program is about to use, unless that has been probed."""
+        journal = self._journal()
+        journal.key = RunKey(journal.key.rank)
+
+        def all_parts() -> dict[int, "LoaderParts"]:
+            found = [] if loader is None else [(loader, self._parts(loader, wrapper))]
+            if not self.plan.task.takes_one_loader:
+                found += [
+                    (other, self._parts(other, outer, iterated=False))
+                    for other, outer in self._others(journal)
+                ]
+                when = "before it trained" if self.wanted == 1 else f"at loader {self.wanted}"
+                journal.record(evidence.NotChecked(_STOPPED.format(when=when)))
+            return {self._seen[self._key(one)].number: parts for one, parts in found}
+
+        self._probe(all_parts, journal)
+        _wait_until_killed(journal)
+
+    def _before_training(self) -> None:
+        """The program is about to train or save, so the loader that we let through was the one."""
+        if not self._is_ours_to_ignore():
+            self.reading.probing = True
+            self._probe_and_stop(
+                self._last_passed if self.plan.task.takes_one_loader else None, None
+            )
+
+    def on_epoch(self, loader: Any) -> None:
+        if self._is_ours_to_ignore():
+            return
+        # With workers, this is what an unguarded script would meet. It must not train here.
+        processes.refuse_while_starting_up()
+        journal = self._journal()
+        if seen := self._seen.get(self._key(loader)):
+            self._note_epoch(loader, seen, journal)
+            return
+        self.reading.probing = True
+        try:
+            self._on_new_loader(loader, journal)
+        except Exception as error:
+            session.record_own_failure(journal, error)
+            _wait_until_killed(journal)
+        self.reading.probing = False
+
+    def _on_new_loader(self, loader: Any, journal: Journal) -> None:
+        frames = running_frames()
+        label, wrapper = name_of(loader, self.sites.of(loader), frames)
+        seen = self._register(loader, label)
+        self._note_epoch(loader, seen, journal)
+        session.facts.unguarded_at = unguarded_statement()
+        if multiprocessing.parent_process():  # A rank that mp.spawn started has its method.
+            processes.note_start_method_choice(processes.default_start_method())
+        ahead = _training_is_ahead(role_in(label), frames)
+        if self.wanted == 1 and ahead and seen.number + 1 < MOST_LOADERS:
+            if self._last_passed is None:
+                training.before_training_or_saving(self._before_training)
+            self._last_passed = loader
+            journal.key = RunKey(journal.key.rank)
+            journal.record(evidence.LoaderPassed())
+        elif self.wanted in (1, len(self._labels)):
+            self._probe_and_stop(loader, wrapper)
+        if not self.plan.task.takes_one_loader and self._is_within_limit(seen, journal):
+            self._probe_and_go_on(loader, wrapper, for_training=not ahead)
+
+
+def hook_torch(folder: str) -> None:
+    if not (Path(folder) / session.PLAN_FILE).exists():
+        return
+    hook = LoaderHook(Path(folder))
+    secrets.remember_arguments(sys.argv)
+    if package := getattr(sys.modules["__main__"], "__package__", None):
+        ownership.adopt(package)
+    leftovers.keep_ledger_in(hook.folder)
+    if not processes.is_starting_up():
+        session.prepare_process(hook.plan, hook.folder)
+    tensors.on_cuda_use(session.note_cuda_use)
+    distributed.before_joining_a_group(lambda: local_ranks.announce_process(hook.folder))
+    loaders.start_workers_on_first_batch_if(hook.is_in_constructor)
+    loaders.around_each_fetch(hook.reading.batch)
+    loaders.watch_loaders(hook.sites.note, hook.on_epoch, hook.on_set_epoch)
+
+
+def refuse_loaders_of(folder: str, module: str, class_name: str, method: str) -> None:
+    def refuse(loader: object, *arguments: object, **keywords: object) -> NoReturn:
+        journal = Journal(Path(folder), RunKey())
+        journal.record(evidence.Unusable(unsupported(module)))
+        _wait_until_killed(journal)
+
+    if cls := getattr(sys.modules[module], class_name, None):
+        setattr(cls, method, refuse)

@@ -1,1 +1,0 @@
-"""What runs in every probe process, whatever its task."""

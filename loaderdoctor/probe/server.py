@@ -1,0 +1,145 @@
+"""The session server starts a session for each plan that appears in the scratch folder.
+
+It imports torch and runs nothing else, so a session forked from it is like a fresh interpreter.
+It has no threads, for the same reason.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from itertools import product
+from pathlib import Path
+from time import sleep
+from typing import NoReturn
+
+import psutil
+
+from loaderdoctor.frameworks.pytorch import distributed
+from loaderdoctor.internals.processes import IMPORT_OURSELVES
+from loaderdoctor.objects.ownership import user_modules
+from loaderdoctor.probe.command import launching
+from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, run_session
+from loaderdoctor.probe.workers import PRELOAD
+from loaderdoctor.process import isolation, leftovers, reaping, stopping
+from loaderdoctor.process.journal import get, put
+from loaderdoctor.targets.command import Command
+from loaderdoctor.targets.target import Target
+
+SEARCH_PATH_FILE = "sys.path"
+EXIT_FILE = "exit"
+_POLL_SECONDS = 0.01
+
+ExitPoll = Callable[[], int | None]
+
+
+def python_command(function: Callable[..., object], *arguments: object) -> list[str]:
+    """Run with -c, so that spawned workers have no main module of ours to import."""
+    source = (
+        f"import sys; sys.path[:] = filter(None, sys.path); {IMPORT_OURSELVES}; "
+        f"from {function.__module__} import {function.__name__} as run; "
+        f"del sys.argv[1:]; run(*{tuple(map(str, arguments))!r})"
+    )
+    return [sys.executable, "-c", source]
+
+
+def fresh_session(folder: str) -> NoReturn:
+    sys.path[:] = get(Path(folder).parent / SEARCH_PATH_FILE)
+    run_session(Path(folder))
+
+
+def _can_fork() -> bool:
+    """On macOS, system libraries that torch loads do not survive a fork."""
+    return hasattr(os, "fork") and sys.platform != "darwin"
+
+
+def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str] | None] | None:
+    """The command line and environment of the session, unless it can be forked from here."""
+    if isinstance(target.source, Command):
+        return list(target.source.words), launching.hooked_environment(folder)
+    ours = python_command(fresh_session, folder)
+    if target.ranks:
+        return distributed.under_torchrun(ours, target.ranks, folder), None
+    return None if _can_fork() else (ours, None)
+
+
+def _start(folder: Path, target: Target) -> tuple[int, ExitPoll]:
+    if program := _program(folder, target):
+        child = subprocess.Popen(program[0], env=program[1], start_new_session=True)
+        return child.pid, child.poll
+    if (pid := os.fork()) == 0:
+        os.setsid()
+        run_session(folder)
+
+    def poll() -> int | None:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if ended else None
+
+    return pid, poll
+
+
+def _let_samples_finish(folders: list[Path]) -> None:
+    """The supervisor has been killed, and so cannot see to this."""
+    for folder in folders:
+        stopping.admit_no_more(folder)
+    members = reaping.descendants(psutil.Process())
+    for folder, process in product(folders, members):
+        stopping.ask_to_stop_reading(folder, process.pid)
+    for folder in folders:
+        patience = plan.patience if (plan := get(folder / PLAN_FILE)) else 0
+        stopping.finish_samples(folder, members, patience, min(patience, stopping.HURRIED_SECONDS))
+
+
+def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
+    running: dict[Path, ExitPoll] = {}
+    started = 0
+    try:
+        reaping.adopt_orphans()
+        while reaping.is_alive(supervisor):
+            if plan := get((folder := scratch / str(started)) / PLAN_FILE):
+                pid, running[folder] = _start(folder, plan.target)
+                put(folder / PID_FILE, pid)
+                started += 1
+            for folder, poll in list(running.items()):
+                if (code := poll()) is not None:
+                    put(folder / EXIT_FILE, code)
+                    del running[folder]
+            sleep(_POLL_SECONDS)
+        _let_samples_finish(list(running))
+        reaping.kill_descendants(psutil.Process())
+        leftovers.remove_all(scratch)
+    except OSError as error:
+        print(f"Could not start it: {error}", file=sys.stderr, flush=True)
+        reaping.kill_descendants(psutil.Process())
+    finally:
+        os._exit(0)
+
+
+def fresh_server(scratch: str, supervisor_pid: str, preload: str) -> NoReturn:
+    with suppress(psutil.NoSuchProcess):
+        supervisor = psutil.Process(int(supervisor_pid))
+        sys.path[:] = get(Path(scratch) / SEARCH_PATH_FILE)
+        if preload and _can_fork():
+            import_module(preload)
+        serve(Path(scratch), supervisor)
+    leftovers.remove_all(Path(scratch))
+    os._exit(0)
+
+
+def forked_server(scratch: Path, output: int, builds: bool) -> NoReturn:
+    """In a fork of the caller, which has the live objects."""
+    try:
+        supervisor = psutil.Process(os.getppid())
+        isolation.leave_caller(output)
+        import_module(PRELOAD)
+        user_modules()  # The caller may have imported more since.
+        if builds:  # OpenMP keeps a pool for each thread, and this thread's did not survive.
+            thread = threading.Thread(target=serve, args=(scratch, supervisor))
+            thread.start()
+            thread.join()
+        serve(scratch, supervisor)
+    finally:
+        os._exit(1)

@@ -1,0 +1,174 @@
+"""A session: one process that builds the target once and does one task with it."""
+
+import os
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol
+
+import psutil
+
+from loaderdoctor.frameworks import pytorch
+from loaderdoctor.frameworks.pytorch import distributed, tensors
+from loaderdoctor.internals import processes, temporaries
+from loaderdoctor.model import evidence, stages
+from loaderdoctor.model.code import Frame, innermost_of_yours
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.options import DEFAULT_PATIENCE
+from loaderdoctor.objects.frames import stack_from
+from loaderdoctor.objects.links import Link
+from loaderdoctor.probe import local_ranks, workers
+from loaderdoctor.process import isolation, leftovers
+from loaderdoctor.process.journal import Journal, RunKey, get
+from loaderdoctor.targets.caller import Caller
+from loaderdoctor.targets.live import Live
+from loaderdoctor.targets.target import Target
+
+if TYPE_CHECKING:
+    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+
+PLAN_FILE = "plan"
+PID_FILE = "pid"
+
+
+@dataclass
+class ProcessFacts:
+    """Facts about this process that bear on what its workers will meet."""
+
+    cuda_touched_at: Frame | None = None
+    unguarded_at: Frame | None = None
+    in_fork: bool = False
+    connection_cut: bool = False
+    resident_at_start: int = 0
+    grown_bytes: int = 0
+    patience: float = DEFAULT_PATIENCE
+
+
+facts = ProcessFacts()
+
+
+class Task(Protocol):
+    takes_one_loader: ClassVar[bool]
+    """Whether it wants only the training loader."""
+
+    def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None: ...
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target
+    task: Task
+    default_method: str | None
+    """The start method to make the default before the target is built."""
+    patience: float = DEFAULT_PATIENCE
+
+
+def note_cuda_use() -> None:
+    if not facts.cuda_touched_at:
+        facts.cuda_touched_at = innermost_of_yours(stack_from(sys._getframe()))
+
+
+def prepare_process(plan: Plan, folder: Path) -> None:
+    temporaries.keep_sockets_in(folder, leftovers.note)
+    processes.watch_start_method()
+    if plan.default_method and not plan.target.is_built_already:
+        processes.set_default_start_method(plan.default_method)
+
+
+def stand_in_for_fork(built: object | None) -> None:
+    """In a fork of the user's process. `built` is the target, unless it is yet to be built."""
+    roots = [] if built is None else [Link(built, "target")]
+    facts.in_fork = True
+    facts.connection_cut = bool(isolation.take_own_descriptors(roots))
+    if roots:
+        tensors.set_threads(1)  # The parent's OpenMP threads did not survive the fork.
+
+
+def _stand_in_for_caller(target: Target, caller: Caller) -> None:
+    processes.note_start_method_choice(caller.start_method)
+    if caller.script and caller.script.last_line is not None:
+        workers.unguarded_scripts.append(caller.script)
+    if target.forks_caller:
+        live = target.source if isinstance(target.source, Live) else None
+        stand_in_for_fork(live.get() if live and not live.is_factory else None)
+    elif caller.script:
+        sys.modules["__main__"].__file__ = caller.script.file
+
+
+def perform(plan: Plan, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
+    journal.key = RunKey(journal.key.rank)
+    isolation.undo_process_settings()
+    facts.patience = plan.patience
+    if plan.task.takes_one_loader:
+        number = min(
+            all_parts,
+            key=lambda at: (bool(all_parts[at].unusable), not all_parts[at].for_training),
+        )
+        all_parts = {number: all_parts[number]}
+        if all_parts[number].unusable:
+            raise UsageError(all_parts[number].unusable)
+    for number, parts in all_parts.items():
+        journal.record(parts.describe(number))
+    ranks = 1 if journal.key.rank is None else local_ranks.count(journal.folder)
+    resident = psutil.Process().memory_info().rss
+    facts.grown_bytes = max(0, resident - facts.resident_at_start)
+    journal.record(evidence.Built(resident, facts.grown_bytes, os.getpid(), ranks))
+    plan.task.perform(all_parts, journal)
+
+
+def finish(journal: Journal) -> None:
+    journal.key = RunKey(journal.key.rank)
+    journal.set_stage(stages.IDLE)
+    workers.flush_output()
+    journal.record(evidence.Finished())
+
+
+def _build_and_perform(plan: Plan, journal: Journal) -> None:
+    journal.set_stage(stages.BUILD)
+    pytorch.load()  # Loaded already, unless this is a fresh interpreter.
+    leftovers.keep_ledger_in(journal.folder)
+    prepare_process(plan, journal.folder)
+    if plan.target.caller:
+        _stand_in_for_caller(plan.target, plan.target.caller)
+    if plan.target.ranks:
+        distributed.join_process_group(plan.target.ranks)
+        journal.key = RunKey(distributed.own_rank())
+    tensors.on_cuda_use(note_cuda_use)
+    if not plan.target.is_built_already:
+        facts.resident_at_start = psutil.Process().memory_info().rss
+    perform(plan, dict(enumerate(plan.target.build())), journal)
+
+
+def record_own_failure(journal: Journal, error: BaseException) -> None:
+    journal.key = RunKey(journal.key.rank)
+    if isinstance(error, UsageError):
+        journal.record(evidence.Unusable(str(error)))
+    elif isinstance(error, MemoryError):
+        journal.record(
+            evidence.Unusable("The probe ran out of memory. Check a smaller part of the data.")
+        )
+    elif isinstance(error, OSError):
+        journal.record(evidence.Unusable(f"The probe could not go on: {error}"))
+    else:
+        trace = "".join(traceback.format_exception(error))
+        journal.record(evidence.Unusable(f"loaderdoctor failed; please report this.\n{trace}"))
+
+
+def run_session(folder: Path) -> NoReturn:
+    session_pid = os.getpid()
+    try:
+        journal = Journal(folder, RunKey())
+        workers.watch_this_process(journal)
+        try:
+            _build_and_perform(get(folder / PLAN_FILE), journal)
+        except BaseException as error:
+            if os.getpid() == session_pid:
+                record_own_failure(journal, error)
+        if os.getpid() == session_pid:  # User code may have forked and returned twice.
+            finish(journal)
+            processes.run_exit_handlers()  # These remove the user's temporary files.
+    except OSError as error:
+        print(f"The probe could not keep its journal: {error}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(0)

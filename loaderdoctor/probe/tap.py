@@ -1,0 +1,42 @@
+"""Sees each read of a loader, in the process that makes it, and passes it through unchanged."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from loaderdoctor.frameworks.pytorch import loaders
+
+
+class Tap:
+    """Stands between torch's own fetcher and the user's dataset and collate_fn.
+
+    The loader keeps the user's objects, so they are pickled as usual and are what
+    get_worker_info() returns. A subclass overrides the reads that it wants to see.
+    """
+
+    def __init__(
+        self, dataset: Any, batched: bool, collate_fn: Callable[[Any], Any], drop_last: bool
+    ) -> None:
+        self.dataset, self.batched, self.collate_fn = dataset, batched, collate_fn
+        self.is_stream = loaders.is_stream(dataset)
+        self.reads_batches = batched and not self.is_stream and loaders.reads_whole_batches(dataset)
+        self.__getitems__ = self.read_batch if self.reads_batches else None
+        self._settings = self.is_stream, self, batched, self.collate, drop_last
+        self.start_epoch()
+
+    def start_epoch(self) -> None:
+        self._fetcher = loaders.stock_fetcher(*self._settings)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.dataset[index]
+
+    def read_batch(self, indices: Any) -> Any:
+        return self.dataset.__getitems__(indices)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.dataset)
+
+    def collate(self, samples: Any) -> Any:
+        return self.collate_fn(samples)
+
+    def fetch(self, indices: Any) -> Any:
+        return self._fetcher.fetch(indices)

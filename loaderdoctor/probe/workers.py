@@ -1,0 +1,208 @@
+"""Starting real workers with an observer inside."""
+
+import atexit
+import gc
+import multiprocessing
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any, Protocol
+
+import psutil
+
+from loaderdoctor.frameworks import pytorch
+from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.internals import pipes, processes
+from loaderdoctor.model import evidence, secrets, stages
+from loaderdoctor.objects import ownership
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.links import Link
+from loaderdoctor.probe.boundary import call_user_code
+from loaderdoctor.process import leftovers, stacks, stopping
+from loaderdoctor.process.journal import Journal, RunKey, read_status, read_statuses
+from loaderdoctor.process.reaping import UNREADABLE
+from loaderdoctor.process.waiting import waited_on
+
+PRELOAD = "loaderdoctor.checking.preload"
+watched_roots: list[Link] = []
+"""What this process is reading from, for naming the object behind a hang."""
+observed: list[RunKey] = []
+"""Not empty in a worker that we started, unlike in one of a command's own."""
+unguarded_scripts: list[processes.MainScript] = []
+"""The caller's script, if spawned workers must not run all of it."""
+
+
+class Observer(Protocol):
+    def observe(self, journal: Journal) -> None:
+        """Called in each worker, before its worker_init_fn."""
+
+
+def fetch_with(make_fetcher: loaders.FetcherFactory, journal: Journal) -> None:
+    """In a worker: replace torch's fetcher, but not in a loader that the dataset runs itself."""
+
+    def for_the_workers_dataset(dataset: Any, *settings: Any) -> Any:
+        info = loaders.worker_info()
+        if dataset is not info.dataset:
+            return None
+        journal.worker = info.id
+        return make_fetcher(dataset, *settings)
+
+    loaders.replace_fetchers(for_the_workers_dataset)
+
+
+def watch_this_process(journal: Journal) -> None:
+    def name_the_wait(frame: FrameType) -> None:
+        if waits_on := waited_on(frame, watched_roots):
+            journal.record(waits_on)
+
+    stacks.report_on_request(journal.folder, name_the_wait)
+
+
+@dataclass
+class _WorkerSetup:
+    """What a worker needs to take part. It is pickled ahead of the user's objects."""
+
+    folder: Path
+    key: RunKey
+    observer: Observer
+    user_packages: tuple[str, ...]
+    secret_values: tuple[str, ...]
+    unguarded_scripts: tuple[processes.MainScript, ...]
+    journal: Journal | None = None
+
+    def join(self) -> Journal:
+        if self.journal is None:
+            observed.append(self.key)
+            self.journal = Journal(self.folder, self.key)
+            watch_this_process(self.journal)
+        return self.journal
+
+    def on_worker_start(self) -> None:
+        journal = self.join()
+        stacks.report_crashes(self.folder)
+        stacks.inspect_from_a_thread()
+        journal.set_stage(stages.INIT)
+        loaders.on_worker_exception(
+            lambda error: journal.record(evidence.WorkerFailed(describe_error(error), stages.INIT))
+        )
+        self.observer.observe(journal)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
+def _prepare_child(folder: Path, scripts: tuple[processes.MainScript, ...]) -> None:
+    leftovers.keep_ledger_in(folder)
+    for script in scripts:
+        processes.run_only_part_of_main(script)
+
+
+def _prepare_helper(folder: Path, scripts: tuple[processes.MainScript, ...]) -> None:
+    _prepare_child(folder, scripts)
+    processes.on_start_failure(lambda *_: os._exit(1))  # A real worker has recorded the same error.
+
+
+def starting_helper(folder: Path) -> AbstractContextManager[None]:
+    """For a spawned process of ours that is not a worker, but must import what a worker would."""
+    return processes.prelude_in_children(_prepare_helper, folder, tuple(unguarded_scripts))
+
+
+def preload_forkserver() -> None:
+    """Importing torch has no effect that a worker could notice, and then happens only once."""
+    multiprocessing.set_forkserver_preload(["__main__"] * (not unguarded_scripts) + [PRELOAD])
+
+
+def _prelude(setup: _WorkerSetup) -> None:
+    for package in setup.user_packages:
+        ownership.adopt(package)
+    secrets.known_values.update(setup.secret_values)
+    journal = setup.join()
+    journal.set_stage(stages.LOAD)
+    _prepare_child(setup.folder, setup.unguarded_scripts)
+
+    def record_failure(error: BaseException, in_main_script: bool) -> None:
+        stage = stages.MAIN if in_main_script else stages.LOAD
+        journal.record(evidence.WorkerFailed(describe_error(error), stage))
+        os._exit(1)
+
+    def on_torch_import() -> None:
+        gc.freeze()
+        gc.enable()
+        loaders.call_on_worker_start(on_worker_start)
+
+    def on_worker_start() -> None:
+        setup.on_worker_start()
+        atexit.register(exit_if_orderly)
+
+    def exit_if_orderly() -> None:
+        """Unloading torch takes a spawned worker longer than a small epoch does."""
+        status = read_status(setup.folder, os.getpid())
+        if status and status.stage == stages.IDLE:
+            flush_output()
+            os._exit(0)
+
+    processes.on_start_failure(record_failure)
+    gc.disable()  # As in preload.py.
+    pytorch.when_loaded(on_torch_import)
+
+
+@contextmanager
+def _observing(observer: Observer, journal: Journal) -> Iterator[None]:
+    """Workers that are started inside this block join the journal's run."""
+    setup = _WorkerSetup(
+        journal.folder,
+        journal.key,
+        observer,
+        tuple(ownership.adopted_packages),
+        tuple(secrets.known_values),
+        tuple(unguarded_scripts),
+    )
+    with ExitStack() as stack:
+        stack.enter_context(loaders.calling_in_forked_workers(setup.on_worker_start))
+        stack.enter_context(processes.prelude_in_children(_prelude, setup))
+        stack.enter_context(pipes.broken_pipe_if_child_dies())
+        warnings.filterwarnings("ignore", "Got pickle error")
+        warnings.filterwarnings("ignore", "'pin_memory' argument is set as true")
+        yield
+
+
+def start(
+    loader: Any, make_fetcher: loaders.FetcherFactory, observer: Observer, journal: Journal
+) -> Any:
+    """iter(loader), with `observer` in each worker, or else with `make_fetcher` here."""
+    journal.set_stage(stages.START)
+    loaders.look_for_deaths_often()
+    known = set(read_statuses(journal.folder))
+    with _observing(observer, journal):
+        try:
+            return call_user_code(loaders.start_iterator, loader, make_fetcher)
+        except (EOFError, ConnectionError):
+            if journal.key.method != "forkserver" or set(read_statuses(journal.folder)) - known:
+                raise
+        # From Python 3.14 the server runs the main script, and dies unobserved if that fails.
+        processes.restart_forkserver([PRELOAD])
+        return call_user_code(loaders.start_iterator, loader, make_fetcher)
+
+
+def stop(
+    iterator: Any, journal: Journal, patience: float, idle_patience: float | None = None
+) -> list[stopping.Hung]:
+    """End an iterator's workers in mid-epoch, each after its sample. Returns those that hung."""
+    loaders.ignore_deaths(iterator)
+    members = []
+    for worker in loaders.workers_of(iterator):
+        with suppress(*UNREADABLE):
+            members += [psutil.Process(worker.pid)] * worker.is_alive()
+    hung = stopping.finish_samples(
+        journal.folder, members, patience, idle_patience, lambda: journal.set_stage(stages.WAIT)
+    )
+    loaders.stop_workers(iterator, kill=True)
+    return hung

@@ -1,0 +1,83 @@
+"""Telling a hang from slow work: by progress, and not by the clock alone."""
+
+from dataclasses import dataclass
+from time import monotonic
+
+import psutil
+
+from loaderdoctor.model import stages
+from loaderdoctor.process.journal import Status
+from loaderdoctor.process.reaping import UNREADABLE, is_alive, is_running
+from loaderdoctor.process.stopping import BUSY_SAMPLE_FACTOR, Hung, is_busy, work_done
+
+BUSY_START_FACTOR = 10
+BUSY_SCRIPT_FACTOR = 60
+"""How many times the patience a process gets while it uses the CPU or the disk."""
+_BUSY_FACTORS = dict.fromkeys(stages.SLOW_BY_NATURE, BUSY_START_FACTOR) | {
+    stages.SCRIPT: BUSY_SCRIPT_FACTOR
+}
+_SLOWEST_SO_FAR_FACTOR = 3
+
+
+@dataclass
+class _Silence:
+    status: Status
+    since: float
+    checked_at: float = 0.0
+    work: tuple[float, int] | None = None
+    busy: bool = False
+
+
+class HangDetector:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._slowest_sample = 0.0
+        self._silences: dict[int, _Silence] = {}
+
+    @property
+    def usual_limit(self) -> float:
+        """The time that a sample may take, going by those before it."""
+        return _SLOWEST_SO_FAR_FACTOR * self._slowest_sample
+
+    def _is_overdue(self, pid: int, silence: _Silence, waited: float) -> bool:
+        limit = max(self.seconds, self.usual_limit)
+        now = monotonic()
+        if waited < limit / 2 or now - silence.checked_at < limit / 2:
+            return False
+        try:
+            process = psutil.Process(pid)
+        except UNREADABLE:
+            return False
+        work, before = work_done(process), silence.work
+        if before:
+            silence.busy = is_busy(before, work, now - silence.checked_at)
+        silence.work, silence.checked_at = work, now
+        factor = _BUSY_FACTORS.get(silence.status.stage, BUSY_SAMPLE_FACTOR) if silence.busy else 1
+        return bool(before) and waited >= limit * factor and is_alive(process)
+
+    def overdue(self, statuses: dict[int, Status]) -> Hung | None:
+        now = monotonic()
+        for pid, status in statuses.items():
+            earlier = self._silences.get(pid)
+            if earlier is None or earlier.status != status:
+                if earlier and earlier.status.stage == stages.SAMPLE:
+                    self._slowest_sample = max(self._slowest_sample, now - earlier.since)
+                self._silences[pid] = _Silence(status, now)
+        latest = max((silence.since for silence in self._silences.values()), default=now)
+        working = [
+            pid
+            for pid, silence in self._silences.items()
+            if silence.status.stage not in stages.WAITING_ON_OTHERS and is_running(pid)
+        ]
+        for pid, silence in self._silences.items():
+            if silence.status.stopping:  # Whoever asked it to stop is timing it.
+                continue
+            if pid in working:
+                waited = now - silence.since
+            elif not working and silence.status.stage != stages.IDLE:
+                waited = now - latest
+            else:
+                continue
+            if self._is_overdue(pid, silence, waited):
+                return Hung(pid, silence.status, waited, silence.busy)
+        return None

@@ -1,0 +1,104 @@
+"""Cutting a process that was forked from the caller loose, so that the caller stays as it was."""
+
+import gc
+import os
+import signal
+import socket
+import stat
+import sys
+import threading
+import warnings
+from contextlib import suppress
+
+from loaderdoctor.internals import processes
+from loaderdoctor.objects.links import Link
+from loaderdoctor.process.descriptors import open_descriptors, owners
+
+_kept_alive: list[object] = []
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
+        return os.fork()
+
+
+def undo_process_settings() -> None:
+    """Those of the user's settings that would end a probe, or hide its children's deaths."""
+    if not hasattr(signal, "pthread_sigmask"):
+        return
+    # With SIGPIPE at its default, writing a pickle to a worker that has died would kill us.
+    if signal.getsignal(signal.SIGPIPE) != signal.SIG_IGN:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+    signal.setitimer(signal.ITIMER_REAL, 0)  # A watchdog does not allow for the time we take.
+    in_main = threading.current_thread() is threading.main_thread()
+    if in_main and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def leave_caller(output: int) -> None:
+    """In the session server, straight after the fork."""
+    os.setsid()
+    gc.freeze()  # The caller's garbage may have finalizers that delete its files.
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, signal.SIG_DFL)
+    undo_process_settings()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    _kept_alive.extend((sys.stdin, sys.stdout, sys.stderr))
+    sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
+    sys.settrace(None)  # A debugger or coverage tool would report to the caller.
+    sys.dont_write_bytecode = True
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    processes.disown_parents_resources()
+
+
+def _reopen(descriptor: int) -> None:
+    import fcntl
+
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+    if not flags & (os.O_WRONLY | os.O_APPEND):
+        own = os.open(f"/proc/self/fd/{descriptor}", flags)
+        os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+        os.dup2(own, descriptor, os.get_inheritable(descriptor))
+        os.close(own)
+
+
+def _disconnect(descriptor: int) -> None:
+    """Replace a connection with one that takes what is written and never answers."""
+    ours, far_end = socket.socketpair()
+    far_end.shutdown(socket.SHUT_WR)
+    _kept_alive.append(far_end)
+    ours.setblocking(False)  # Nothing empties it, so a writer must fail rather than wait.
+    with ours:
+        os.dup2(ours.fileno(), descriptor, inheritable=False)
+
+
+def _is_connected(descriptor: int) -> bool:
+    with socket.socket(fileno=os.dup(descriptor)) as view, suppress(OSError):
+        return view.type == socket.SOCK_STREAM and view.getpeername() is not None
+    return False
+
+
+def take_own_descriptors(roots: list[Link]) -> list[Link]:
+    """In a session: private file positions, and dead ends for connections.
+
+    Returns the objects under `roots` whose connection was replaced.
+    """
+    held = owners(roots)
+    cut = []
+    for descriptor, status in list(open_descriptors()):
+        with suppress(OSError):
+            if stat.S_ISREG(status.st_mode):
+                _reopen(descriptor)
+            elif (stat.S_ISFIFO(status.st_mode) and descriptor in held) or (
+                stat.S_ISSOCK(status.st_mode) and _is_connected(descriptor)
+            ):
+                _disconnect(descriptor)
+                cut.append(descriptor)
+    links = (held[descriptor] for descriptor in cut if descriptor in held)
+    return [link for link in links if link.from_root()[0] in roots]

@@ -1,0 +1,60 @@
+"""Passing on what user code prints, without letting it flood the terminal."""
+
+import codecs
+import os
+import re
+import sys
+import threading
+from contextlib import suppress
+
+from loaderdoctor.machine.environment import in_notebook
+
+MOST_ECHOED = 200_000
+_MOST_IN_A_NOTEBOOK = 300
+"""There it would stand above the report, and be saved with it."""
+_TAIL_LENGTH = 40_000
+_LAUNCHERS_ACCOUNT = re.compile(
+    r"^.*(failed \(exitcode: |Sending process \d+ closing signal)", re.M
+)
+"""From this line on, torchrun describes its own view of a rank's failure."""
+
+
+class Output:
+    def __init__(self) -> None:
+        self._read_end, self.write_end = os.pipe()
+        self.chunks = 0
+        self._tail = ""
+        self._most = _MOST_IN_A_NOTEBOOK if in_notebook() else MOST_ECHOED
+        self._thread = threading.Thread(target=self._relay, name="loaderdoctor", daemon=True)
+
+    def start(self) -> None:
+        """Once the session server holds the other end."""
+        os.close(self.write_end)
+        self._thread.start()
+
+    def _relay(self) -> None:
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        echoed = 0
+        with open(self._read_end, "rb", buffering=0) as pipe:
+            while chunk := pipe.read(1 << 16):
+                self.chunks += 1
+                text = decode(chunk if echoed < self._most else chunk[-_TAIL_LENGTH:])
+                self._tail = (self._tail + text)[-_TAIL_LENGTH:]
+                if echoed < self._most:
+                    text = text[: self._most - echoed]
+                    echoed += len(text)
+                    if echoed >= self._most:
+                        text += "\n[loaderdoctor: further output of your code is not shown]\n"
+                    with suppress(OSError, ValueError):
+                        sys.stderr.write(text)
+                        sys.stderr.flush()
+        if echoed < self._most and self._tail[-1:] not in ("", "\n"):
+            with suppress(OSError, ValueError):
+                sys.stderr.write("\n")  # What we print next starts a line of its own.
+
+    def last_lines(self, count: int = 10) -> list[str]:
+        return _LAUNCHERS_ACCOUNT.split(self._tail)[0].strip().splitlines()[-count:]
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._thread.join(1)

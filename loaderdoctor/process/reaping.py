@@ -1,0 +1,140 @@
+"""Ending the processes that we started."""
+
+import ctypes
+import os
+import shutil
+import struct
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any
+
+import psutil
+
+from loaderdoctor.machine.limits import SHARED_MEMORY
+
+UNREADABLE = (psutil.Error, OSError, ValueError, RuntimeError)
+"""psutil converts only the errors that it expects. Sandboxes and dying processes raise others."""
+_PR_SET_CHILD_SUBREAPER = 36
+_EXTENDED_LIMITS = 9
+_KILL_ON_CLOSE = struct.pack("16xI124x", 0x2000)
+"""A JOBOBJECT_EXTENDED_LIMIT_INFORMATION with only that flag."""
+_DEATH_WAIT_SECONDS = 5.0
+_SHM_MANAGER = "torch_shm_manager"
+"""Under the file_system sharing strategy. It frees its clients' memory, and exits 2 s later."""
+
+
+ShmManagers = dict[psutil.Process, Path]
+"""Each with its temporary folder."""
+
+
+def adopt_orphans() -> None:
+    """Keep descendants that daemonise in our tree, where they can be found and ended."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    elif sys.platform == "win32":  # It has no such tree, but a job's members end with its owner.
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.CreateJobObjectW.restype = ctypes.c_void_p
+        job, this_process = map(ctypes.c_void_p, (kernel.CreateJobObjectW(None, None), -1))
+        kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, _KILL_ON_CLOSE, len(_KILL_ON_CLOSE))
+        kernel.AssignProcessToJobObject(job, this_process)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:  # Windows has no zombies, and lists every process to tell the status of one.
+        return process.is_running() and (psutil.WINDOWS or process.status() != psutil.STATUS_ZOMBIE)
+    except UNREADABLE:
+        return False
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return is_alive(psutil.Process(pid))
+    except UNREADABLE:
+        return False
+
+
+def descendants(process: psutil.Process) -> list[psutil.Process]:
+    try:
+        return process.children(recursive=True)
+    except UNREADABLE:
+        return []
+
+
+def in_session_of(leader: int) -> list[psutil.Process]:
+    """Outside Linux, this is the only way to the children of a process that has ended."""
+    members = []
+    for pid in psutil.pids() if hasattr(os, "getsid") else ():
+        with suppress(*UNREADABLE):
+            if os.getsid(pid) == leader:
+                members.append(psutil.Process(pid))
+    return members
+
+
+def _wait_for(processes: list[psutil.Process]) -> None:
+    deadline = monotonic() + _DEATH_WAIT_SECONDS
+    while any(map(is_alive, processes)) and monotonic() < deadline:
+        sleep(0.002)
+
+
+def _segments_of(process: psutil.Process) -> list[Path]:
+    """torch names a segment after its maker, and unlinks it a moment later.
+
+    A job in another container may have the same process id, so only those that it has open count.
+    """
+    named = {str(file) for file in SHARED_MEMORY.glob(f"torch_{process.pid}_*")}
+    if not named:
+        return []
+    held: tuple[Any, ...] = (*process.open_files(), *process.memory_maps())
+    return [Path(one.path) for one in held if one.path in named]
+
+
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    """psutil checks each one's start time, so a process id that was reused is left alone."""
+    to_kill, segments = list(processes), []
+    for process in to_kill if SHARED_MEMORY.is_dir() else ():
+        with suppress(*UNREADABLE):
+            process.suspend()  # Or it could make another segment after the look.
+    for process in to_kill:
+        with suppress(*UNREADABLE):
+            segments += _segments_of(process)
+        with suppress(*UNREADABLE):
+            process.kill()
+    _wait_for(to_kill)
+    for segment in segments:
+        with suppress(OSError):
+            segment.unlink()
+
+
+def _shm_managers_among(processes: list[psutil.Process]) -> ShmManagers:
+    """One that is not listening yet has nothing to free, and would abort and leave a folder."""
+    found = {}
+    for process in processes:
+        with suppress(*UNREADABLE):
+            for socket in process.net_connections("unix") if process.name() == _SHM_MANAGER else ():
+                if (folder := Path(str(socket.laddr)).parent).name.startswith("torch-shm-dir-"):
+                    found[process] = folder
+    return found
+
+
+def kill_family(members: Callable[[], list[psutil.Process]]) -> ShmManagers:
+    """Returns those that were spared because they clean up after the others."""
+    shm_managers: ShmManagers = {}
+    for _ in range(10):  # One of them may be forking while the list is made.
+        living = list(filter(is_alive, members()))
+        shm_managers |= _shm_managers_among(living)
+        if not (to_kill := [process for process in living if process not in shm_managers]):
+            break
+        kill_all(to_kill)
+    return shm_managers
+
+
+def kill_descendants(process: psutil.Process, shm_managers: ShmManagers | None = None) -> None:
+    """`shm_managers` were spared earlier, and may be descendants no longer."""
+    spared = (shm_managers or {}) | kill_family(lambda: descendants(process))
+    _wait_for(list(spared))
+    kill_all(spared)
+    for folder in spared.values():  # One aborts if a client is killed in mid-request.
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,49 @@
+"""Every rule, with the detectors in checking/detectors/ that measure for it.
+
+Causes come before symptoms, because a rule does not see the events that an earlier one explained.
+A rule with no detector judges what every run records, such as errors, deaths and the round trip.
+"""
+
+TABLE: dict[str, list[str]] = {
+    "cuda-before-fork": [],
+    "child-processes": [],
+    "shm-too-small": ["memory.batches:Batches"],
+    "too-many-fds": ["memory.batches:Batches"],
+    "unguarded-main": [],
+    "unpicklable": [],
+    "unloadable": [],
+    "batch-unpicklable": [],
+    "batch-unloadable": [],
+    "shared-handle": [
+        "handles.files:FileReads",
+        "handles.files:FileOwners",
+        "handles.connections:ConnectionReads",
+        "handles.connections:IdleConnections",
+    ],
+    "aliased-buffer": ["mutation.aliasing:Aliasing", "mutation.writes:Writes"],
+    "state-lost": [
+        "copies.samples:Repeatability",
+        "copies.samples:SampleComparison",
+        "copies.state:StateComparison",
+    ],
+    "fork-deadlock": [],
+    "worker-hang": [],
+    "worker-crash": [],
+    "sample-fails": ["copies.retries:Retries"],
+    "collate-fails": ["copies.retries:Retries"],
+    "duplicate-rng": ["randomness.visible:Randomness", "randomness.hidden:PairedReads"],
+    "duplicate-samples": ["sharding.streams:StreamComparison", "sharding.cursor:CursorComparison"],
+    "missing-samples": ["sharding.streams:StreamComparison"],
+    "repeated-epoch": ["randomness.visible:Randomness", "sharding.streams:StreamComparison"],
+    "memory-leak": ["memory.growth:Growth"],
+    "fd-leak": ["memory.growth:Growth"],
+    "mutation-lost": ["mutation.writes:Writes"],
+    "copy-on-read": ["memory.growth:Growth"],
+    "large-pickle": [],
+    "view-of-large-tensor": ["memory.batches:Batches"],
+    "outlier-batch": ["memory.batches:Batches"],
+    "rank-overlap": ["sharding.streams:StreamComparison"],
+    "rank-uneven": ["sharding.streams:StreamComparison"],
+    "epoch-not-set": [],
+    "thread-oversubscription": [],
+}

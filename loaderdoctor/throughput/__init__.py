@@ -1,1 +1,0 @@
-"""The sweep over worker counts, its statistics, the advice and the forecast."""
