@@ -13,12 +13,13 @@ from loaderdoctor.benchmarking.runner import WindowRunner
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.benchmarking.timing.task import BenchTask
 from loaderdoctor.checking.collector import Collector, methods_to_run
-from loaderdoctor.checking.live_limits import searched_in_place, within_live_limits
+from loaderdoctor.checking.live_limits import searched_in_place
+from loaderdoctor.debugging import debugging, keep_evidence
 from loaderdoctor.internals.processes import is_starting_up
 from loaderdoctor.machine.environment import describe_environment, has_gpu_driver
 from loaderdoctor.model import report as model
-from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import INTERNAL_ERROR
+from loaderdoctor.model.errors import NotCopied, UsageError
+from loaderdoctor.model.evidence import Evidence
 from loaderdoctor.model.options import (
     DEFAULT_BUDGET,
     WORKER_METHODS,
@@ -34,9 +35,8 @@ from loaderdoctor.python_calls import Interrupted, for_python
 from loaderdoctor.render.progress import Progress, progress_line
 from loaderdoctor.result import Report
 from loaderdoctor.rules.selection import filtered, require_known_rules
-from loaderdoctor.rules.verdicts import conclude, folded_over_loaders
+from loaderdoctor.rules.verdicts import conclude
 from loaderdoctor.targets.command import Command
-from loaderdoctor.targets.live import NOT_COPIED
 from loaderdoctor.targets.target import Target, open_target
 
 Names = str | Iterable[str] | None
@@ -78,15 +78,9 @@ def _probing(
         yield supervisor, line
 
 
-def _concluded(collector: Collector, supervisor: Supervisor, target: Target) -> model.Report:
-    gaps = tuple(dict.fromkeys((*collector.scheduler.gaps, *supervisor.abandoned_samples)))
-    report = replace(_blank(target, collector.options), not_checked=gaps)
-    report = conclude(report, within_live_limits(collector.runs(), target), collector.options)
-    failures = [gap for gap in report.not_checked if INTERNAL_ERROR in gap]
-    if failures and os.environ.get("LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
-        raise RuntimeError(" ".join(failures))
-    if isinstance(target.source, Command):
-        return replace(report, findings=folded_over_loaders(report.findings))
+def _concluded(target: Target, evidence: Evidence) -> model.Report:
+    report = conclude(_blank(target, evidence.options), evidence)
+    keep_evidence(evidence, report)
     return report
 
 
@@ -101,13 +95,13 @@ def _check(target: Target, options: CheckOptions, progress: Progress | None) -> 
                 collector.collect()
             except KeyboardInterrupt:
                 supervisor.end_sessions(line)
-                raise Interrupted(_concluded(collector, supervisor, target)) from None
-        return _concluded(collector, supervisor, target)
-    except UsageError as error:
-        if not (target.is_built_already and NOT_COPIED in str(error)):
+                raise Interrupted(_concluded(target, collector.gathered(target))) from None
+        return _concluded(target, collector.gathered(target))
+    except NotCopied as error:
+        if not target.is_built_already:
             raise
-        runs = list(searched_in_place(target, methods_to_run(options), error))
-        return conclude(_blank(target, options), runs, options)
+        runs = tuple(searched_in_place(target, methods_to_run(options), error))
+        return _concluded(target, Evidence(runs, options))
 
 
 def _bench(
@@ -164,6 +158,7 @@ def check(
     jobs: int | None = None,
     ranks: int | None = None,
     progress: Progress | None = None,
+    debug: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Read `target` through real workers under each start method, and report what goes wrong.
 
@@ -182,9 +177,13 @@ def check(
         fail_on=fail_on,
         patience=patience,
         jobs=jobs,
+        debug=debug and os.fspath(debug),
     )
-    with open_target(target, batch_size, collate_fn, ranks=ranks) as subject:
-        return Report.of(_check(subject, options, progress))
+    with (
+        debugging(debug) as keep,
+        open_target(target, batch_size, collate_fn, ranks=ranks) as subject,
+    ):
+        return keep(_check(subject, options, progress))
 
 
 @for_python
@@ -206,6 +205,7 @@ def bench(
     patience: float | None = None,
     ranks: int | None = None,
     progress: Progress | None = None,
+    debug: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Measure `target`'s throughput against the number of workers, and recommend settings.
 
@@ -215,8 +215,11 @@ def bench(
     common = _check_options(patience=patience)
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
     options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, start_method, node)
-    with open_target(target, batch_size, collate_fn, step, ranks) as subject:
-        return Report.of(_bench(_blank(subject, common), subject, options, common, progress))
+    with (
+        debugging(debug) as keep,
+        open_target(target, batch_size, collate_fn, step, ranks) as subject,
+    ):
+        return keep(_bench(_blank(subject, common), subject, options, common, progress))
 
 
 def _working_method(report: model.Report) -> str | None:
@@ -255,6 +258,7 @@ def diagnose(
     patience: float | None = None,
     ranks: int | None = None,
     progress: Progress | None = None,
+    debug: str | os.PathLike[str] | None = None,
 ) -> Report:
     """`check`, then `bench` under a start method that works. `workers` is for the benchmark."""
     common = _check_options(
@@ -265,16 +269,20 @@ def diagnose(
         fail_on=fail_on,
         patience=patience,
         jobs=jobs,
+        debug=debug and os.fspath(debug),
     )
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
     options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, node=node)
-    with open_target(target, batch_size, collate_fn, step, ranks) as subject:
+    with (
+        debugging(debug) as keep,
+        open_target(target, batch_size, collate_fn, step, ranks) as subject,
+    ):
         report = _check(subject, common, progress)
         gap = "throughput, as no start method works yet or there are no batches to time."
         if method := _working_method(report):
             try:
                 options = replace(options, start_method=method)
-                return Report.of(_bench(report, subject, options, common, progress))
+                return keep(_bench(report, subject, options, common, progress))
             except UsageError as error:  # The check's findings should not be lost with it.
                 gap = f"throughput. {error}"
-    return Report.of(replace(report, not_checked=(*report.not_checked, gap)))
+        return keep(replace(report, not_checked=(*report.not_checked, gap)))

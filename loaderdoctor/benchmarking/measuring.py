@@ -9,6 +9,7 @@ from loaderdoctor.benchmarking.replay import Model
 from loaderdoctor.benchmarking.runner import WindowFailure, WindowRunner
 from loaderdoctor.benchmarking.timing.messages import WindowRequest
 from loaderdoctor.machine import limits
+from loaderdoctor.model.log import log
 from loaderdoctor.model.throughput import Point, Settings, Stage, Window
 from loaderdoctor.model.words import counted, size
 
@@ -92,6 +93,7 @@ class Measurements:
     def _show(self, activity: str) -> None:
         best = max(self.good_points(), key=statistics.rate, default=None)
         so_far = f"; best so far {statistics.rate(best):,.0f} samples/s" if best else ""
+        log.info("After %.1f s: %s%s.", self.spent, activity, so_far)
         self.runner.progress(f"{self.spent:.0f} of {self.budget:.0f} s: {activity}{so_far}")
 
     def measure(self, settings: Settings, share: float = 0.25) -> Point | None:

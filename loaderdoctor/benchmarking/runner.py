@@ -7,7 +7,6 @@ from time import monotonic
 from loaderdoctor.benchmarking.timing import messages
 from loaderdoctor.machine import limits
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.model.words import counted, duration, shortened
@@ -40,7 +39,7 @@ def _describe(failure: evidence.Failure, in_fork: bool) -> WindowFailure:
         last = text.splitlines()[-1] if "Original Traceback" in text else text
         return WindowFailure(shortened(last, _LONGEST_PROBLEM))
     assert isinstance(failure, evidence.Stopped)
-    frame = innermost_of_yours(failure.stack)
+    frame = failure.source
     where = f" at {frame.location}" if frame else ""
     if failure.index:
         where += redact(f"{',' * bool(where)} in dataset[{failure.index}]")

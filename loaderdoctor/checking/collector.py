@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from loaderdoctor.checking.live_limits import within_live_limits
 from loaderdoctor.checking.scheduler import Scheduler, SessionRequest
 from loaderdoctor.checking.task import CheckTask
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.evidence import Event, Evidence, Run
 from loaderdoctor.model.harms import RepeatedOrder, SharedRandomness
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS, START_METHODS, CheckOptions
 from loaderdoctor.model.report import OTHERS_CHOSEN
@@ -89,7 +90,7 @@ class Collector:
         options: CheckOptions,
         progress: Callable[[str], None],
     ) -> None:
-        self.target = target
+        self._supervisor, self.target = supervisor, target
         self.options = options
         self.methods = methods_to_run(options)
         self.scheduler = Scheduler(supervisor, target, options.jobs, progress)
@@ -223,20 +224,22 @@ class Collector:
                     events = (*_excused(self._events[key]), *filter(None, [epochs]))
                 yield Run(method, loader, events, rank)
 
-    def runs(self) -> list[Run]:
-        """One for each loader and start method, with whatever has been gathered so far."""
-        training_first = isinstance(self.target.source, Command)
+    def gathered(self, original: Target) -> Evidence:
+        """What has been gathered so far. `original` is the target before it was copied."""
+        of_command = isinstance(self.target.source, Command)
         runs = sorted(
             self._runs(),
             key=lambda run: (
-                training_first and not run.loader.for_training,
+                of_command and not run.loader.for_training,
                 run.loader.number,
                 run.rank or 0,
             ),
         )
         # One rank may have a loader that the others lack, so loaders are matched by their labels.
         labels = list(dict.fromkeys(run.loader.label for run in runs))
-        return [
+        runs = [
             replace(run, loader=replace(run.loader, number=labels.index(run.loader.label)))
             for run in runs
         ]
+        gaps = (*self.scheduler.gaps, *map(evidence.NotChecked, self._supervisor.abandoned_samples))
+        return Evidence(tuple(within_live_limits(runs, original)), self.options, gaps, of_command)

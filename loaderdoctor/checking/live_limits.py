@@ -84,7 +84,7 @@ def _on_a_copy(run: Run, peers: list[Run]) -> Run:
 def within_live_limits(runs: list[Run], target: Target) -> list[Run]:
     def limited(run: Run) -> Run:
         peers = [peer for peer in runs if peer.loader.number == run.loader.number]
-        if any(launched.in_fork for peer in peers for launched in peer.all(evidence.Launched)):
+        if any(peer.launched.in_fork for peer in peers):
             return _in_forked_caller(run, peers, target)
         return (
             _on_a_copy(run, peers) if target.is_built_already and not target.forks_caller else run

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from loaderdoctor.checking.task import CheckTask, worker_count
 from loaderdoctor.machine import limits
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.errors import NotCopied, UsageError
+from loaderdoctor.model.evidence import Event, NotChecked
+from loaderdoctor.model.log import log
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS
 from loaderdoctor.model.words import counted, duration, method_name
 from loaderdoctor.probe.build_problems import build_problem
@@ -75,7 +76,7 @@ class Scheduler:
         self.unbuilt: dict[str, str] = {}
         """By start method, why the target could not be built."""
         self.sampler_epochs: dict[LoaderKey, Event] = {}
-        self.gaps: list[str] = []
+        self.gaps: list[Event] = []
 
     def was_stopped(self, key: RunKey) -> bool:
         return any(isinstance(event, evidence.Stopped) for event in self.events[key])
@@ -99,15 +100,19 @@ class Scheduler:
         for key, event in session.events:
             if isinstance(event, evidence.SamplerEpochs):
                 self.sampler_epochs[key.rank, key.loader] = event
-        self.gaps += [gap.reason for gap in session.own(evidence.NotChecked)]
+        self.gaps += session.own(NotChecked)
         if len(session.own(evidence.Finished)) < session.ranks:
             for stall in session.own(evidence.Stalled):
                 late = stall.stage == stages.LATE_RANKS
                 who = "some ranks, as they" if late else "later loaders, as the command"
-                self.gaps.append(f"{who} made no progress in {duration(stall.seconds)}.")
+                self.gaps.append(
+                    NotChecked(f"{who} made no progress in {duration(stall.seconds)}.")
+                )
             if session.exit_code and not any(map(self.was_stopped, self.events)):
                 words = self._supervisor.last_output()
-                self.gaps.append(f"later loaders or ranks, as the command failed.{words}")
+                self.gaps.append(
+                    NotChecked(f"later loaders or ranks, as the command failed.{words}")
+                )
 
     def _keep_runs(self, request: SessionRequest, session: SessionHandle) -> set[RunKey]:
         by_run = defaultdict(list)
@@ -132,7 +137,8 @@ class Scheduler:
             if request.ran_with_others:
                 return [SessionRequest(request.task, alone=True)]
             if not self.events:
-                raise UsageError(problem)
+                not_copied = any(one.not_copied for one in session.own(evidence.Unusable))
+                raise (NotCopied if not_copied else UsageError)(problem)
             self.unbuilt |= dict.fromkeys(request.task.methods, problem)
             return []
         concluded = self._keep_runs(request, session)
@@ -159,7 +165,9 @@ class Scheduler:
         default, method = request.default_method, request.task.methods[0]
         if not self._target.is_launched and method != NO_WORKERS:
             default = method
-        return self._supervisor.start(Plan(self._target, request.task, default))
+        session = self._supervisor.start(Plan(self._target, request.task, default))
+        log.info("Session %s checks %s.", session.folder.name, request.task.methods)
+        return session
 
     def run(self, pending: list[SessionRequest]) -> None:
         running: dict[SessionHandle, SessionRequest] = {}

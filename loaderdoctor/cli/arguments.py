@@ -31,6 +31,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help=f"how long without progress counts as a hang (default: {DEFAULT_PATIENCE:g})",
     )
+    parser.add_argument("--debug", metavar="FOLDER", help="keep a log and the evidence there")
 
 
 def loader_count(text: str) -> int | str:
@@ -45,5 +46,5 @@ def target_settings(options: argparse.Namespace) -> dict[str, Any]:
         target = Command(*options.command, loaders=1 if loaders is None else loaders)
     elif loaders is not None:
         raise UsageError("--loaders is for a command. Every loader that a target holds is checked.")
-    names = ("batch_size", "collate_fn", "patience", "ranks")
+    names = ("batch_size", "collate_fn", "patience", "ranks", "debug")
     return {"target": target} | {name: getattr(options, name) for name in names}

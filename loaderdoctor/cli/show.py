@@ -5,20 +5,29 @@ from pathlib import Path
 
 from loaderdoctor.cli import output
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.report import Report
 from loaderdoctor.model.saved import read_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("saved", type=Path, metavar="SAVED.json")
+    parser.add_argument("saved", type=Path, metavar="SAVED.json", help="or a --debug folder")
     parser.add_argument("other", type=Path, metavar="OTHER.json", nargs="?")
     output.add_output_arguments(parser)
 
 
+def _opened(path: Path) -> Report:
+    if not path.is_dir():
+        return read_report(path)
+    from loaderdoctor.debugging import judged_again
+
+    return judged_again(path)
+
+
 def run(options: argparse.Namespace) -> int:
-    first = read_report(options.saved)
+    first = _opened(options.saved)
     if not options.other:
         return output.deliver(first, options)
-    second, names = read_report(options.other), (str(options.saved), str(options.other))
+    second, names = _opened(options.other), (str(options.saved), str(options.other))
     if (name := output.output_format(options)) == "text":
         from loaderdoctor.render import comparison
 

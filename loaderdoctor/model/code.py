@@ -31,6 +31,10 @@ class Error:
     message: str
     frames: tuple[Frame, ...] = ()
 
+    @property
+    def source(self) -> Frame | None:
+        return innermost_of_yours(self.frames)
+
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
 

@@ -8,6 +8,10 @@ class UsageError(ValueError):
     """The target or the call is unusable. The command line prints it and exits with 2."""
 
 
+class NotCopied(UsageError):
+    """A live target cannot be copied to another process."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or nothing."""
     near = difflib.get_close_matches(word, list(known), n=1)

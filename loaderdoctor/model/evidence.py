@@ -6,11 +6,11 @@ from typing import ClassVar, Literal, TypeVar
 
 from typing_extensions import dataclass_transform
 
-from loaderdoctor.model.code import Culprit, Error, Frame, Place
+from loaderdoctor.model.code import Culprit, Error, Frame, Place, innermost_of_yours
+from loaderdoctor.model.options import CheckOptions
 from loaderdoctor.model.report import Part
 
 LARGE_PICKLE_BYTES = 100_000_000
-INTERNAL_ERROR = "internal error"
 
 
 @dataclass_transform(frozen_default=True)
@@ -66,6 +66,7 @@ class Unusable(Event):
     """The target cannot be built."""
 
     message: str
+    not_copied: bool = False
 
 
 class Finished(Event):
@@ -83,7 +84,7 @@ class InternalError(NotChecked):
     @classmethod
     def of(cls, what: str, error: Error, whole_run: bool) -> "InternalError":
         where = "".join(f" at {frame.location}" for frame in error.frames[-1:])
-        cause = f"loaderdoctor had an {INTERNAL_ERROR}{where} ({error}). Please report it"
+        cause = f"loaderdoctor had an internal error{where} ({error}). Please report it"
         return cls(cause if whole_run else f"{what}, as {cause}", whole_run)
 
 
@@ -94,16 +95,16 @@ class ConnectionCut(Event):
 class Launched(Event):
     """What the main process was like just before it started workers."""
 
-    workers: int
-    threads: tuple[str, ...]
+    workers: int = 0
+    threads: tuple[str, ...] = ()
     """Names of its other Python threads."""
-    cuda_touched_at: Frame | None
-    unguarded_at: Frame | None
+    cuda_touched_at: Frame | None = None
+    unguarded_at: Frame | None = None
     """The script's running top-level statement, if it is not under a main guard."""
-    in_fork: bool
+    in_fork: bool = False
     """Whether this is a fork of the user's process, and so lacks its threads."""
-    shared_memory_bytes: int | None
-    descriptor_limit: int | None
+    shared_memory_bytes: int | None = None
+    descriptor_limit: int | None = None
 
 
 class Read(Event):
@@ -174,6 +175,10 @@ class Stopped(Failure):
     stage: str
     index: str | None
     stack: tuple[Frame, ...]
+
+    @property
+    def source(self) -> Frame | None:
+        return innermost_of_yours(self.stack)
 
 
 class Died(Stopped):
@@ -314,6 +319,10 @@ class Run(HasEvents):
         return any(event.whole_run for event in self.all(NotChecked))
 
     @property
+    def launched(self) -> Launched:
+        return self.first(Launched) or Launched()
+
+    @property
     def waits_on(self) -> Place | None:
         on_thread = any(stall.waits_for_thread for stall in self.all(Stalled))
         return next((one.place for one in self.all(WaitsOn) if one.certain or on_thread), None)
@@ -327,3 +336,14 @@ class Run(HasEvents):
         """Whether a whole epoch was read."""
         last = {read.worker: read.complete for read in self.all(Read)}
         return bool(last) and all(last.values()) and not self.all(Stopped)
+
+
+@dataclass(frozen=True)
+class Evidence(HasEvents):
+    """All that the rules need to write a check's report."""
+
+    runs: tuple[Run, ...]
+    options: CheckOptions
+    events: tuple[Event, ...] = ()
+    """Those that belong to no single run."""
+    of_command: bool = False

@@ -41,6 +41,7 @@ class CheckOptions:
     fail_on: str = "error"
     patience: float = DEFAULT_PATIENCE
     jobs: int | None = None
+    debug: str | None = None
 
     def __post_init__(self) -> None:
         if not self.start_methods:

@@ -1,4 +1,4 @@
-"""Reports as JSON, and back. docs/json.md describes the format."""
+"""Reports and evidence as JSON, and back. docs/json.md describes the format."""
 
 import dataclasses
 import functools
@@ -6,10 +6,12 @@ import json
 import math
 import types
 import typing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.evidence import Event, Evidence
 from loaderdoctor.model.options import START_METHODS
 from loaderdoctor.model.report import SCHEMA_VERSION, SEVERITIES, VERDICTS, Report
 
@@ -22,6 +24,20 @@ def to_json(report: Report) -> str:
     return json.dumps({"schema_version": fields.pop("schema_version"), **fields}, indent=2) + "\n"
 
 
+def _fields(value: Any) -> Any:
+    if not dataclasses.is_dataclass(value):
+        return list(value)
+    return (
+        {"event": type(value).__name__, **vars(value)} if isinstance(value, Event) else vars(value)
+    )
+
+
+def evidence_to_json(evidence: Evidence) -> str:
+    """The folder's own path is left out."""
+    options = dataclasses.replace(evidence.options, debug=None)
+    return json.dumps(dataclasses.replace(evidence, options=options), default=_fields, indent=1)
+
+
 def _is_no_value(value: Any) -> bool:
     return value is None or (type(value) is float and not math.isfinite(value))
 
@@ -31,6 +47,12 @@ def _rebuild(kind: Any, value: Any, where: str) -> Any:
     if origin is types.UnionType:
         is_absent = _is_no_value(value) or (type(value) is list and any(map(_is_no_value, value)))
         return None if is_absent else _rebuild(inner[0], value, where)
+    if origin is typing.Literal and value in inner:
+        return value
+    if kind is Event and type(value) is dict:
+        kind = Event.kinds.get(str(value.get("event")))
+    if origin is Sequence:
+        origin, inner = tuple, (*inner, ...)
     if origin is tuple and type(value) is list and (inner[-1] is ... or len(inner) == len(value)):
         return tuple(_rebuild(inner[0], item, f"{where}[{at}]") for at, item in enumerate(value))
     if origin is dict and type(value) is dict:
@@ -76,7 +98,7 @@ def from_json(data: bytes | str, name: str = "This") -> Report:
     return report
 
 
-def read_report(path: Path) -> Report:
+def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)
@@ -84,4 +106,17 @@ def read_report(path: Path) -> Report:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > LARGEST_FILE:
         raise UsageError(f"{path} is over {LARGEST_FILE // 10**6} MB, too large for a report.")
-    return from_json(data, str(path))
+    return data
+
+
+def read_report(path: Path) -> Report:
+    return from_json(_read(path), str(path))
+
+
+def read_evidence(path: Path) -> Evidence:
+    data = _read(path)
+    try:
+        return _rebuild(Evidence, json.loads(data), "evidence")
+    except (ValueError, RecursionError) as error:
+        advice = "The report beside it still opens"
+        raise UsageError(f"{path} is not this version's evidence: {error}. {advice}.") from None

@@ -1,43 +1,34 @@
-"""Following one session from outside, and ending it when it is done, dead or stuck."""
+"""Owning one session: ending it when it is done, dead or stuck."""
 
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic, sleep
-from typing import Any, TypeVar
+from time import monotonic
 
 import psutil
 
 from loaderdoctor.model import evidence, stages
+from loaderdoctor.model.log import log
 from loaderdoctor.probe import server
 from loaderdoctor.probe.command.launching import HOOK_LOST, has_lost_the_hook
 from loaderdoctor.process import reaping, stacks, stopping
-from loaderdoctor.process.hangs import HangDetector
-from loaderdoctor.process.journal import JournalReader, RunKey, Status, get, read_statuses
+from loaderdoctor.process.journal import RunKey, Status, get, read_statuses
+from loaderdoctor.process.monitor import Monitor
 from loaderdoctor.process.output import Output
 
 _EXIT_HANDLER_SECONDS = 2.0
-_STACK_SECONDS = 0.7
 _STATUS_SECONDS = 0.1
 
-E = TypeVar("E", bound=evidence.Event)
 
-
-class SessionHandle:
+class SessionHandle(Monitor):
     def __init__(self, folder: Path, patience: float, script_output: Output | None) -> None:
         """`script_output` is given if the session is a launched program."""
-        self.folder = folder
+        super().__init__(folder, patience)
         self._script_output = script_output
-        self.events: list[tuple[RunKey, evidence.Event]] = []
-        self.statuses: dict[int, Status] = {}
         self.over = False
         self.exit_code: int | None = None
         self.shm_managers: reaping.ShmManagers = {}
         self.abandoned: list[stopping.Hung] = []
         """Processes that were killed in a sample, and that no event names."""
-        self._own: dict[type, list[Any]] = defaultdict(list)
-        self._reader = JournalReader(folder)
-        self._patience = HangDetector(patience)
         self._pid: int | None = None
         self._process: psutil.Process | None = None
         self._finished_at: float | None = None
@@ -49,10 +40,6 @@ class SessionHandle:
         """How long it has been waiting to show a first sign of life."""
         alive = self.statuses or self.over or (self._script_output and self._pid)
         return 0.0 if alive else monotonic() - self._asked_at
-
-    def own(self, kind: type[E]) -> list[E]:
-        """Events about the session as a whole, rather than about one of its runs."""
-        return self._own[kind]
 
     @property
     def ranks(self) -> int:
@@ -68,33 +55,24 @@ class SessionHandle:
             with suppress(*reaping.UNREADABLE):
                 self._process = psutil.Process(self._pid)
         self.exit_code = get(self.folder / server.EXIT_FILE)
-        self._read_events()
+        self.read_events()
         due = monotonic() - self._statuses_read_at > _STATUS_SECONDS
         if self.exit_code is not None or due:
             self.statuses, self._statuses_read_at = read_statuses(self.folder), monotonic()
-        launching = due and self._script_output and not self._own[evidence.Built]
+        launching = due and self._script_output and not self.own(evidence.Built)
         if launching and any(map(has_lost_the_hook, self._family())):
-            self._add(RunKey(), evidence.Unusable(HOOK_LOST))
-        if self._own[evidence.Unusable] and self._script_output:
+            self.add(RunKey(), evidence.Unusable(HOOK_LOST))
+        if self.own(evidence.Unusable) and self._script_output:
             self.end(hurried=True)
-        elif len(self._own[evidence.Finished]) >= self.ranks:
+        elif len(self.own(evidence.Finished)) >= self.ranks:
             self._finished_at = self._finished_at or monotonic()
             waited = monotonic() - self._finished_at
             if self._script_output or self.exit_code is not None or waited > _EXIT_HANDLER_SECONDS:
                 self.end()
         elif self.exit_code is not None or (due and self._dead_readers()):
             self._record_deaths()
-        elif due and (overdue := self._patience.overdue(self._with_script_status())):
+        elif due and (overdue := self.hangs.overdue(self._with_script_status())):
             self.record_stall(overdue)
-
-    def _read_events(self) -> None:
-        for key, event in self._reader.new_events():
-            self._add(key, event)
-
-    def _add(self, key: RunKey, event: evidence.Event) -> None:
-        self.events.append((key, event))
-        for kind in () if key.method else type(event).__mro__:
-            self._own[kind].append(event)
 
     def _with_script_status(self) -> dict[int, Status]:
         """A command has no status of its own. Once it has made a loader, printing counts as one."""
@@ -102,8 +80,8 @@ class SessionHandle:
         own = self.statuses.get(self._pid)
         if not self._script_output or (own and own.stage != stages.IDLE):
             return self.statuses
-        updates = self._script_output.chunks if self._own[evidence.Built] else 0
-        stage = stages.LATE_RANKS if self._own[evidence.Finished] else stages.SCRIPT
+        updates = self._script_output.chunks if self.own(evidence.Built) else 0
+        stage = stages.LATE_RANKS if self.own(evidence.Finished) else stages.SCRIPT
         return {**self.statuses, self._pid: Status(updates, 0, RunKey(), None, stage, None)}
 
     def _dead_readers(self) -> list[int]:
@@ -119,35 +97,21 @@ class SessionHandle:
         assert self._pid
         dead = self._dead_readers() + [self._pid] * (self.exit_code is not None)
         self.end(hurried=True)  # A worker may be waiting for the process that died.
-        self._read_events()
+        self.read_events()
         found = {pid: stacks.read_stack(self.folder, pid) for pid in dead if pid in self.statuses}
         # A launcher ends the other ranks when one crashes. Those have left no stack.
         for pid in [pid for pid, stack in found.items() if stack] or list(found)[:1]:
             status, code = self.statuses[pid], self.exit_code if pid == self._pid else None
             ending = stacks.describe_exit(self.folder, pid, code)
-            self._add(
+            self.add(
                 status.key, evidence.Died(None, status.stage, status.sample, found[pid], ending)
             )
 
     def record_stall(self, overdue: stopping.Hung) -> None:
-        pid, status = overdue.pid, overdue.status
-        on_thread = stacks.waits_for_thread(pid)
-        if pid in self.statuses:
-            stacks.request_stack(self.folder, pid)
-            sleep(_STACK_SECONDS)
-        self.end(hung_pid=pid)
-        self._read_events()
-        stack = stacks.read_stack(self.folder, pid)
-        stalled = evidence.Stalled(
-            status.worker,
-            status.stage,
-            status.sample,
-            stack,
-            overdue.seconds,
-            overdue.busy,
-            on_thread,
-        )
-        self._add(status.key, stalled)
+        stalled = self.describe_stall(overdue)
+        self.end(hung_pid=overdue.pid)
+        self.read_events()
+        self.add(overdue.status.key, stalled)
 
     def _family(self) -> list[psutil.Process]:
         tree = [self._process, *reaping.descendants(self._process)] if self._process else []
@@ -164,7 +128,7 @@ class SessionHandle:
     ) -> list[stopping.Hung]:
         """Returns the processes that hang instead."""
         self.ask_to_stop()
-        usual, seconds = self._patience.usual_limit, self._patience.seconds
+        usual, seconds = self.hangs.usual_limit, self.hangs.seconds
         idle = max(usual, min(seconds, stopping.HURRIED_SECONDS) if hurried else seconds)
         others = [process for process in self._family() if process.pid != hung_pid]
         return stopping.finish_samples(self.folder, others, max(usual, seconds), idle)
@@ -175,7 +139,7 @@ class SessionHandle:
             self.kill()
 
     def kill(self) -> None:
-        if self.over:
-            return
-        self.over = True
-        self.shm_managers = reaping.kill_family(self._family)
+        if not self.over:
+            log.info("Session %s is ended. Its exit code was %s.", self.folder.name, self.exit_code)
+            self.over = True
+            self.shm_managers = reaping.kill_family(self._family)

@@ -14,7 +14,7 @@ from loaderdoctor.frameworks.pytorch import distributed, tensors
 from loaderdoctor.internals import processes, temporaries
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, innermost_of_yours
-from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.errors import NotCopied, UsageError
 from loaderdoctor.model.options import DEFAULT_PATIENCE
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.links import Link
@@ -143,16 +143,15 @@ def _build_and_perform(plan: Plan, journal: Journal) -> None:
 def record_own_failure(journal: Journal, error: BaseException) -> None:
     journal.key = RunKey(journal.key.rank)
     if isinstance(error, UsageError):
-        journal.record(evidence.Unusable(str(error)))
+        message = str(error)
     elif isinstance(error, MemoryError):
-        journal.record(
-            evidence.Unusable("The probe ran out of memory. Check a smaller part of the data.")
-        )
+        message = "The probe ran out of memory. Check a smaller part of the data."
     elif isinstance(error, OSError):
-        journal.record(evidence.Unusable(f"The probe could not go on: {error}"))
+        message = f"The probe could not go on: {error}"
     else:
         trace = "".join(traceback.format_exception(error))
-        journal.record(evidence.Unusable(f"loaderdoctor failed; please report this.\n{trace}"))
+        message = f"loaderdoctor failed; please report this.\n{trace}"
+    journal.record(evidence.Unusable(message, isinstance(error, NotCopied)))
 
 
 def run_session(folder: Path) -> NoReturn:

@@ -164,9 +164,8 @@ def open_supervisor(target: Target, patience: float) -> Iterator[Supervisor]:
         try:
             yield supervisor
         finally:
-            _require_room(
-                supervisor.scratch
-            )  # A probe that could not write may have blamed the loader.
+            # A probe that could not write may have blamed the loader.
+            _require_room(supervisor.scratch)
     except OSError as error:
         raise UsageError(
             f"Cannot run probes: {error}. They need a little room in the temporary folder; "

@@ -1,10 +1,7 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import EpochCompared, Mutated, Overwritten, SharedRandomness
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.rules.base import NOT_A_WORKER_PROBLEM, Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
 
 def _words(event: Overwritten, name: str) -> tuple[str, str, str]:
@@ -29,12 +26,9 @@ def _words(event: Overwritten, name: str) -> tuple[str, str, str]:
     )
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
-    events = run.all(Overwritten)
-    for event in events:
+def detect(run: Run, case: Case) -> Faults:
+    for event in run.all(Overwritten):
         message, detail, fix = _words(event, event.place.path if event.place else "one buffer")
-        if case.runs[NO_WORKERS].all(Overwritten):
-            detail += f" {NOT_A_WORKER_PROBLEM}"
         path = event.place.path if event.place else None
         consequences = (*run.all(evidence.Compared), *run.all(EpochCompared))
         hidden = (one for one in run.all(SharedRandomness) if not one.place)
@@ -43,6 +37,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             message,
             Fix(fix),
             detail=detail,
+            without_workers=bool(case.runs[NO_WORKERS].all(Overwritten)) or None,
             symptom="no error, but wrong data.",
             source=event.place.source if event.place else run.loader.reads_at,
             explains=(

@@ -1,16 +1,14 @@
 """What a rule is made of."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.code import Frame, Place, innermost_of_yours
+from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.harms import Seeding
 from loaderdoctor.model.options import NO_WORKERS
-
-NOT_A_WORKER_PROBLEM = "This is not a worker problem: it also happens with num_workers=0."
 
 
 class Fix(NamedTuple):
@@ -40,18 +38,23 @@ class Fault:
     """Events that later rules do not get to see: consequences are not findings."""
     everywhere: bool = False
     """Whether it is known to apply to every start method, even one that did not reach it."""
+    without_workers: bool | None = None
+    """Whether it also happens with num_workers=0, if the finding should say so."""
     only_a_note: bool = False
     init_fn: Frame | None = None
     """The worker_init_fn that the fix must not replace."""
 
 
+Faults = Iterator[Fault]
+
+
 def _are_alike(one: evidence.Failure, other: evidence.Failure) -> bool:
     """For two of one type, in different processes."""
     if isinstance(one, evidence.SampleFailed) and isinstance(other, evidence.SampleFailed):
-        same_line = innermost_of_yours(one.error.frames) == innermost_of_yours(other.error.frames)
+        same_line = one.error.source == other.error.source
         return one.error.type == other.error.type and same_line
     if isinstance(one, evidence.Died) and isinstance(other, evidence.Died):
-        lines = innermost_of_yours(one.stack), innermost_of_yours(other.stack)
+        lines = one.source, other.source
         return one.index == other.index or None in lines or lines[0] == lines[1]
     return True
 
@@ -115,10 +118,6 @@ class Rule:
     """Phrases of the error messages that `explain` answers with this rule's page."""
     harms_only_training: bool = False
     """A validation loader may do this on purpose, and gets a note."""
-
-
-def without_workers(happens: bool) -> str:
-    return NOT_A_WORKER_PROBLEM if happens else "It does not happen with num_workers=0."
 
 
 def sample_path(index: str | None, member: str | None = None) -> str:

@@ -1,15 +1,11 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.code import innermost_of_yours
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.culprits import batch_fault
 
 _MESSAGE = "leaves a worker, but the main process cannot load it"
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for failure in run.all(evidence.ReceiveFailed):
         culprits = [one for event in run.all(evidence.BatchSuspects) for one in event.culprits]
         symptom = f'"{failure.error}" in the training loop.'
@@ -21,7 +17,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
                 f"a batch {_MESSAGE}",
                 Fix("Return built-in containers, or classes that the main process can import."),
                 symptom=symptom,
-                source=innermost_of_yours(failure.error.frames),
+                source=failure.error.source,
                 explains=(failure,),
             )
 

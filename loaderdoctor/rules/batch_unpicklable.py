@@ -1,9 +1,6 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
 from loaderdoctor.model.code import Culprit
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.culprits import batch_fault
 
 _SAME_FIX_AS_IN_A_DATASET = ("autograd", "local-class", "misnamed", "attribute-dict")
@@ -19,7 +16,7 @@ def _fix(culprit: Culprit) -> Fix | None:
     )
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for failure in run.all(evidence.SendFailed):
         symptom = f'a hang, after a worker prints "{failure.error}".'
         for culprit in failure.culprits:

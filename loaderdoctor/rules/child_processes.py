@@ -1,16 +1,12 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model.code import innermost_of_yours
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, raised_with
 
 _PHRASE = "daemonic processes are not allowed to have children"
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     if failures := raised_with(run, _PHRASE):
         error = failures[0].error
-        source = innermost_of_yours(error.frames)
+        source = error.source
         yield Fault(
             None,
             "a worker tries to start processes of its own",

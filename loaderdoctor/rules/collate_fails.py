@@ -1,17 +1,7 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.code import innermost_of_yours
-from loaderdoctor.model.evidence import CollateFailed, Run
+from loaderdoctor.model.evidence import CollateFailed
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.rules.base import (
-    Case,
-    Fault,
-    Fix,
-    Rule,
-    sample_path,
-    without_workers,
-)
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
 
 
 def _reads(description: str) -> str:
@@ -36,10 +26,10 @@ def _misfit(failure: CollateFailed, name: str) -> tuple[str, str, Fix]:
     return path, f"{subject} {_reads(failure.odd)}, but others {usual}", Fix(fix)
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for failure in run.all(evidence.CollateFailed):
         error = failure.error
-        source = innermost_of_yours(error.frames)
+        source = error.source
         everywhere = case.also_without_workers(run, failure)
         path, message = "collate_fn", f"collating a batch raises {error.type}"
         fix = Fix("Make the collate_fn handle what the dataset returns.")
@@ -49,7 +39,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             path,
             message,
             fix,
-            detail=without_workers(everywhere),
+            without_workers=everywhere,
             symptom=f'"{error}".',
             source=source,
             stack=error.frames if source else (),

@@ -1,15 +1,12 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import CopiedOnRead
 from loaderdoctor.model.words import size
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.scaling import in_all_workers, samples_for_each_worker
 
 _WORTH_MENTIONING = 25_000_000
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for event in run.all(CopiedOnRead):
         share = max(1, (samples_for_each_worker(run) or 0) / max(1, event.samples))
         copied = min(event.object_bytes, event.grown_bytes * share)

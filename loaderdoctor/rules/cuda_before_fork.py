@@ -1,20 +1,14 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model import evidence
-from loaderdoctor.model.code import innermost_of_yours
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, raised_with
 
 _PHRASES = ("Cannot re-initialize CUDA in forked subprocess", "CUDA error: initialization error")
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     failures = raised_with(run, *_PHRASES)
     if run.method != "fork" or not failures:
         return
     error = failures[0].error
-    launched = run.first(evidence.Launched)
-    touch = launched.cuda_touched_at if launched else None
+    touch = run.launched.cuda_touched_at
     detail = "The main process had already touched CUDA; pin_memory=True is enough for that."
     if touch:
         detail = f"The main process had touched CUDA at {touch.location}: {touch.code}"
@@ -27,7 +21,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         ),
         detail=detail,
         symptom=f'"{error.type}: {error.message.partition(". ")[0]}".',
-        source=innermost_of_yours(error.frames),
+        source=error.source,
         explains=tuple(failures),
     )
 

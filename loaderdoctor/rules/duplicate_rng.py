@@ -1,12 +1,10 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.harms import EpochCompared, RepeatedOrder, SharedRandomness
-from loaderdoctor.rules.base import Case, Fault, Rule
+from loaderdoctor.rules.base import Case, Faults, Rule, Run
 from loaderdoctor.rules.shared.randomness import culprit_path, randomness_fault
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     everything = run.all(SharedRandomness)
     for shared in everything:
         if not shared.workers:

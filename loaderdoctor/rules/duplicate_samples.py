@@ -1,8 +1,5 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import EpochCompared, Mutated, SharedRandomness
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.coverage import is_about_samples, tally
 
 _UNSHARDED = Fix(
@@ -15,7 +12,7 @@ _SHUFFLED_APART = Fix(
 )
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for compared in filter(is_about_samples, run.all(EpochCompared)):
         if not compared.duplicates:
             continue

@@ -5,13 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.evidence import InternalError, Run
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
 from loaderdoctor.model.report import SEVERITIES, Finding
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.rules.base import Case, Fault, Rule
 from loaderdoctor.rules.catalogue import RULES
 from loaderdoctor.rules.shared.snippets import reopening_code, seeding_code
+
+_WITHOUT_WORKERS = {
+    True: "This is not a worker problem: it also happens with num_workers=0.",
+    False: "It does not happen with num_workers=0.",
+}
 
 
 @dataclass(frozen=True)
@@ -21,13 +26,12 @@ class _FaultInRun:
     case: Case
 
 
-def _faults(run: Run, case: Case, gaps: list[str]) -> Iterator[tuple[Rule, Fault]]:
+def _faults(run: Run, case: Case, gaps: list[InternalError]) -> Iterator[tuple[Rule, Fault]]:
     for rule in RULES.values():
         try:
             faults = list(rule.detect(run, case))
         except Exception as error:
-            gap = evidence.InternalError.of(rule.name, describe_own_error(error), whole_run=False)
-            gaps.append(f"{gap.reason}.")
+            gaps.append(InternalError.of(rule.name, describe_own_error(error), whole_run=False))
             continue
         yield from ((rule, fault) for fault in faults)
         if explained := {id(event) for fault in faults for event in fault.explains}:
@@ -83,8 +87,11 @@ def _finding(rule: Rule, in_runs: list[_FaultInRun], everything: list[_FaultInRu
     paths = {path for one in in_runs for path in (one.fault.path, *one.fault.also_at) if path}
     others = sorted(paths - {fault.path}, key=_natural)
     detail = fault.detail
-    if methods == (NO_WORKERS,) and any(map(lead.case.ran, WORKER_METHODS)):
-        detail = "It was seen only with num_workers=0." if "num_workers=0" in detail else detail
+    only_alone = methods == (NO_WORKERS,) and any(map(lead.case.ran, WORKER_METHODS))
+    if fault.without_workers and only_alone:
+        detail = "It was seen only with num_workers=0."
+    elif fault.without_workers is not None:
+        detail = f"{detail} {_WITHOUT_WORKERS[fault.without_workers]}".strip()
     excuse = _is_harmless_as_configured(methods, lead.case)
     if rule.harms_only_training and not lead.run.loader.for_training:
         excuse = "Only a note, as this loader does not seem to be for training."
@@ -107,9 +114,9 @@ def _finding(rule: Rule, in_runs: list[_FaultInRun], everything: list[_FaultInRu
     )
 
 
-def judge(runs: Iterable[Run]) -> tuple[list[Finding], list[str]]:
+def judge(runs: Iterable[Run]) -> tuple[list[Finding], list[InternalError]]:
     """The findings, each with all its paths, and the rules that failed to run."""
-    gaps: list[str] = []
+    gaps: list[InternalError] = []
     grouped: dict[tuple[int | None, int], dict[str, Run]] = defaultdict(dict)
     for run in runs:
         grouped[run.rank, run.loader.number][run.method] = run

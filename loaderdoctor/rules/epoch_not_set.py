@@ -1,11 +1,8 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for seen in run.all(evidence.SamplerEpochs)[-1:]:
         if seen.advanced:
             return

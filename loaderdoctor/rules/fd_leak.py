@@ -1,15 +1,10 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import Leaked, Mutated
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.scaling import samples_for_each_worker
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
-    launched = run.first(evidence.Launched)
-    limit = launched.descriptor_limit if launched else None
+def detect(run: Run, case: Case) -> Faults:
+    limit = run.launched.descriptor_limit
     for leak in run.all(Leaked):
         in_an_epoch = leak.per_sample * (samples_for_each_worker(run) or 0)
         if leak.resource != "descriptors" or not (leak.endless or (limit and in_an_epoch > limit)):

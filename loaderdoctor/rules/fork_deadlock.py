@@ -1,11 +1,8 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.code import Place, innermost_of_yours
-from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.code import Place
 from loaderdoctor.model.options import PICKLING_METHODS
 from loaderdoctor.model.words import duration, listed
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, sample_path
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
 from loaderdoctor.rules.shared.fixes import open_in_each_process
 
 _OR_SPAWN = ' Or pass multiprocessing_context="spawn" to the DataLoader.'
@@ -37,7 +34,7 @@ def _explanation(
     return detail, open_in_each_process(place)
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     if run.method != "fork":
         return
     spawned = list(filter(None, map(case.ran, PICKLING_METHODS)))
@@ -45,13 +42,12 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
         return
     place = run.waits_on
     spawn_works = bool(spawned) and not any(other.all(evidence.Failure) for other in spawned)
-    launched = run.first(evidence.Launched)
     for stall in run.all(evidence.Stalled):
         if stall.worker is None and stall.stage != stages.INIT:
             continue
         if case.also_without_workers(run, stall) or (stall.busy and not (spawned or place)):
             continue
-        detail, fix = _explanation(place, launched.threads if launched else (), spawn_works)
+        detail, fix = _explanation(place, run.launched.threads, spawn_works)
         reading = (
             f" while reading {sample_path(stall.index)}" if stall.stage == stages.SAMPLE else ""
         )
@@ -61,7 +57,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             fix,
             detail=detail,
             symptom=f"a hang, with nothing printed. No progress came in {duration(stall.seconds)}.",
-            source=(place and place.source) or innermost_of_yours(stall.stack),
+            source=(place and place.source) or stall.source,
             stack=stall.stack,
             explains=(
                 stall,

@@ -1,8 +1,5 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.scaling import in_all_workers
 
 _FIXES = {
@@ -14,7 +11,7 @@ _FIXES = {
 _OTHERWISE = "Pack it into tensors, whose memory workers share, or read it from disk as needed."
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for trip in run.all(evidence.RoundTrip):
         if (place := trip.heaviest) and trip.pickled_bytes >= evidence.LARGE_PICKLE_BYTES:
             yield Fault(

@@ -1,16 +1,13 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import Leaked, Mutated
 from loaderdoctor.model.words import size
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.scaling import in_all_workers, samples_for_each_worker
 
 _MUCH_IN_AN_EPOCH = 50_000_000
 _MUCH_IN_A_SAMPLE = 50_000
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for leak in run.all(Leaked):
         epoch = leak.per_sample * (samples_for_each_worker(run) or 0)
         if leak.resource != "memory" or (

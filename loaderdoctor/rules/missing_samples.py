@@ -1,12 +1,9 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import EpochCompared
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.coverage import is_about_samples, tally
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for compared in filter(is_about_samples, run.all(EpochCompared)):
         if compared.missing:
             yield Fault(

@@ -1,10 +1,7 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import Mutated
 from loaderdoctor.model.words import duration
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
 _CACHE_SPEEDUP = 2
 _WORTH_CACHING_SECONDS = 2e-4
@@ -47,7 +44,7 @@ def _harm(event: Mutated, run: Run) -> tuple[str, str, str] | None:
     return None
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     harms = [(event, harm) for event in run.all(Mutated) if (harm := _harm(event, run))]
     # The counters and flags beside a cache are part of the same cause.
     main = [(event, harm) for event, harm in harms if event.kind != "record"]

@@ -1,10 +1,8 @@
 import statistics
-from collections.abc import Iterator
 
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import BatchSizes
 from loaderdoctor.model.words import size
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, sample_path
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
 
 _MANY_TIMES = 10
 _RARE = 0.05
@@ -12,7 +10,7 @@ _FEWEST_BATCHES = 8
 _SMALLEST = 100_000
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     events = run.all(BatchSizes)
     sizes = [one for event in events for one in event.sizes]
     if len(sizes) < _FEWEST_BATCHES or not (usual := statistics.median(sizes)):

@@ -1,8 +1,7 @@
-from collections.abc import Iterator
 from itertools import combinations
 
-from loaderdoctor.model.evidence import RankShare, Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.model.evidence import RankShare
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
 _FEWEST_SAMPLES = 4
 _MUCH = 0.125
@@ -34,7 +33,7 @@ def _common(first: RankShare, second: RankShare, padding: int, is_stream: bool) 
     return common if common > padding and common >= _MUCH * min(len(ours), len(theirs)) else 0
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     shares = case.shares(run)
     # Samplers pad an epoch by less than one batch on each rank.
     padding = len(shares) * (run.loader.batch_size or 1) - 1 if run.loader.shape == "map" else 0

@@ -1,11 +1,8 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.words import counted
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     counts = {
         rank: one.batches for rank, one in case.shares(run).items() if one.batches is not None
     }

@@ -1,12 +1,9 @@
-from collections.abc import Iterator
-
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import Mutated, RepeatedOrder, SharedRandomness
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.randomness import randomness_fault
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     orders = run.all(RepeatedOrder)
     repeats = [shared for shared in run.all(SharedRandomness) if not shared.workers]
     for shared in repeats:

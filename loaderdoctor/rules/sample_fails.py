@@ -1,23 +1,11 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.code import innermost_of_yours
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.rules.base import (
-    NOT_A_WORKER_PROBLEM,
-    Case,
-    Fault,
-    Fix,
-    Rule,
-    sample_path,
-    without_workers,
-)
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
 
 
 def _sample_fault(failure: evidence.SampleFailed, run: Run, case: Case) -> Fault:
     error, path = failure.error, sample_path(failure.index)
-    source = innermost_of_yours(error.frames)
+    source = error.source
     everywhere = case.also_without_workers(run, failure)
     subject = path if failure.index else f"after {failure.position:,} samples, the stream"
     fix = (
@@ -31,7 +19,7 @@ def _sample_fault(failure: evidence.SampleFailed, run: Run, case: Case) -> Fault
         path,
         f"{subject} raises {error}",
         Fix(fix),
-        detail=without_workers(everywhere),
+        without_workers=everywhere,
         symptom="no error: the epoch just ends there." if silent else "",
         source=source,
         stack=error.frames,
@@ -40,7 +28,7 @@ def _sample_fault(failure: evidence.SampleFailed, run: Run, case: Case) -> Fault
     )
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for failure in run.all(evidence.SampleFailed):
         yield _sample_fault(failure, run, case)
     for sampler in run.all(evidence.SamplerFailed):
@@ -48,8 +36,8 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             "sampler",
             f"the sampler raises {sampler.error}",
             Fix("Repair the sampler at the line above."),
-            detail=NOT_A_WORKER_PROBLEM,
-            source=innermost_of_yours(sampler.error.frames),
+            without_workers=True,
+            source=sampler.error.source,
             stack=sampler.error.frames,
         )
 

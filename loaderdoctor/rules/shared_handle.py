@@ -1,11 +1,9 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
 from loaderdoctor.model.code import PATHS_LISTED
-from loaderdoctor.model.evidence import Event, HandleShared, Run
+from loaderdoctor.model.evidence import Event, HandleShared
 from loaderdoctor.model.harms import EpochCompared, Mutated
 from loaderdoctor.model.words import path_shape
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, describe_failure
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, describe_failure
 from loaderdoctor.rules.shared.fixes import open_in_each_process
 
 _DETAILS = {
@@ -30,8 +28,7 @@ def _harm(run: Run, case: Case) -> tuple[str, list[Event]]:
 
 def _is_risky(handle: HandleShared, run: Run, handles: list[HandleShared]) -> bool:
     """A race can come out right, so wrong data is not required, unless something prevents it."""
-    launched = run.first(evidence.Launched)
-    workers = launched.workers if launched else 0
+    workers = run.launched.workers
     if not handle.use_seen or handle.locked or handle.place is None or workers < 2:
         return False
     if handle.medium == "connection":
@@ -46,7 +43,7 @@ def _descriptor_numbers(case: Case) -> list[HandleShared]:
     return [one for one in handles if one.place and one.place.type_name == "int"]
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     symptom, consequences = _harm(run, case)
     handles = run.all(HandleShared) or (_descriptor_numbers(case) if symptom else [])
     blamed = [one for one in handles if _is_risky(one, run, handles)]

@@ -1,11 +1,9 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.harms import BatchSizes
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.model.words import size
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, raised_with
 from loaderdoctor.rules.shared.scaling import batches_in_flight
 
 _PHRASES = (
@@ -15,9 +13,8 @@ _PHRASES = (
 )
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
-    launched = run.first(evidence.Launched)
-    if not launched or not launched.workers or not (capacity := launched.shared_memory_bytes):
+def detect(run: Run, case: Case) -> Faults:
+    if not run.launched.workers or not (capacity := run.launched.shared_memory_bytes):
         return
     sizes = run.all(BatchSizes) + case.runs[NO_WORKERS].all(BatchSizes)
     batch = max((event.tensor_bytes for event in sizes), default=0)
@@ -30,7 +27,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
     if needed > capacity:
         failures += [death for death in run.all(evidence.Died) if death.ending == "SIGBUS"]
     # With a GPU, the pinning thread takes each batch out of shared memory as soon as it is sent.
-    fits_if_pinned = run.loader.pin_memory and dataset + batch * launched.workers <= capacity
+    fits_if_pinned = run.loader.pin_memory and dataset + batch * run.launched.workers <= capacity
     if failures or needed > capacity:
         held = f", and the dataset's tensors {size(dataset)}" if dataset else ""
         yield Fault(

@@ -1,11 +1,9 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
 from loaderdoctor.model.code import PATHS_LISTED
-from loaderdoctor.model.evidence import Event, Run, StateGap
+from loaderdoctor.model.evidence import Event, StateGap
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.model.options import PICKLING_METHODS
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, describe_failure
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, describe_failure
 
 _DETAILS = {
     "global": "A spawned worker imports modules afresh, so it gets the value from import time.",
@@ -48,7 +46,7 @@ def _is_harmed(run: Run, case: Case) -> bool:
     return bool(case.only_with_workers(run) or _differs(run))
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     if run.method not in PICKLING_METHODS:
         return
     # Whatever differs in a forked worker too was changed on purpose, not lost on the way.

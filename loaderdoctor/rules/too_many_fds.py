@@ -1,22 +1,19 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.harms import BatchSizes
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, raised_with
 from loaderdoctor.rules.shared.culprits import start_failures
 
 _PHRASES = ("too many fds", "Too many open files", "received 0 items of ancdata")
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
-    launched = run.first(evidence.Launched)
-    if not launched or not launched.workers:
+def detect(run: Run, case: Case) -> Faults:
+    if not run.launched.workers:
         return
     raised = raised_with(run, *_PHRASES)
     trip = run.first(evidence.RoundTrip)
-    limit = launched.descriptor_limit
+    limit = run.launched.descriptor_limit
     if trip and any(isinstance(failure, evidence.StartFailed) for failure in raised):
         place = trip.most_tensors
         bound = (

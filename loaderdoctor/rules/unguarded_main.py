@@ -1,10 +1,7 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import PICKLING_METHODS
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, raised_with
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, raised_with
 from loaderdoctor.rules.shared.culprits import start_failures
 
 _PHRASE = "An attempt has been made to start a new process"
@@ -15,13 +12,12 @@ def _reached_again(run: Run) -> Frame | None:
     for failure in raised_with(run, _PHRASE):
         return next((frame for frame in failure.error.frames if frame.yours), None)
     # The script may fail or hang on its way there, as in a second init_process_group.
-    launched = run.first(evidence.Launched)
     stuck = any(stall.stage in (stages.LOAD, stages.START) for stall in run.all(evidence.Stalled))
     failed = any(one.stage == stages.MAIN for one in run.all(evidence.WorkerFailed))
-    return launched.unguarded_at if launched and (stuck or failed) else None
+    return run.launched.unguarded_at if stuck or failed else None
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     failures = [*start_failures(run), *run.all(evidence.Stalled)]
     # A worker may never have been started here, if something else would not pickle.
     lines = (_reached_again(case.runs[method]) for method in PICKLING_METHODS)

@@ -1,9 +1,6 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.code import Culprit, innermost_of_yours
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.model.code import Culprit
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.culprits import culprit_fault, culprits_of, start_failures
 
 _PIPE_BYTES = 1 << 16
@@ -18,7 +15,7 @@ def _symptom(run: Run, culprit: Culprit) -> str:
     return f'{outcome}, with "{error}" on the worker\'s stderr.'
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     # An earlier rule may have explained the failures, whose cause hid these from real workers.
     failures = start_failures(case.runs[run.method])
     culprits = culprits_of(run, "load") if failures else []
@@ -37,7 +34,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
                 f"a worker raises {failure.error.type} while it {doing}",
                 Fix("Make that line safe to run in a new process that has only imported modules."),
                 symptom=f'a worker that exits, with "{failure.error}" on its stderr.',
-                source=innermost_of_yours(failure.error.frames),
+                source=failure.error.source,
                 stack=failure.error.frames,
                 explains=tuple(failures),
             )

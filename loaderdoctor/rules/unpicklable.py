@@ -1,15 +1,11 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.code import innermost_of_yours
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.culprits import culprit_fault, culprits_of, start_failures
 
 _MESSAGE = "cannot be sent to a worker"
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     failures = start_failures(case.runs[run.method])
     crashes = [death for death in run.all(evidence.Died) if death.ending == "SIGSEGV"]
     for culprit in culprits_of(run, "dump"):
@@ -25,7 +21,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
                 f"starting a worker raises {failure.error}",
                 Fix("Leave objects out of the dataset until this stops, to see which it is."),
                 detail="No single object could be blamed.",
-                source=innermost_of_yours(failure.error.frames),
+                source=failure.error.source,
                 stack=failure.error.frames,
                 explains=tuple(failures),  # On Windows the worker then reads half a pickle.
             )

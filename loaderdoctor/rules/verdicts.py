@@ -1,5 +1,6 @@
 """From runs and findings to a report: verdicts, coverage and what was left unchecked."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 from loaderdoctor.model import evidence
 from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Run
-from loaderdoctor.model.options import NO_WORKERS, START_METHODS, CheckOptions
+from loaderdoctor.model.options import NO_WORKERS, START_METHODS
 from loaderdoctor.model.report import (
     STOPPED_AT_IGNORED,
     VERDICTS,
@@ -60,7 +61,7 @@ def _loader_report(
         shape=loader.shape,
         samples=loader.samples,
         batch_size=loader.batch_size,
-        workers=max((one.workers for run in runs for one in run.all(evidence.Launched)), default=0),
+        workers=max(run.launched.workers for run in runs),
         start_methods={
             method: _worst(_verdict(run, findings, hidden) for run in alike)
             for method, alike in by_method.items()
@@ -94,7 +95,7 @@ def _not_checked(runs: Sequence[Run], loaders: Sequence[LoaderReport]) -> tuple[
     return tuple(sentence(*reason, alike) for reason, alike in found.items())
 
 
-def folded_over_loaders(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+def _folded_over_loaders(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """A script's splits are mostly one class, where one change repairs them all."""
     folded: dict[object, Finding] = {}
     for number, finding in enumerate(findings):
@@ -107,8 +108,14 @@ def folded_over_loaders(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     return tuple(folded.values())
 
 
-def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Report:
+def conclude(report: Report, gathered: evidence.Evidence) -> Report:
+    runs, options = gathered.runs, gathered.options
     found, failed_rules = judge(runs)
+    failures = [one for held in (gathered, *runs) for one in held.all(evidence.InternalError)]
+    if (failures or failed_rules) and os.environ.get("LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
+        raise RuntimeError(" ".join(one.reason for one in failures + failed_rules))
+    gaps = [f"{one.reason}." for one in failed_rules]
+    gaps += dict.fromkeys(one.reason for one in gathered.all(evidence.NotChecked))
     parts = [wanted_part(finding, options) for finding in found]
     most = None if options.full else PATHS_LISTED
     findings = [replace(part, also_at=part.also_at[:most]) for part in parts if part]
@@ -125,14 +132,14 @@ def conclude(report: Report, runs: Sequence[Run], options: CheckOptions) -> Repo
             method: _worst([loader.start_methods[method] for loader in loaders] or ["skipped"])
             for method in START_METHODS
         },
-        findings=tuple(findings),
+        findings=_folded_over_loaders(findings) if gathered.of_command else tuple(findings),
         coverage=min(
             [one for one in read if one.samples_read] or read,
             key=lambda one: one.samples_read,
             default=Coverage(0, None),
         ),
         loaders=loaders,
-        not_checked=(*_not_checked(runs, loaders), *failed_rules, *report.not_checked),
+        not_checked=(*_not_checked(runs, loaders), *gaps),
         ran_nothing=all(run.skipped for run in asked or runs),
         ignored=len(hidden),
         ignored_findings=tuple(hidden),

@@ -1,17 +1,15 @@
 import re
-from collections.abc import Iterator
 
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import StorageSent
 from loaderdoctor.model.words import counted, size
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
 _MANY_TIMES = 4
 _MUCH_IN_A_BATCH = 1_000_000
 _MUCH_ONCE = 64_000_000
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for event in run.all(StorageSent):
         used, sent = sum(event.used_bytes), sum(event.sent_bytes)
         pairs = zip(event.used_bytes, event.sent_bytes, strict=True)

@@ -1,9 +1,5 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.code import innermost_of_yours
-from loaderdoctor.model.evidence import Run
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.stops import stop_fault
 
 _NATIVE_FAULT = (
@@ -22,7 +18,7 @@ _FIXES = {
 }
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     deaths = run.all(evidence.Died)
     # A process that calls sys.exit says so itself, with its stack, and is then seen to end.
     told = {one.worker for one in deaths if one.stack}
@@ -38,7 +34,7 @@ def detect(run: Run, case: Case) -> Iterator[Fault]:
             "worker_init_fn",
             f"worker_init_fn raises {failure.error}",
             Fix("Repair this line. It runs in each worker, and never with num_workers=0."),
-            source=innermost_of_yours(failure.error.frames),
+            source=failure.error.source,
             stack=failure.error.frames,
         )
     for received in () if failed_inits or deaths else run.all(evidence.ReceiveFailed):

@@ -1,13 +1,10 @@
-from collections.abc import Iterator
-
 from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.words import duration
-from loaderdoctor.rules.base import Case, Fault, Fix, Rule, sample_path
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
 from loaderdoctor.rules.shared.stops import stop_fault
 
 
-def detect(run: Run, case: Case) -> Iterator[Fault]:
+def detect(run: Run, case: Case) -> Faults:
     for stall in run.all(evidence.Stalled):
         state = "using the CPU or the disk" if stall.busy else "waiting"
         yield stop_fault(

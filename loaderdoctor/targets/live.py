@@ -17,13 +17,12 @@ from types import FunctionType
 from typing import Any
 
 from loaderdoctor.frameworks.pytorch.loaders import forget_iterator, is_loader
-from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.errors import NotCopied
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.walk import attributes, is_a
 from loaderdoctor.targets.importing import is_factory
 
-NOT_COPIED = "cannot be copied to another process"
 _held: dict[int, object] = {}
 _tokens = count()
 
@@ -38,9 +37,9 @@ class Live:
     def __str__(self) -> str:
         return self.name
 
-    def _not_copied(self, error: Exception) -> UsageError:
-        return UsageError(
-            f"{self.name} {NOT_COPIED}: {describe_error(error)}. "
+    def _not_copied(self, error: Exception) -> NotCopied:
+        return NotCopied(
+            f"{self.name} cannot be copied to another process: {describe_error(error)}. "
             "Pass a function that builds it instead."
         )
 

@@ -20,7 +20,7 @@ class WindowRequest:
 
 
 def request_file(folder: Path, number: int) -> Path:
-    return folder / f"order-{number}"
+    return folder / f"request-{number}"
 
 
 class Ready(Event):

@@ -19,7 +19,6 @@ from loaderdoctor.frameworks.pytorch.consumers import Consumer
 from loaderdoctor.frameworks.pytorch.parts import LoaderParts
 from loaderdoctor.machine.limits import allowed_cores, usable_cores
 from loaderdoctor.model import stages
-from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.throughput import Stage, Window
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe import workers
@@ -118,7 +117,7 @@ class WindowRun:
             self.consumer.take(batch)
         except Exception as raised:
             error = describe_error(raised)
-            frame = innermost_of_yours(error.frames)
+            frame = error.source
             where = f" at {frame.location}" if frame else ""
             raise StepError(
                 f"The step failed on batch {self._taken:,} ({moving.shapes(batch)}){where}: {error}"

@@ -2,7 +2,6 @@
 
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import CursorCompared, EpochCompared
-from loaderdoctor.rules.shared.scaling import workers_in
 
 
 def tally(compared: EpochCompared, run: Run) -> str:
@@ -10,7 +9,7 @@ def tally(compared: EpochCompared, run: Run) -> str:
         return f"Of the first {compared.samples:,} samples, {compared.duplicates:,} were repeats."
     instead = f" instead of {compared.expected:,}" * (compared.samples != compared.expected)
     return (
-        f"With {workers_in(run)} workers an epoch has {compared.samples:,} samples{instead}: "
+        f"With {run.launched.workers} workers an epoch has {compared.samples:,} samples{instead}: "
         f"{compared.duplicates:,} repeated and {compared.missing:,} missing."
     )
 

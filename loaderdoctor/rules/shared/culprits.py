@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.code import Culprit, innermost_of_yours
+from loaderdoctor.model.code import Culprit
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.rules.base import Fault, Fix
 from loaderdoctor.rules.shared.fixes import explain_culprit
@@ -37,7 +37,7 @@ def culprit_fault(
         fix or usual_fix,
         detail=why,
         symptom=symptom,
-        source=culprit.place.source or innermost_of_yours(culprit.error.frames),
+        source=culprit.place.source or culprit.error.source,
         also_at=culprit.also_at,
         count=culprit.count,
         explains=tuple(explains),

@@ -1,22 +1,16 @@
 """Scaling what one worker showed to the user's epoch and worker count."""
 
-from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.words import size
 
 
-def workers_in(run: Run) -> int:
-    launched = run.first(evidence.Launched)
-    return launched.workers if launched else 0
-
-
 def samples_for_each_worker(run: Run) -> int | None:
     total = run.loader.samples or (run.samples_read if run.complete else None)
-    return total and total // max(1, workers_in(run))
+    return total and total // max(1, run.launched.workers)
 
 
 def in_all_workers(each: float, run: Run) -> str:
-    workers = workers_in(run)
+    workers = run.launched.workers
     if not workers:
         return size(each)
     whose = f"your {workers}" if workers == run.loader.workers else f"{workers} workers"
@@ -25,5 +19,5 @@ def in_all_workers(each: float, run: Run) -> str:
 
 def batches_in_flight(run: Run) -> int:
     """Every queue is full whenever training is slower than loading."""
-    most = workers_in(run) * run.loader.prefetch_factor + 1
+    most = run.launched.workers * run.loader.prefetch_factor + 1
     return min(most, run.loader.batches or most)

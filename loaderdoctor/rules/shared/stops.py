@@ -1,16 +1,9 @@
 """Shared by the rules about a process that died or hung."""
 
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.code import innermost_of_yours
 from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.rules.base import (
-    Case,
-    Fault,
-    Fix,
-    sample_path,
-    without_workers,
-)
+from loaderdoctor.rules.base import Case, Fault, Fix, sample_path
 
 _STAGES = {
     stages.COLLATE: ("collate_fn", "collate_fn"),
@@ -29,12 +22,12 @@ def stop_fault(
         path = sample_path(stop.index)
         activity = f"reading {path}"
     everywhere = case.also_without_workers(run, stop)
-    source = innermost_of_yours(stop.stack)
+    source = stop.source
     return Fault(
         path,
         f"{activity} {outcome}",
         fix,
-        detail=without_workers(everywhere),
+        without_workers=everywhere,
         symptom=symptom,
         source=source,
         stack=stop.stack,

@@ -1,0 +1,94 @@
+"""The folder that --debug fills for a bug report. It holds no sample data and no secrets."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from loaderdoctor.internals.processes import is_starting_up
+from loaderdoctor.machine.environment import describe_environment
+from loaderdoctor.model import report as model
+from loaderdoctor.model import saved
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.evidence import CollateFailed, Event, Evidence, RankShare, SampleFailed
+from loaderdoctor.model.log import log
+from loaderdoctor.python_calls import Interrupted
+from loaderdoctor.render.files import write_file
+from loaderdoctor.result import Report
+from loaderdoctor.rules.catalogue import RULES
+from loaderdoctor.rules.verdicts import conclude
+
+LOG, REPORT, EVIDENCE = "loaderdoctor.log", "loaderdoctor-report.json", "loaderdoctor-evidence.json"
+
+
+def without_data(evidence: Evidence, report: model.Report) -> Evidence:
+    """Rules need to know which checksums are equal, and of other errors only known phrases."""
+    numbers: dict[int, int] = defaultdict(count(1).__next__)
+    shown = " ".join(f"{one.message} {one.symptom}" for one in report.findings)
+    phrases = [phrase for rule in RULES.values() for phrase in rule.errors]
+
+    def cleaned(event: Event) -> Event:
+        if isinstance(event, RankShare):
+            contents = None if event.contents is None else numbers[event.contents]
+            return replace(event, keys=[numbers[key] for key in event.keys], contents=contents)
+        if isinstance(event, (SampleFailed, CollateFailed)) and event.error.message not in shown:
+            known = " ... ".join(phrase for phrase in phrases if phrase in event.error.message)
+            return replace(event, error=replace(event.error, message=known or "(left out)"))
+        return event
+
+    runs = (replace(run, events=tuple(map(cleaned, run.events))) for run in evidence.runs)
+    return replace(evidence, runs=tuple(runs))
+
+
+def keep_evidence(evidence: Evidence, report: model.Report) -> None:
+    if folder := evidence.options.debug:
+        write_file(Path(folder, EVIDENCE), saved.evidence_to_json(without_data(evidence, report)))
+
+
+def judged_again(folder: Path) -> model.Report:
+    """A benchmark's evidence is the windows in its report, so that part is kept as it was."""
+    report = saved.read_report(folder / REPORT)
+    if not (folder / EVIDENCE).exists():
+        return report
+    again = conclude(report, saved.read_evidence(folder / EVIDENCE))
+    timed = tuple(one for one in report.findings if one.rule == "thread-oversubscription")
+    return replace(again, findings=again.findings + timed)
+
+
+@contextmanager
+def debugging(folder: str | os.PathLike[str] | None) -> Iterator[Callable[[model.Report], Report]]:
+    """Yields the function that takes the finished report."""
+    if folder is None or is_starting_up():
+        yield Report.of
+        return
+
+    def keep(report: model.Report) -> Report:
+        write_file(Path(folder, REPORT), saved.to_json(report))
+        return Report.of(report)
+
+    try:
+        os.makedirs(folder, exist_ok=True)
+        for name in (LOG, REPORT, EVIDENCE):
+            Path(folder, name).unlink(missing_ok=True)
+        handler, level = logging.FileHandler(Path(folder, LOG), encoding="utf-8"), log.level
+    except OSError as error:
+        raise UsageError(f"Cannot use {folder} as a debug folder: {error.strerror}.") from None
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG)
+    with closing(handler):
+        try:
+            log.info("%s", describe_environment())
+            yield keep
+        except BaseException as error:  # Its message may quote the user's output.
+            log.info("The command ended with %s.", type(error).__name__)
+            if isinstance(error, Interrupted):
+                keep(error.report)
+            raise
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
