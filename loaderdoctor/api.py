@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +49,12 @@ def _validated(settings: dict[str, Any]) -> CheckOptions:
     return options
 
 
-def _check_options(**given: Any) -> CheckOptions:
-    """What is given wins over the project's settings."""
+def _check_options(arguments: dict[str, Any]) -> CheckOptions:
+    """From the arguments of a call, which win over the project's settings."""
+    given = {one.name: arguments.get(one.name) for one in fields(CheckOptions)}
     for name in ("start_methods", "select", "ignore"):
-        if given.get(name) is not None:
-            given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
+        if (value := given[name]) is not None:
+            given[name] = (value,) if isinstance(value, str) else tuple(value)
     chosen = {name: value for name, value in given.items() if value is not None}
     return _validated(project_settings(Path.cwd(), _validated) | chosen)
 
@@ -168,17 +169,7 @@ def check(
 
     Raises UsageError if the target or the call is unusable.
     """
-    options = _check_options(
-        start_methods=start_methods,
-        workers=workers,
-        full=full,
-        select=select,
-        ignore=ignore,
-        fail_on=fail_on,
-        patience=patience,
-        jobs=jobs,
-        debug=debug and os.fspath(debug),
-    )
+    options = _check_options(locals())
     with (
         debugging(debug) as keep,
         open_target(target, batch_size, collate_fn, ranks=ranks) as subject,
@@ -212,7 +203,7 @@ def bench(
     It takes the targets that `check` takes, and the flags of `loaderdoctor bench`. `step` is a
     function of the batch, or a spec for one. It runs in a probe, so it trains no model of yours.
     """
-    common = _check_options(patience=patience)
+    common = _check_options({"patience": patience})
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
     options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, start_method, node)
     with (
@@ -261,16 +252,7 @@ def diagnose(
     debug: str | os.PathLike[str] | None = None,
 ) -> Report:
     """`check`, then `bench` under a start method that works. `workers` is for the benchmark."""
-    common = _check_options(
-        start_methods=start_methods,
-        full=full,
-        select=select,
-        ignore=ignore,
-        fail_on=fail_on,
-        patience=patience,
-        jobs=jobs,
-        debug=debug and os.fspath(debug),
-    )
+    common = _check_options(locals() | {"workers": None})
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
     options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, node=node)
     with (

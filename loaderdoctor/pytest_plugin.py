@@ -35,13 +35,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     folder = config.getoption("--loaderdoctor-save")
-    previous, testing.runner_options = (
-        testing.runner_options,
-        testing.RunnerOptions(
-            config.getoption("--loaderdoctor-start-method"),
-            config.getoption("--loaderdoctor-ignore"),
-            Path(folder).absolute() if folder else None,
-        ),
+    previous = testing.runner_options
+    testing.runner_options = testing.RunnerOptions(
+        config.getoption("--loaderdoctor-start-method"),
+        config.getoption("--loaderdoctor-ignore"),
+        Path(folder).absolute() if folder else None,
     )
     config.add_cleanup(lambda: setattr(testing, "runner_options", previous))
 

@@ -13,11 +13,28 @@ from pathlib import Path
 import pytest
 import torch
 
+from loaderdoctor.rules.table import TABLE
+
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "loaderdoctor"]
 needs_stand_in = pytest.mark.skipif(
     not hasattr(torch._C, "_acc"), reason="this torch has no backends written in Python"
 )
+
+NEEDS_PICKLING = ("unpicklable", "unloadable", "state-lost", "unguarded-main")
+NEEDS_PICKLING += ("large-pickle", "too-many-fds")
+HANGS = ("worker-hang", "fork-deadlock")
+SCRIPTS = {"unguarded-main": 1, "epoch-not-set": "all"}
+RANK_RULES = ("rank-overlap", "rank-uneven")
+WITH_OWN_TESTS = {"thread-oversubscription", "shm-too-small", *RANK_RULES}
+PLAIN_RULES = sorted(TABLE.keys() - {*SCRIPTS, *WITH_OWN_TESTS, "cuda-before-fork"})
+"""Their examples need no script, ranks, system limit, timing or CUDA. A new rule is one of them."""
+
+
+def settings_for(rule):
+    """What `check` needs to find the fault in the rule's example."""
+    method = "forkserver" if rule in NEEDS_PICKLING else "fork"
+    return {"start_methods": method, "patience": 2 if rule in HANGS else 30}
 
 
 def environment(**extra):

@@ -12,7 +12,17 @@ from loaderdoctor.checking import reader, state
 from loaderdoctor.checking.detectors.memory import batches
 from loaderdoctor.rules import catalogue
 from loaderdoctor.rules.base import Rule
-from tests.support import alarms, check_script, cli_json, example, found, needs_stand_in
+from tests.support import (
+    HANGS,
+    NEEDS_PICKLING,
+    PLAIN_RULES,
+    alarms,
+    check_script,
+    cli_json,
+    example,
+    found,
+    needs_stand_in,
+)
 
 MODEL = """
 import torch
@@ -24,16 +34,10 @@ for weight in model.parameters():
     weight.grad = torch.ones(weight.shape).to(DEVICE)
 optimizer.step()
 """
-# The others need a script, ranks, a system limit or a timing, and have tests of their own.
 DETECTORS = {
-    "fork": [
-        *("aliased-buffer", "batch-unloadable", "batch-unpicklable", "child-processes"),
-        *("collate-fails", "copy-on-read", "duplicate-rng", "duplicate-samples", "fd-leak"),
-        *("memory-leak", "missing-samples", "mutation-lost", "outlier-batch", "repeated-epoch"),
-        *("sample-fails", "shared-handle", "view-of-large-tensor", "worker-crash"),
-    ],
-    "forkserver": ["unpicklable", "unloadable", "state-lost", "large-pickle", "too-many-fds"],
-    "hangs": ["worker-hang", "fork-deadlock"],
+    "fork": [rule for rule in PLAIN_RULES if rule not in NEEDS_PICKLING + HANGS],
+    "forkserver": [rule for rule in PLAIN_RULES if rule in NEEDS_PICKLING],
+    "hangs": list(HANGS),
 }
 
 

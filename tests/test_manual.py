@@ -6,26 +6,24 @@ import pytest
 import torch
 
 import loaderdoctor
+from loaderdoctor.debugging import REPORT, judged_again
+from loaderdoctor.model.saved import read_report
 from loaderdoctor.rules import manual
 from loaderdoctor.rules.catalogue import RULES
-from tests.support import alarms, cli, example, with_small_mount
+from tests.support import (
+    RANK_RULES,
+    SCRIPTS,
+    WITH_OWN_TESTS,
+    alarms,
+    cli,
+    example,
+    settings_for,
+    with_small_mount,
+)
 from tools import write_rule_docs
 
-NEEDS_PICKLING = {
-    "unpicklable",
-    "unloadable",
-    "state-lost",
-    "unguarded-main",
-    "large-pickle",
-    "too-many-fds",
-}
-SCRIPTS = {"unguarded-main": 1, "epoch-not-set": "all"}
-RANK_RULES = ("rank-overlap", "rank-uneven")
-WITH_OWN_TESTS = {"thread-oversubscription", "shm-too-small", *RANK_RULES}
-HANGS = {"worker-hang", "fork-deadlock"}
 
-
-def check_example(rule, heading, write_module):
+def check_example(rule, heading, write_module, debug=None):
     source = example(rule, heading)
     if rule in SCRIPTS:
         (script := Path(write_module("").__file__)).write_text(source)
@@ -34,18 +32,16 @@ def check_example(rule, heading, write_module):
         target = f"{write_module(source).__file__}:build"
     else:
         target = write_module(source).build
-    return loaderdoctor.check(
-        target,
-        start_methods="forkserver" if rule in NEEDS_PICKLING else "fork",
-        patience=2 if rule in HANGS and heading == "Faulty" else 30,
-    )
+    settings = settings_for(rule) | ({} if heading == "Faulty" else {"patience": 30})
+    return loaderdoctor.check(target, **settings, debug=debug)
 
 
 @pytest.mark.parametrize("rule", sorted(RULES.keys() - WITH_OWN_TESTS))
-def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module):
+def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module, tmp_path):
     if rule == "cuda-before-fork" and not torch.version.cuda:
         pytest.skip("needs torch's CUDA build")
-    report = check_example(rule, "Faulty", write_module)
+    report = check_example(rule, "Faulty", write_module, tmp_path / "debug")
+    assert judged_again(tmp_path / "debug") == read_report(tmp_path / "debug" / REPORT)
     assert not [one for one in report.findings if one.source and one.source.file == "<string>"]
     found = {name for name, _ in alarms(report)}
     if rule == "cuda-before-fork" and not torch.cuda.is_available():
@@ -85,7 +81,7 @@ def test_shared_memory_examples_in_a_default_container(heading, write_module):
 
 @pytest.mark.parametrize("heading", ["Faulty", "Repaired"])
 def test_thread_examples_run_under_bench(heading, write_module):
-    """Whether limiting threads is faster depends on the machine: tests/test_advice.py has that."""
+    """Whether limiting threads is faster depends on the machine: tests/quick/test_advice.py has that."""
     module = write_module(example("thread-oversubscription", heading))
     report = loaderdoctor.bench(module.build, workers=2, budget=2)
     assert report.points[0].samples_per_second > 0

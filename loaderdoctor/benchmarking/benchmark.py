@@ -35,6 +35,11 @@ def noise_in(points: Sequence[Point], advice: Recommendation) -> str | None:
     return None
 
 
+def _has_failed(point: Point) -> bool:
+    """A saved point has no other field that tells a failure from a row that was left out."""
+    return bool(point.problem) and not str(point.problem).startswith(("not run", "too slow"))
+
+
 def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
     loader = sweep.data.runner.loader
     yield from loader.remarks
@@ -44,21 +49,15 @@ def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
     if not all(window.steady for window in windows):
         yield "Some windows ended before the queues had settled, so they are rough. Raise --budget."
     if any(window.reread for window in windows):
-        why = (
-            "Each window starts the stream again"
-            if loader.shape == "stream"
-            else "The epoch is short"
-        )
+        is_stream = loader.shape == "stream"
+        why = "Each window starts the stream again" if is_stream else "The epoch is short"
         yield f"{why}, so samples were read repeatedly and may have come from the page cache."
     if sweep.on_gpu and not sweep.base.pin_memory:
         yield "Batches were not pinned, as they hold tensors that are on the GPU already."
     if loader.batch_size is None and windows:
         size = sum(windows[0].samples) / windows[0].batches
         yield f"The loader has no batch_size; its batches were found to hold {size:.3g} samples."
-    if any(
-        point.problem and not point.problem.startswith(("not run", "too slow"))
-        for point in sweep.data.points()
-    ):
+    if any(map(_has_failed, sweep.data.points())):
         yield "`loaderdoctor check` explains the rows that failed."
 
 
@@ -87,7 +86,7 @@ def add_benchmark(
     ]
     on_curve = [point for point in points if point.settings == sweep.at(point.workers)]
     if not good and not problem and not report.interrupted:
-        slow = all(str(point.problem).startswith(("too slow", "not run")) for point in points)
+        slow = not any(map(_has_failed, points))
         problem = "No batches could be timed. " + (
             "Raise --budget, or lower --batch-size." if slow else "Run `loaderdoctor check`."
         )
@@ -112,14 +111,8 @@ def add_benchmark(
     )
     if options.gpus and model and advice:
         batches = runner.loader.batches and runner.loader.batches * runner.ranks
-        forecaster = Forecaster(
-            model,
-            report.environment,
-            runner.ready.gpus or None,
-            batches,
-            options.node,
-            runner.ranks,
-        )
+        gpus, machine = runner.ready.gpus or None, report.environment
+        forecaster = Forecaster(model, machine, gpus, batches, options.node, runner.ranks)
         benchmark = replace(
             benchmark,
             forecast=forecaster.by_gpus(options.gpus, advice, fixed=len(sweep.counts) == 1),

@@ -22,10 +22,7 @@ def _outline(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, 
     """What default_collate cares about in each field: never the data itself."""
     if is_array(value) and shape_of(value) != ():
         is_text = is_numpy(value) and value.dtype.kind in "SU"
-        yield (
-            path,
-            f"{_UNSUPPORTED}an array of strings" if is_text else f"shape {shape_of(value)}",
-        )
+        yield path, f"{_UNSUPPORTED}an array of strings" if is_text else f"shape {shape_of(value)}"
     elif is_a(value, (str, bytes)):
         yield path, "a string"
     elif is_array(value) or is_a(value, numbers.Number):

@@ -61,10 +61,8 @@ def _excused(events: list[Event]) -> Iterator[Event]:
         events = [*events, evidence.NotChecked("memory ran out while workers were starting", True)]
     if gaps := [e for e in events if isinstance(e, evidence.NotChecked) and e.whole_run]:
         # What follows a failure of ours proves nothing. The size of the pickle still holds.
-        yield from (
-            gaps[0],
-            *(e for e in events if isinstance(e, evidence.RoundTrip) and not e.culprits),
-        )
+        yield gaps[0]
+        yield from (e for e in events if isinstance(e, evidence.RoundTrip) and not e.culprits)
         return
     reread = {event.worker for event in events if isinstance(event, evidence.Read)}
     for event in events:
@@ -171,9 +169,8 @@ class Collector:
                     indices += index if type(index) is list else [index]
             if indices:
                 before = self._events[key]
-                self.scheduler.run(
-                    [SessionRequest(replace(self._rerun(key), only={key.loader: tuple(indices)}))]
-                )
+                task = replace(self._rerun(key), only={key.loader: tuple(indices)})
+                self.scheduler.run([SessionRequest(task)])
                 outcome: Sequence[Event] = self._stops(key) or [evidence.ReadAlone(tuple(untried))]
                 self._events[key] = [*before, *outcome]
 
@@ -227,14 +224,8 @@ class Collector:
     def gathered(self, original: Target) -> Evidence:
         """What has been gathered so far. `original` is the target before it was copied."""
         of_command = isinstance(self.target.source, Command)
-        runs = sorted(
-            self._runs(),
-            key=lambda run: (
-                of_command and not run.loader.for_training,
-                run.loader.number,
-                run.rank or 0,
-            ),
-        )
+        runs = sorted(self._runs(), key=lambda run: (run.loader.number, run.rank or 0))
+        runs.sort(key=lambda run: of_command and not run.loader.for_training)
         # One rank may have a loader that the others lack, so loaders are matched by their labels.
         labels = list(dict.fromkeys(run.loader.label for run in runs))
         runs = [

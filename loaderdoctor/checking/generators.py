@@ -8,11 +8,7 @@ from itertools import islice
 from types import GeneratorType
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch.generators import (
-    GLOBAL_GENERATOR,
-    TorchGenerator,
-    is_cpu_generator,
-)
+from loaderdoctor.frameworks.pytorch import generators as in_torch
 from loaderdoctor.objects.generators import Generator
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.ownership import is_user_file
@@ -65,8 +61,8 @@ class _Numpy(Generator):
 def _adapter_for(obj: Any) -> type[Generator] | None:
     if is_a(obj, random.Random) and not is_a(obj, random.SystemRandom):
         return _Python
-    if is_cpu_generator(obj):
-        return TorchGenerator
+    if in_torch.is_cpu_generator(obj):
+        return in_torch.TorchGenerator
     if numpy_random := sys.modules.get("numpy.random"):
         if is_a(obj, numpy_random.RandomState):
             return _NumpyLegacy
@@ -82,7 +78,7 @@ def is_generator(obj: object) -> bool:
 def global_generators() -> list[Generator]:
     found: list[Generator] = [
         _Python(Link(random.random.__self__, "random"), True),  # type: ignore[attr-defined]
-        GLOBAL_GENERATOR,
+        in_torch.GLOBAL_GENERATOR,
     ]
     if numpy := sys.modules.get("numpy"):
         found.append(_NumpyLegacy(Link(numpy.random.rand.__self__, "numpy.random"), True))

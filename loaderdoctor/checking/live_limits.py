@@ -86,9 +86,8 @@ def within_live_limits(runs: list[Run], target: Target) -> list[Run]:
         peers = [peer for peer in runs if peer.loader.number == run.loader.number]
         if any(peer.launched.in_fork for peer in peers):
             return _in_forked_caller(run, peers, target)
-        return (
-            _on_a_copy(run, peers) if target.is_built_already and not target.forks_caller else run
-        )
+        is_copy = target.is_built_already and not target.forks_caller
+        return _on_a_copy(run, peers) if is_copy else run
 
     return [limited(run) for run in runs]
 

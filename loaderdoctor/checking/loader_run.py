@@ -4,13 +4,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from loaderdoctor.checking.job import FIRST_EPOCH, EpochRecord, ReadJob, read_run_files
 from loaderdoctor.checking.observer import ReadObserver
 from loaderdoctor.checking.offsets import OffsetWatch
-from loaderdoctor.checking.reader import Reader
 from loaderdoctor.checking.sampler import CheckSampler
 from loaderdoctor.frameworks.pytorch import loaders
 from loaderdoctor.frameworks.pytorch.parts import LoaderParts
@@ -54,9 +52,7 @@ class LoaderRun:
         iterator = None
         self.sampler.begin(job)
         try:
-            iterator = self.iterator = workers.start(
-                loader, partial(Reader, job, self.journal, None), ReadObserver(job), self.journal
-            )
+            iterator = self.iterator = workers.start(loader, ReadObserver(job), self.journal)
             self.journal.set_stage(stages.WAIT)
             for _ in samples_of(iterator):
                 self.sampler.count_batch()
@@ -93,17 +89,9 @@ class LoaderRun:
         others = [one for one in threading.enumerate() if one is not threading.current_thread()]
         threads = tuple(one.name for one in others if one.name != "loaderdoctor")
         now = session.facts
-        self.journal.record(
-            evidence.Launched(
-                self.count,
-                threads,
-                now.cuda_touched_at,
-                now.unguarded_at,
-                now.in_fork,
-                limits.shared_memory_size(),
-                limits.descriptor_limit(),
-            )
-        )
+        about_us = threads, now.cuda_touched_at, now.unguarded_at, now.in_fork
+        system = limits.shared_memory_size(), limits.descriptor_limit()
+        self.journal.record(evidence.Launched(self.count, *about_us, *system))
         if now.connection_cut:
             self.journal.record(evidence.ConnectionCut())
         if self.method == "forkserver":

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, repeat
 
 from loaderdoctor.checking.job import SECOND_EPOCH, ReadJob
-from loaderdoctor.probe.workers import fetch_with
+from loaderdoctor.frameworks.pytorch.loaders import FetcherFactory
 from loaderdoctor.process.journal import Journal
 
 
@@ -12,11 +12,11 @@ from loaderdoctor.process.journal import Journal
 class ReadObserver:
     job: ReadJob
 
-    def observe(self, journal: Journal) -> None:
+    def taps(self, journal: Journal, in_worker: bool) -> FetcherFactory:
         from loaderdoctor.checking.reader import Reader
         from loaderdoctor.checking.sending import BatchWatch
 
         # A persistent worker gets a new fetcher for its second epoch.
         jobs = chain([self.job], repeat(replace(self.job, scenario=SECOND_EPOCH)))
-        watch = BatchWatch(journal)
-        fetch_with(lambda *settings: Reader(next(jobs), journal, watch, *settings), journal)
+        watch = BatchWatch(journal) if in_worker else None
+        return lambda *settings: Reader(next(jobs), journal, watch, *settings)

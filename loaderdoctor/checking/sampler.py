@@ -14,12 +14,7 @@ from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import SamplerFailed
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.indices import label
-from loaderdoctor.probe.boundary import (
-    call_user_code,
-    is_from_user_code,
-    samples_of,
-    why_not_checked,
-)
+from loaderdoctor.probe import boundary
 from loaderdoctor.process.journal import Journal
 
 _SHARE_IN_ORDER = 0.25
@@ -75,7 +70,7 @@ class CheckSampler:
         self.journal.set_stage(stages.SAMPLER)
         # Every probe then reads the same samples.
         with pinned(global_generators(), self._job.epoch):
-            batches = samples_of(call_user_code(self.parts.epoch))
+            batches = boundary.samples_of(boundary.call_user_code(self.parts.epoch))
             first = list(islice(batches, 1))
         if self.parts.known_batches or not self.parts.samples:
             yield from chain(first, batches)
@@ -135,8 +130,8 @@ class CheckSampler:
             else:
                 complete = not (self.first or self._cut_short)
         except Exception as error:
-            if not is_from_user_code(error):
-                self.journal.record(why_not_checked("reading", error, whole_run=True))
+            if not boundary.is_from_user_code(error):
+                self.journal.record(boundary.why_not_checked("reading", error, whole_run=True))
             else:
                 self.journal.record(SamplerFailed(describe_error(error)))
         self._all_sent = True

@@ -51,10 +51,8 @@ def _progress_of(request: SessionRequest, session: SessionHandle) -> str:
     samples = sum(status.samples for status in statuses if latest and status.key == latest.key)
     if not method and len(request.task.methods) > 1:
         return "running your program"
-    name = method_name(method or request.task.methods[0])
-    return (
-        f"{name}: {counted(samples, 'sample') if samples else 'starting' if method else 'building'}"
-    )
+    doing = counted(samples, "sample") if samples else "starting" if method else "building"
+    return f"{method_name(method or request.task.methods[0])}: {doing}"
 
 
 class Scheduler:
@@ -91,9 +89,8 @@ class Scheduler:
             built = session.own(evidence.Built)[0]
             most = max(worker_count(workers, one.workers) for one in self.loaders.values())
             fit = limits.available_memory() // (built.resident_bytes * (most + 2))
-            self._jobs = (
-                1 if built.grown_bytes > LARGE_BUILD_BYTES else max(1, min(self._jobs, fit))
-            )
+            is_large = built.grown_bytes > LARGE_BUILD_BYTES
+            self._jobs = 1 if is_large else max(1, min(self._jobs, fit))
 
     def _note_script(self, session: SessionHandle) -> None:
         """What a launched program did outside our runs."""
@@ -124,11 +121,9 @@ class Scheduler:
             if any(isinstance(event, (evidence.Finished, evidence.Stopped)) for event in events):
                 self.events[key] = events + _reads_cut_short(session, key, events)
                 concluded.add(key)
-        self.run_with_others = (
-            self.run_with_others | concluded
-            if request.ran_with_others
-            else self.run_with_others - concluded
-        )
+        self.run_with_others -= concluded
+        if request.ran_with_others:
+            self.run_with_others |= concluded
         return concluded
 
     def _absorb(self, request: SessionRequest, session: SessionHandle) -> list[SessionRequest]:
@@ -149,11 +144,8 @@ class Scheduler:
         done = request.task.done | concluded | alike
         wanted = (RunKey(*key, method) for key in self.loaders for method in request.task.methods)
         if concluded and not done.issuperset(wanted):
-            return [
-                SessionRequest(
-                    replace(request.task, done=done), request.alone, request.default_method
-                )
-            ]
+            rest = replace(request.task, done=done)
+            return [replace(request, task=rest, ran_with_others=False)]
         return []
 
     def _may_start(self, request: SessionRequest, running: list[SessionRequest]) -> bool:
@@ -179,9 +171,7 @@ class Scheduler:
                     for request in running.values() if len(running) > 1 else ():
                         request.ran_with_others = True
                 self._supervisor.poll()
-                self._progress(
-                    ", ".join(_progress_of(one, session) for session, one in running.items())
-                )
+                self._progress(", ".join(map(_progress_of, running.values(), running)))
                 for session, request in list(running.items()):
                     if session.own(evidence.Built) and (session.over or not self.loaders):
                         self._note_build(session, request.task.workers)

@@ -1,4 +1,4 @@
-"""The command line. Each command's module declares its arguments and runs."""
+"""The command line. Each command's module declares its arguments."""
 
 import argparse
 import signal
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from loaderdoctor.cli import bench, check, diagnose, explain, show
-from loaderdoctor.cli.output import EXIT_INTERRUPTED, EXIT_UNUSABLE
+from loaderdoctor.cli.output import EXIT_INTERRUPTED, EXIT_UNUSABLE, run_and_deliver
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.version import VERSION
 from loaderdoctor.render.phrases import printable
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(name=name, run=getattr(module, "run", run_and_deliver))
     return parser
 
 

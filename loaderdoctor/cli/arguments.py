@@ -46,5 +46,4 @@ def target_settings(options: argparse.Namespace) -> dict[str, Any]:
         target = Command(*options.command, loaders=1 if loaders is None else loaders)
     elif loaders is not None:
         raise UsageError("--loaders is for a command. Every loader that a target holds is checked.")
-    names = ("batch_size", "collate_fn", "patience", "ranks", "debug")
-    return {"target": target} | {name: getattr(options, name) for name in names}
+    return {**vars(options), "target": target}

@@ -1,24 +1,10 @@
 """measure throughput against the number of workers, and recommend settings"""
 
 import argparse
-from inspect import unwrap
-from typing import Any
 
-from loaderdoctor.cli.arguments import add_target_arguments, comma_separated, target_settings
-from loaderdoctor.cli.output import add_output_arguments, run_and_deliver
+from loaderdoctor.cli.arguments import add_target_arguments, comma_separated
+from loaderdoctor.cli.output import add_output_arguments
 from loaderdoctor.model.options import DEFAULT_BUDGET, DEVICES
-
-_SETTINGS = (
-    "workers",
-    "step",
-    "step_ms",
-    "device",
-    "budget",
-    "gpus",
-    "node_cores",
-    "node_memory",
-    "split_batch",
-)
 
 
 def worker_counts(text: str) -> list[int]:
@@ -53,21 +39,8 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def bench_settings(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in _SETTINGS}
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
     add_bench_arguments(parser)
     parser.add_argument("--start-method", metavar="M", help="default: the one your code would use")
     add_output_arguments(parser)
-
-
-def run(options: argparse.Namespace) -> int:
-    from loaderdoctor.api import bench
-
-    settings = target_settings(options) | bench_settings(options)
-    return run_and_deliver(
-        lambda: unwrap(bench)(**settings, start_method=options.start_method), options
-    )

@@ -1,19 +1,11 @@
 """find what breaks a loader's workers"""
 
 import argparse
-from inspect import unwrap
 from typing import Any
 
-from loaderdoctor.cli.arguments import (
-    add_target_arguments,
-    comma_separated,
-    loader_count,
-    target_settings,
-)
-from loaderdoctor.cli.output import add_output_arguments, run_and_deliver
+from loaderdoctor.cli.arguments import add_target_arguments, comma_separated, loader_count
+from loaderdoctor.cli.output import add_output_arguments
 from loaderdoctor.model.options import FAILURE_LEVELS
-
-_SETTINGS = ("start_methods", "full", "select", "ignore", "fail_on", "jobs")
 
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +32,6 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, metavar="N", help="probes to run at once")
 
 
-def check_settings(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in _SETTINGS}
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
     parser.add_argument(
@@ -51,10 +39,3 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_check_arguments(parser)
     add_output_arguments(parser)
-
-
-def run(options: argparse.Namespace) -> int:
-    from loaderdoctor.api import check
-
-    settings = target_settings(options) | check_settings(options)
-    return run_and_deliver(lambda: unwrap(check)(**settings, workers=options.workers), options)

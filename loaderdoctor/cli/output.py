@@ -1,11 +1,12 @@
 """Where a command's report goes, and its exit code."""
 
 import argparse
+import inspect
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
+from loaderdoctor.cli.arguments import target_settings
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.report import Report
 from loaderdoctor.render.files import FORMAT_BY_SUFFIX, FORMATS, rendered, write_file
@@ -76,13 +77,17 @@ def deliver(report: Report, options: argparse.Namespace) -> int:
     return 0 if report.ok else EXIT_UNUSABLE
 
 
-def run_and_deliver(measure: Callable[[], Report], options: argparse.Namespace) -> int:
-    from loaderdoctor.api import Interrupted
+def run_and_deliver(options: argparse.Namespace) -> int:
+    """Call the API's function of the command's name, with the flags that are its keywords."""
+    from loaderdoctor import api
 
+    function = inspect.unwrap(getattr(api, options.name))  # The wrapper words advice for Python.
+    keywords = inspect.signature(function).parameters
+    settings = {name: one for name, one in target_settings(options).items() if name in keywords}
     if options.output_file and not options.output_file.absolute().parent.is_dir():
         raise UsageError(f"Cannot write {options.output_file}: its folder does not exist.")
     try:
-        return deliver(measure(), options)
-    except Interrupted as interrupted:
+        return deliver(function(**settings), options)
+    except api.Interrupted as interrupted:
         deliver(interrupted.report, options)
         return EXIT_INTERRUPTED

@@ -8,14 +8,7 @@ from enum import Enum
 from pathlib import PurePath
 from typing import Any
 
-from loaderdoctor.objects.arrays import (
-    is_array,
-    is_numpy,
-    is_readable,
-    plain_numpy,
-    raw_bytes,
-    shape_of,
-)
+from loaderdoctor.objects import arrays
 from loaderdoctor.objects.links import UNNAMEABLE, attribute_edge, item_edge
 from loaderdoctor.objects.ownership import is_user_class
 from loaderdoctor.objects.walk import SCALARS, attributes, defines, is_a, items
@@ -36,7 +29,11 @@ def _has_library_method(obj: object, name: str) -> bool:
 
 def members_of(obj: Any) -> list[tuple[str, Any]] | None:
     """None for a value with no parts."""
-    if type(obj) in SCALARS or is_array(obj) or is_a(obj, (str, bytes, Enum, PurePath, type)):
+    if (
+        type(obj) in SCALARS
+        or arrays.is_array(obj)
+        or is_a(obj, (str, bytes, Enum, PurePath, type))
+    ):
         return None
     if is_a(obj, (list, tuple, dict)):
         return list(items(obj))
@@ -44,8 +41,8 @@ def members_of(obj: Any) -> list[tuple[str, Any]] | None:
         return members_of(attributes(obj).get("data"))
     if is_a(obj, Mapping) and _has_library_method(obj, "items"):
         return [(item_edge(key), value) for key, value in obj.items()]
-    if is_numpy(obj):
-        return members_of(list(plain_numpy(obj).flat))
+    if arrays.is_numpy(obj):
+        return members_of(list(arrays.plain_numpy(obj).flat))
     if _has_library_method(obj, "tobytes") or callable(obj):
         return None
     return [(attribute_edge(name), value) for name, value in attributes(obj).items()] or None
@@ -79,13 +76,13 @@ def checksum(value: Any, depth: int = 0) -> int | None:
         return checksum(attributes(value).get("_name_"))
     if is_a(value, (str, PurePath)):
         return checksum((str if is_a(value, str) else PurePath).__str__(value))
-    if is_array(value):
-        if not is_readable(value):
+    if arrays.is_array(value):
+        if not arrays.is_readable(value):
             return None
-        return zlib.crc32(raw_bytes(value), zlib.crc32(f"{shape_of(value)}".encode()))
+        return zlib.crc32(arrays.raw_bytes(value), zlib.crc32(f"{arrays.shape_of(value)}".encode()))
     if type(value) in (list, tuple) and set(map(type, value)) <= SCALARS:
         return zlib.crc32(ascii(value).encode())
-    if _has_library_method(value, "tobytes") and not is_numpy(value):  # A PIL image, say.
+    if _has_library_method(value, "tobytes") and not arrays.is_numpy(value):  # A PIL image, say.
         return zlib.crc32(value.tobytes())
     if depth > _DEEPEST_VALUE:
         return None

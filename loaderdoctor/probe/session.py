@@ -97,7 +97,7 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
 
 
 def perform(plan: Plan, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
-    journal.key = RunKey(journal.key.rank)
+    journal.leave_run()
     isolation.undo_process_settings()
     facts.patience = plan.patience
     if plan.task.takes_one_loader:
@@ -118,7 +118,7 @@ def perform(plan: Plan, all_parts: dict[int, "LoaderParts"], journal: Journal) -
 
 
 def finish(journal: Journal) -> None:
-    journal.key = RunKey(journal.key.rank)
+    journal.leave_run()
     journal.set_stage(stages.IDLE)
     workers.flush_output()
     journal.record(evidence.Finished())
@@ -141,7 +141,7 @@ def _build_and_perform(plan: Plan, journal: Journal) -> None:
 
 
 def record_own_failure(journal: Journal, error: BaseException) -> None:
-    journal.key = RunKey(journal.key.rank)
+    journal.leave_run()
     if isinstance(error, UsageError):
         message = str(error)
     elif isinstance(error, MemoryError):

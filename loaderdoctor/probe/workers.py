@@ -38,21 +38,8 @@ unguarded_scripts: list[processes.MainScript] = []
 
 
 class Observer(Protocol):
-    def observe(self, journal: Journal) -> None:
-        """Called in each worker, before its worker_init_fn."""
-
-
-def fetch_with(make_fetcher: loaders.FetcherFactory, journal: Journal) -> None:
-    """In a worker: replace torch's fetcher, but not in a loader that the dataset runs itself."""
-
-    def for_the_workers_dataset(dataset: Any, *settings: Any) -> Any:
-        info = loaders.worker_info()
-        if dataset is not info.dataset:
-            return None
-        journal.worker = info.id
-        return make_fetcher(dataset, *settings)
-
-    loaders.replace_fetchers(for_the_workers_dataset)
+    def taps(self, journal: Journal, in_worker: bool) -> loaders.FetcherFactory:
+        """Called in each process that will read. In a worker, that is before worker_init_fn."""
 
 
 def watch_this_process(journal: Journal) -> None:
@@ -90,7 +77,16 @@ class _WorkerSetup:
         loaders.on_worker_exception(
             lambda error: journal.record(evidence.WorkerFailed(describe_error(error), stages.INIT))
         )
-        self.observer.observe(journal)
+        make_tap = self.observer.taps(journal, in_worker=True)
+
+        def tap_workers_dataset(dataset: Any, *settings: Any) -> Any:
+            """A loader that the dataset runs itself is left alone."""
+            journal.worker = loaders.worker_info().id
+            return (
+                make_tap(dataset, *settings) if dataset is loaders.worker_info().dataset else None
+            )
+
+        loaders.replace_fetchers(tap_workers_dataset)
 
 
 def flush_output() -> None:
@@ -174,10 +170,9 @@ def _observing(observer: Observer, journal: Journal) -> Iterator[None]:
         yield
 
 
-def start(
-    loader: Any, make_fetcher: loaders.FetcherFactory, observer: Observer, journal: Journal
-) -> Any:
-    """iter(loader), with `observer` in each worker, or else with `make_fetcher` here."""
+def start(loader: Any, observer: Observer, journal: Journal) -> Any:
+    """iter(loader), with the observer's tap in each process that reads."""
+    make_fetcher = observer.taps(journal, in_worker=False)
     journal.set_stage(stages.START)
     loaders.look_for_deaths_often()
     known = set(read_statuses(journal.folder))

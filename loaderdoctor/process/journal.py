@@ -61,6 +61,10 @@ class Journal:
         data = pickle.dumps((self.key, event))
         self._events.write(_LENGTH.pack(len(data)) + data)
 
+    def leave_run(self) -> None:
+        """What is recorded from now on is about the session as a whole."""
+        self.key = RunKey(self.key.rank)
+
     def set_stage(self, stage: str, index: str | None = None) -> None:
         """This is called between samples, so a process that is asked to stop does so here."""
         if self._status[_STOP] or self._is_late:

@@ -42,10 +42,8 @@ class Monitor:
 
     def describe_stall(self, hung: Hung) -> Stalled:
         """The process is asked for its stack, and goes on as it was."""
-        pid, status, seconds, busy = hung
-        on_thread = stacks.waits_for_thread(pid)
-        if pid in self.statuses:
-            stacks.request_stack(self.folder, pid)
+        on_thread = stacks.waits_for_thread(hung.pid)
+        if hung.pid in self.statuses:
+            stacks.request_stack(self.folder, hung.pid)
             sleep(_STACK_SECONDS)
-        stack = stacks.read_stack(self.folder, pid)
-        return Stalled(status.worker, status.stage, status.sample, stack, seconds, busy, on_thread)
+        return hung.as_event(stacks.read_stack(self.folder, hung.pid), on_thread)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import psutil
 
 from loaderdoctor.model import stages
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.evidence import Stalled
 from loaderdoctor.process.journal import STOPPING_FILE, Status, ask_to_stop, read_status
 from loaderdoctor.process.reaping import UNREADABLE, descendants, is_alive
 
@@ -29,6 +31,10 @@ class Hung(NamedTuple):
     status: Status
     seconds: float
     busy: bool
+
+    def as_event(self, stack: tuple[Frame, ...] = (), on_thread: bool = False) -> Stalled:
+        where = self.status.worker, self.status.stage, self.status.sample
+        return Stalled(*where, stack, self.seconds, self.busy, on_thread)
 
 
 def work_done(process: psutil.Process) -> tuple[float, int]:

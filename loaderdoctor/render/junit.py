@@ -46,9 +46,8 @@ def render(report: Report) -> str:
         if report.recommended:
             _add(case, "system-out", figures.advice_text(report))
     for finding in unplaced:
-        _add_findings(
-            _add(suite, "testcase", classname="findings", name=finding.rule), [finding], report
-        )
+        case = _add(suite, "testcase", classname="findings", name=finding.rule)
+        _add_findings(case, [finding], report)
     counts = {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for attribute, tag in counts.items():
         suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))

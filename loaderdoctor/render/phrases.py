@@ -6,15 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from loaderdoctor.model import report as model
 from loaderdoctor.model.options import NO_WORKERS, WORKER_METHODS
-from loaderdoctor.model.report import (
-    SEVERITIES,
-    Coverage,
-    Environment,
-    Finding,
-    LoaderReport,
-    Report,
-)
 from loaderdoctor.model.words import counted, listed, method_name, size
 
 _WHERE_DEFAULT = {
@@ -32,7 +25,7 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def loader_title(loader: LoaderReport) -> str:
+def loader_title(loader: model.LoaderReport) -> str:
     facts = ["a transform"] if loader.shape == "transform" else []
     if loader.shape == "stream":
         facts.append("a stream")
@@ -48,7 +41,7 @@ def loader_title(loader: LoaderReport) -> str:
     return f"{loader.name}{label}: {', '.join(facts)}"
 
 
-def coverage_text(coverage: Coverage) -> str:
+def coverage_text(coverage: model.Coverage) -> str:
     read = coverage.samples_read
     if coverage.complete:
         return f"whole epoch, {counted(read, 'sample')}"
@@ -57,7 +50,7 @@ def coverage_text(coverage: Coverage) -> str:
     return f"first {counted(read, 'sample')} read"
 
 
-def method_remark(method: str, loader: LoaderReport, environment: Environment) -> str:
+def method_remark(method: str, loader: model.LoaderReport, environment: model.Environment) -> str:
     where = _WHERE_DEFAULT.get(method, "")
     if loader.pinned_method and method != NO_WORKERS:
         where = (
@@ -70,7 +63,7 @@ def method_remark(method: str, loader: LoaderReport, environment: Environment) -
     return "; ".join(filter(None, (where, read)))
 
 
-def environment_text(environment: Environment) -> str:
+def environment_text(environment: model.Environment) -> str:
     libraries = "".join(f", {name} {version}" for name, version in environment.libraries.items())
     return (
         f"loaderdoctor {environment.loaderdoctor}, Python {environment.python}, "
@@ -84,7 +77,7 @@ def short_type(name: str) -> str:
     return name.rpartition("<locals>.")[2]
 
 
-def scope(finding: Finding) -> str:
+def scope(finding: model.Finding) -> str:
     """Where a finding applies."""
     places = [listed(map(method_name, finding.start_methods))] if finding.start_methods else []
     if finding.loader:
@@ -95,14 +88,14 @@ def scope(finding: Finding) -> str:
     return "; ".join(places)
 
 
-def also_at(finding: Finding) -> str:
+def also_at(finding: model.Finding) -> str:
     more = finding.count - 1 - len(finding.also_at)
     return listed([*finding.also_at, *[f"{more:,} more"] * (more > 0)]) if finding.also_at else ""
 
 
-def tally(report: Report) -> str:
+def tally(report: model.Report) -> str:
     severities = Counter(finding.severity for finding in report.findings)
-    counts = [counted(severities[level], level) for level in SEVERITIES if severities[level]]
+    counts = [counted(severities[level], level) for level in model.SEVERITIES if severities[level]]
     nothing = "Nothing could be checked with workers" if report.ran_nothing else "No problems found"
     text = ", ".join(counts) or nothing
     if report.ignored:
@@ -110,12 +103,12 @@ def tally(report: Report) -> str:
     return f"{'Interrupted. So far: ' + text.lower() if report.interrupted else text}."
 
 
-def sampling_hint(report: Report) -> str:
+def sampling_hint(report: model.Report) -> str:
     full = "`full=True`" if report.from_python else "--full"
     return f"{full} reads every sample." if _is_sampled(report) else ""
 
 
-def _is_sampled(report: Report) -> bool:
+def _is_sampled(report: model.Report) -> bool:
     """Whether --full would have read more."""
     return any(
         not coverage.complete
@@ -126,7 +119,7 @@ def _is_sampled(report: Report) -> bool:
     )
 
 
-def headline(report: Report) -> tuple[str, str]:
+def headline(report: model.Report) -> tuple[str, str]:
     """A verdict's name, and the report in a few words."""
     by_verdict = defaultdict(list)
     for method, verdict in report.start_methods.items():
@@ -155,7 +148,7 @@ def headline(report: Report) -> tuple[str, str]:
     return tone, f"Works under {listed(working)}{', with warnings' * warned}"
 
 
-def plain_finding(finding: Finding) -> str:
+def plain_finding(finding: model.Finding) -> str:
     """For formats that take a finding as one block of text."""
     source = finding.source
     lines = (
@@ -171,7 +164,7 @@ def plain_finding(finding: Finding) -> str:
     return "\n".join(str(line) for line in lines if line)
 
 
-def without_repeated_code(findings: Iterable[Finding]) -> Iterator[Finding]:
+def without_repeated_code(findings: Iterable[model.Finding]) -> Iterator[model.Finding]:
     shown = {""}
     for finding in findings:
         repeated = finding.fix_code and finding.fix_code in shown

@@ -1,7 +1,7 @@
 from loaderdoctor.model import evidence
-from loaderdoctor.model.harms import EpochCompared, Mutated, Overwritten, SharedRandomness
+from loaderdoctor.model.harms import EpochCompared, Overwritten, SharedRandomness
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, writes_to
 
 
 def _words(event: Overwritten, name: str) -> tuple[str, str, str]:
@@ -40,11 +40,7 @@ def detect(run: Run, case: Case) -> Faults:
             without_workers=bool(case.runs[NO_WORKERS].all(Overwritten)) or None,
             symptom="no error, but wrong data.",
             source=event.place.source if event.place else run.loader.reads_at,
-            explains=(
-                *consequences,
-                *hidden,
-                *(m for m in run.all(Mutated) if m.place.path == path),
-            ),
+            explains=(*consequences, *hidden, *writes_to(event.place, run)),
         )
 
 

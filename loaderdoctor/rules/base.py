@@ -7,7 +7,7 @@ from typing import NamedTuple
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.evidence import Event, Run
-from loaderdoctor.model.harms import Seeding
+from loaderdoctor.model.harms import Mutated, Seeding
 from loaderdoctor.model.options import NO_WORKERS
 
 
@@ -122,6 +122,10 @@ class Rule:
 
 def sample_path(index: str | None, member: str | None = None) -> str:
     return f"dataset[{index}]{member or ''}" if index else "dataset"
+
+
+def writes_to(place: Place | None, run: Run) -> tuple[Mutated, ...]:
+    return tuple(one for one in run.all(Mutated) if place and one.place.path == place.path)
 
 
 def raised_with(run: Run, *phrases: str) -> list[evidence.Raised]:

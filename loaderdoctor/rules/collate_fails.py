@@ -1,4 +1,3 @@
-from loaderdoctor.model import evidence
 from loaderdoctor.model.evidence import CollateFailed
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
@@ -27,7 +26,7 @@ def _misfit(failure: CollateFailed, name: str) -> tuple[str, str, Fix]:
 
 
 def detect(run: Run, case: Case) -> Faults:
-    for failure in run.all(evidence.CollateFailed):
+    for failure in run.all(CollateFailed):
         error = failure.error
         source = error.source
         everywhere = case.also_without_workers(run, failure)

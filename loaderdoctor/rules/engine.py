@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import InternalError, Run
+from loaderdoctor.model.evidence import Failure, InternalError, Run, SampleFailed
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
 from loaderdoctor.model.report import SEVERITIES, Finding
 from loaderdoctor.objects.frames import describe_own_error
@@ -58,8 +57,8 @@ def _is_harmless_as_configured(methods: tuple[str, ...], case: Case) -> str:
     working = [run for method in WORKER_METHODS if (run := case.ran(method))]
     alone = case.runs[NO_WORKERS]
     # Otherwise the workers may merely not have reached the sample that fails.
-    needs_workers = any(one.position == 0 for one in alone.all(evidence.SampleFailed)) or (
-        bool(alone.all(evidence.Failure)) and all(run.complete for run in working)
+    needs_workers = any(one.position == 0 for one in alone.all(SampleFailed)) or (
+        bool(alone.all(Failure)) and all(run.complete for run in working)
     )
     if methods == (NO_WORKERS,) and loader.workers and working and needs_workers:
         return f"Only a note, as your loader has num_workers={loader.workers}."

@@ -1,5 +1,5 @@
-from loaderdoctor.model.harms import Leaked, Mutated
-from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
+from loaderdoctor.model.harms import Leaked
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, writes_to
 from loaderdoctor.rules.shared.scaling import samples_for_each_worker
 
 
@@ -10,11 +10,8 @@ def detect(run: Run, case: Case) -> Faults:
         if leak.resource != "descriptors" or not (leak.endless or (limit and in_an_epoch > limit)):
             continue
         place = leak.place
-        until = (
-            f" The limit of {limit:,} comes after {limit / leak.per_sample:,.0f} samples."
-            if limit
-            else ""
-        )
+        samples = limit and limit / leak.per_sample
+        until = f" The limit of {limit:,} comes after {samples:,.0f} samples." if limit else ""
         yield Fault(
             place.path if place else None,
             f"{place.path + ' keeps' if place else 'reading leaves'} a file open for every sample",
@@ -27,9 +24,7 @@ def detect(run: Run, case: Case) -> Faults:
             detail=f"Each sample left {leak.per_sample:.2g} more descriptors open.{until}",
             symptom='"OSError: Too many open files", some way into training.',
             source=place.source if place else run.loader.reads_at,
-            explains=tuple(
-                one for one in run.all(Mutated) if place and one.place.path == place.path
-            ),
+            explains=writes_to(place, run),
         )
 
 

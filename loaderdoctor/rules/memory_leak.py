@@ -1,6 +1,6 @@
-from loaderdoctor.model.harms import Leaked, Mutated
+from loaderdoctor.model.harms import Leaked
 from loaderdoctor.model.words import size
-from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, writes_to
 from loaderdoctor.rules.shared.scaling import in_all_workers, samples_for_each_worker
 
 _MUCH_IN_AN_EPOCH = 50_000_000
@@ -29,9 +29,7 @@ def detect(run: Run, case: Case) -> Faults:
             f"each time.{scaled}",
             symptom="memory climbs until the job is killed.",
             source=place.source if place else run.loader.reads_at,
-            explains=tuple(
-                one for one in run.all(Mutated) if place and one.place.path == place.path
-            ),
+            explains=writes_to(place, run),
         )
 
 

@@ -18,11 +18,7 @@ def detect(run: Run, case: Case) -> Faults:
     for order in () if repeats else orders:
         counters = [one for one in run.all(Mutated) if one.kind == "changed"]
         place = counters[0].place if counters else None
-        lost = (
-            f" {place.path} advances in a worker's copy, which ends with the epoch."
-            if place
-            else ""
-        )
+        lost = place and f" {place.path} advances in a worker's copy, which ends with the epoch."
         yield Fault(
             place.path if place else None,
             "every epoch comes in the same order",
@@ -34,7 +30,7 @@ def detect(run: Run, case: Case) -> Faults:
                 "persistent_workers=True."
             ),
             detail=f"Two epochs gave {order.samples:,} samples in one order, though the order "
-            f"changes without workers.{lost}",
+            f"changes without workers.{lost or ''}",
             symptom="no error, but the shuffle is the same each time.",
             source=place.source if place else None,
             explains=tuple(run.all(Mutated)),

@@ -1,6 +1,5 @@
-from loaderdoctor.model import evidence
 from loaderdoctor.model.code import PATHS_LISTED
-from loaderdoctor.model.evidence import Event, HandleShared
+from loaderdoctor.model.evidence import Compared, Event, HandleShared
 from loaderdoctor.model.harms import EpochCompared, Mutated
 from loaderdoctor.model.words import path_shape
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, describe_failure
@@ -15,7 +14,7 @@ _DETAILS = {
 
 
 def _harm(run: Run, case: Case) -> tuple[str, list[Event]]:
-    compared = [one for one in run.all(evidence.Compared) if one.differing or not one.same_count]
+    compared = [one for one in run.all(Compared) if one.differing or not one.same_count]
     failures = case.only_with_workers(run)
     consequences: list[Event] = [*failures, *compared, *run.all(EpochCompared), *run.all(Mutated)]
     if failures:

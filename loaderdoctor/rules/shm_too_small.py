@@ -1,5 +1,4 @@
-from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.evidence import Died, Event, RoundTrip
 from loaderdoctor.model.harms import BatchSizes
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.model.words import size
@@ -19,13 +18,13 @@ def detect(run: Run, case: Case) -> Faults:
     sizes = run.all(BatchSizes) + case.runs[NO_WORKERS].all(BatchSizes)
     batch = max((event.tensor_bytes for event in sizes), default=0)
     dataset = max(
-        (part.shared_bytes for trip in run.all(evidence.RoundTrip) for part in trip.parts),
+        (part.shared_bytes for trip in run.all(RoundTrip) for part in trip.parts),
         default=0,
     )
     needed = dataset + batch * batches_in_flight(run)
     failures: list[Event] = [*raised_with(run, *_PHRASES)]
     if needed > capacity:
-        failures += [death for death in run.all(evidence.Died) if death.ending == "SIGBUS"]
+        failures += [death for death in run.all(Died) if death.ending == "SIGBUS"]
     # With a GPU, the pinning thread takes each batch out of shared memory as soon as it is sent.
     fits_if_pinned = run.loader.pin_memory and dataset + batch * run.launched.workers <= capacity
     if failures or needed > capacity:

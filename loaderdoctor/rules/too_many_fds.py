@@ -1,5 +1,4 @@
-from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.evidence import Event, ReceiveFailed, RoundTrip, StartFailed
 from loaderdoctor.model.harms import BatchSizes
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, raised_with
@@ -12,9 +11,9 @@ def detect(run: Run, case: Case) -> Faults:
     if not run.launched.workers:
         return
     raised = raised_with(run, *_PHRASES)
-    trip = run.first(evidence.RoundTrip)
+    trip = run.first(RoundTrip)
     limit = run.launched.descriptor_limit
-    if trip and any(isinstance(failure, evidence.StartFailed) for failure in raised):
+    if trip and any(isinstance(failure, StartFailed) for failure in raised):
         place = trip.most_tensors
         bound = (
             "forkserver passes about 250" if run.method == "forkserver" else f"the limit is {limit}"
@@ -45,7 +44,7 @@ def detect(run: Run, case: Case) -> Faults:
             detail=f"A batch has {storages:,} separate tensors, each of which takes a descriptor. "
             f"A worker queues {queued:,}, and the limit is {limit}.",
             symptom='"Too many open files", "received 0 items of ancdata", or a hang.',
-            explains=(*failures, *run.all(evidence.ReceiveFailed)),
+            explains=(*failures, *run.all(ReceiveFailed)),
         )
 
 

@@ -5,29 +5,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from loaderdoctor.model import evidence
+from loaderdoctor.model import report as model
 from loaderdoctor.model.code import PATHS_LISTED
-from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.evidence import Evidence, Failure, InternalError, NotChecked, RoundTrip, Run
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS
-from loaderdoctor.model.report import (
-    STOPPED_AT_IGNORED,
-    VERDICTS,
-    Coverage,
-    Finding,
-    LoaderReport,
-    Report,
-)
 from loaderdoctor.model.words import listed, method_name
 from loaderdoctor.rules.engine import judge
 from loaderdoctor.rules.selection import wanted_part
 
 
 def _worst(verdicts: Iterable[str]) -> str:
-    return min(verdicts, key=VERDICTS.index)
+    return min(verdicts, key=model.VERDICTS.index)
 
 
-def _verdict(run: Run, findings: Sequence[Finding], hidden: Sequence[Finding]) -> str:
-    def applies(finding: Finding) -> bool:
+def _verdict(run: Run, findings: Sequence[model.Finding], hidden: Sequence[model.Finding]) -> str:
+    def applies(finding: model.Finding) -> bool:
         return finding.loader == run.loader.label and run.method in finding.start_methods
 
     severities = {finding.severity for finding in findings if applies(finding)}
@@ -36,7 +28,7 @@ def _verdict(run: Run, findings: Sequence[Finding], hidden: Sequence[Finding]) -
     if "warning" in severities:
         return "warn"
     # A run whose failure is ignored or excused has not shown that the method works.
-    stopped = bool(run.all(evidence.Failure)) and any(map(applies, (*findings, *hidden)))
+    stopped = bool(run.all(Failure)) and any(map(applies, (*findings, *hidden)))
     pinned_elsewhere = (
         run.loader.pinned_method not in (None, run.method) and run.method != NO_WORKERS
     )
@@ -44,18 +36,18 @@ def _verdict(run: Run, findings: Sequence[Finding], hidden: Sequence[Finding]) -
 
 
 def _loader_report(
-    runs: list[Run], findings: Sequence[Finding], hidden: Sequence[Finding]
-) -> LoaderReport:
+    runs: list[Run], findings: Sequence[model.Finding], hidden: Sequence[model.Finding]
+) -> model.LoaderReport:
     loader = runs[0].loader
     by_method = {method: [run for run in runs if run.method == method] for method in START_METHODS}
     coverage = {
-        method: Coverage(alike[0].samples_read, loader.samples, alike[0].complete)
+        method: model.Coverage(alike[0].samples_read, loader.samples, alike[0].complete)
         for method, alike in by_method.items()
         if not alike[0].skipped and loader.shape != "transform"
     }
-    trips = [trip for run in runs for trip in run.all(evidence.RoundTrip)]
+    trips = [trip for run in runs for trip in run.all(RoundTrip)]
     trips.sort(key=lambda trip: not trip.culprits)
-    return LoaderReport(
+    return model.LoaderReport(
         label=loader.label,
         name=loader.name,
         shape=loader.shape,
@@ -75,14 +67,14 @@ def _loader_report(
     )
 
 
-def _not_checked(runs: Sequence[Run], loaders: Sequence[LoaderReport]) -> tuple[str, ...]:
+def _not_checked(runs: Sequence[Run], loaders: Sequence[model.LoaderReport]) -> tuple[str, ...]:
     """A reason that holds for only some of the loaders names them."""
     found = defaultdict(list)
     verdicts = {loader.label: loader.start_methods for loader in loaders}
     for run in runs:
-        reasons = [(event.reason, event.whole_run) for event in run.all(evidence.NotChecked)]
-        if verdicts[run.loader.label][run.method] == "skipped" and run.all(evidence.Failure):
-            reasons.append((STOPPED_AT_IGNORED, True))
+        reasons = [(event.reason, event.whole_run) for event in run.all(NotChecked)]
+        if verdicts[run.loader.label][run.method] == "skipped" and run.all(Failure):
+            reasons.append((model.STOPPED_AT_IGNORED, True))
         for reason, whole_run in reasons:
             found[reason.rstrip("."), whole_run].append(run)
 
@@ -95,9 +87,9 @@ def _not_checked(runs: Sequence[Run], loaders: Sequence[LoaderReport]) -> tuple[
     return tuple(sentence(*reason, alike) for reason, alike in found.items())
 
 
-def _folded_over_loaders(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+def _folded_over_loaders(findings: Sequence[model.Finding]) -> tuple[model.Finding, ...]:
     """A script's splits are mostly one class, where one change repairs them all."""
-    folded: dict[object, Finding] = {}
+    folded: dict[object, model.Finding] = {}
     for number, finding in enumerate(findings):
         is_sample = (finding.path or "").startswith("dataset[")
         same = replace(finding, loader="", ranks=(), detail="", symptom="", stack=())
@@ -108,14 +100,14 @@ def _folded_over_loaders(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     return tuple(folded.values())
 
 
-def conclude(report: Report, gathered: evidence.Evidence) -> Report:
+def conclude(report: model.Report, gathered: Evidence) -> model.Report:
     runs, options = gathered.runs, gathered.options
     found, failed_rules = judge(runs)
-    failures = [one for held in (gathered, *runs) for one in held.all(evidence.InternalError)]
+    failures = [one for held in (gathered, *runs) for one in held.all(InternalError)]
     if (failures or failed_rules) and os.environ.get("LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
         raise RuntimeError(" ".join(one.reason for one in failures + failed_rules))
     gaps = [f"{one.reason}." for one in failed_rules]
-    gaps += dict.fromkeys(one.reason for one in gathered.all(evidence.NotChecked))
+    gaps += dict.fromkeys(one.reason for one in gathered.all(NotChecked))
     parts = [wanted_part(finding, options) for finding in found]
     most = None if options.full else PATHS_LISTED
     findings = [replace(part, also_at=part.also_at[:most]) for part in parts if part]
@@ -136,7 +128,7 @@ def conclude(report: Report, gathered: evidence.Evidence) -> Report:
         coverage=min(
             [one for one in read if one.samples_read] or read,
             key=lambda one: one.samples_read,
-            default=Coverage(0, None),
+            default=model.Coverage(0, None),
         ),
         loaders=loaders,
         not_checked=(*_not_checked(runs, loaders), *gaps),

@@ -66,12 +66,8 @@ class Target:
         if isinstance(self.source, Spec):
             return importing.build(self.source)
         assert isinstance(self.source, Live), "a command builds its own loaders"
-        obj = self.source.get()
-        return (
-            importing.call_factory(obj, Spec("", self.source.name))
-            if self.source.is_factory
-            else obj
-        )
+        obj, spec = self.source.get(), Spec("", self.source.name)
+        return importing.call_factory(obj, spec) if self.source.is_factory else obj
 
     def build(self) -> list["LoaderParts"]:
         """Runs user code and imports torch."""

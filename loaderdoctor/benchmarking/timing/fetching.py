@@ -1,7 +1,7 @@
 """Times each batch in the process that reads it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import perf_counter, process_time, thread_time
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from loaderdoctor.model.evidence import SendFailed
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.indices import label
 from loaderdoctor.probe.tap import Tap
-from loaderdoctor.probe.workers import fetch_with
 from loaderdoctor.process.journal import Journal
 
 READING = "reading", ""
@@ -108,9 +107,9 @@ def limit_threads() -> None:
 class BenchObserver:
     request: WindowRequest
 
-    def observe(self, journal: Journal) -> None:
+    def taps(self, journal: Journal, in_worker: bool) -> Callable[..., TimingTap]:
         def make_fetcher(*settings: Any) -> TimingTap:
-            if self.request.settings.threads_limited:
+            if in_worker and self.request.settings.threads_limited:
                 limit_threads()
             return TimingTap(self.request, journal, *settings)
 
@@ -118,5 +117,6 @@ class BenchObserver:
             journal.record(SendFailed(describe_error(error), ()))
             return message[0], None
 
-        fetch_with(make_fetcher, journal)
-        processes.on_queue_pickling_error(report_lost_batch)
+        if in_worker:
+            processes.on_queue_pickling_error(report_lost_batch)
+        return make_fetcher

@@ -59,9 +59,8 @@ class Stopwatch:
             return self.time(label, function, *args, **kwargs)  # type: ignore[arg-type]
 
         if isinstance(holder, (list, dict)):
-            for key, value in list(
-                holder.items() if isinstance(holder, dict) else enumerate(holder)
-            ):
+            pairs = holder.items() if isinstance(holder, dict) else enumerate(holder)
+            for key, value in list(pairs):
                 if value is function:
                     holder[key] = call
         elif link.edge[1:] in attributes(holder):

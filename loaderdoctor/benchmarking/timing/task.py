@@ -1,4 +1,4 @@
-"""A benchmark session: it carries out the supervisor's orders until it is ended."""
+"""A benchmark session: it times the windows that the supervisor asks for until it is ended."""
 
 from dataclasses import dataclass
 from itertools import count
@@ -9,7 +9,6 @@ from loaderdoctor.benchmarking.timing import messages
 from loaderdoctor.frameworks.pytorch import loaders
 from loaderdoctor.internals import processes
 from loaderdoctor.model import stages
-from loaderdoctor.model.evidence import Stalled
 from loaderdoctor.probe import session, workers
 from loaderdoctor.probe.failures import record_failure
 from loaderdoctor.process.journal import Journal, RunKey, get
@@ -30,41 +29,32 @@ class BenchTask:
     step_ms: float | None
 
     def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
-        from loaderdoctor.benchmarking.timing.window import (
-            FreshIndices,
-            NoBatch,
-            StepError,
-            WindowRun,
-        )
+        from loaderdoctor.benchmarking.timing import window
         from loaderdoctor.frameworks.pytorch.consumers import consumer_class
 
         ((number, parts),) = all_parts.items()
-        make_consumer = consumer_class(self.device)
-        consumer = make_consumer(resolve_callable(self.step), self.step_ms)
+        consumer = consumer_class(self.device)(resolve_callable(self.step), self.step_ms)
         method = self.start_method or parts.context_method or processes.default_start_method()
         journal.record(messages.Ready(consumer.device_name, consumer.gpus, method))
         journal.key = RunKey(journal.key.rank, number, method)
-        indices = FreshIndices(parts)
+        indices = window.FreshIndices(parts)
         for serial in count():
             journal.set_stage(stages.IDLE)
             while (request := get(messages.request_file(journal.folder, serial))) is None:
                 sleep(_POLL_SECONDS)
-            run = WindowRun(request, parts, indices, consumer, journal)
+            run = window.WindowRun(request, parts, indices, consumer, journal)
             outcome: messages.Outcome
             try:
                 outcome = messages.Measured(serial, *run.measure(), consumer.unmoved or ())
-            except StepError as error:
+            except window.StepError as error:
                 outcome = messages.StepBroke(serial, str(error))
-            except NoBatch:
+            except window.NoBatch:
                 outcome = messages.LoaderBroke(serial, "the loader gave no batch")
             except Exception as error:
                 loaders.ignore_deaths(run.iterator)
                 record_failure(error, run.iterator, journal)
                 outcome = messages.LoaderBroke(serial)
             for hung in workers.stop(run.iterator, journal, session.facts.patience):
-                status = hung.status
-                journal.record(
-                    Stalled(status.worker, status.stage, status.sample, (), hung.seconds, hung.busy)
-                )
+                journal.record(hung.as_event())
                 outcome = messages.LoaderBroke(serial)
             journal.record(outcome)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from time import perf_counter, process_time, thread_time
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import psutil
 
 from loaderdoctor.benchmarking.timing import resources
-from loaderdoctor.benchmarking.timing.fetching import BenchObserver, Delivery, TimingTap
+from loaderdoctor.benchmarking.timing.fetching import BenchObserver, Delivery
 from loaderdoctor.benchmarking.timing.messages import WindowRequest
 from loaderdoctor.benchmarking.timing.stopwatch import Label
 from loaderdoctor.frameworks.pytorch import loaders, moving
@@ -105,10 +104,7 @@ class WindowRun:
             persistent_workers=False,
             **({} if self.parts.in_order else {"in_order": False}),
         )
-        make_fetcher = partial(TimingTap, self.request, self.journal)
-        self.iterator = workers.start(
-            loader, make_fetcher, BenchObserver(self.request), self.journal
-        )
+        self.iterator = workers.start(loader, BenchObserver(self.request), self.journal)
 
     def _step(self, batch: Any) -> None:
         self.journal.set_stage(stages.STEP)
@@ -117,8 +113,7 @@ class WindowRun:
             self.consumer.take(batch)
         except Exception as raised:
             error = describe_error(raised)
-            frame = error.source
-            where = f" at {frame.location}" if frame else ""
+            where = f" at {error.source.location}" if error.source else ""
             raise StepError(
                 f"The step failed on batch {self._taken:,} ({moving.shapes(batch)}){where}: {error}"
             ) from None
@@ -152,10 +147,8 @@ class WindowRun:
         """Skip the batches that were queued at the start. Returns whether there was time to."""
         self._take_round()
         round_seconds = max(self._tally.fetch_seconds)
-        queued_rounds = (
-            self.request.settings.prefetch_factor if self.request.settings.workers else 1
-        )
-        for _ in range(queued_rounds - 1):
+        settings = self.request.settings
+        for _ in range(settings.prefetch_factor - 1 if settings.workers else 0):
             if not self._has_time_for((_FEWEST_ROUNDS + 1) * round_seconds):
                 return False
             started = perf_counter()

@@ -35,6 +35,10 @@ class Detector:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
         self.record = reading.record
+        self.start()
+
+    def start(self) -> None:
+        """This is the place to set up the detector's own state."""
 
     def around_sample(self) -> AbstractContextManager[None] | None:
         """A context to read the next sample in, for a detector that traces the user's code."""
@@ -56,10 +60,7 @@ class Detector:
 
 
 class Comparison:
-    """Runs in the main process once the workers are gone, to compare their reads with its own.
-
-    Every comparison is constructed before the first of them reads a sample.
-    """
+    """Runs in the main process once the workers are gone, to compare their reads with its own."""
 
     order: ClassVar[int] = 0
 
@@ -67,9 +68,13 @@ class Comparison:
         self.baseline = baseline
         self.run, self.records = baseline.run, baseline.records
         self.record = baseline.run.journal.record
+        self.start()
+
+    def start(self) -> None:
+        """It is called for every comparison before the first of them reads a sample."""
 
     def compare(self) -> None:
-        raise NotImplementedError
+        """This is the place to read samples, and to record how they differ."""
 
 
 def listed_in_table(base: type) -> list[Any]:

@@ -10,14 +10,7 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    IterableDataset,
-    SequentialSampler,
-    default_collate,
-    default_convert,
-)
+from torch.utils import data
 
 from loaderdoctor.frameworks.pytorch.carriers import TransformCarrier, root_of
 from loaderdoctor.internals.processes import start_method_chosen_by_user
@@ -36,7 +29,7 @@ _WRAPPERS_SEARCHED = 200
 def sent_to_workers(dataset: Any, collate_fn: Any, worker_init_fn: Any = None) -> dict[str, Any]:
     """What is sent to a worker, by the names that paths start with."""
     parts = dict([root_of(dataset)])
-    if all(collate_fn is not stock for stock in (default_collate, default_convert, None)):
+    if all(collate_fn is not stock for stock in (data.default_collate, data.default_convert, None)):
         parts["collate_fn"] = collate_fn
     if worker_init_fn is not None:
         parts["worker_init_fn"] = worker_init_fn
@@ -92,7 +85,7 @@ class LoaderParts:
             f"{type_name(outer)}'s own code is not run. A stock DataLoader with its dataset, "
             "sampler and collate_fn stands in for it."
         )
-        has_length = type(loader).__len__ is not DataLoader.__len__
+        has_length = type(loader).__len__ is not data.DataLoader.__len__
         batched = loader.batch_sampler is not None
         context = loader.multiprocessing_context
         inner_sampler = getattr(loader.batch_sampler, "sampler", None)
@@ -116,7 +109,7 @@ class LoaderParts:
             timeout=loader.timeout,
             own_length=optional_length(loader) if has_length else None,
             label=label,
-            remarks=() if type(outer) is DataLoader else (remark,),
+            remarks=() if type(outer) is data.DataLoader else (remark,),
             for_training=role_in(label) != EVALUATION,
             # accelerate has rank 0 read for all, and send each rank its part.
             compare_ranks=not defines(outer, "_fetch_batches"),
@@ -124,7 +117,7 @@ class LoaderParts:
 
     @property
     def is_stream(self) -> bool:
-        return isinstance(self.dataset, IterableDataset)
+        return isinstance(self.dataset, data.IterableDataset)
 
     @property
     def sent(self) -> dict[str, Any]:
@@ -134,7 +127,7 @@ class LoaderParts:
     def samples(self) -> int | None:
         """In an epoch. A sampler may cover only part of its dataset, as on one rank of several."""
         sampler = getattr(self.indices, "sampler", None) if self.batched else self.indices
-        if self.batched and type(self.indices) is not BatchSampler:
+        if self.batched and type(self.indices) is not data.BatchSampler:
             sampler = None  # Its `sampler` may be anything, such as another batch sampler.
         from_sampler = None if self.is_stream else optional_length(sampler)
         return from_sampler or optional_length(root_of(self.dataset)[1])
@@ -157,7 +150,8 @@ class LoaderParts:
     @property
     def is_sequential(self) -> bool:
         return (
-            type(self.indices) is BatchSampler and type(self.indices.sampler) is SequentialSampler
+            type(self.indices) is data.BatchSampler
+            and type(self.indices.sampler) is data.SequentialSampler
         )
 
     def epoch(self) -> Iterator[Any]:
@@ -239,7 +233,7 @@ class LoaderParts:
                 **changes,
             }
         warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores.
-        return DataLoader(
+        return data.DataLoader(
             self.dataset,
             num_workers=workers,
             collate_fn=self.collate_fn,

@@ -158,7 +158,7 @@ class LoaderHook:
 
     def _is_within_limit(self, seen: _Seen, journal: Journal) -> bool:
         if seen.number == MOST_LOADERS:
-            journal.key = RunKey(journal.key.rank)
+            journal.leave_run()
             reason = f"{seen.label} and later loaders, as at most {MOST_LOADERS} are checked."
             journal.record(evidence.NotChecked(reason))
         return seen.number < MOST_LOADERS
@@ -191,17 +191,17 @@ class LoaderHook:
                 processes.disown_parents_resources()
                 session.stand_in_for_fork(loader)
                 self._probe(all_parts, journal := self._journal())
-                journal.key = RunKey(journal.key.rank)
+                journal.leave_run()
                 journal.set_stage(stages.IDLE)
             finally:
                 os._exit(0)
-        journal.key = RunKey(journal.key.rank)
+        journal.leave_run()
         journal.set_stage(stages.IDLE)
 
     def _probe_and_stop(self, loader: Any, wrapper: Any) -> NoReturn:
         """`loader` is the one that the program is about to use, unless that has been probed."""
         journal = self._journal()
-        journal.key = RunKey(journal.key.rank)
+        journal.leave_run()
 
         def all_parts() -> dict[int, "LoaderParts"]:
             found = [] if loader is None else [(loader, self._parts(loader, wrapper))]
@@ -255,7 +255,7 @@ class LoaderHook:
             if self._last_passed is None:
                 training.before_training_or_saving(self._before_training)
             self._last_passed = loader
-            journal.key = RunKey(journal.key.rank)
+            journal.leave_run()
             journal.record(evidence.LoaderPassed())
         elif self.wanted in (1, len(self._labels)):
             self._probe_and_stop(loader, wrapper)

@@ -4,26 +4,26 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from loaderdoctor.model import evidence, stages
+from loaderdoctor.model import stages
 from loaderdoctor.model.code import Culprit
-from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.evidence import Event, Failure, RoundTrip, Run, Stalled, StartFailed
 from loaderdoctor.rules.base import Fault, Fix
 from loaderdoctor.rules.shared.fixes import explain_culprit
 
 
-def start_failures(run: Run) -> list[evidence.Failure]:
+def start_failures(run: Run) -> list[Failure]:
     """Whatever kept workers from getting their copy of the dataset."""
     return [
         event
-        for event in run.all(evidence.Failure)
-        if isinstance(event, evidence.StartFailed)
+        for event in run.all(Failure)
+        if isinstance(event, StartFailed)
         or getattr(event, "stage", None) in (stages.LOAD, stages.MAIN)
-        if not isinstance(event, evidence.Stalled)
+        if not isinstance(event, Stalled)
     ]
 
 
 def culprits_of(run: Run, side: str) -> list[Culprit]:
-    found = (culprit for trip in run.all(evidence.RoundTrip) for culprit in trip.culprits)
+    found = (culprit for trip in run.all(RoundTrip) for culprit in trip.culprits)
     return [culprit for culprit in found if culprit.side == side]
 
 

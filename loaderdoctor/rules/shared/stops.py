@@ -1,7 +1,7 @@
 """Shared by the rules about a process that died or hung."""
 
-from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.evidence import Run
+from loaderdoctor.model import stages
+from loaderdoctor.model.evidence import Run, Stopped
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.rules.base import Case, Fault, Fix, sample_path
 
@@ -14,9 +14,7 @@ _STAGES = {
 }
 
 
-def stop_fault(
-    stop: evidence.Stopped, run: Run, case: Case, outcome: str, symptom: str, fix: Fix
-) -> Fault:
+def stop_fault(stop: Stopped, run: Run, case: Case, outcome: str, symptom: str, fix: Fix) -> Fault:
     path, activity = _STAGES.get(stop.stage, (None, "passing a batch to the main process"))
     if stop.stage == stages.SAMPLE:
         path = sample_path(stop.index)

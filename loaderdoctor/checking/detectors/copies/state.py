@@ -1,7 +1,6 @@
 """Finds state that reading uses, and that a worker lacks or has another value for."""
 
 from loaderdoctor.checking import state
-from loaderdoctor.checking.baseline import Baseline
 from loaderdoctor.checking.detectors.base import Comparison
 from loaderdoctor.model import evidence
 
@@ -9,9 +8,8 @@ from loaderdoctor.model import evidence
 class StateComparison(Comparison):
     order = 2
 
-    def __init__(self, baseline: Baseline) -> None:
-        super().__init__(baseline)
-        self._links = state.state_links(baseline.roots)
+    def start(self) -> None:
+        self._links = state.state_links(self.baseline.roots)
         self._before = state.snapshot(self._links)
 
     def compare(self) -> None:

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from loaderdoctor.checking.detectors.base import Comparison, Detector
-from loaderdoctor.checking.reading import Reading
 from loaderdoctor.checking.tracing import Trace
 from loaderdoctor.model.evidence import HandleShared
 from loaderdoctor.objects.places import held_link, place_of
@@ -31,10 +30,9 @@ class ConnectionReads(Detector):
 
     looks_for = "connections that workers share"
 
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
-        inherited, self._unreported = reading.job.connections, {}
-        for descriptor, link in descriptors.owners(reading.roots).items() if inherited else ():
+    def start(self) -> None:
+        inherited, self._unreported = self.reading.job.connections, {}
+        for descriptor, link in descriptors.owners(self.reading.roots).items() if inherited else ():
             with suppress(OSError):
                 if _identity(descriptor) in inherited:
                     self._unreported[descriptor] = _identity(descriptor), link

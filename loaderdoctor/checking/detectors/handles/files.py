@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from loaderdoctor.checking.baseline import Baseline
 from loaderdoctor.checking.detectors.base import Comparison, Detector
 from loaderdoctor.checking.job import Intermediate
 from loaderdoctor.checking.offsets import WatchedFile
@@ -32,14 +31,15 @@ class FileOwners(Comparison):
 
     order = 2
 
-    def __init__(self, baseline: Baseline) -> None:
-        super().__init__(baseline)
-        files, self._closed = baseline.offsets.moved, baseline.offsets.closed
+    def start(self) -> None:
+        files, self._closed = self.baseline.offsets.moved, self.baseline.offsets.closed
         files = files | self._closed
         self._offsets = {file: file.offset for file in files}
-        self._owners = descriptors.owners(baseline.roots) if files else {}  # A read may close them.
+        self._owners = (
+            descriptors.owners(self.baseline.roots) if files else {}
+        )  # A read may close them.
         self._movers: dict[WatchedFile, list[object]] = {file: [] for file in files}
-        baseline.trace.after_native_call = self._on_native_call
+        self.baseline.trace.after_native_call = self._on_native_call
 
     def _on_native_call(self, function: Any) -> None:
         for file, offset in self._offsets.items():

@@ -9,7 +9,6 @@ from typing import Any
 
 from loaderdoctor.checking.detectors.base import Detector
 from loaderdoctor.checking.job import MOST_ROWS
-from loaderdoctor.checking.reading import Reading
 from loaderdoctor.frameworks.pytorch.tensors import is_tensor, liveness_of
 from loaderdoctor.model.harms import BatchSizes, StorageSent
 from loaderdoctor.model.secrets import redact
@@ -38,8 +37,7 @@ def _size(obj: Any) -> int:
 class Batches(Detector):
     looks_for = "the sizes of batches"
 
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
+    def start(self) -> None:
         self._sizes, self._tensor_bytes, self._storages = array("q"), array("q"), array("q")
         self._largest: tuple[int, str | None, str] = 0, None, ""
         self._used_bytes, self._sent_bytes = array("q"), array("q")

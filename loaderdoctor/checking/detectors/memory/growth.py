@@ -10,7 +10,6 @@ import psutil
 from loaderdoctor.checking import state
 from loaderdoctor.checking.detectors.attribute_use import AttributeUse
 from loaderdoctor.checking.detectors.base import Detector, Sample
-from loaderdoctor.checking.reading import Reading
 from loaderdoctor.checking.rereading import out_of_time
 from loaderdoctor.model.harms import CopiedOnRead, Leaked, Resource
 from loaderdoctor.objects.links import Link
@@ -32,10 +31,9 @@ class Growth(Detector):
     looks_for = "leaks and copied memory"
     order = -1  # What the other detectors allocate at the end of the epoch is no leak.
 
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
+    def start(self) -> None:
         self._process = psutil.Process()
-        self._forked = reading.in_worker and reading.journal.key.method == "fork"
+        self._forked = self.reading.in_worker and self.reading.journal.key.method == "fork"
         self._start: tuple[int, int, int, int] | None = None
         self._samples = self._memory = self._descriptors = self._copied = 0
 
@@ -52,12 +50,7 @@ class Growth(Detector):
         if self._forked and psutil.LINUX:
             with suppress(*UNREADABLE):
                 private = self._process.memory_full_info().uss
-        return (
-            self.reading.samples,
-            self._anonymous_bytes(),
-            self._open_descriptors(),
-            private,
-        )
+        return (self.reading.samples, self._anonymous_bytes(), self._open_descriptors(), private)
 
     def after_sample(self, sample: Sample) -> None:
         self._start = self._start or self._readings()  # The first sample pays for warming up.

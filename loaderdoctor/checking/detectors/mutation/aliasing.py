@@ -3,7 +3,6 @@
 from typing import Any
 
 from loaderdoctor.checking.detectors.base import Detector
-from loaderdoctor.checking.reading import Reading
 from loaderdoctor.model.code import Place
 from loaderdoctor.model.harms import Overwritten
 from loaderdoctor.objects.arrays import is_array, is_readable, memory_span
@@ -25,8 +24,7 @@ def _share_memory(one: Any, other: Any) -> bool:
 class Aliasing(Detector):
     looks_for = "overwritten samples"
 
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
+    def start(self) -> None:
         self._samples = self._overwritten = self._batches = 0
         self._first: tuple[Place | None, str] | None = None
         self._previous: tuple[Any, Digest] | None = None

@@ -9,7 +9,6 @@ from typing import Any
 from loaderdoctor.checking import state
 from loaderdoctor.checking.detectors.attribute_use import AttributeUse
 from loaderdoctor.checking.detectors.base import Detector, Sample
-from loaderdoctor.checking.reading import Reading
 from loaderdoctor.model.harms import Mutated, Overwritten, Write
 from loaderdoctor.objects.arrays import is_array, is_shared
 from loaderdoctor.objects.indices import label
@@ -35,8 +34,7 @@ def _holds_handles(link: Link) -> bool:
 class Writes(Detector):
     looks_for = "what workers write to the dataset"
 
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
+    def start(self) -> None:
         self._first_reads: list[float] = []
         self._links: dict[str, Link] = {}
 

@@ -8,17 +8,10 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
+from loaderdoctor.checking import job
 from loaderdoctor.checking.detectors.base import Detector, Sample
 from loaderdoctor.checking.detectors.randomness.seeding import how_to_seed
 from loaderdoctor.checking.generators import Generator, find_generators, local_generators, pinned
-from loaderdoctor.checking.job import (
-    FIRST_EPOCH,
-    SECOND_EPOCH,
-    Intermediate,
-    read_run_files,
-    run_file,
-)
-from loaderdoctor.checking.reading import Reading
 from loaderdoctor.checking.rereading import agreed, in_time, out_of_time
 from loaderdoctor.checking.streams import column, keys
 from loaderdoctor.model import stages
@@ -54,20 +47,19 @@ class _Record:
     first_rows: list[Digest]
 
 
-class DrewRandomNumbers(Intermediate):
+class DrewRandomNumbers(job.Intermediate):
     """Reading advanced some generator."""
 
 
 class Randomness(Detector):
     looks_for = "repeated random numbers"
-    scenarios = (FIRST_EPOCH, SECOND_EPOCH)
+    scenarios = (job.FIRST_EPOCH, job.SECOND_EPOCH)
     only_in_workers = True
     order = 1
 
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
+    def start(self) -> None:
         self._last = {
-            id(one.obj): (one, one.fingerprint()) for one in find_generators(reading.roots)
+            id(one.obj): (one, one.fingerprint()) for one in find_generators(self.reading.roots)
         }
         self._there_at_start = set(self._last)
         self._draws: dict[str, _Draws] = {}
@@ -104,12 +96,12 @@ class Randomness(Detector):
             self.record(DrewRandomNumbers())
         rows = [row for _, row in reading.rows[:_SAMPLES_WATCHED]]
         record = _Record(reading.journal.worker or 0, reading.job.epoch, self._draws, rows)
-        put(run_file(self.reading.journal, f"{record.epoch}-{record.worker}-draws"), record)
+        put(job.run_file(self.reading.journal, f"{record.epoch}-{record.worker}-draws"), record)
 
     def _peers(self) -> Iterator[_Record]:
         """Each process writes before it reads, so of any two, at least one sees the other."""
         worker, epoch = self.reading.journal.worker, self.reading.job.epoch
-        for record in read_run_files(self.reading.journal, "draws"):
+        for record in job.read_run_files(self.reading.journal, "draws"):
             if (record.epoch, record.worker == worker) == (0, epoch > 0):
                 yield record
 
@@ -137,10 +129,8 @@ class Randomness(Detector):
                 usual[variant] = read(variant, 0)
             varied = read(variant, trial)
             if varied != usual[variant]:  # It must be this generator's doing, and not a clock's.
-                ours, others = (
-                    agreed(varied, read(variant, trial)),
-                    agreed(usual[variant], read(variant, 0)),
-                )
+                ours = agreed(varied, read(variant, trial))
+                others = agreed(usual[variant], read(variant, 0))
                 if any(others.get(path, value) != value for path, value in ours.items()):
                     return True
             if trial == variants + 1 and (len(end_states) <= variants or not drew):
@@ -180,12 +170,8 @@ class Randomness(Detector):
             for sample in samples_of(stream := call_user_code(iter, self.reading.dataset)):
                 self.reading.journal.set_stage(stages.EXAMINE)
                 if not rows and self.reading.job.epoch == 0:  # __iter__ may have made or seeded it.
-                    made = (
-                        one
-                        for one in local_generators(stream)
-                        if one.link.path == generator.link.path
-                    )
-                    next(made, generator).seed(seed)
+                    made = {one.link.path: one for one in reversed(local_generators(stream))}
+                    made.get(generator.link.path, generator).seed(seed)
                 rows.append(digest(sample))
                 if monotonic() > deadline or len(rows) >= _MOST_STREAM_ROWS:
                     return rows, False
@@ -228,11 +214,8 @@ class Randomness(Detector):
             if any(is_within(path, pipeline) for pipeline in reported):
                 continue
             ours = self._draws.get(path)
-            same = (
-                p
-                for p in peers
-                if ours and path in p.draws and p.draws[path].landmarks & ours.landmarks
-            )
+            drew = (one for one in peers if path in one.draws)
+            same = (one for one in drew if ours and one.draws[path].landmarks & ours.landmarks)
             if not (ours and (peer := next(same, None))):
                 continue
             theirs = peer.draws[path].states
@@ -249,14 +232,8 @@ class Randomness(Detector):
                 can_seed = id(generator.obj) in self._there_at_start and not reading.is_stream
                 seeding = how_to_seed(generator) if can_seed else None
                 reported += [seeding.place.path] if seeding else []
+                pair = None if reading.job.epoch else (low, high)
+                who = place_of(generator.link), generator.is_global, pair
                 self.record(
-                    SharedRandomness(
-                        place_of(generator.link),
-                        generator.is_global,
-                        None if reading.job.epoch else (low, high),
-                        alike,
-                        compared,
-                        reading.job.init_fn_at,
-                        seeding,
-                    )
+                    SharedRandomness(*who, alike, compared, reading.job.init_fn_at, seeding)
                 )

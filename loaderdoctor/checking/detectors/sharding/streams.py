@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 
-from loaderdoctor.checking.baseline import Baseline
 from loaderdoctor.checking.detectors.base import Comparison
 from loaderdoctor.checking.job import MOST_ROWS, READ_SECONDS, SECOND_EPOCH
 from loaderdoctor.checking.streams import Pass, column, keys, read_pass, stable_fields
-from loaderdoctor.model import evidence
-from loaderdoctor.model.evidence import Event, NotChecked
+from loaderdoctor.model.evidence import Compared, Event, NotChecked, RankShare, Retried
 from loaderdoctor.model.harms import EpochCompared, RepeatedOrder
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.fields import checksum
@@ -21,19 +19,14 @@ _COUNTING = "duplicate and missing samples"
 def _same_start(one: list[int], other: list[int]) -> int:
     """The length over which two sequences agree, if it is too varied to be chance."""
     length = min(len(one), len(other))
-    return (
-        length
-        if one[:length] == other[:length] and len(set(one[:length])) >= _FEWEST_DISTINCT
-        else 0
-    )
+    is_varied = len(set(one[:length])) >= _FEWEST_DISTINCT
+    return length if is_varied and one[:length] == other[:length] else 0
 
 
 class StreamComparison(Comparison):
-    def __init__(self, baseline: Baseline) -> None:
-        super().__init__(baseline)
-        run = baseline.run
+    def start(self) -> None:
         self.theirs = [row for one in self.records for row in one.digests]
-        self.ended = len(self.records) == run.count and all(one.complete for one in self.records)
+        self.ended = sum(one.complete for one in self.records) == self.run.count
         self.whole = self.ended and all(one.samples <= MOST_ROWS for one in self.records)
 
     def _read(self, seconds: float) -> Pass:
@@ -51,12 +44,8 @@ class StreamComparison(Comparison):
         # A stream that filters at random has no length of its own, even if two passes agreed.
         has_length = any(len(seen) > 1 for seen in values.values())
         same_count = len(self.theirs) == len(first.rows) or not has_length
-        yield evidence.Compared(
-            len(self.theirs),
-            sum(map(bool, foreign)),
-            tuple(sorted(map(redact, altered))),
-            same_count,
-        )
+        names = tuple(sorted(map(redact, altered)))
+        yield Compared(len(self.theirs), sum(map(bool, foreign)), names, same_count)
 
         # A field that sharding alters, such as a packed block or a worker's id, identifies nothing.
         paths = [path for path in stable if path not in altered]
@@ -96,13 +85,11 @@ class StreamComparison(Comparison):
         if alike and all(alike):
             yield RepeatedOrder(sum(alike))
 
-    def _share(self, stable: list[str]) -> evidence.RankShare:
+    def _share(self, stable: list[str]) -> RankShare:
         turns = zip(*(one.digests for one in self.records), strict=False)
         rows = self.theirs if self.whole else [row for turn in turns for row in turn]
         paths = stable or list(rows[0] if rows else ())
-        return evidence.RankShare(
-            self.run.batches if self.ended else None, keys(rows, paths), self.whole, 0
-        )
+        return RankShare(self.run.batches if self.ended else None, keys(rows, paths), self.whole, 0)
 
     def compare(self) -> None:
         for event in self._events() if self.run.parts.is_stream else ():
@@ -113,7 +100,7 @@ class StreamComparison(Comparison):
         seconds = READ_SECONDS * (self.run.count + 1 if self.whole or failed else 0.25)
         first = self._read(seconds)
         if failed and (first.complete or first.raised):
-            yield evidence.Retried((None,) * first.raised, (None,) * first.complete, False)
+            yield Retried((None,) * first.raised, (None,) * first.complete, False)
         if failed or first.raised or not self.records:
             return
         with self.run.next_epoch():

@@ -1,0 +1,81 @@
+"""Imports point down this list, and no module reaches itself through others."""
+
+import ast
+import graphlib
+import re
+
+import pytest
+
+from tests.support import ROOT
+
+LAYERS = [
+    *("__main__", "cli", "pytest_plugin", "testing", "api", "debugging", "python_calls", "result"),
+    *("benchmarking", "checking", "probe", "process", "rules", "render", "targets.target"),
+    *("frameworks", "targets", "pickling", "objects"),
+    # These import neither torch nor anything above, so every layer may use them.
+    *(f"frameworks.pytorch.{name}" for name in ("loaders", "tensors")),
+    *("internals", "machine", "model"),
+]
+PACKAGE = ROOT / "loaderdoctor"
+FILES = {
+    ".".join(file.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}
+}
+
+
+def imported_by(module):
+    """Inside functions too, but not for type annotations alone."""
+    for_types = set()
+    for node in ast.walk(ast.parse(FILES[module].read_text("utf-8"))):
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            for_types.update(node.body)
+        if isinstance(node, (ast.Import, ast.ImportFrom)) and node not in for_types:
+            for alias in node.names:
+                name = f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".")
+                if name.startswith("loaderdoctor."):
+                    name = name.removeprefix("loaderdoctor.")
+                    yield name if name in FILES else name.rpartition(".")[0]
+
+
+def layer(module):
+    return LAYERS.index(max((one for one in LAYERS if f"{module}.".startswith(f"{one}.")), key=len))
+
+
+def test_imports_point_down():
+    pairs = ((module, other) for module in FILES for other in imported_by(module))
+    assert [(module, other) for module, other in pairs if layer(other) < layer(module)] == []
+
+
+def test_no_import_cycles():
+    order = graphlib.TopologicalSorter({module: set(imported_by(module)) for module in FILES})
+    assert set(order.static_order()) == set(FILES)
+
+
+def uses_of_torch(source):
+    """Imports of any kind, and look-ups in sys.modules, which lead to its private names."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, (ast.Import, ast.ImportFrom, ast.Subscript, ast.Call)) and re.match(
+            r"(from|import( .*,)?) torch\b"
+            r"|[\w.]*(modules(\[|\.get\()|(import_module|__import__|resolve_name)\()f?'torch\b",
+            code := ast.unparse(node),
+        ):
+            yield code
+
+
+def test_only_frameworks_imports_torch():
+    users = {name for name, file in FILES.items() if any(uses_of_torch(file.read_text("utf-8")))}
+    assert {name.partition(".")[0] for name in users} == {"frameworks"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import os, torch.cuda",
+        "def late():\n    from torch.utils.data import _utils",
+        "sys.modules['torch']._C",
+        "sys.modules.get('torch.distributed')",
+        "importlib.import_module('torch')",
+    ],
+)
+def test_each_way_to_torch_is_seen(source):
+    assert any(uses_of_torch(source))
