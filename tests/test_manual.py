@@ -81,7 +81,7 @@ def test_shared_memory_examples_in_a_default_container(heading, write_module):
 
 @pytest.mark.parametrize("heading", ["Faulty", "Repaired"])
 def test_thread_examples_run_under_bench(heading, write_module):
-    """Whether limiting threads is faster depends on the machine: tests/quick/test_advice.py has that."""
+    """Whether limiting threads is faster depends on the machine: test_advice.py has that."""
     module = write_module(example("thread-oversubscription", heading))
     report = loaderdoctor.bench(module.build, workers=2, budget=2)
     assert report.points[0].samples_per_second > 0

@@ -1,1 +1,1 @@
-"""Uses of private names of Python itself, which tests/test_internals.py holds to their source."""
+"""Uses of private names of Python itself, which the tests hold to their source."""
