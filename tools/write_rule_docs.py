@@ -31,3 +31,4 @@ def text():
 
 if __name__ == "__main__":
     PAGE.write_text(text())
+    print(f"Wrote {len(RULES)} rules to docs/rules.md.")

@@ -49,6 +49,7 @@ def members_of(obj: Any) -> list[tuple[str, Any]] | None:
 
 
 def fields(obj: Any, most: float = MOST_FIELDS_APART, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each field's path and value. A list of over `most` items is one field: see `leaves`."""
     too_long = type(obj) in (list, tuple) and len(obj) > most
     members = None if too_long or path.count("[") + path.count(".") >= _DEEPEST else members_of(obj)
     if not members or any(edge == UNNAMEABLE for edge, _ in members) or len(members) > 16 * most:

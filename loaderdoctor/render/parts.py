@@ -36,12 +36,13 @@ def _culprits(loader: LoaderReport, report: Report) -> list[tuple[str, Finding]]
         if finding.is_in(loader.label) and finding.severity != "note"
         if finding.rule not in _ABOUT_SAMPLES
         for path in (finding.path or "", *(p for p in finding.also_at if p != "worker_init_fn"))
+        if not (path.startswith("dataset[") and loader.parts[0].result == "ok")
     }
     return list(found.items())
 
 
 def all_rows(loader: LoaderReport, report: Report) -> Iterator[Row]:
-    culprits = _culprits(loader, report)
+    culprits = _culprits(loader, report) if loader.parts else []
     holders: list[str] = []
     for part in loader.parts:
         del holders[part.depth :]

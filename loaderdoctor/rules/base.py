@@ -24,14 +24,20 @@ class Fault:
     """A finding as one run shows it. Faults with the same rule and key become one finding."""
 
     path: str | None
+    """The culprit, as Python would name it."""
     message: str
+    """The headline, with no capital or full stop."""
     fix: Fix
     detail: str = ""
+    """What was measured, in sentences."""
     symptom: str = ""
+    """Completes "You see: ...", with what happens without this tool."""
     source: Frame | None = None
     stack: tuple[Frame, ...] = ()
     also_at: tuple[str, ...] = ()
+    """The first few of the other culprits that are alike."""
     count: int = 1
+    """How many such culprits there are, if that is more than the paths given."""
     key: object = None
     """The path, unless given."""
     explains: tuple[Event, ...] = ()
@@ -121,6 +127,7 @@ class Rule:
 
 
 def sample_path(index: str | None, member: str | None = None) -> str:
+    """A stream's samples have no index, so their path is "dataset", without the field."""
     return f"dataset[{index}]{member or ''}" if index else "dataset"
 
 

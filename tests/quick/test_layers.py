@@ -64,7 +64,8 @@ def uses_of_torch(source):
 
 def test_only_frameworks_imports_torch():
     users = {name for name, file in FILES.items() if any(uses_of_torch(file.read_text("utf-8")))}
-    assert {name.partition(".")[0] for name in users} == {"frameworks"}
+    outside = {name for name in users if not name.startswith("frameworks.")}
+    assert users and not outside, f"Move the use of torch in {outside} to frameworks/pytorch/."
 
 
 @pytest.mark.parametrize(
@@ -79,3 +80,7 @@ def test_only_frameworks_imports_torch():
 )
 def test_each_way_to_torch_is_seen(source):
     assert any(uses_of_torch(source))
+
+
+def test_every_folder_is_a_package_that_a_wheel_would_hold():
+    assert [file for file in FILES.values() if not file.with_name("__init__.py").exists()] == []
