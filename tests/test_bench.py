@@ -166,7 +166,7 @@ def test_ctrl_c_prints_what_was_measured(tmp_path):
         preexec_fn=interruptible,
         stdout=subprocess.PIPE,
     )
-    wait_until(lambda: list(tmp_path.glob("*/*/order-1")))
+    wait_until(lambda: list(tmp_path.glob("*/*/request-1")))
     tool.send_signal(signal.SIGINT)
     report = json.loads(tool.communicate(timeout=60)[0])
     assert (tool.returncode, report["interrupted"]) == (130, True)

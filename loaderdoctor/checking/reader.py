@@ -1,5 +1,7 @@
 """The tap of a check. It records what a read raises and goes on, so that one run finds more."""
 
+import os
+import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack
 from operator import getitem, itemgetter
@@ -21,7 +23,7 @@ from loaderdoctor.objects.indices import label
 from loaderdoctor.probe import workers
 from loaderdoctor.probe.boundary import call_user_code, is_from_user_code, why_not_checked
 from loaderdoctor.probe.tap import Tap
-from loaderdoctor.process.journal import Journal, put
+from loaderdoctor.process.journal import Journal
 
 MOST_FAILURES = 100
 MOST_FAILURES_IN_FULL = 100_000
@@ -53,6 +55,8 @@ class Reader(Tap):
         """Both are of the samples in the batch at hand."""
         self._healthy_outline: dict[str, str] = {}
         self._started_at: float | None = None
+        # Opened now, since batches in flight may have taken every descriptor by the epoch's end.
+        self._record_file = run_file(journal, f"{os.getpid()}.partial").open("wb")
         self._examination = Examination(self.reading, self._failed_samples)
         journal.set_stage(stages.IDLE)
 
@@ -228,7 +232,9 @@ class Reader(Tap):
             events=tuple(reading.events),
             **{name: getattr(reading, name) for name in _FROM_READING},
         )
-        put(run_file(self.journal, f"{worker}-{self.job.scenario}"), record)
+        with self._record_file as file:
+            pickle.dump(record, file)
+        os.replace(file.name, run_file(self.journal, f"{worker}-{self.job.scenario}"))
 
     def _fetch(self, request: Any) -> Any:
         self._indices, self._batch_times = [], []

@@ -5,7 +5,6 @@ from operator import getitem, methodcaller
 from time import monotonic
 from typing import Any
 
-from loaderdoctor.checking.generators import find_generators, pinned
 from loaderdoctor.frameworks.pytorch.loaders import reads_whole_batches
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import NotChecked
@@ -13,6 +12,7 @@ from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.indices import label
 from loaderdoctor.objects.links import Link
 from loaderdoctor.probe.boundary import call_user_code, is_from_user_code
+from loaderdoctor.probe.generators import find_generators, pinned
 from loaderdoctor.process.journal import Journal
 
 _COLLATED_TOGETHER = 8

@@ -7,7 +7,6 @@ from multiprocessing.reduction import ForkingPickler
 from time import monotonic
 from typing import Any
 
-from loaderdoctor.checking.generators import global_generators, pinned
 from loaderdoctor.checking.job import Finish, ReadJob
 from loaderdoctor.frameworks.pytorch.parts import LoaderParts
 from loaderdoctor.model import stages
@@ -15,6 +14,7 @@ from loaderdoctor.model.evidence import SamplerFailed
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.indices import label
 from loaderdoctor.probe import boundary
+from loaderdoctor.probe.generators import global_generators, pinned
 from loaderdoctor.process.journal import Journal
 
 _SHARE_IN_ORDER = 0.25

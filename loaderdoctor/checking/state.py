@@ -9,7 +9,6 @@ from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from loaderdoctor.checking.generators import is_generator
 from loaderdoctor.frameworks.pytorch.tensors import default_dtype, is_dtype
 from loaderdoctor.model.evidence import Home, StateGap
 from loaderdoctor.objects.arrays import byte_count, is_array
@@ -18,6 +17,7 @@ from loaderdoctor.objects.kinds import kind_of, type_name
 from loaderdoctor.objects.links import UNNAMEABLE, Link
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.objects.walk import SCALARS, defines, is_a, length, user_globals, walk
+from loaderdoctor.probe.generators import is_generator
 
 _LARGEST_SUMMED = 1 << 16
 _LONGEST_COUNTED = 200_000

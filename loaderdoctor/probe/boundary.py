@@ -4,6 +4,7 @@ Whatever is raised below `call_user_code` is the user's. Any other exception is 
 which is reported as "not checked" and never as a finding.
 """
 
+import errno
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -34,4 +35,6 @@ def why_not_checked(what: str, error: BaseException, whole_run: bool = False) ->
     if is_from_user_code(error):
         reason = f"{what}, as reading samples a second time raised {describe_error(error)}"
         return NotChecked(reason, whole_run)
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        return NotChecked(f"{what}, as no file descriptor was left", whole_run)
     return InternalError.of(what, describe_own_error(error), whole_run)

@@ -2,12 +2,12 @@
 
 from types import ModuleType
 
-from loaderdoctor.checking.generators import Generator
 from loaderdoctor.model.harms import Seeding
 from loaderdoctor.objects.links import UNNAMEABLE
 from loaderdoctor.objects.ownership import is_user_class
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.objects.walk import defines, is_a
+from loaderdoctor.probe.generators import Generator
 
 
 def how_to_seed(generator: Generator) -> Seeding | None:

@@ -11,7 +11,6 @@ from typing import Any
 from loaderdoctor.checking import job
 from loaderdoctor.checking.detectors.base import Detector, Sample
 from loaderdoctor.checking.detectors.randomness.seeding import how_to_seed
-from loaderdoctor.checking.generators import Generator, find_generators, local_generators, pinned
 from loaderdoctor.checking.rereading import agreed, in_time, out_of_time
 from loaderdoctor.checking.streams import column, keys
 from loaderdoctor.model import stages
@@ -21,6 +20,7 @@ from loaderdoctor.model.words import is_within
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.probe.boundary import call_user_code, samples_of
+from loaderdoctor.probe.generators import Generator, find_generators, local_generators, pinned
 from loaderdoctor.process.journal import put
 
 _SAMPLES_WATCHED = 32
