@@ -15,6 +15,7 @@ from loaderdoctor.model import report as model
 from loaderdoctor.model import saved
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import CollateFailed, Event, Evidence, RankShare, SampleFailed
+from loaderdoctor.model.lifetime import ErrorsCaught
 from loaderdoctor.model.log import log
 from loaderdoctor.python_calls import Interrupted
 from loaderdoctor.render.files import write_file
@@ -23,19 +24,20 @@ from loaderdoctor.rules.catalogue import RULES
 from loaderdoctor.rules.verdicts import conclude
 
 LOG, REPORT, EVIDENCE = "loaderdoctor.log", "loaderdoctor-report.json", "loaderdoctor-evidence.json"
+_ABOUT_A_SAMPLE = (SampleFailed, CollateFailed, ErrorsCaught)
 
 
 def without_data(evidence: Evidence, report: model.Report) -> Evidence:
     """Rules need to know which checksums are equal, and of other errors only known phrases."""
     numbers: dict[int, int] = defaultdict(count(1).__next__)
-    shown = " ".join(f"{one.message} {one.symptom}" for one in report.findings)
+    shown = " ".join(f"{one.message} {one.detail} {one.symptom}" for one in report.findings)
     phrases = [phrase for rule in RULES.values() for phrase in rule.errors]
 
     def cleaned(event: Event) -> Event:
         if isinstance(event, RankShare):
             contents = None if event.contents is None else numbers[event.contents]
             return replace(event, keys=[numbers[key] for key in event.keys], contents=contents)
-        if isinstance(event, (SampleFailed, CollateFailed)) and event.error.message not in shown:
+        if isinstance(event, _ABOUT_A_SAMPLE) and event.error.message not in shown:
             known = " ... ".join(phrase for phrase in phrases if phrase in event.error.message)
             return replace(event, error=replace(event.error, message=known or "(left out)"))
         return event

@@ -21,6 +21,7 @@ _KEYWORDS = {
     "--batch-size cannot": "`batch_size` cannot",
     "--device cuda needs": '`device="cuda"` needs',
     "--ranks needs": "`ranks` needs",
+    "without --full": "without `full=True`",
     "add --gpus N": "add `gpus=N`",
     "`loaderdoctor check`": "`loaderdoctor.check`",
 }

@@ -80,11 +80,11 @@ def test_bench_takes_the_training_loader(tmp_path):
     assert not (tmp_path / "trained").exists()
 
 
-def test_stand_in_for_a_wrapper_and_an_empty_loader_are_stated(tmp_path):
+def test_wrapper_and_an_empty_loader_are_stated(tmp_path):
     body = "train = Prefetcher(make(Vectors()))\nval = make(Vectors(0))\nfit(train)"
     code, report = check_script(tmp_path, HEAD + body)
     assert (code, names(report)) == (0, ["train", "val"])
-    assert "Prefetcher's own code is not run" in report["loaders"][0]["remarks"][0]
+    assert "Prefetcher's own code was run" in report["loaders"][0]["remarks"][0]
     assert "val, as Vectors is empty" in " ".join(report["not_checked"])
 
 

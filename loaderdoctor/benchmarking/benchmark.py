@@ -43,6 +43,11 @@ def _has_failed(point: Point) -> bool:
 def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
     loader = sweep.data.runner.loader
     yield from loader.remarks
+    if loader.own_class:
+        yield (
+            f"{loader.own_class}'s own code is not run. A stock DataLoader with its dataset, "
+            "sampler and collate_fn stands in for it."
+        )
     if 0 < (gpus := sweep.data.runner.ready.gpus) < (ranks := sweep.data.runner.ranks):
         yield f"The {ranks} ranks shared {counted(gpus, 'GPU')}, which slows their steps."
     windows = [window for point in points for window in point.windows]

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from loaderdoctor.checking.as_written.playing import may_set_epoch
 from loaderdoctor.checking.job import FIRST_EPOCH, EpochRecord, ReadJob, read_run_files
 from loaderdoctor.checking.observer import ReadObserver
 from loaderdoctor.checking.offsets import OffsetWatch
@@ -78,6 +79,9 @@ class LoaderRun:
     @contextmanager
     def next_epoch(self) -> Iterator[None]:
         """Call set_epoch as a training loop would, and undo that afterwards."""
+        if not may_set_epoch(self.parts):
+            yield
+            return
         epochs = self.parts.epochs()
         self.parts.set_epochs([epoch + 1 for epoch in epochs])
         try:

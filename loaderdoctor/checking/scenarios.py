@@ -6,6 +6,9 @@ after the scenarios of every start method.
 
 from typing import Any
 
+from loaderdoctor.checking.as_written.forks import Forks
+from loaderdoctor.checking.as_written.playing import SHARES_MEMORY, may_set_epoch
+from loaderdoctor.checking.as_written.run import play_as_written
 from loaderdoctor.checking.detectors.copies.samples import Repeatable
 from loaderdoctor.checking.detectors.handles.files import StillShared
 from loaderdoctor.checking.detectors.randomness.hidden import hidden_randomness
@@ -13,6 +16,7 @@ from loaderdoctor.checking.detectors.randomness.visible import DrewRandomNumbers
 from loaderdoctor.checking.job import SAME_SAMPLES, SAME_SAMPLES_AGAIN, SECOND_EPOCH, EpochRecord
 from loaderdoctor.checking.loader_run import LoaderRun
 from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.probe import session
 
@@ -22,7 +26,9 @@ _SECOND_EPOCH_SECONDS = 0.3
 def _second_epoch(run: LoaderRun, loader: Any, first: list[EpochRecord]) -> None:
     """The start of the next epoch, to see whether it replays the first."""
     drew = any(one.first(DrewRandomNumbers) for one in first)
-    if run.parts.is_stream or (drew and not run.parts.persistent_workers):
+    if run.parts.with_set_epoch and not may_set_epoch(run.parts):
+        run.journal.record(NotChecked(f"a second epoch, as {SHARES_MEMORY}"))
+    elif run.parts.is_stream or (drew and not run.parts.persistent_workers):
         with run.next_epoch():
             run.play(loader, scenario=SECOND_EPOCH, seconds=_SECOND_EPOCH_SECONDS)
         run.repeats_epochs = any(one.first(SharedRandomness) for one in run.records(SECOND_EPOCH))
@@ -47,19 +53,21 @@ def _same_samples(run: LoaderRun, loader: Any, first: list[EpochRecord]) -> None
 LATER_SCENARIOS = (_second_epoch, _same_samples)
 
 
-def play_scenarios(run: LoaderRun, thorough: bool) -> None:
-    """The first epoch, and if that is clean and the check is `thorough`, the later scenarios."""
+def play_scenarios(run: LoaderRun, forks: Forks, thorough: bool) -> None:
+    """The first epoch. If it is clean, the later ones if `thorough`, and then the real loader."""
     run.prepare()
     loader = run.new_loader()
     if not session.facts.in_fork:  # It could write to memory that the caller shares.
         run.parts.set_epochs(run.parts.epochs())
     worked, first = run.play(loader), run.records()
-    if not run.offsets:
-        return
-    run.offsets.look()
     clean = worked and not any(one.failed_samples or one.failed_batches for one in first)
-    for scenario in LATER_SCENARIOS if clean and thorough and not run.offsets.moved else ():
-        scenario(run, loader, first)
-    loaders.stop_workers(run.iterator, kill=False)
-    shared = first[0].first(StillShared) if first else None
-    run.offsets.settle(shared.descriptors if shared else None)
+    if run.offsets:
+        run.offsets.look()
+        clean = clean and not run.offsets.moved
+        for scenario in LATER_SCENARIOS if clean and thorough else ():
+            scenario(run, loader, first)
+        loaders.stop_workers(run.iterator, kill=False)
+        shared = first[0].first(StillShared) if first else None
+        run.offsets.settle(shared.descriptors if shared else None)
+    if clean and first and not (run.sampler.first or run.job.skipped):
+        play_as_written(run, forks)

@@ -1,5 +1,6 @@
 """One session's share of a check."""
 
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,6 +11,7 @@ from loaderdoctor.probe.boundary import why_not_checked
 from loaderdoctor.process.journal import Journal, RunKey
 
 if TYPE_CHECKING:
+    from loaderdoctor.checking.as_written.forks import Forks
     from loaderdoctor.checking.loader_run import LoaderRun
     from loaderdoctor.frameworks.pytorch.parts import LoaderParts
 
@@ -36,7 +38,9 @@ class CheckTask:
     only: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     """By loader, samples to read instead of an epoch."""
 
-    def _read(self, parts: "LoaderParts", journal: Journal, suspected: bool) -> "LoaderRun":
+    def _read(
+        self, parts: "LoaderParts", journal: Journal, suspected: bool, forks: "Forks"
+    ) -> "LoaderRun":
         from loaderdoctor.checking.loader_run import LoaderRun
         from loaderdoctor.checking.scenarios import play_scenarios
 
@@ -46,10 +50,12 @@ class CheckTask:
         job = ReadJob(seconds, self.full, self.skipped)
         run = LoaderRun(parts, worker_count(self.workers, parts.workers), job, journal)
         run.sampler.first = self.only.get(journal.key.loader, ())
-        play_scenarios(run, thorough=self.thorough or suspected or run.method == "fork")
+        play_scenarios(run, forks, thorough=self.thorough or suspected or run.method == "fork")
         return run
 
-    def _make_run(self, parts: "LoaderParts", journal: Journal, runs: list["LoaderRun"]) -> None:
+    def _make_run(
+        self, parts: "LoaderParts", journal: Journal, runs: list["LoaderRun"], forks: "Forks"
+    ) -> None:
         from loaderdoctor.checking.round_trip import round_trip, too_large_to_send
 
         method, count = journal.key.method, worker_count(self.workers, parts.workers)
@@ -60,7 +66,7 @@ class CheckTask:
         # A stream's order is compared last, so one launch of a program cannot wait for that.
         earlier = (one for one in runs if one.parts is parts)
         suspected = any(one.repeats_epochs or parts.is_stream for one in earlier)
-        runs.append(run := self._read(parts, journal, suspected))
+        runs.append(run := self._read(parts, journal, suspected, forks))
         if method in PICKLING_METHODS:
             journal.record(round_trip(parts, method, run.started, journal))
         elif method == NO_WORKERS and journal.key.rank is not None:
@@ -69,6 +75,17 @@ class CheckTask:
             record_share(parts, journal)
 
     def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
+        from loaderdoctor.checking.as_written.forks import Forks
+        from loaderdoctor.checking.as_written.run import detectors_for
+
+        with closing(Forks(all_parts, journal)) as forks:
+            if not self.only and any(map(detectors_for, all_parts.values())):
+                forks.start()
+            self._make_runs(all_parts, journal, forks)
+
+    def _make_runs(
+        self, all_parts: dict[int, "LoaderParts"], journal: Journal, forks: "Forks"
+    ) -> None:
         """All work with workers comes first, since reading here changes what they would get."""
         from loaderdoctor.checking.baseline import compare_with_baseline
 
@@ -82,7 +99,7 @@ class CheckTask:
                 if parts.unusable:
                     journal.record(NotChecked(parts.unusable, whole_run=True))
                 else:
-                    self._make_run(parts, journal, runs)
+                    self._make_run(parts, journal, runs, forks)
             except (MemoryError, OSError):
                 raise
             except Exception as error:

@@ -47,6 +47,9 @@ class LoaderFound(Event):
     timeout: float = 0
     for_training: bool = True
     """False for a validation loader, say, which may repeat its epochs and be whole on each rank."""
+    drop_last: bool = False
+    own_class: str = ""
+    """The subclass or wrapper whose own code iterates it, if there is one."""
 
 
 class LoaderPassed(Event):

@@ -78,6 +78,8 @@ class LoaderReport:
     ranks: tuple[int, ...] = ()
     """If there are several, `samples` and `coverage` are the first one's."""
     for_training: bool = True
+    as_written: tuple[str, ...] = ()
+    """The start methods that ran the loader's own code. A stock loader stood in elsewhere."""
 
 
 @dataclass(frozen=True)

@@ -97,3 +97,9 @@ def definition(obj: Any) -> Frame | None:
             if isinstance(node, ast.ClassDef) and node.name == obj.__name__:
                 return frame_at(file, node.lineno, obj.__name__)
     return None
+
+
+def method_definition(obj: object, name: str) -> Frame | None:
+    """The line that defines the object's method, if that is the user's."""
+    method = next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), None)
+    return definition(method) if type(method) is FunctionType else None

@@ -39,10 +39,14 @@ class ProcessFacts:
     cuda_touched_at: Frame | None = None
     unguarded_at: Frame | None = None
     in_fork: bool = False
+    has_callers_objects: bool = False
+    """Whether it is a fork of a process that will go on to use the target."""
     connection_cut: bool = False
     resident_at_start: int = 0
     grown_bytes: int = 0
     patience: float = DEFAULT_PATIENCE
+    unseeded: tuple[str, ...] = ()
+    """The global generators that would start from another state in another run of the program."""
 
 
 facts = ProcessFacts()
@@ -79,7 +83,7 @@ def prepare_process(plan: Plan, folder: Path) -> None:
 def stand_in_for_fork(built: object | None) -> None:
     """In a fork of the user's process. `built` is the target, unless it is yet to be built."""
     roots = [] if built is None else [Link(built, "target")]
-    facts.in_fork = True
+    facts.in_fork, facts.has_callers_objects = True, bool(roots)
     facts.connection_cut = bool(isolation.take_own_descriptors(roots))
     if roots:
         tensors.set_threads(1)  # The parent's OpenMP threads did not survive the fork.
@@ -137,7 +141,12 @@ def _build_and_perform(plan: Plan, journal: Journal) -> None:
     tensors.on_cuda_use(note_cuda_use)
     if not plan.target.is_built_already:
         facts.resident_at_start = psutil.Process().memory_info().rss
-    perform(plan, dict(enumerate(plan.target.build())), journal)
+    from loaderdoctor.probe.generators import global_generators
+
+    before = [] if facts.in_fork else [(one, one.fingerprint()) for one in global_generators()]
+    all_parts = dict(enumerate(plan.target.build()))
+    facts.unseeded = tuple(one.link.path for one, mark in before if one.fingerprint() == mark)
+    perform(plan, all_parts, journal)
 
 
 def record_own_failure(journal: Journal, error: BaseException) -> None:

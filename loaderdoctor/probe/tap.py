@@ -13,6 +13,10 @@ class Tap:
     get_worker_info() returns. A subclass overrides the reads that it wants to see.
     """
 
+    # torchdata's loader saves and restores these.
+    dataset_iter = loaders.fetcher_attribute("dataset_iter")
+    ended = loaders.fetcher_attribute("ended")
+
     def __init__(
         self, dataset: Any, batched: bool, collate_fn: Callable[[Any], Any], drop_last: bool
     ) -> None:

@@ -151,7 +151,7 @@ def _prelude(setup: _WorkerSetup) -> None:
 
 
 @contextmanager
-def _observing(observer: Observer, journal: Journal) -> Iterator[None]:
+def observing(observer: Observer, journal: Journal) -> Iterator[None]:
     """Workers that are started inside this block join the journal's run."""
     setup = _WorkerSetup(
         journal.folder,
@@ -176,7 +176,7 @@ def start(loader: Any, observer: Observer, journal: Journal) -> Any:
     journal.set_stage(stages.START)
     loaders.look_for_deaths_often()
     known = set(read_statuses(journal.folder))
-    with _observing(observer, journal):
+    with observing(observer, journal):
         try:
             return call_user_code(loaders.start_iterator, loader, make_fetcher)
         except (EOFError, ConnectionError):

@@ -25,7 +25,7 @@ def keep_ledger_in(folder: Path) -> None:
 
 def sweep(scratch: Path) -> None:
     """Only while no session runs, as one may be using shared memory that another made."""
-    for ledger in scratch.glob(f"*/{_LEDGER}"):
+    for ledger in scratch.glob(f"**/{_LEDGER}"):
         last = {}
         for line in ledger.read_text().splitlines():
             with suppress(ValueError):  # A full disk cuts a line short.

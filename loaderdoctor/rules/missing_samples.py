@@ -1,9 +1,17 @@
+from loaderdoctor.model.evidence import Read
 from loaderdoctor.model.harms import EpochCompared
+from loaderdoctor.model.lifetime import Delivered
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.words import counted
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.coverage import is_about_samples, tally
 
+_SMALL_SHARE = 0.01
+_SYMPTOM = "no error, but the model never sees some samples."
+_SMALL = " Only a note, as that is under 1%."
 
-def detect(run: Run, case: Case) -> Faults:
+
+def _left_out_by_sharding(run: Run) -> Faults:
     for compared in filter(is_about_samples, run.all(EpochCompared)):
         if compared.missing:
             yield Fault(
@@ -11,9 +19,64 @@ def detect(run: Run, case: Case) -> Faults:
                 f"workers leave out samples of {run.loader.name}",
                 Fix("Share the items out with no remainder: `items[info.id :: info.num_workers]`."),
                 detail=tally(compared, run),
-                symptom="no error, but the model never sees some samples.",
+                symptom=_SYMPTOM,
                 source=run.loader.reads_at,
             )
+
+
+def _dropped_by_each_worker(run: Run) -> Faults:
+    loader, size = run.loader, run.loader.batch_size
+    if not (loader.shape == "stream" and loader.drop_last and size and run.complete):
+        return
+    shares = {read.worker: read.samples for read in run.all(Read)}.values()
+    total, batches = sum(shares), sum(share // size for share in shares)
+    # What one reader would drop too is what drop_last was asked for.
+    lost = (total // size - batches) * size
+    if lost and loader.samples and batches < loader.samples // size:
+        is_small = lost < _SMALL_SHARE * total
+        yield Fault(
+            "loader",
+            "each worker drops a part-batch of its own",
+            Fix(
+                f"Deal the stream to the workers in runs of {size} samples, so that at most one "
+                "has a part-batch. Or use fewer workers, or drop_last=False."
+            ),
+            detail=f"With {len(shares)} workers an epoch has {counted(batches, 'batch')}, and "
+            f"len(loader) is {loader.samples // size:,}. That loses {lost:,} of {total:,} samples "
+            f"more than drop_last does without workers.{_SMALL * is_small}",
+            symptom=_SYMPTOM,
+            source=loader.reads_at,
+            key="drop_last",
+            only_a_note=is_small,
+        )
+
+
+def _lost_by_the_loader(run: Run, case: Case) -> Faults:
+    for one in run.all(Delivered):
+        # A sampler's or a stream's length may be an estimate, which is not the loader's doing.
+        expected = min(one.promised, one.stock_batches)
+        is_small = expected - one.batches < _SMALL_SHARE * expected
+        if one.batches < expected and one.most_samples < one.stock_samples:
+            yield Fault(
+                "loader",
+                f"{run.loader.own_class} delivers {one.batches:,} of its {one.promised:,} batches",
+                Fix(
+                    f"Have {run.loader.own_class}.__iter__ yield the batches that it still holds "
+                    "when its source ends. If it leaves them out on purpose, say so in __len__."
+                ),
+                detail=f"len(loader) is {one.promised:,}, and a stock DataLoader with the same "
+                f"parts gives {one.stock_batches:,}. Two epochs were short.{_SMALL * is_small}",
+                without_workers=bool(case.runs[NO_WORKERS].all(Delivered)) or None,
+                symptom=_SYMPTOM,
+                source=one.source,
+                only_a_note=is_small,
+            )
+
+
+def detect(run: Run, case: Case) -> Faults:
+    yield from _left_out_by_sharding(run)
+    yield from _dropped_by_each_worker(run)
+    yield from _lost_by_the_loader(run, case)
 
 
 RULE = Rule("missing-samples", "error", detect)

@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from loaderdoctor.model import report as model
 from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Evidence, Failure, InternalError, NotChecked, RoundTrip, Run
+from loaderdoctor.model.lifetime import RanAsWritten, StoodIn
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS
 from loaderdoctor.model.words import listed, method_name
 from loaderdoctor.rules.engine import judge
@@ -33,6 +34,27 @@ def _verdict(run: Run, findings: Sequence[model.Finding], hidden: Sequence[model
         run.loader.pinned_method not in (None, run.method) and run.method != NO_WORKERS
     )
     return "skipped" if run.skipped or (stopped and not pinned_elsewhere) else "ok"
+
+
+def _as_written(runs: list[Run]) -> list[str]:
+    """The start methods under which the user's own loader was what ran, on every rank."""
+    ran = {run.method for run in runs if not run.skipped}
+    stood_in = {run.method for run in runs if run.loader.own_class and not run.all(RanAsWritten)}
+    return [method for method in START_METHODS if method in ran - stood_in]
+
+
+def _about_own_code(runs: list[Run]) -> Iterator[str]:
+    name, written = runs[0].loader.own_class, _as_written(runs)
+    if name and written:
+        yield f"{name}'s own code was run under {listed(map(method_name, written))}."
+    by_reason = defaultdict(list)
+    for run in runs:
+        if name and not run.skipped and not run.all(RanAsWritten):
+            stood_in = run.first(StoodIn)
+            by_reason[stood_in.reason if stood_in else "that showed a fault"].append(run.method)
+    for reason, methods in by_reason.items():
+        where = listed(dict.fromkeys(map(method_name, methods)))
+        yield f"Under {where}, only a stock DataLoader with {name}'s parts was run, as {reason}."
 
 
 def _loader_report(
@@ -61,7 +83,8 @@ def _loader_report(
         coverage=coverage,
         pinned_method=loader.pinned_method,
         parts=trips[0].parts if trips else (),
-        remarks=loader.remarks,
+        remarks=(*loader.remarks, *_about_own_code(runs)),
+        as_written=tuple(_as_written(runs)),
         for_training=loader.for_training,
         ranks=tuple(sorted({run.rank for run in runs if run.rank is not None})),
     )

@@ -1,4 +1,6 @@
 from loaderdoctor.model import evidence, stages
+from loaderdoctor.model.lifetime import RanAsWritten, StoodIn
+from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.stops import stop_fault
 
@@ -44,6 +46,19 @@ def detect(run: Run, case: Case) -> Faults:
             Fix("Run the loader alone with these settings to see the whole traceback."),
             stack=received.error.frames,
         )
+    # A loader that is built for no workers may refuse them, and a live one may fail as a copy.
+    can_tell = run.loader.workers and case.runs[NO_WORKERS].all(RanAsWritten)
+    for stood_in in run.all(StoodIn) if can_tell and not run.launched.in_fork else ():
+        if error := stood_in.error:
+            yield Fault(
+                "loader",
+                f"{run.loader.own_class}'s own code stops with {str(error).splitlines()[-1]}",
+                Fix("Look at what this code does to the loader or its batches in each epoch."),
+                detail="A stock DataLoader with the same parts works.",
+                without_workers=False,
+                source=error.source,
+                stack=error.frames,
+            )
 
 
 RULE = Rule(

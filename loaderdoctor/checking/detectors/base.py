@@ -1,4 +1,4 @@
-"""The two kinds of detector. Both only measure: a rule decides whether the result is harm."""
+"""The three kinds of detector. All only measure: a rule decides whether the result is harm."""
 
 from contextlib import AbstractContextManager
 from pkgutil import resolve_name
@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from loaderdoctor.checking.job import FIRST_EPOCH
 from loaderdoctor.checking.reading import Reading
+from loaderdoctor.frameworks.pytorch.parts import LoaderParts
 from loaderdoctor.rules.table import TABLE
 
 if TYPE_CHECKING:
+    from loaderdoctor.checking.as_written.run import AsWritten
     from loaderdoctor.checking.baseline import Baseline
 
 
@@ -75,6 +77,25 @@ class Comparison:
 
     def compare(self) -> None:
         """This is the place to read samples, and to record how they differ."""
+
+
+class WholeLoader:
+    """Plays the user's own loader in copies of the build, after a first epoch that was clean."""
+
+    looks_for: ClassVar[str]
+    order: ClassVar[int] = 0
+
+    def __init__(self, written: "AsWritten") -> None:
+        self.written, self.parts = written, written.parts
+        self.record = written.journal.record
+
+    @staticmethod
+    def applies(parts: LoaderParts) -> bool:
+        """No copy is made for a loader that no such detector applies to."""
+        return True
+
+    def play(self) -> None:
+        """This is the place to ask `self.written` for passes, and to record what they show."""
 
 
 def listed_in_table(base: type) -> list[Any]:

@@ -18,6 +18,7 @@ from torch.utils.data import (
 from loaderdoctor.frameworks.pytorch.carriers import Stream, TransformCarrier, root_of
 from loaderdoctor.frameworks.pytorch.containers import unpacked
 from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.internals.processes import default_start_method
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.words import with_article
 from loaderdoctor.objects.kinds import type_name
@@ -85,7 +86,7 @@ def _parts_of_each(obj: Any) -> list[LoaderParts]:
 
 
 def adjusted(parts: LoaderParts, batch_size: int | None, collate_fn: Any) -> LoaderParts:
-    """With --batch-size and --collate-fn applied."""
+    """With --batch-size and --collate-fn applied. A subclass or wrapper cannot be given those."""
     if batch_size:
         sampler = getattr(parts.indices, "sampler", None) if parts.batched else parts.indices
         if sampler is None or (parts.batched and not is_a(parts.indices, BatchSampler)):
@@ -100,7 +101,16 @@ def adjusted(parts: LoaderParts, batch_size: int | None, collate_fn: Any) -> Loa
             collate_fn=parts.collate_fn if custom else default_collate,
         )
     kept = tuple(remark for remark in parts.remarks if not remark.endswith(".collate_fn."))
-    return parts if collate_fn is None else replace(parts, collate_fn=collate_fn, remarks=kept)
+    if collate_fn is not None:
+        parts = replace(parts, collate_fn=collate_fn, remarks=kept)
+    if not batch_size and collate_fn is None:
+        return parts
+    if type(parts.outer) is not DataLoader:
+        return replace(parts, is_adjusted=True)
+    method = parts.context_method or default_start_method()
+    rebuilt = parts.loader(parts.workers, method, parts.indices)
+    rebuilt.multiprocessing_context = parts.outer.multiprocessing_context
+    return replace(parts, outer=rebuilt)
 
 
 def _require_samples(parts: LoaderParts) -> None:

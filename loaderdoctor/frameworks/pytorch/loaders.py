@@ -198,6 +198,8 @@ def is_loader(obj: object) -> bool:
 def forget_iterator(loader: Any) -> None:
     """For a copy of a loader, which would otherwise share its persistent workers."""
     loader._iterator = None
+    if vars(loader).get("_initial_iter_for_state_dict"):  # torchdata's.
+        loader._initial_iter_for_state_dict = False
 
 
 def watch_loaders(
@@ -247,3 +249,11 @@ def around_each_fetch(context: Callable[[], AbstractContextManager[None]]) -> No
     module = _module()._utils.fetch
     for cls in (module._MapDatasetFetcher, module._IterableDatasetFetcher):
         cls.fetch = wrapped(cls.fetch)
+
+
+def fetcher_attribute(name: str) -> Any:
+    """For a stand-in for a fetcher, which keeps torch's own in `_fetcher`."""
+    return property(
+        lambda tap: getattr(tap._fetcher, name),
+        lambda tap, value: setattr(tap._fetcher, name, value),
+    )

@@ -24,6 +24,7 @@ from loaderdoctor.targets.roles import EVALUATION, role_in
 
 DEFAULT_PREFETCH = 2
 _WRAPPERS_SEARCHED = 200
+_ITERATION = ("__iter__", "__len__", "_get_iterator", "_index_sampler")
 
 
 def sent_to_workers(dataset: Any, collate_fn: Any, worker_init_fn: Any = None) -> dict[str, Any]:
@@ -38,6 +39,11 @@ def sent_to_workers(dataset: Any, collate_fn: Any, worker_init_fn: Any = None) -
 
 def root_links(parts: dict[str, Any]) -> list[Link]:
     return [Link(obj, name) for name, obj in parts.items()]
+
+
+def _having_set_epoch(parts: dict[str, Any]) -> list[Any]:
+    objects = {id(link.obj): link.obj for link in walk(root_links(parts))}
+    return [obj for obj in objects.values() if defines(obj, "set_epoch")]
 
 
 def optional_length(obj: Any) -> int | None:
@@ -66,6 +72,8 @@ class LoaderParts:
     in_order: bool
     generator: Any
     context_method: str | None
+    outer: Any
+    """What the user iterates: the loader, or a wrapper around it."""
     timeout: float = 0
     own_length: int | None = None
     """The length that a subclass gives itself, which ends the epoch of an endless sampler."""
@@ -74,6 +82,8 @@ class LoaderParts:
     for_training: bool = True
     compare_ranks: bool = True
     """False if what each rank reads here is not what it would train on."""
+    is_adjusted: bool = False
+    """Whether --batch-size or --collate-fn has changed it from `outer`."""
     unusable: str = ""
     """Why it cannot be read, if other loaders of the target can."""
 
@@ -81,10 +91,6 @@ class LoaderParts:
     def of(cls, loader: Any, label: str = "", wrapper: object = None) -> "LoaderParts":
         """`wrapper` is what the user iterates, if that is not the loader itself."""
         outer = loader if wrapper is None else wrapper
-        remark = (
-            f"{type_name(outer)}'s own code is not run. A stock DataLoader with its dataset, "
-            "sampler and collate_fn stands in for it."
-        )
         has_length = type(loader).__len__ is not data.DataLoader.__len__
         batched = loader.batch_sampler is not None
         context = loader.multiprocessing_context
@@ -109,7 +115,7 @@ class LoaderParts:
             timeout=loader.timeout,
             own_length=optional_length(loader) if has_length else None,
             label=label,
-            remarks=() if type(outer) is data.DataLoader else (remark,),
+            outer=outer if defines(outer, "__iter__") else loader,
             for_training=role_in(label) != EVALUATION,
             # accelerate has rank 0 read for all, and send each rank its part.
             compare_ranks=not defines(outer, "_fetch_batches"),
@@ -118,6 +124,12 @@ class LoaderParts:
     @property
     def is_stream(self) -> bool:
         return isinstance(self.dataset, data.IterableDataset)
+
+    @property
+    def has_own_iteration(self) -> bool:
+        """Whether it has code that a stock loader would not run."""
+        own = (cls for cls in type(self.outer).__mro__ if cls is not data.DataLoader)
+        return any(name in vars(cls) for cls in own for name in _ITERATION)
 
     @property
     def sent(self) -> dict[str, Any]:
@@ -162,17 +174,23 @@ class LoaderParts:
         return replace(self, remarks=(*self.remarks, remark))
 
     @cached_property
-    def _with_set_epoch(self) -> list[Any]:
-        objects = {id(link.obj): link.obj for link in walk(root_links(self.sent))}
-        return [obj for obj in objects.values() if defines(obj, "set_epoch")]
+    def with_set_epoch(self) -> list[Any]:
+        """Of the parts that are sent to workers."""
+        return _having_set_epoch(self.sent)
+
+    @cached_property
+    def all_with_set_epoch(self) -> list[Any]:
+        """With samplers and the loader itself."""
+        found = _having_set_epoch(self.sent | {"sampler": self.indices})
+        return found + [self.outer] * defines(self.outer, "set_epoch")
 
     def epochs(self) -> list[int]:
         """The epoch of each part that has a set_epoch, taken as 0 where it does not say."""
-        told = (getattr(part, "epoch", 0) for part in self._with_set_epoch)
+        told = (getattr(part, "epoch", 0) for part in self.with_set_epoch)
         return [epoch if type(epoch) is int else 0 for epoch in told]
 
     def set_epochs(self, epochs: list[int]) -> None:
-        for part, epoch in zip(self._with_set_epoch, epochs, strict=True):
+        for part, epoch in zip(self.with_set_epoch, epochs, strict=True):
             with suppress(Exception):  # It may want other arguments.
                 part.set_epoch(epoch)
 
@@ -214,6 +232,8 @@ class LoaderParts:
             reads_at=self.reads_at,
             timeout=self.timeout,
             for_training=self.for_training,
+            drop_last=self.drop_last,
+            own_class=type_name(self.outer) if self.has_own_iteration else "",
         )
 
     def loader(self, workers: int, method: str, indices: Iterable[Any], **changes: Any) -> Any:

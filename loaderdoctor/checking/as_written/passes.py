@@ -1,0 +1,107 @@
+"""One epoch of the user's loader: unbroken with a checkpoint on the way, or resumed from one."""
+
+import pickle
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from loaderdoctor.checking.as_written.columns import Columns, columns_of
+from loaderdoctor.checking.as_written.playing import Playing, may_set_epoch, set_epoch
+from loaderdoctor.checking.job import MOST_ROWS
+from loaderdoctor.frameworks.pytorch.carriers import root_of
+from loaderdoctor.frameworks.pytorch.parts import LoaderParts, optional_length
+from loaderdoctor.model.code import Error
+from loaderdoctor.objects.fields import digest
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.walk import defines
+from loaderdoctor.probe.boundary import call_user_code
+from loaderdoctor.probe.generators import global_generators
+from loaderdoctor.process.journal import Journal
+
+
+class Checkpoint(NamedTuple):
+    holder: str
+    state: bytes
+
+
+@dataclass(frozen=True)
+class PassRequest:
+    workers: int
+    seconds: float
+    most_batches: int | None
+    save_after: int | None = None
+    restore: Checkpoint | None = None
+    reseed: tuple[str, ...] = ()
+    """The global generators to start from another state."""
+    second_epoch: bool = False
+
+
+@dataclass
+class Pass:
+    promised: int | None
+    """len(loader)."""
+    batches: list[Columns] = field(default_factory=list)
+    complete: bool = False
+    checkpoint: Checkpoint | None = None
+    save_error: Error | None = None
+
+
+def state_holders(parts: LoaderParts) -> dict[str, Any]:
+    """By path, the objects that a checkpoint could come from, likeliest first."""
+    found = {
+        "loader": parts.outer,
+        "dataset": root_of(parts.dataset)[1],
+        "batch_sampler" if parts.batched else "sampler": parts.indices,
+    }
+    found.setdefault("sampler", getattr(parts.indices, "sampler", None))
+    return {
+        path: obj
+        for path, obj in found.items()
+        if defines(obj, "state_dict") and defines(obj, "load_state_dict")
+    }
+
+
+def _save(parts: LoaderParts, result: Pass) -> None:
+    for path, holder in state_holders(parts).items():
+        try:
+            state = cloudpickle.dumps(holder.state_dict())
+        except (AttributeError, NotImplementedError):  # A wrapper around a loader that has none.
+            continue
+        except Exception as error:
+            result.save_error = describe_error(error)
+        else:
+            result.checkpoint = Checkpoint(path, state)
+        return
+
+
+def _read(playing: Playing, request: PassRequest) -> Pass:
+    parts = playing.parts
+    result, deadline = Pass(optional_length(parts.outer)), None
+    for number, batch in enumerate(playing.epoch(), 1):
+        deadline = deadline or monotonic() + request.seconds
+        whole: Columns = {f"whole{path}": [value] for path, value in digest(batch).items()}
+        result.batches.append(whole | (columns_of(batch) if parts.batched else {}))
+        if number == request.save_after:
+            _save(parts, result)
+        if monotonic() > deadline or number > min(request.most_batches or MOST_ROWS, MOST_ROWS):
+            return result
+    result.complete = True
+    return result
+
+
+def play(parts: LoaderParts, journal: Journal, request: PassRequest) -> Pass:
+    playing = Playing(parts, journal, request.workers)
+    for generator in global_generators():
+        if generator.link.path in request.reseed:
+            generator.seed(generator.fingerprint() % 2**31)
+    if request.restore:
+        holder = state_holders(parts)[request.restore.holder]
+        call_user_code(holder.load_state_dict, call_user_code(pickle.loads, request.restore.state))
+    result = _read(playing, request)
+    if request.second_epoch:
+        if may_set_epoch(parts):
+            set_epoch(parts, max(parts.epochs(), default=0) + 1)
+        result = _read(playing, request)
+    return result

@@ -1,0 +1,78 @@
+"""In a copy of the build: iterating the user's loader as a training loop would."""
+
+import multiprocessing.managers
+import multiprocessing.shared_memory
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from loaderdoctor.checking.as_written.taps import PassingObserver
+from loaderdoctor.frameworks.pytorch import as_written, loaders
+from loaderdoctor.frameworks.pytorch.parts import LoaderParts, root_links
+from loaderdoctor.frameworks.pytorch.tensors import is_on_device
+from loaderdoctor.model import stages
+from loaderdoctor.objects.arrays import is_shared
+from loaderdoctor.objects.walk import is_a, walk_program
+from loaderdoctor.probe import session, workers
+from loaderdoctor.probe.boundary import call_user_code, samples_of
+from loaderdoctor.process.journal import Journal
+
+_REACH_OTHER_PROCESSES = (
+    multiprocessing.managers.BaseProxy,
+    multiprocessing.shared_memory.SharedMemory,
+)
+SHARES_MEMORY = (
+    "set_epoch could write to your shared memory. Pass a function that builds the target"
+)
+_kept: list[Any] = []
+
+
+def reaches_other_processes(obj: object) -> bool:
+    is_raw_value = any(cls.__module__ == "_ctypes" for cls in type(obj).__mro__)
+    is_shared_array = is_shared(obj) and not is_on_device(obj)
+    return is_shared_array or is_raw_value or is_a(obj, _REACH_OTHER_PROCESSES)
+
+
+def may_set_epoch(parts: LoaderParts) -> bool:
+    """A fork of the caller is a true copy of its objects, unless they share memory with it."""
+    if not session.facts.has_callers_objects:
+        return True
+    roots = root_links(parts.sent | {"sampler": parts.indices})
+    return not any(reaches_other_processes(link.obj) for link in walk_program(roots))
+
+
+def set_epoch(parts: LoaderParts, epoch: int) -> None:
+    for part in parts.all_with_set_epoch:
+        with suppress(Exception):  # It may want other arguments.
+            part.set_epoch(epoch)
+
+
+class Playing:
+    """From its construction on, every loader of this process has the run's workers and a tap."""
+
+    def __init__(self, parts: LoaderParts, journal: Journal, count: int) -> None:
+        if parts.is_adjusted:
+            raise as_written.CannotRun("its batch size or collate_fn was overridden")
+        self.parts, self.journal = parts, journal
+        self.questions = journal.folder / f"{os.getpid()}.question"
+        self._method = journal.key.method if count else None
+        self._methods = as_written.prepare(parts.outer, count, journal.key.method)
+        observer = PassingObserver(self.questions)
+        if self._method == "forkserver":
+            workers.preload_forkserver()
+        _kept.append(hooks := workers.observing(observer, journal))
+        hooks.__enter__()  # For good, as this process is killed after its one pass.
+        loaders.look_for_deaths_often()
+        tap = observer.taps(journal, in_worker=False)
+        loaders.replace_fetchers(lambda *given: tap(*given) if given[0] is parts.dataset else None)
+
+    def epoch(self) -> Iterator[Any]:
+        self.journal.set_stage(stages.WAIT)
+        # Dropping an iterator would have torch end its workers in mid-sample.
+        _kept.append(batches := call_user_code(iter, self.parts.outer))
+        for batch in samples_of(batches):
+            if self._method not in self._methods:
+                raise as_written.CannotRun("it chooses its own workers")
+            self.journal.set_stage(stages.WAIT)
+            yield batch

@@ -1,0 +1,66 @@
+"""What the detectors of the user's own loader share, under one start method."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from loaderdoctor.checking.as_written.forks import Forks, NotRun
+from loaderdoctor.checking.as_written.passes import Pass, PassRequest, play
+from loaderdoctor.checking.detectors.base import WholeLoader, listed_in_table
+from loaderdoctor.checking.loader_run import LoaderRun
+from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.model.evidence import NotChecked
+from loaderdoctor.probe.boundary import why_not_checked
+
+_SAVE_AFTER = 3
+"""An odd number of batches, so that two workers are not level."""
+_BATCHES_OF_A_LONG_EPOCH = 64
+_TIME_FACTOR = 3
+"""The rebuilt loader has just read the whole epoch in the usual time, so this is ample."""
+
+
+def detectors_for(parts: LoaderParts) -> list[Any]:
+    return [
+        cls for cls in listed_in_table(WholeLoader) if not parts.unusable and cls.applies(parts)
+    ]
+
+
+class AsWritten:
+    def __init__(self, run: LoaderRun, forks: Forks) -> None:
+        self.parts, self.journal, self.forks = run.parts, run.journal, forks
+        self.records, self.workers = run.records(), run.count
+        self.stock_batches: int | None = None
+        """In a whole epoch of the rebuilt loader."""
+        self.request = PassRequest(run.count, run.job.seconds, _BATCHES_OF_A_LONG_EPOCH)
+        if all(one.complete for one in self.records):
+            # A map-style epoch ends with an empty batch from each reader.
+            self.stock_batches = run.batches - (0 if run.parts.is_stream else len(self.records))
+            seconds = run.job.seconds * _TIME_FACTOR
+            self.request = PassRequest(run.count, seconds, self.stock_batches + 1)
+        self.save_after = _SAVE_AFTER if (self.stock_batches or 99) > _SAVE_AFTER + 1 else 1
+        self._failure: NotRun | None = None
+
+    def play(self, **changes: Any) -> Pass:
+        return self.forks.call(play, replace(self.request, **changes))
+
+    @cached_property
+    def unbroken(self) -> Pass:
+        """An epoch from its start, with a checkpoint on the way if the loader has a state."""
+        try:
+            if not self._failure:
+                return self.play(save_after=self.save_after)
+        except NotRun as failure:
+            self._failure = failure
+        raise self._failure
+
+
+def play_as_written(run: LoaderRun, forks: Forks) -> None:
+    written = AsWritten(run, forks)
+    for cls in detectors_for(run.parts):
+        try:
+            cls(written).play()
+        except NotRun as failure:
+            gap = NotChecked(f"{cls.looks_for}, as {failure.reason}")
+            run.journal.record(failure.internal or gap)
+        except Exception as error:
+            run.journal.record(why_not_checked(cls.looks_for, error))

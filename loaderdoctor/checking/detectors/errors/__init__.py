@@ -1,0 +1,1 @@
+"""Detectors for errors that the dataset catches itself."""

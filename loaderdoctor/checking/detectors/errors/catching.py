@@ -1,0 +1,140 @@
+"""Tracing one read, to see the exceptions that it catches and what it tries next."""
+
+import numbers
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
+
+from loaderdoctor.checking.detectors.errors.handlers import Handler, handlers_in
+from loaderdoctor.model.code import Error
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.kinds import is_torch_dataset
+from loaderdoctor.objects.ownership import is_our_file, is_user_file
+from loaderdoctor.objects.walk import is_a
+
+_READS = ("__getitem__", "__iter__")
+_MOST_CATCHES = 32
+_ENDS_OF_LOOPS = (StopIteration, StopAsyncIteration, GeneratorExit)
+
+Variable = tuple[CodeType, str]
+
+
+def _is_index(value: object) -> bool:
+    return type(value) is str or (type(value) is not bool and is_a(value, numbers.Integral))
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame and not is_our_file(frame.f_code.co_filename):
+        yield frame
+        frame = frame.f_back
+
+
+@dataclass
+class Catch:
+    handler: Handler
+    code: CodeType
+    error: Error
+    kinds: tuple[str, ...]
+    """The names of the exception's class and its bases."""
+    index: Any = None
+    parameter: Variable | None = None
+    """The index parameter of the __getitem__ that it happened in."""
+    holders: set[Variable] = field(default_factory=set)
+    """The variables that held the index when the attempt failed."""
+    changed: set[Variable] = field(default_factory=set)
+    """Those that held another index when the attempt was made again."""
+    lines: set[tuple[CodeType, int]] = field(default_factory=set)
+    frame: FrameType | None = None
+    """The one that caught it, until that returns."""
+    gave_none: bool = False
+
+    def note_attempt(self, frame: FrameType, below: list[tuple[FrameType, int]]) -> None:
+        above = list(_callers(frame))
+        reading = next((one for one in above if one.f_code.co_name == "__getitem__"), None)
+        if not reading or reading.f_code.co_argcount < 2:
+            return
+        self.parameter = reading.f_code, reading.f_code.co_varnames[1]
+        self.index = reading.f_locals.get(self.parameter[1])
+        callers = [(one, one.f_lineno) for one in above[1 : above.index(reading) + 1]]
+        for one, line in (*below, *callers) if _is_index(self.index) else ():
+            self.lines.add((one.f_code, line))
+            self.holders |= {
+                (one.f_code, name)
+                for name, value in one.f_locals.items()
+                if _is_index(value) and value == self.index
+            }
+
+    def note_line(self, frame: FrameType) -> None:
+        """A loop that recovers from a cache miss also runs the line again, for its next item."""
+        code, values = frame.f_code, frame.f_locals
+        for name in (name for holder, name in self.holders if holder is code):
+            if _is_index(values.get(name)) and values[name] != self.index:
+                is_recursion = code is self.code and frame is not self.frame
+                retries = is_recursion or self.handler.tries_another or name in self.handler.assigns
+                if (self.frame and retries) or (self.gave_none and (code, name) == self.parameter):
+                    self.changed.add((code, name))
+
+
+class Catching:
+    """Only functions that have an `except` clause are traced, until one of them catches."""
+
+    def __init__(self) -> None:
+        self.catches: list[Catch] = []
+        self.saw_handlers = False
+        self._raised: tuple[FrameType, BaseException] | None = None
+        self._retried: set[CodeType] = set()
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        code = frame.f_code
+        if code in self._retried:
+            return self._on_event
+        is_candidate = is_user_file(code.co_filename) or (
+            code.co_name in _READS and is_torch_dataset(frame.f_locals.get("self"))
+        )
+        if not (is_candidate and handlers_in(code)):
+            return None
+        self.saw_handlers, frame.f_trace_lines = True, False
+        return self._on_event
+
+    def _on_catch(self, frame: FrameType, error: BaseException, handler: Handler) -> None:
+        kinds = tuple(cls.__name__ for cls in type(error).__mro__)
+        catch = Catch(handler, frame.f_code, describe_error(error), kinds, frame=frame)
+        catch.note_attempt(frame, list(traceback.walk_tb(error.__traceback__)))
+        self.catches.append(catch)
+        self._retried |= {code for code, _ in catch.lines}
+        for caller in _callers(frame):
+            if caller.f_code in self._retried:
+                caller.f_trace, caller.f_trace_lines = self._on_event, True
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "exception" and not is_a(argument[1], _ENDS_OF_LOOPS):
+            self._raised, frame.f_trace_lines = (frame, argument[1]), True
+        elif event == "line":
+            if self._raised and self._raised[0] is frame and len(self.catches) < _MOST_CATCHES:
+                handler = handlers_in(frame.f_code).get(frame.f_lineno)
+                if handler and sys.exc_info()[1] is self._raised[1]:
+                    self._on_catch(frame, self._raised[1], handler)
+                    self._raised = None
+            for catch in self.catches:
+                if (frame.f_code, frame.f_lineno) in catch.lines:
+                    catch.note_line(frame)
+        elif event == "return":
+            for catch in (one for one in self.catches if one.frame is frame):
+                catch.frame, catch.gave_none = None, argument is None
+        return self._on_event
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        previous, self.catches, self._retried = sys.gettrace(), [], set()
+        sys.settrace(self._on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)
+            self._raised = None
+            for catch in self.catches:
+                catch.frame = None

@@ -1,0 +1,145 @@
+"""Whether workers that stay alive see what set_epoch changes."""
+
+from itertools import islice
+from typing import Any, NamedTuple
+
+from loaderdoctor.checking import state
+from loaderdoctor.checking.as_written.forks import NotRun
+from loaderdoctor.checking.as_written.playing import (
+    SHARES_MEMORY,
+    Playing,
+    may_set_epoch,
+    reaches_other_processes,
+    set_epoch,
+)
+from loaderdoctor.checking.detectors.base import WholeLoader
+from loaderdoctor.checking.rereading import Rereader, agreed, spread
+from loaderdoctor.checking.tracing import Trace
+from loaderdoctor.frameworks.pytorch.loaders import is_stream
+from loaderdoctor.frameworks.pytorch.parts import LoaderParts, root_links, sent_to_workers
+from loaderdoctor.model import stages
+from loaderdoctor.model.code import Place
+from loaderdoctor.model.lifetime import EpochChange
+from loaderdoctor.objects.fields import Digest, digest
+from loaderdoctor.objects.places import place_of
+from loaderdoctor.probe.boundary import call_user_code, is_from_user_code
+from loaderdoctor.probe.generators import pinned
+from loaderdoctor.process.journal import Journal, get, put
+
+_SAMPLES = 6
+_STEPS = (1, 100)
+"""A schedule may change nothing until late in training."""
+_MOST_BATCHES = 256
+
+
+class _Seen(NamedTuple):
+    """In the main process, after set_epoch has moved on by `step`."""
+
+    step: int
+    before: Digest
+    after: Digest
+    place: Place | None
+
+
+def _read(reader: Any, journal: Journal, indices: list[Any]) -> Digest:
+    """The fields of a few samples, and of their batch, that come out alike twice."""
+    dataset, sent = reader.dataset, sent_to_workers(reader.dataset, reader.collate_fn)
+    rereader = Rereader(dataset, reader.batched, root_links(sent), journal)
+
+    def once() -> Digest | None:
+        journal.set_stage(stages.EXAMINE)
+        try:
+            with pinned(rereader.generators, 0):
+                source = dataset if is_stream(dataset) else map(rereader.sample, indices)
+                samples = call_user_code(lambda: list(islice(source, _SAMPLES)))
+                found = digest(samples)
+                if reader.batched and "collate_fn" in sent:
+                    found |= digest({"batch": call_user_code(reader.collate_fn, samples)})
+                return found
+        except Exception as error:
+            if not is_from_user_code(error):
+                raise
+            return None
+
+    return agreed(once(), once())
+
+
+def _changed(before: Digest, after: Digest) -> set[str]:
+    return {path for path, value in before.items() if after.get(path, value) != value}
+
+
+def _first_epoch(parts: LoaderParts) -> int:
+    return max(parts.epochs(), default=0)
+
+
+def _without_workers(parts: LoaderParts, journal: Journal, indices: list[Any]) -> _Seen | None:
+    """The first step of the epoch that changes what is read, and the attribute behind it."""
+    roots, first = root_links(parts.sent), _first_epoch(parts)
+    set_epoch(parts, first)
+    before = _read(parts, journal, indices)
+    try:
+        for step in _STEPS:
+            earlier = state.snapshot(state.state_links(roots))
+            set_epoch(parts, first + step)
+            links = state.state_links(roots)
+            written = state.differing_paths(links, state.snapshot(links), earlier)
+            with (trace := Trace()).recording():
+                after = _read(parts, journal, indices)
+            if _changed(before, after):
+                used = (links[path] for path in written if links[path].edge[1:] in trace.names)
+                own = (one for one in used if not reaches_other_processes(one.obj))
+                return _Seen(step, before, after, next(map(place_of, own), None))
+        return None
+    finally:
+        set_epoch(parts, first)  # It may be in memory that the session shares.
+
+
+def _in_workers(
+    parts: LoaderParts, journal: Journal, workers: int, step: int, indices: list[Any]
+) -> list[tuple[int, Digest]]:
+    """For each of two epochs, the first worker's process id and what it reads."""
+    playing, first = Playing(parts, journal, workers), _first_epoch(parts)
+    answers: list[tuple[int, Digest]] = []
+    try:
+        for epoch in (first, first + step):
+            set_epoch(parts, epoch)
+            put(playing.questions, (epoch, _read, indices))
+            file = playing.questions.with_suffix(f".{epoch}")
+            # Workers that never stop have read some batches ahead, before the question was put.
+            for _ in islice(playing.epoch(), _MOST_BATCHES):
+                if file.exists():
+                    break
+            answers += filter(None, [get(file)])
+        return answers
+    finally:
+        set_epoch(parts, first)
+
+
+class LaterEpoch(WholeLoader):
+    looks_for = "whether workers see set_epoch"
+
+    @staticmethod
+    def applies(parts: LoaderParts) -> bool:
+        may_stay_alive = parts.persistent_workers or parts.has_own_iteration
+        return may_stay_alive and bool(parts.all_with_set_epoch)
+
+    def play(self) -> None:
+        written = self.written
+        if not written.workers:
+            return
+        if not may_set_epoch(self.parts):
+            raise NotRun(SHARES_MEMORY)
+        indices = spread([index for one in written.records for index, _ in one.rows], _SAMPLES)
+        if not (main := written.forks.call(_without_workers, indices)):
+            return
+        answers = written.forks.call(_in_workers, written.workers, main.step, indices)
+        if len(answers) < 2:
+            raise NotRun("no worker read a batch in the second epoch")
+        (first_pid, before), (second_pid, after) = answers
+        changed = _changed(main.before, main.after) & before.keys() & after.keys()
+        moved = _changed(before, after)
+        # A field may follow a shared value, and still miss another.
+        astray = _changed(main.after, after) - _changed(main.before, before)
+        missed = changed - moved if self.parts.is_stream else (changed - moved) | (changed & astray)
+        alive = first_pid == second_pid
+        self.record(EpochChange(main.place, main.step, len(changed), len(missed), alive))

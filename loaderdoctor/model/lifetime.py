@@ -1,0 +1,80 @@
+"""Evidence about a loader's own code, its later epochs, its checkpoints and the errors it hides."""
+
+from typing import Literal
+
+from loaderdoctor.model.code import Error, Frame, Place
+from loaderdoctor.model.evidence import Event
+
+
+class RanAsWritten(Event):
+    """A subclass or wrapper was read through its own __iter__."""
+
+
+class StoodIn(Event):
+    """It could not be, so only a stock loader with its parts was read."""
+
+    reason: str
+    error: Error | None = None
+    """What its own code raised."""
+
+
+class Delivered(Event):
+    """The longer of two epochs of a subclass or wrapper, the first of which was short."""
+
+    batches: int
+    promised: int
+    """len(loader)."""
+    stock_batches: int
+    most_samples: int
+    """An upper bound."""
+    stock_samples: int
+    source: Frame | None
+
+
+class EpochChange(Event):
+    """set_epoch changes some fields of what the main process reads."""
+
+    place: Place | None
+    step: int
+    """By how much the epoch was raised."""
+    fields: int
+    missed: int
+    """Of those fields, how many did not follow in a worker."""
+    stayed_alive: bool
+
+
+class Resumed(Event):
+    """The rest of an epoch after load_state_dict, against that of the epoch that was saved."""
+
+    path: str
+    type_name: str
+    source: Frame | None
+    """Its state_dict, if the user wrote that."""
+    saved_after: int
+    """In batches."""
+    unit: Literal["sample", "batch"]
+    whole: bool
+    lost: int
+    repeated: int
+    reordered: bool
+    """Whether the rest differs, though two unbroken epochs have one order."""
+    restarts: bool
+    """Whether it begins the epoch again."""
+    before: int
+    compared: int
+    """How many came before the checkpoint, and how many were compared in all."""
+
+
+Outcome = Literal["replaced", "none", "placeholder", "skipped"]
+
+
+class ErrorsCaught(Event):
+    """One `except` clause gave up on samples, in one reading process."""
+
+    error: Error
+    """The first."""
+    handler: Frame
+    outcome: Outcome
+    count: int
+    indices: tuple[str, ...]
+    """The first few."""

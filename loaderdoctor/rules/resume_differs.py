@@ -1,0 +1,70 @@
+from loaderdoctor.model.lifetime import Resumed
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.words import counted
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
+
+_STATEFUL = "torchdata's StatefulDataLoader"
+
+
+def _differs(resumed: Resumed) -> bool:
+    return bool(resumed.lost or resumed.repeated or resumed.reordered)
+
+
+def _cause(resumed: Resumed, alone: Resumed | None) -> tuple[str, str]:
+    """Why, and the fix. `alone` is the same resume without workers."""
+    if resumed.restarts:
+        return (
+            "Each worker keeps its place in its own copy, and state_dict saves the main process's "
+            "copy, which has read nothing.",
+            f"Use {_STATEFUL}, which collects each worker's state.",
+        )
+    if resumed.lost and not resumed.repeated and alone and not _differs(alone):
+        return (
+            "Batches that workers had prefetched were counted as consumed.",
+            "Save the number of batches that the training loop has received, not the number that "
+            f"were handed to workers. {_STATEFUL} does so.",
+        )
+    if resumed.lost and not resumed.repeated:
+        return (
+            "Samples that had been read but not delivered, as in a shuffle buffer, are not in the "
+            "state.",
+            "Save the buffer's contents with the state, or shuffle the data or its shards "
+            "beforehand instead.",
+        )
+    if resumed.repeated and not resumed.lost:
+        return (
+            "The state is behind what had been delivered.",
+            "Advance the position before each sample is yielded, and save it for each worker.",
+        )
+    return (
+        "The restored loader goes on in another order.",
+        "Save what decides the order, such as the seed, the epoch and each worker's place, and "
+        "restore it with the position.",
+    )
+
+
+def detect(run: Run, case: Case) -> Faults:
+    alone = case.runs[NO_WORKERS].first(Resumed)
+    for resumed in filter(_differs, run.all(Resumed)):
+        # A state that holds only an epoch or a seed does not claim to resume in mid-epoch.
+        if resumed.restarts and (alone is None or alone.restarts):
+            continue
+        why, fix = _cause(resumed, alone)
+        of = f"{'the' if resumed.whole else 'the first'} {counted(resumed.compared, resumed.unit)}"
+        harm = f"Of {of}, {resumed.lost:,} were lost and {resumed.repeated:,} repeated."
+        if not (resumed.lost or resumed.repeated):
+            harm = "The rest came in another order, though unbroken epochs all have the same one."
+        is_unused = resumed.path != "loader" and resumed.source is None
+        yield Fault(
+            resumed.path,
+            f"an epoch that is resumed from {resumed.type_name}.state_dict() is not the same",
+            Fix(fix),
+            detail=f"It was saved after {counted(resumed.saved_after, 'batch')}. {harm} {why}"
+            + " Only a note, as the method is a library's, which you may not use." * is_unused,
+            symptom="no error, but a job that is restarted trains on other data.",
+            source=resumed.source or run.loader.reads_at,
+            only_a_note=is_unused,
+        )
+
+
+RULE = Rule("resume-differs", "error", detect, harms_only_training=True)

@@ -1,0 +1,32 @@
+from loaderdoctor.model.harms import RepeatedOrder, SharedRandomness
+from loaderdoctor.model.lifetime import EpochChange
+from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
+
+
+def detect(run: Run, case: Case) -> Faults:
+    for change in run.all(EpochChange):
+        if not (change.missed and change.stayed_alive):
+            continue
+        place, loader = change.place, run.loader
+        name = f"`{place.attribute}`" if place and place.attribute else "what set_epoch changes"
+        when = "The next epoch" if change.step == 1 else f"An epoch {change.step} later"
+        restart = "Or drop persistent_workers=True, so that each epoch has new workers."
+        if not loader.persistent_workers:
+            restart = f"Or make a new {loader.own_class} after the change."
+        replays = (one for one in run.all(SharedRandomness) if not one.workers)
+        yield Fault(
+            place.path if place else "dataset",
+            f"workers never see what set_epoch does to {place.path if place else 'the dataset'}",
+            Fix(
+                f"Keep {name} in shared memory, such as a multiprocessing.Value or a tensor after "
+                f"share_memory_(), and change it in place. {restart}"
+            ),
+            detail=f"{when} has other samples without workers. The workers stay alive, and go on "
+            "with the copy that they got when they started.",
+            symptom="no error, but every epoch is made as the first one was.",
+            source=place.source if place else loader.reads_at,
+            explains=(*run.all(RepeatedOrder), *replays),
+        )
+
+
+RULE = Rule("stale-workers", "error", detect, harms_only_training=True)
