@@ -98,6 +98,12 @@ def test_overridden_batch_size_is_the_one_that_is_resumed():
     assert "0 were lost and 6 repeated" in finding.detail
 
 
+def test_own_code_that_fails_only_with_workers():
+    finding = only_finding("fixtures.lifetime:needs_no_workers")
+    assert (finding.rule, finding.start_methods) == ("worker-crash", ("fork",))
+    assert "_dataset_fetcher" in finding.source.code
+
+
 def test_own_code_that_hangs_in_our_copy_is_not_a_finding(write_module):
     module = write_module(
         "import threading, torch\n"

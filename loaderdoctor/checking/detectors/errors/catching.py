@@ -48,6 +48,9 @@ class Catch:
     changed: set[Variable] = field(default_factory=set)
     """Those that held another index when the attempt was made again."""
     lines: set[tuple[CodeType, int]] = field(default_factory=set)
+    """Where the frames from the catching one up to __getitem__ were."""
+    callees: set[CodeType] = field(default_factory=set)
+    """The functions that the exception came up through, until each is called again."""
     frame: FrameType | None = None
     """The one that caught it, until that returns."""
     gave_none: bool = False
@@ -59,24 +62,42 @@ class Catch:
             return
         self.parameter = reading.f_code, reading.f_code.co_varnames[1]
         self.index = reading.f_locals.get(self.parameter[1])
-        callers = [(one, one.f_lineno) for one in above[1 : above.index(reading) + 1]]
-        for one, line in (*below, *callers) if _is_index(self.index) else ():
-            self.lines.add((one.f_code, line))
+        if not _is_index(self.index):
+            return
+        callers = above[: above.index(reading) + 1]
+        self.lines = {(one.f_code, one.f_lineno) for one in callers[1:]}
+        self.lines.add((frame.f_code, below[0][1]))
+        self.callees = {one.f_code for one, _ in below[1:]}
+        for one in (*callers, *(callee for callee, _ in below[1:])):
             self.holders |= {
                 (one.f_code, name)
                 for name, value in one.f_locals.items()
                 if _is_index(value) and value == self.index
             }
 
+    def _others(self, frame: FrameType) -> set[Variable]:
+        values = frame.f_locals
+        return {
+            (code, name)
+            for code, name in self.holders
+            if code is frame.f_code and _is_index(values.get(name)) and values[name] != self.index
+        }
+
+    def note_call(self, frame: FrameType) -> None:
+        """Only the next call counts: a retry of a clip reads other frames after its first."""
+        if self.frame and frame.f_code in self.callees:
+            self.callees.remove(frame.f_code)
+            handler, line = self.handler, self.frame.f_lineno
+            if handler.tries_another or handler.line <= line <= handler.last_line:
+                self.changed |= self._others(frame)
+
     def note_line(self, frame: FrameType) -> None:
         """A loop that recovers from a cache miss also runs the line again, for its next item."""
-        code, values = frame.f_code, frame.f_locals
-        for name in (name for holder, name in self.holders if holder is code):
-            if _is_index(values.get(name)) and values[name] != self.index:
-                is_recursion = code is self.code and frame is not self.frame
-                retries = is_recursion or self.handler.tries_another or name in self.handler.assigns
-                if (self.frame and retries) or (self.gave_none and (code, name) == self.parameter):
-                    self.changed.add((code, name))
+        for code, name in self._others(frame):
+            is_recursion = code is self.code and frame is not self.frame
+            retries = is_recursion or self.handler.tries_another or name in self.handler.assigns
+            if (self.frame and retries) or (self.gave_none and (code, name) == self.parameter):
+                self.changed.add((code, name))
 
 
 class Catching:
@@ -90,6 +111,8 @@ class Catching:
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
+        for catch in self.catches:
+            catch.note_call(frame)
         if code in self._retried:
             return self._on_event
         is_candidate = is_user_file(code.co_filename) or (

@@ -14,6 +14,7 @@ _YIELDS = (ast.Yield, ast.YieldFrom)
 
 class Handler(NamedTuple):
     line: int
+    last_line: int
     tries_another: bool
     """Whether success ends the loop around it, or failure goes on to the next turn."""
     assigns: frozenset[str]
@@ -32,6 +33,7 @@ def _describe(attempt: ast.Try, clause: ast.ExceptHandler, loop: ast.AST | None)
     in_yielding_loop = loop is not None and _has([loop], _YIELDS) and not ends_loop
     return Handler(
         clause.lineno,
+        clause.end_lineno or clause.lineno,
         goes_on or ends_loop,
         frozenset(name.id for name in names if isinstance(name.ctx, ast.Store)),
         in_yielding_loop and gives_nothing and (goes_on or _has(success, _YIELDS)),
