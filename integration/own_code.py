@@ -31,8 +31,6 @@ def accelerate_shard(stateful=False, stale=False):
 def stateful(dataset=None, workers=2, **settings):
     from torchdata.stateful_dataloader import StatefulDataLoader
 
-    # torchdata 0.11 calls this function, which later versions of torch lack.
-    vars(torch).setdefault("set_vital", lambda *_: None)
     dataset = Vectors(96) if dataset is None else dataset
     return StatefulDataLoader(dataset, 8, num_workers=workers, **settings)
 

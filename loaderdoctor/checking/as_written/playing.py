@@ -57,7 +57,7 @@ class Playing:
         self.parts, self.journal = parts, journal
         self.questions = journal.folder / f"{os.getpid()}.question"
         self._method = journal.key.method if count else None
-        self._methods = as_written.prepare(parts.outer, count, journal.key.method)
+        self.started = as_written.prepare(parts.outer, count, journal.key.method)
         observer = PassingObserver(self.questions)
         if self._method == "forkserver":
             workers.preload_forkserver()
@@ -72,7 +72,7 @@ class Playing:
         # Dropping an iterator would have torch end its workers in mid-sample.
         _kept.append(batches := call_user_code(iter, self.parts.outer))
         for batch in samples_of(batches):
-            if self._method not in self._methods:
+            if self._method not in self.started:
                 raise as_written.CannotRun("it chooses its own workers")
             self.journal.set_stage(stages.WAIT)
             yield batch

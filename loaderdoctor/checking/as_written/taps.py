@@ -1,6 +1,5 @@
 """The tap in the user's own loader. It is unpickled before a spawned worker may import torch."""
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,7 +36,7 @@ class PassingTap(Tap):
         if self._journal.worker == 0 and (question := get(self._questions)):
             name, function, *arguments = question
             if not (answer := self._questions.with_suffix(f".{name}")).exists():
-                put(answer, (os.getpid(), function(self, self._journal, *arguments)))
+                put(answer, function(self, self._journal, *arguments))
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ def _without_workers(parts: LoaderParts, journal: Journal, indices: list[Any]) -
 def _in_workers(
     parts: LoaderParts, journal: Journal, workers: int, step: int, indices: list[Any]
 ) -> list[tuple[int, Digest]]:
-    """For each of two epochs, the first worker's process id and what it reads."""
+    """For each of two epochs, how often workers have been started, and what the first one reads."""
     playing, first = Playing(parts, journal, workers), _first_epoch(parts)
     answers: list[tuple[int, Digest]] = []
     try:
@@ -109,7 +109,7 @@ def _in_workers(
             for _ in islice(playing.epoch(), _MOST_BATCHES):
                 if file.exists():
                     break
-            answers += filter(None, [get(file)])
+            answers += [(len(playing.started), get(file))] * file.exists()
         return answers
     finally:
         set_epoch(parts, first)
@@ -135,11 +135,10 @@ class LaterEpoch(WholeLoader):
         answers = written.forks.call(_in_workers, written.workers, main.step, indices)
         if len(answers) < 2:
             raise NotRun("no worker read a batch in the second epoch")
-        (first_pid, before), (second_pid, after) = answers
-        changed = _changed(main.before, main.after) & before.keys() & after.keys()
-        moved = _changed(before, after)
-        # A field may follow a shared value, and still miss another.
-        astray = _changed(main.after, after) - _changed(main.before, before)
-        missed = changed - moved if self.parts.is_stream else (changed - moved) | (changed & astray)
-        alive = first_pid == second_pid
+        (started, before), (started_by_then, after) = answers
+        missed = changed = _changed(main.before, main.after) & before.keys() & after.keys()
+        if _changed(before, after):  # It follows some shared value, and may still miss another.
+            astray = _changed(main.after, after) - _changed(main.before, before)
+            missed = set() if self.parts.is_stream else changed & astray
+        alive = started == started_by_then
         self.record(EpochChange(main.place, main.step, len(changed), len(missed), alive))
