@@ -35,10 +35,12 @@ def stateful(dataset=None, workers=2, **settings):
     return StatefulDataLoader(dataset, 8, num_workers=workers, **settings)
 
 
-def hugging_face_stream(shuffled=False, loader=stateful):
+def hugging_face_stream(shuffled=False, shards=4, loader=stateful):
     import datasets
 
-    rows = datasets.Dataset.from_dict({"id": list(range(96))}).to_iterable_dataset(num_shards=4)
+    rows = datasets.Dataset.from_dict({"id": list(range(96))}).to_iterable_dataset(
+        num_shards=shards
+    )
     return loader(rows.shuffle(seed=0, buffer_size=10) if shuffled else rows)
 
 

@@ -15,7 +15,7 @@ HEALTHY = (
 FOUND = {
     "timm_multi_epochs(stale=True)": ("stale-workers", "error", "stay alive"),
     "accelerate_shard(stale=True)": ("stale-workers", "error", "stay alive"),
-    "hugging_face_stream(shuffled=True)": ("resume-differs", "error", "shuffle buffer"),
+    "hugging_face_stream(shuffled=True, shards=1)": ("resume-differs", "error", "shuffle buffer"),
     "hugging_face_in_a_stock_loader": ("resume-differs", "note", "main process's copy"),
     "timm_with_broken_images": ("errors-swallowed", "warning", "FileNotFoundError"),
 }

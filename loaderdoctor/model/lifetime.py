@@ -3,7 +3,7 @@
 from typing import Literal
 
 from loaderdoctor.model.code import Error, Frame, Place
-from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.evidence import Event, NotChecked
 
 
 class RanAsWritten(Event):
@@ -63,6 +63,12 @@ class Resumed(Event):
     before: int
     compared: int
     """How many came before the checkpoint, and how many were compared in all."""
+
+
+class ResumeRaised(NotChecked):
+    """An unbroken epoch worked, and one that was restored from its state did not."""
+
+    error: Error | None = None
 
 
 Outcome = Literal["replaced", "none", "placeholder", "skipped"]

@@ -1,9 +1,10 @@
-from loaderdoctor.model.lifetime import Resumed
+from loaderdoctor.model.lifetime import Resumed, ResumeRaised
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.model.words import counted
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
 _STATEFUL = "torchdata's StatefulDataLoader"
+_UNUSED = " Only a note, as the method is a library's, which you may not use."
 
 
 def _differs(resumed: Resumed) -> bool:
@@ -24,7 +25,7 @@ def _cause(resumed: Resumed, alone: Resumed | None) -> tuple[str, str]:
             "Save the number of batches that the training loop has received, not the number that "
             f"were handed to workers. {_STATEFUL} does so.",
         )
-    if resumed.lost and not resumed.repeated:
+    if resumed.lost > resumed.repeated:
         return (
             "Samples that had been read but not delivered, as in a shuffle buffer, are not in the "
             "state.",
@@ -43,8 +44,29 @@ def _cause(resumed: Resumed, alone: Resumed | None) -> tuple[str, str]:
     )
 
 
+def _is_unused(resumed: Resumed) -> bool:
+    """A library's dataset has a state_dict whether or not the user ever calls it."""
+    return resumed.path != "loader" and resumed.source is None
+
+
+def _raised(run: Run, alone: Resumed) -> Faults:
+    for error in filter(None, (one.error for one in run.all(ResumeRaised))):
+        yield Fault(
+            alone.path,
+            f"an epoch that is resumed from {alone.type_name}.state_dict() raises {error}",
+            Fix("Make the state fit the share that each worker reads, or resume without workers."),
+            detail=_UNUSED * _is_unused(alone),
+            without_workers=False,
+            source=error.source or alone.source,
+            key="raises",
+            only_a_note=_is_unused(alone),
+        )
+
+
 def detect(run: Run, case: Case) -> Faults:
     alone = case.runs[NO_WORKERS].first(Resumed)
+    if alone:
+        yield from _raised(run, alone)
     for resumed in filter(_differs, run.all(Resumed)):
         # A state that holds only an epoch or a seed does not claim to resume in mid-epoch.
         if resumed.restarts and (alone is None or alone.restarts):
@@ -54,16 +76,15 @@ def detect(run: Run, case: Case) -> Faults:
         harm = f"Of {of}, {resumed.lost:,} were lost and {resumed.repeated:,} repeated."
         if not (resumed.lost or resumed.repeated):
             harm = "The rest came in another order, though unbroken epochs all have the same one."
-        is_unused = resumed.path != "loader" and resumed.source is None
         yield Fault(
             resumed.path,
             f"an epoch that is resumed from {resumed.type_name}.state_dict() is not the same",
             Fix(fix),
             detail=f"It was saved after {counted(resumed.saved_after, 'batch')}. {harm} {why}"
-            + " Only a note, as the method is a library's, which you may not use." * is_unused,
+            + _UNUSED * _is_unused(resumed),
             symptom="no error, but a job that is restarted trains on other data.",
             source=resumed.source or run.loader.reads_at,
-            only_a_note=is_unused,
+            only_a_note=_is_unused(resumed),
         )
 
 

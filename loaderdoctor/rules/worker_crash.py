@@ -52,7 +52,7 @@ def detect(run: Run, case: Case) -> Faults:
         if error := stood_in.error:
             yield Fault(
                 "loader",
-                f"{run.loader.own_class}'s own code stops with {str(error).splitlines()[-1]}",
+                f"{run.loader.own_class}'s own code stops with {error}",
                 Fix("Look at what this code does to the loader or its batches in each epoch."),
                 detail="A stock DataLoader with the same parts works.",
                 without_workers=False,

@@ -10,7 +10,7 @@ import random
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from time import sleep
@@ -72,8 +72,10 @@ def _outcome(function: Callable[..., Any], *arguments: Any) -> tuple[Any, dict[s
     except (Exception, SystemExit) as error:
         if is_from_user_code(error):
             described = describe_error(error)
-            last_line = str(described).splitlines()[-1]  # torch puts a worker's traceback first.
-            return None, {"reason": f"it raised {last_line}", "error": described}
+            if "Original Traceback" in described.message:  # torch's wrapping of a worker's error.
+                cause = str(error).strip().splitlines()[-1].removeprefix(f"{described.type}: ")
+                described = replace(described, message=describe_error(Exception(cause)).message)
+            return None, {"reason": f"it raised {described}", "error": described}
         failure = InternalError.of("the loader as written", describe_own_error(error), False)
         return None, {"reason": "loaderdoctor failed", "internal": failure}
 

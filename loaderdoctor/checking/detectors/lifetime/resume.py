@@ -10,7 +10,7 @@ from loaderdoctor.checking.as_written.forks import NotRun
 from loaderdoctor.checking.as_written.passes import Pass, state_holders
 from loaderdoctor.checking.detectors.base import WholeLoader
 from loaderdoctor.frameworks.pytorch.parts import LoaderParts
-from loaderdoctor.model.lifetime import Resumed
+from loaderdoctor.model.lifetime import Resumed, ResumeRaised
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.source import method_definition
 from loaderdoctor.probe import session
@@ -110,7 +110,13 @@ class Resume(WholeLoader):
             raise NotRun("too few batches were read to stop between them")
         if not (checkpoint := unbroken.checkpoint):
             return
-        self._resumed = self.written.play(restore=checkpoint, reseed=session.facts.unseeded)
+        try:
+            self._resumed = self.written.play(restore=checkpoint, reseed=session.facts.unseeded)
+        except NotRun as failure:
+            if not failure.error:
+                raise
+            self.record(ResumeRaised(f"a resumed epoch, as {failure.reason}", error=failure.error))
+            return
         self._whole = unbroken.complete and self._resumed.complete
         first = unbroken.batches[0]
         as_batches = [path for path in first if path.startswith("whole")]
