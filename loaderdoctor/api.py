@@ -52,9 +52,9 @@ def _validated(settings: dict[str, Any]) -> CheckOptions:
 def _check_options(arguments: dict[str, Any]) -> CheckOptions:
     """From the arguments of a call, which win over the project's settings."""
     given = {one.name: arguments.get(one.name) for one in fields(CheckOptions)}
-    for name in ("start_methods", "select", "ignore"):
+    for name in ("start_methods", "select", "ignore", "samples"):
         if (value := given[name]) is not None:
-            given[name] = (value,) if isinstance(value, str) else tuple(value)
+            given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
     chosen = {name: value for name, value in given.items() if value is not None}
     return _validated(project_settings(Path.cwd(), _validated) | chosen)
 
@@ -160,6 +160,8 @@ def check(
     ranks: int | None = None,
     progress: Progress | None = None,
     debug: str | os.PathLike[str] | None = None,
+    samples: str | Iterable[int | str] | None = None,
+    in_loader: str | None = None,
 ) -> Report:
     """Read `target` through real workers under each start method, and report what goes wrong.
 

@@ -1,6 +1,7 @@
 """Explaining a failed collate: which sample, and which field of it, is unlike the others."""
 
 import numbers
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from loaderdoctor.objects.walk import is_a
 _DEEPEST = 6
 _MOST_ITEMS = 16
 _UNSUPPORTED = "unsupported "
+_FIRST_DIMENSION, _LAST_DIMENSION = re.compile(r"\(\d+"), re.compile(r" \d+\)")
 
 
 def _outline(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
@@ -40,6 +42,20 @@ def outline(sample: Any) -> dict[str, str]:
     return dict(_outline(sample))
 
 
+def _lone_after_first_dimension(
+    outlines: list[dict[str, str]], paths: list[str]
+) -> Iterator[tuple[int, int, str, str, str]]:
+    """Where lengths vary to be padded, one sample may still differ in the rest of its shape."""
+    for path in paths if len(outlines) > 2 else ():
+        looks = [one.get(path, "missing") for one in outlines]
+        for pattern, length in ((_FIRST_DIMENSION, "(n"), (_LAST_DIMENSION, " n)")):
+            rests = [pattern.sub(length, look) for look in looks]
+            usual, votes = Counter(rests).most_common(1)[0]
+            if votes == len(rests) - 1:
+                at = next(at for at, rest in enumerate(rests) if rest != usual)
+                yield 1, at, path, looks[at], usual
+
+
 def explain_collate(
     error: Error,
     samples: list[Any],
@@ -61,6 +77,8 @@ def explain_collate(
             suspects.append((len(odd), odd[0], path, looks[odd[0]], usual))
     # A user's collate_fn may pad what varies everywhere, so only a lone misfit is to blame.
     suspects = [one for one in suspects if not custom or (one[0] == 1 and len(samples) > 2)]
+    if custom and not suspects:
+        suspects = list(_lone_after_first_dimension(outlines, paths))
     if not suspects:
         return CollateFailed(error, None, None, "", "", custom)
     _, at, path, look, usual = suspects[0]

@@ -1,6 +1,5 @@
 """Gathering the evidence for a check: a first round of runs, and those that it calls for."""
 
-import ast
 import multiprocessing
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +10,16 @@ from loaderdoctor.checking.live_limits import within_live_limits
 from loaderdoctor.checking.scheduler import Scheduler, SessionRequest
 from loaderdoctor.checking.task import CheckTask
 from loaderdoctor.model import evidence, stages
+from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import Event, Evidence, Run
 from loaderdoctor.model.harms import RepeatedOrder, SharedRandomness
-from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS, START_METHODS, CheckOptions
+from loaderdoctor.model.options import (
+    NO_WORKERS,
+    PICKLING_METHODS,
+    START_METHODS,
+    CheckOptions,
+    parse_index,
+)
 from loaderdoctor.model.report import OTHERS_CHOSEN
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.supervisor import Supervisor
@@ -97,9 +103,11 @@ class Collector:
     def _task(self, *methods: str) -> CheckTask:
         options = self.options
         endless = options.patience * _ENDLESS_PATIENCE_FACTOR
-        return CheckTask(
+        samples = tuple(index for text in options.samples for index in parse_index(text))
+        task = CheckTask(
             methods, options.workers, options.full, endless, "fork" not in self.methods
         )
+        return replace(task, samples=samples, in_loader=options.in_loader)
 
     def _rerun(self, key: RunKey) -> CheckTask:
         return replace(self._task(key.method), done=frozenset(self._events.keys() - {key}))
@@ -164,9 +172,8 @@ class Collector:
             }
             indices = []
             for text in sorted(untried):
-                with suppress(ValueError, SyntaxError):
-                    index = ast.literal_eval(text)
-                    indices += index if type(index) is list else [index]
+                with suppress(UsageError):
+                    indices += parse_index(text)
             if indices:
                 before = self._events[key]
                 task = replace(self._rerun(key), only={key.loader: tuple(indices)})

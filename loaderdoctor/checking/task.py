@@ -37,6 +37,23 @@ class CheckTask:
     skipped: frozenset[str] = frozenset()
     only: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     """By loader, samples to read instead of an epoch."""
+    samples: tuple[Any, ...] = ()
+    in_loader: str | None = None
+    """The same as the user asks for it: in the loader with this label, or the training loader."""
+
+    def _leaves_out(self, parts: "LoaderParts", all_parts: dict[int, "LoaderParts"]) -> str:
+        """Why the loader is not read, if so. A script's name for one depends on when it is seen."""
+        if not self.samples:
+            return parts.unusable
+        wanted, others = self.in_loader, all_parts.values()
+        if wanted is None:
+            chosen = [one for one in others if one.for_training][:1]
+        else:
+            named = [one for one in others if wanted in (one.label, one.label.rpartition(" ")[2])]
+            chosen = named or [o for o in others if o.label.split()[:1] == wanted.split()[:1]]
+        if parts not in chosen:
+            return "you chose samples of another loader"
+        return "a stream has no indices" if parts.is_stream else parts.unusable
 
     def _read(
         self, parts: "LoaderParts", journal: Journal, suspected: bool, forks: "Forks"
@@ -49,7 +66,7 @@ class CheckTask:
             seconds = float("inf") if parts.known_batches else self.endless_seconds
         job = ReadJob(seconds, self.full, self.skipped)
         run = LoaderRun(parts, worker_count(self.workers, parts.workers), job, journal)
-        run.sampler.first = self.only.get(journal.key.loader, ())
+        run.sampler.first = self.only.get(journal.key.loader, self.samples)
         play_scenarios(run, forks, thorough=self.thorough or suspected or run.method == "fork")
         return run
 
@@ -79,7 +96,7 @@ class CheckTask:
         from loaderdoctor.checking.as_written.run import detectors_for
 
         with closing(Forks(all_parts, journal)) as forks:
-            if not self.only and any(map(detectors_for, all_parts.values())):
+            if not (self.only or self.samples) and any(map(detectors_for, all_parts.values())):
                 forks.start()
             self._make_runs(all_parts, journal, forks)
 
@@ -96,8 +113,8 @@ class CheckTask:
         for journal.key in (key for key in keys if key not in self.done):
             parts = all_parts[journal.key.loader]
             try:
-                if parts.unusable:
-                    journal.record(NotChecked(parts.unusable, whole_run=True))
+                if reason := self._leaves_out(parts, all_parts):
+                    journal.record(NotChecked(reason, whole_run=True))
                 else:
                     self._make_run(parts, journal, runs, forks)
             except (MemoryError, OSError):

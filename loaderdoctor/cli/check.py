@@ -38,4 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--workers", type=int, metavar="N", help="default: the loader's, and at least 2"
     )
     add_check_arguments(parser)
+    parser.add_argument(
+        "--sample",
+        dest="samples",
+        action="append",
+        metavar="INDEX",
+        help="read only dataset[INDEX]",
+    )
+    parser.add_argument(
+        "--in-loader", metavar="LABEL", help="whose; default: the training loader's"
+    )
     add_output_arguments(parser)

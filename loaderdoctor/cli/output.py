@@ -17,12 +17,12 @@ EXIT_INTERRUPTED = 130
 _WIDEST = 100
 
 
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+def add_output_arguments(parser: argparse.ArgumentParser, instead_of: str = "stdout") -> None:
     group = parser.add_argument_group("output")
     group.add_argument(
         "--output-format", choices=FORMATS, help="default: by FILE's ending, or text"
     )
-    group.add_argument("--output-file", type=Path, metavar="FILE", help="instead of stdout")
+    group.add_argument("--output-file", type=Path, metavar="FILE", help=f"instead of {instead_of}")
 
 
 def output_format(options: argparse.Namespace) -> str:
@@ -77,6 +77,11 @@ def deliver(report: Report, options: argparse.Namespace) -> int:
     return 0 if report.ok else EXIT_UNUSABLE
 
 
+def require_folder(options: argparse.Namespace) -> None:
+    if options.output_file and not options.output_file.absolute().parent.is_dir():
+        raise UsageError(f"Cannot write {options.output_file}: its folder does not exist.")
+
+
 def run_and_deliver(options: argparse.Namespace) -> int:
     """Call the API's function of the command's name, with the flags that are its keywords."""
     from loaderdoctor import api
@@ -84,8 +89,7 @@ def run_and_deliver(options: argparse.Namespace) -> int:
     function = inspect.unwrap(getattr(api, options.name))  # The wrapper words advice for Python.
     keywords = inspect.signature(function).parameters
     settings = {name: one for name, one in target_settings(options).items() if name in keywords}
-    if options.output_file and not options.output_file.absolute().parent.is_dir():
-        raise UsageError(f"Cannot write {options.output_file}: its folder does not exist.")
+    require_folder(options)
     try:
         return deliver(function(**settings), options)
     except api.Interrupted as interrupted:

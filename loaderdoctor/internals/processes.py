@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from multiprocessing import context, process, queues, spawn, util
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -206,3 +207,35 @@ def disown_parents_resources() -> None:
     finalizers: Any = weakref.finalize
     finalizers._registry.clear()
     finalizers._registered_with_atexit = False
+
+
+def child_settings() -> dict[str, Any]:
+    """What is put here reaches the processes that are made next, under every start method."""
+    return vars(process.current_process())["_config"]
+
+
+def on_child_exit(action: Callable[[int, int], None]) -> None:
+    """Call `action` with a child's id and exit code, whenever multiprocessing finds it ended."""
+
+    def watched(poll: Callable[..., int | None]) -> Callable[..., int | None]:
+        def call(child: Any, *arguments: Any, **keywords: Any) -> int | None:
+            if (code := poll(child, *arguments, **keywords)) is not None:
+                action(child.pid, code)
+            return code
+
+        return call
+
+    for name in ("popen_spawn_win32",) if os.name == "nt" else ("popen_fork", "popen_forkserver"):
+        launcher = import_module(f"multiprocessing.{name}").Popen
+        launcher.poll = watched(launcher.poll)
+
+
+def on_queue_error(action: Callable[[Exception], None]) -> None:
+    """See what a queue could not send. The queue goes on as it would."""
+    original = vars(queues.Queue)["_on_queue_feeder_error"].__func__
+
+    def report(error: Exception, message: object) -> None:
+        action(error)
+        original(error, message)
+
+    queues.Queue._on_queue_feeder_error = staticmethod(report)  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """What a user may ask of a check, validated once for every face of the tool."""
 
+import ast
 import math
 import re
 from dataclasses import dataclass
@@ -31,6 +32,16 @@ def require_positive(what: str, value: object, *, whole: bool, most: float = mat
         raise UsageError(f"{what} can be at most {most}, not {value}.")
 
 
+def parse_index(text: str) -> list[object]:
+    """A list is the indices of one batch."""
+    try:
+        index = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        hint = "Write it as in Python, with a string in quotes"
+        raise UsageError(f"Cannot read the index {text!r}. {hint}.") from None
+    return index if type(index) is list else [index]
+
+
 @dataclass(frozen=True)
 class CheckOptions:
     start_methods: tuple[str, ...] = START_METHODS
@@ -42,6 +53,9 @@ class CheckOptions:
     patience: float = DEFAULT_PATIENCE
     jobs: int | None = None
     debug: str | None = None
+    samples: tuple[str, ...] = ()
+    """Indices as Python writes them, to read instead of an epoch."""
+    in_loader: str | None = None
 
     def __post_init__(self) -> None:
         if not self.start_methods:
@@ -50,6 +64,10 @@ class CheckOptions:
             require_choice("start method", method, START_METHODS)
         require_choice("failure level", self.fail_on, FAILURE_LEVELS)
         require_positive("workers", self.workers, whole=True, most=MOST_WORKERS)
+        for text in self.samples:
+            parse_index(text)
+        if self.in_loader is not None and not self.samples:
+            raise UsageError("A loader is chosen only for the samples to read: add --sample.")
         require_positive("jobs", self.jobs, whole=True)
         require_positive("patience", self.patience, whole=False)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.throughput import Benchmark, Point, Recommendation
 from loaderdoctor.model.version import VERSION
+from loaderdoctor.model.watched import Watched
 
 SCHEMA_VERSION = 1
 SEVERITIES = ("error", "warning", "note")
@@ -116,6 +117,7 @@ class Report:
     ignored_findings: tuple[Finding, ...] = ()
     from_python: bool = False
     """Whether its advice names keywords rather than flags."""
+    watched: Watched | None = None
 
     @property
     def failing(self) -> tuple[Finding, ...]:

@@ -90,29 +90,38 @@ def request_stack(folder: Path, pid: int) -> None:
             os.kill(pid, STACK_SIGNAL)
 
 
-def read_stack(folder: Path, pid: int) -> tuple[Frame, ...]:
-    """The first stack that the process wrote."""
+def parse_stack(text: str) -> tuple[Frame, ...]:
+    """The first stack in what faulthandler wrote."""
     entries = []
-    with suppress(OSError):
-        # faulthandler escapes characters outside ASCII, and leaves backslashes alone.
-        text = (folder / f"{pid}.stack").read_text("utf-8", errors="replace")
-        text = re.sub(r"\\(?:x([a-f]\w)|u([\da-f]{4}))", lambda m: chr(int(m[1] or m[2], 16)), text)
-        for line in text.splitlines():
-            if match := _ENTRY.fullmatch(line):
-                entries.append((match[1], int(match[2]), match[3]))
-            elif entries:
-                break
+    # It escapes characters outside ASCII, and leaves backslashes alone.
+    text = re.sub(r"\\(?:x([a-f]\w)|u([\da-f]{4}))", lambda m: chr(int(m[1] or m[2], 16)), text)
+    for line in text.splitlines():
+        if match := _ENTRY.fullmatch(line):
+            entries.append((match[1], int(match[2]), match[3]))
+        elif entries:
+            break
     return user_stack(reversed(entries))
 
 
-def describe_exit(folder: Path, pid: int, code: int | None) -> str:
+def written_stacks(folder: Path, pid: int) -> str:
+    try:
+        return (folder / f"{pid}.stack").read_text("utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def read_stack(folder: Path, pid: int) -> tuple[Frame, ...]:
+    return parse_stack(written_stacks(folder, pid))
+
+
+def name_exit(code: int | None, written: str) -> str:
     """Only a parent learns the code, and on Windows it names no signal. faulthandler may have."""
     if code is not None and code < 0:
         with suppress(ValueError):
             return signal.Signals(-code).name
-    with suppress(OSError):
-        text = (folder / f"{pid}.stack").read_text("utf-8", errors="replace")
-        for words, ending in _FATAL_ERRORS.items():
-            if words in text:
-                return ending
-    return "an unknown cause" if code is None else f"exit code {code}"
+    known = (ending for words, ending in _FATAL_ERRORS.items() if words in written)
+    return next(known, "an unknown cause" if code is None else f"exit code {code}")
+
+
+def describe_exit(folder: Path, pid: int, code: int | None) -> str:
+    return name_exit(code, written_stacks(folder, pid))

@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 
 from loaderdoctor.model import words
 from loaderdoctor.model.report import Report
-from loaderdoctor.render import chart, comparison, figures, parts, phrases
+from loaderdoctor.render import chart, comparison, figures, parts, phrases, timeline
 
 
 def _with_code(text: str) -> Markup:
@@ -36,7 +36,7 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters["prose"] = _with_code
     environment.globals.update(
-        phrases=phrases, figures=figures, words=words, chart=chart, parts=parts
+        phrases=phrases, figures=figures, words=words, chart=chart, parts=parts, timeline=timeline
     )
     return environment
 

@@ -138,6 +138,10 @@ def headline(report: model.Report) -> tuple[str, str]:
         return "fail", "Has errors"
     warned = any(finding.severity == "warning" for finding in report.findings)
     tone = "warn" if warned else "ok"
+    if report.watched and report.watched.loaders:
+        return tone, "Has warnings" if warned else "No loader went wrong"
+    if report.watched:
+        return "skipped", "No loader was seen"
     if report.recommended and not report.loaders:
         if report.recommended.keep:
             return tone, "Keep your settings"

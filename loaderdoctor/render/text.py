@@ -1,12 +1,14 @@
 """The report for a terminal."""
 
 from loaderdoctor.model.report import Finding, LoaderReport, Report
+from loaderdoctor.model.watched import Watched
 from loaderdoctor.model.words import method_name
-from loaderdoctor.render import parts, phrases
+from loaderdoctor.render import parts, phrases, timeline
 from loaderdoctor.render.terminal import COLOURS, Page, Piece, elided
 from loaderdoctor.render.text_benchmark import write_benchmark
 
 _FRAMES_SHOWN = 6
+_EPOCHS_SHOWN = 8
 
 
 def _parts(page: Page, loader: LoaderReport, report: Report) -> None:
@@ -80,6 +82,32 @@ def write_finding(page: Page, finding: Finding) -> None:
             page.line((f"      {line}", "green"))
 
 
+def render_findings(findings: list[Finding], width: int = 80) -> str:
+    page = Page(width)
+    for finding in findings:
+        write_finding(page, finding)
+    return page.text(colour=False)
+
+
+def _watched(page: Page, watched: Watched) -> None:
+    for loader in watched.loaders:
+        page.blank()
+        page.paragraph(timeline.title(loader), indent=0, style="bold")
+        page.paragraph(timeline.summary(loader))
+        if loader.slowest:
+            page.paragraph(timeline.slowest(loader), ("Slowest: ", "bold"))
+        rows = [timeline.cells(row) for row in loader.epochs]
+        if len(rows) > _EPOCHS_SHOWN:
+            rows[_EPOCHS_SHOWN // 2 : -_EPOCHS_SHOWN // 2] = [("...", "", "", "", "")]
+        if len(rows) > 1:
+            page.blank()
+            page.table([[(one, "dim") for one in timeline.HEADINGS], *rows], ">>>>>")
+    page.blank()
+    for note in watched.notes:
+        page.paragraph(note, ("Note: ", "bold cyan"), indent=0)
+    page.paragraph(timeline.job_text(watched), indent=0)
+
+
 def render(report: Report, width: int = 80, colour: bool = False) -> str:
     page = Page(width)
     for loader in report.loaders:
@@ -88,10 +116,13 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
         write_finding(page, finding)
     if report.benchmark:
         write_benchmark(page, report, report.benchmark)
+    if report.watched:
+        _watched(page, report.watched)
     page.blank()
     for gap in report.not_checked:
         page.paragraph(gap, ("Not checked: ", "bold"), indent=0)
-    if report.loaders or report.findings or report.interrupted:
+    was_watched = report.watched and report.watched.loaders
+    if report.loaders or report.findings or report.interrupted or was_watched:
         page.paragraph(
             f"{phrases.tally(report)} {phrases.sampling_hint(report)}", indent=0, style="bold"
         )

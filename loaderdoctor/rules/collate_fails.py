@@ -9,7 +9,7 @@ def _reads(description: str) -> str:
     )
 
 
-def _misfit(failure: CollateFailed, name: str) -> tuple[str, str, Fix]:
+def misfit(failure: CollateFailed, name: str) -> tuple[str, str, Fix]:
     path = sample_path(failure.index, failure.field)
     subject = path if failure.index else f"a sample's {failure.field or 'value'}"
     if not failure.usual:
@@ -33,7 +33,7 @@ def detect(run: Run, case: Case) -> Faults:
         path, message = "collate_fn", f"collating a batch raises {error.type}"
         fix = Fix("Make the collate_fn handle what the dataset returns.")
         if failure.field is not None:
-            path, message, fix = _misfit(failure, run.loader.name)
+            path, message, fix = misfit(failure, run.loader.name)
         yield Fault(
             path,
             message,

@@ -8,7 +8,7 @@ _NATIVE_FAULT = (
     "Native code failed at this line. Check this sample's file, and copy arrays that come from "
     "a read-only or closed memory map before you change them: np.array(view)."
 )
-_FIXES = {
+FIXES = {
     "SIGKILL": "The system usually sends this when memory runs out. Use fewer workers or a "
     "smaller prefetch_factor, or load less for each sample.",
     "SIGBUS": "Shared memory is full, or a mapped file was cut short. In Docker, raise --shm-size.",
@@ -27,7 +27,7 @@ def detect(run: Run, case: Case) -> Faults:
     deaths = [one for one in deaths if one.stack or one.worker not in told]
     # A worker that is idle when it dies was ended because of another.
     for death in [one for one in deaths if one.stage != stages.IDLE] or deaths:
-        fix = Fix(_FIXES.get(death.ending, "Raise an exception instead of ending the process."))
+        fix = Fix(FIXES.get(death.ending, "Raise an exception instead of ending the process."))
         symptom = '"DataLoader worker exited unexpectedly".'
         yield stop_fault(death, run, case, f"ends the process with {death.ending}", symptom, fix)
     failed_inits = run.all(evidence.WorkerFailed)

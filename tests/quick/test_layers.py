@@ -10,7 +10,16 @@ from tests.support import ROOT
 
 LAYERS = [
     *("__main__", "cli", "pytest_plugin", "testing", "api", "debugging", "python_calls", "result"),
-    *("benchmarking", "checking", "probe", "process", "rules", "render", "targets.target"),
+    *(
+        "watching",
+        "benchmarking",
+        "checking",
+        "probe",
+        "process",
+        "rules",
+        "render",
+        "targets.target",
+    ),
     *("frameworks", "targets", "pickling", "objects"),
     # These import neither torch nor anything above, so every layer may use them.
     *(f"frameworks.pytorch.{name}" for name in ("loaders", "tensors")),

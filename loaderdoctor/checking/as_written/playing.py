@@ -1,7 +1,5 @@
 """In a copy of the build: iterating the user's loader as a training loop would."""
 
-import multiprocessing.managers
-import multiprocessing.shared_memory
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,28 +8,17 @@ from typing import Any
 from loaderdoctor.checking.as_written.taps import PassingObserver
 from loaderdoctor.frameworks.pytorch import as_written, loaders
 from loaderdoctor.frameworks.pytorch.parts import LoaderParts, root_links
-from loaderdoctor.frameworks.pytorch.tensors import is_on_device
 from loaderdoctor.model import stages
-from loaderdoctor.objects.arrays import is_shared
-from loaderdoctor.objects.walk import is_a, walk_program
+from loaderdoctor.objects.sharing import reaches_other_processes
+from loaderdoctor.objects.walk import walk_program
 from loaderdoctor.probe import session, workers
 from loaderdoctor.probe.boundary import call_user_code, samples_of
 from loaderdoctor.process.journal import Journal
 
-_REACH_OTHER_PROCESSES = (
-    multiprocessing.managers.BaseProxy,
-    multiprocessing.shared_memory.SharedMemory,
-)
 SHARES_MEMORY = (
     "set_epoch could write to your shared memory. Pass a function that builds the target"
 )
 _kept: list[Any] = []
-
-
-def reaches_other_processes(obj: object) -> bool:
-    is_raw_value = any(cls.__module__ == "_ctypes" for cls in type(obj).__mro__)
-    is_shared_array = is_shared(obj) and not is_on_device(obj)
-    return is_shared_array or is_raw_value or is_a(obj, _REACH_OTHER_PROCESSES)
 
 
 def may_set_epoch(parts: LoaderParts) -> bool:

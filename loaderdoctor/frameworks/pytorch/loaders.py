@@ -202,21 +202,27 @@ def forget_iterator(loader: Any) -> None:
         loader._initial_iter_for_state_dict = False
 
 
-def watch_loaders(
-    on_made: Callable[[Any, Any], None],
-    on_epoch: Callable[[Any], None],
-    on_set_epoch: Callable[[Any], None],
-) -> None:
-    """Subclasses replace DataLoader.__iter__ freely, but all start from torch's iterator class."""
-    iterator_class, loader_class = _module()._BaseDataLoaderIter, _module().DataLoader
-    sampler_class = sys.modules["torch.utils.data.distributed"].DistributedSampler
-    set_attribute, set_epoch = loader_class.__setattr__, sampler_class.set_epoch
-    start, reset = iterator_class.__init__, iterator_class._reset
+def on_loader_made(action: Callable[[Any, Any], None]) -> None:
+    """Call `action` with each new loader and its dataset."""
+    set_attribute = _module().DataLoader.__setattr__
 
     def __setattr__(loader: Any, name: str, value: Any) -> None:
         if name == "dataset":  # Not through __init__, whose signature trainers inspect.
-            on_made(loader, value)
+            action(loader, value)
         set_attribute(loader, name, value)
+
+    _module().DataLoader.__setattr__ = __setattr__
+
+
+def watch_epochs(on_epoch: Callable[[Any], None], on_set_epoch: Callable[[Any], None]) -> None:
+    """Subclasses replace DataLoader.__iter__ freely, but all start from torch's iterator class."""
+    iterator_class = _module()._BaseDataLoaderIter
+    sampler_class = sys.modules["torch.utils.data.distributed"].DistributedSampler
+    start, reset, set_epoch = (
+        iterator_class.__init__,
+        iterator_class._reset,
+        sampler_class.set_epoch,
+    )
 
     def __init__(iterator: Any, loader: Any) -> None:
         iterator._shutdown = True  # Its __del__ reads this, even if on_epoch raises.
@@ -232,7 +238,7 @@ def watch_loaders(
         on_set_epoch(sampler)
         set_epoch(sampler, epoch)
 
-    loader_class.__setattr__, sampler_class.set_epoch = __setattr__, watched_set_epoch
+    sampler_class.set_epoch = watched_set_epoch
     iterator_class.__init__, iterator_class._reset = __init__, _reset
 
 

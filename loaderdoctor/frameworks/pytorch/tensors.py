@@ -89,3 +89,11 @@ def set_threads(count: int) -> int:
 def are_shared_by_descriptor() -> bool:
     sharing = sys.modules.get("torch.multiprocessing")
     return sharing is not None and sharing.get_sharing_strategy() == "file_descriptor"
+
+
+def plain_tensor_class() -> type:
+    return _torch().Tensor
+
+
+def has_started_cuda() -> bool:
+    return bool(_torch().cuda.is_initialized())

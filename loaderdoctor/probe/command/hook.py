@@ -277,7 +277,8 @@ def hook_torch(folder: str) -> None:
     distributed.before_joining_a_group(lambda: local_ranks.announce_process(hook.folder))
     loaders.start_workers_on_first_batch_if(hook.is_in_constructor)
     loaders.around_each_fetch(hook.reading.batch)
-    loaders.watch_loaders(hook.sites.note, hook.on_epoch, hook.on_set_epoch)
+    loaders.on_loader_made(hook.sites.note)
+    loaders.watch_epochs(hook.on_epoch, hook.on_set_epoch)
 
 
 def refuse_loaders_of(folder: str, module: str, class_name: str, method: str) -> None:

@@ -16,16 +16,16 @@ HOOK_LOST = (
 _BOOTSTRAP = Path(__file__).with_name("bootstrap")
 
 
+def environment_with_hook(**variables: str) -> dict[str, str]:
+    """For a command whose Pythons should import our sitecustomize."""
+    path = os.pathsep.join(filter(None, (str(_BOOTSTRAP), os.environ.get("PYTHONPATH"))))
+    return {**os.environ, "LOADERDOCTOR_VERSION": VERSION, "PYTHONPATH": path, **variables}
+
+
 def hooked_environment(folder: Path) -> dict[str, str]:
-    folders = str(_BOOTSTRAP), os.environ.get("PYTHONPATH")
-    return {
-        **os.environ,
-        "LOADERDOCTOR_SESSION": str(folder),
-        "LOADERDOCTOR_VERSION": VERSION,
-        "PYTHONPATH": os.pathsep.join(filter(None, folders)),
-        # torchrun would leave a folder in the temporary directory.
-        "PET_LOG_DIR": os.environ.get("PET_LOG_DIR", str(folder)),
-    }
+    # torchrun would leave a folder in the temporary directory.
+    logs = os.environ.get("PET_LOG_DIR", str(folder))
+    return environment_with_hook(LOADERDOCTOR_SESSION=str(folder), PET_LOG_DIR=logs)
 
 
 def _is_python(process: psutil.Process) -> bool:

@@ -9,7 +9,6 @@ from loaderdoctor.checking.as_written.playing import (
     SHARES_MEMORY,
     Playing,
     may_set_epoch,
-    reaches_other_processes,
     set_epoch,
 )
 from loaderdoctor.checking.detectors.base import WholeLoader
@@ -22,6 +21,7 @@ from loaderdoctor.model.code import Place
 from loaderdoctor.model.lifetime import EpochChange
 from loaderdoctor.objects.fields import Digest, digest
 from loaderdoctor.objects.places import place_of
+from loaderdoctor.objects.sharing import reaches_other_processes
 from loaderdoctor.probe.boundary import call_user_code, is_from_user_code
 from loaderdoctor.probe.generators import pinned
 from loaderdoctor.process.journal import Journal, get, put

@@ -1,5 +1,6 @@
 """Python imports this as it starts. It may be any Python, with or without loaderdoctor."""
 
+import contextlib
 import os
 import sys
 
@@ -14,21 +15,24 @@ class StopAtTorch:
 
 
 def install() -> None:
-    folder = os.environ.get("LOADERDOCTOR_SESSION")
+    probed = os.environ.get("LOADERDOCTOR_SESSION")
+    folder = probed or os.environ.get("LOADERDOCTOR_WATCH")
     if not folder:
         return
     try:
         from loaderdoctor.model.version import VERSION
 
         if os.environ["LOADERDOCTOR_VERSION"] == VERSION:
-            import loaderdoctor.probe.command.entry  # noqa: F401
-
+            __import__(
+                "loaderdoctor." + ("probe.command" if probed else "watching.inside") + ".entry"
+            )
             return
     except (ImportError, SyntaxError):
         pass
-    with open(os.path.join(folder, "foreign-python"), "w") as note:
+    if probed:
+        sys.meta_path.insert(0, StopAtTorch())
+    with contextlib.suppress(OSError), open(os.path.join(folder, "foreign-python"), "w") as note:
         note.write(sys.executable)
-    sys.meta_path.insert(0, StopAtTorch())
 
 
 def run_the_one_we_hide() -> None:

@@ -1,0 +1,51 @@
+"""Where a watched job's time went."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """One epoch, or a run of them in a long job."""
+
+    first: int
+    last: int
+    batches: int
+    wait_seconds: float
+    loop_seconds: float
+    worker_memory_bytes: int
+    """The most that was resident in one worker."""
+
+    @property
+    def wait_share(self) -> float:
+        return self.wait_seconds / self.loop_seconds if self.loop_seconds else 0.0
+
+
+@dataclass(frozen=True)
+class SlowSample:
+    path: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class WatchedLoader:
+    label: str
+    name: str
+    rank: int | None
+    workers: int
+    start_method: str | None
+    batches: int
+    wait_share: float
+    """Of the time from the start of each epoch to its last batch."""
+    wait_seconds: float
+    epochs: tuple[Epochs, ...]
+    slowest: tuple[SlowSample, ...]
+    for_training: bool = True
+
+
+@dataclass(frozen=True)
+class Watched:
+    seconds: float
+    exit_code: int | None
+    """None while the job runs."""
+    loaders: tuple[WatchedLoader, ...]
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,57 @@
+"""The findings so far, with those that have one cause folded together."""
+
+from dataclasses import replace
+
+from loaderdoctor.model.code import PATHS_LISTED
+from loaderdoctor.model.report import SEVERITIES, Finding
+
+MOST_FINDINGS = 50
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._by_key: dict[object, Finding] = {}
+        self.new: list[Finding] = []
+        """Those that the user has yet to be told of."""
+        self.changed = self.overflowed = False
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._by_key
+
+    def all(self) -> tuple[Finding, ...]:
+        return tuple(sorted(self._by_key.values(), key=lambda one: SEVERITIES.index(one.severity)))
+
+    def put(self, key: object, finding: Finding | None) -> None:
+        """None withdraws it. A finding that is put again has newer figures."""
+        if finding is None:
+            self.changed |= self._by_key.pop(key, None) is not None
+        elif key in self._by_key:
+            ranks = tuple(sorted({*self._by_key[key].ranks, *finding.ranks}))
+            self._by_key[key] = replace(finding, ranks=ranks)
+        elif len(self._by_key) < MOST_FINDINGS:
+            self._by_key[key], self.changed = finding, True
+            self.new.append(finding)
+        else:
+            self.overflowed = True
+
+    def add(self, finding: Finding) -> object:
+        """Another time that something happened. Returns its key."""
+        key = finding.rule, finding.loader, finding.source
+        if first := self._by_key.get(key):
+            paths = dict.fromkeys(filter(None, (*first.also_at, finding.path)))
+            others = tuple(path for path in paths if path != first.path)[:PATHS_LISTED]
+            is_known = finding.path in (first.path, *first.also_at)
+            count = first.count + (not is_known)
+            finding = replace(first, also_at=others, count=count, ranks=finding.ranks)
+        self.put(key, finding)
+        return key
+
+    def set_symptom(self, key: object, symptom: str) -> None:
+        if key in self._by_key:
+            self._by_key[key] = replace(self._by_key[key], symptom=symptom)
+
+    def has_error_in(self, loader: str, *besides: str) -> bool:
+        return any(
+            one.loader == loader and one.severity == "error" and one.rule not in besides
+            for one in self._by_key.values()
+        )

@@ -1,0 +1,190 @@
+"""The watcher's view of one loader, and of one process that reads for it."""
+
+import ctypes
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from loaderdoctor.machine import limits
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.model.watched import Epochs, SlowSample, WatchedLoader
+from loaderdoctor.process import stacks
+from loaderdoctor.process.reaping import UNREADABLE, is_alive
+from loaderdoctor.watching import status
+from loaderdoctor.watching.growth import Reading, Series
+from loaderdoctor.watching.notes import LargeBatch, LoaderNotes, ReaderNotes
+from loaderdoctor.watching.status import BATCHES, EPOCH, LOOPED, WAITED, Stage, StatusFile
+
+_MOST_ROWS = 100
+_SLOWEST = 5
+_LARGE_KEPT = 64
+_LEAKED_BYTES, _LEAKED_DESCRIPTORS = 64_000_000, 32
+_STACK_SECONDS = 1.0
+
+
+def _process(pid: int) -> psutil.Process | None:
+    with suppress(*UNREADABLE):
+        return psutil.Process(pid)
+    return None
+
+
+def _merged(one: Epochs, other: Epochs) -> Epochs:
+    return Epochs(
+        one.first,
+        other.last,
+        one.batches + other.batches,
+        one.wait_seconds + other.wait_seconds,
+        one.loop_seconds + other.loop_seconds,
+        max(one.worker_memory_bytes, other.worker_memory_bytes),
+    )
+
+
+class FollowedLoader:
+    def __init__(self, file: StatusFile[LoaderNotes]) -> None:
+        self.file, self.process = file, _process(file.notes.pid)
+        self.large: dict[int, LargeBatch] = {}
+        self.silent_seconds = 0.0
+        self.progress: object = None
+        self._rows: list[Epochs] = []
+        self._epochs_in_a_row = 1
+        self._epoch, self._totals = 0, [0.0, 0.0, 0.0]
+        self._memory: dict[int, int] = {}
+        self._slowest: dict[str, float] = {}
+
+    @property
+    def notes(self) -> LoaderNotes:
+        return self.file.notes
+
+    @property
+    def epoch(self) -> int:
+        return int(self.file.numbers[EPOCH])
+
+    @property
+    def is_waited_for(self) -> bool:
+        return bool(self.file.numbers[status.WAITING_SINCE])
+
+    def note_memory(self, epoch: int, resident: int) -> None:
+        epoch = max(epoch, self._epoch)
+        self._memory[epoch] = max(resident, self._memory.get(epoch, 0))
+
+    def take_notes_of(self, reader: ReaderNotes) -> None:
+        for seconds, index in reader.slowest:
+            self._slowest[index] = max(seconds, self._slowest.get(index, 0))
+        self._slowest = dict(sorted(self._slowest.items(), key=lambda one: -one[1])[:_SLOWEST])
+        self.large |= {batch.size: batch for batch in reader.large}
+        self.large = dict(sorted(self.large.items())[-_LARGE_KEPT:])
+
+    def _row_up_to(self, last: int, totals: list[float]) -> Epochs:
+        waited, looped, batches = (a - b for a, b in zip(totals, self._totals, strict=True))
+        memory = max((size for at, size in self._memory.items() if at <= last), default=0)
+        return Epochs(self._epoch, last, int(batches), waited, looped, memory)
+
+    def read_epochs(self) -> None:
+        """Rows take in more and more epochs, so a long job needs no more of them."""
+        current = self.epoch
+        for epoch in range(max(self._epoch + 1, current - status.EPOCHS_KEPT // 2), current + 1):
+            at = status.EPOCH_TOTALS + 3 * (epoch % status.EPOCHS_KEPT)
+            totals = self.file.numbers[at : at + 3].tolist()
+            row, rows = self._row_up_to(epoch - 1, totals), self._rows
+            has_room = rows and rows[-1].last - rows[-1].first + 1 < self._epochs_in_a_row
+            rows.append(_merged(rows.pop(), row) if has_room else row)
+            if len(rows) == _MOST_ROWS:
+                rows[:] = map(_merged, rows[::2], rows[1::2])
+                self._epochs_in_a_row *= 2
+            self._epoch, self._totals = epoch, totals
+            self._memory = {one: size for one, size in self._memory.items() if one >= epoch}
+
+    def summary(self) -> WatchedLoader:
+        notes, totals = self.notes, [self.file.numbers[one] for one in (WAITED, LOOPED, BATCHES)]
+        waited, looped, batches = totals
+        return WatchedLoader(
+            label=notes.label,
+            name=notes.name,
+            rank=notes.rank,
+            workers=notes.workers,
+            start_method=notes.start_method,
+            batches=int(batches),
+            wait_share=waited / looped if looped else 0.0,
+            wait_seconds=waited,
+            epochs=(*self._rows, self._row_up_to(max(self._epoch, self.epoch), totals)),
+            slowest=tuple(SlowSample(f"dataset[{at}]", took) for at, took in self._slowest.items()),
+            for_training=notes.for_training,
+        )
+
+
+class FollowedReader:
+    def __init__(self, file: StatusFile[ReaderNotes], loader: FollowedLoader, now: float) -> None:
+        self.file, self.loader, self.process = file, loader, _process(file.notes.pid)
+        self.memory, self.descriptors = Series(_LEAKED_BYTES), Series(_LEAKED_DESCRIPTORS)
+        self.seen_at, self.measured_at = now, -float("inf")
+        self.resident_bytes = self.errors_told = 0
+        self.silent_seconds = 0.0
+        self.progress: object = None
+        self.stall: object = None
+        """The key of its stall's finding, while that lasts."""
+
+    @property
+    def notes(self) -> ReaderNotes:
+        return self.file.notes
+
+    @property
+    def stage(self) -> Stage:
+        return Stage(int(self.file.numbers[status.STAGE]))
+
+    @property
+    def epoch(self) -> int:
+        return int(self.file.numbers[EPOCH])
+
+    @property
+    def samples(self) -> float:
+        return float(self.file.numbers[status.SAMPLES])
+
+    @property
+    def index(self) -> str | None:
+        return redact(self.file.index) if self.stage is Stage.SAMPLE else None
+
+    def measure(self, now: float) -> None:
+        self.measured_at = now
+        with suppress(*UNREADABLE):
+            if self.process and (memory := self.process.memory_info()).rss:
+                self.resident_bytes = memory.rss
+                self.loader.note_memory(self.epoch, memory.rss * self.notes.in_worker)
+                # Pages of a mapped file are not the process's own.
+                own = memory.rss - getattr(memory, "shared", 0)
+                self.memory.add(Reading(self.samples, now, own))
+                if hasattr(self.process, "num_fds"):
+                    self.descriptors.add(Reading(self.samples, now, self.process.num_fds()))
+
+    def descriptor_limit(self) -> int | None:
+        with suppress(*UNREADABLE):
+            if self.process and psutil.LINUX:
+                return max(0, self.process.rlimit(psutil.RLIMIT_NOFILE)[0]) or None
+        return limits.descriptor_limit()
+
+    def _written_stack(self, folder: Path) -> str | None:
+        deadline = time.monotonic() + _STACK_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.1)
+            text = stacks.written_stacks(folder, self.notes.pid)
+            if found := re.search(rf"hread 0x0*{self.notes.thread:x} ", text):
+                return text[found.start() :]
+        return None
+
+    def ask_for_stack(self, folder: Path) -> tuple[Frame, ...]:
+        pid, text = self.notes.pid, None
+        with suppress(OSError):
+            (folder / f"{pid}.stack").write_bytes(b"")
+            (request := folder / f"{pid}.ask").touch()
+            text = self._written_stack(folder)
+            request.unlink(missing_ok=True)
+            # C code has the GIL, so the stacks stand still and are safe to read without it.
+            tgkill = psutil.LINUX and getattr(ctypes.CDLL(None), "tgkill", None)
+            if text is None and tgkill and self.process and is_alive(self.process):
+                tgkill(pid, self.notes.stack_thread, int(stacks.STACK_SIGNAL or 0))
+                text = self._written_stack(folder)
+            (folder / f"{pid}.stack").write_bytes(b"")
+        return stacks.parse_stack(text or "")

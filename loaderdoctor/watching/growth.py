@@ -1,0 +1,58 @@
+"""Whether a worker's memory or descriptors keep growing, from a bounded series of readings."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+_MOST_READINGS = 64
+_FEWEST_READINGS = 7
+_STEADY = 0.6
+"""The later thirds must grow at this share of the fastest one's rate, unlike a filling cache."""
+
+
+class Reading(NamedTuple):
+    samples: float
+    seconds: float
+    amount: float
+
+
+class Rate(NamedTuple):
+    per_sample: float
+    per_second: float
+    amount: float
+    """What it has reached."""
+
+
+class Series:
+    def __init__(self, least_growth: float) -> None:
+        self._least_growth = least_growth
+        self._readings: list[Reading] = []
+        self._latest: Reading | None = None
+        self._stride = 1.0
+
+    def add(self, reading: Reading) -> None:
+        """Readings are spread by samples, so that the time spent on validation does not count."""
+        self._latest, kept = reading, self._readings
+        if reading.samples >= (kept[-1].samples if kept else 0) + self._stride:
+            kept.append(reading)
+        if len(kept) > _MOST_READINGS:
+            del kept[1::2]
+            self._stride = (kept[-1].samples - kept[0].samples) / len(kept)
+
+    def steady_rate(self) -> Rate | None:
+        """The first readings are left out, as a worker warms up."""
+        readings = self._readings[len(self._readings) // 8 :]
+        if len(readings) < _FEWEST_READINGS or not self._latest:
+            return None
+        # The least that it falls back to afterwards leaves out the peaks between collections.
+        marks = [len(readings) * third // 3 - (third == 3) for third in range(4)]
+        floors = [
+            readings[at]._replace(amount=min(o.amount for o in readings[at:])) for at in marks
+        ]
+        rates = [(b.amount - a.amount) / (b.samples - a.samples) for a, b in pairwise(floors)]
+        first, last = floors[0], floors[-1]
+        grown = last.amount - first.amount
+        is_steady = min(rates[1:]) >= _STEADY * max(rates)
+        if grown < self._least_growth or not is_steady:
+            return None
+        per_sample = grown / (last.samples - first.samples)
+        return Rate(per_sample, grown / (last.seconds - first.seconds), self._latest.amount)

@@ -1,0 +1,218 @@
+"""The tap in each process that reads for a watched loader."""
+
+import numbers
+import os
+import threading
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any
+
+from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.internals import processes
+from loaderdoctor.model.secrets import redact
+from loaderdoctor.objects.arrays import byte_count, is_array, shape_of
+from loaderdoctor.objects.fields import leaves
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.indices import label
+from loaderdoctor.objects.links import is_literal
+from loaderdoctor.objects.walk import length
+from loaderdoctor.probe.tap import Tap
+from loaderdoctor.watching.inside import stack_thread
+from loaderdoctor.watching.inside.batch_sizes import BatchSizes, size_of
+from loaderdoctor.watching.inside.safety import FOLDER, harmless
+from loaderdoctor.watching.notes import Assignment, LargeBatch, ReaderNotes, ReadError
+from loaderdoctor.watching.status import BATCHES, EPOCH, INDEX, SAMPLES, STAGE, Stage, StatusFile
+
+_KEPT = 5
+_IDLE, _SAMPLE, _COLLATE = map(float, (Stage.IDLE, Stage.SAMPLE, Stage.COLLATE))
+
+
+def _sample_size(sample: Any) -> int:
+    """It may hold plain lists, which collating turns into tensors."""
+    values = (value for _, value in leaves(sample))
+    return sum(byte_count(one) if is_array(one) else length(one) or 1 for one in values)
+
+
+class Reader:
+    """What one process has seen of one loader. It outlives the tap of each epoch."""
+
+    def __init__(self, loader: str, in_worker: bool) -> None:
+        notes = ReaderNotes(os.getpid(), loader, in_worker, thread=threading.get_ident())
+        notes.stack_thread = stack_thread.start(in_worker)
+        self.status = StatusFile.create(FOLDER, notes)
+        self.sizes = BatchSizes()
+        self.slow_seconds = 0.0
+        """What a sample must take to be among the slowest."""
+        self._is_warm = False
+
+    def note_error(self, during: Any, error: BaseException, *more: Any) -> None:
+        notes, epoch = self.status.notes, int(self.status.numbers[EPOCH])
+        with harmless("an error"):
+            notes.errors = [
+                *notes.errors[-2:],
+                ReadError(during, describe_error(error), epoch, *more),
+            ]
+            notes.error_count += 1
+            self.status.publish()
+
+    def note_slow(self, seconds: float, index: Any) -> None:
+        notes, was_warm, self._is_warm = self.status.notes, self._is_warm, True
+        if was_warm:  # The first sample pays for imports and for opening files.
+            with harmless("the slowest samples"):
+                notes.slowest = sorted([*notes.slowest, (seconds, label(index))])[-_KEPT:]
+                self.slow_seconds = notes.slowest[0][0] * (len(notes.slowest) == _KEPT)
+                self.status.publish()
+
+    def note_large(self, batch: Any, size: int, samples: Any, indices: Any) -> None:
+        with harmless("the sizes of batches"):
+            index = None
+            if type(samples) is list and type(indices) is list and len(samples) == len(indices):
+                sizes = list(map(_sample_size, samples))
+                index = label(indices[sizes.index(max(sizes))])
+            arrays = [pair for pair in leaves(batch) if is_array(pair[1])]
+            shapes = [
+                redact(f"batch{path} has shape {shape_of(value)}")
+                for path, value in sorted(arrays, key=lambda pair: byte_count(pair[1]))[-1:]
+            ]
+            notes = self.status.notes
+            notes.large = [*notes.large[-_KEPT:], LargeBatch(size, index, "".join(shapes))]
+            self.status.publish()
+
+
+class WatchTap(Tap):
+    """Every line that runs for each sample is paid for by the whole job."""
+
+    def __init__(self, reader: Reader, *settings: Any) -> None:
+        self._reader, self._numbers = reader, reader.status.numbers
+        self._indices: Any = None
+        self._stream: Any = None
+        self._position = 0
+        super().__init__(*settings)
+
+    @property
+    def dataset_iter(self) -> Any:
+        """torchdata saves the state of the dataset's own iterator, and may replace it."""
+        return self._stream
+
+    @dataset_iter.setter
+    def dataset_iter(self, stream: Any) -> None:
+        self._stream = stream
+
+    def _mark(self, index: Any) -> None:
+        if isinstance(index, numbers.Integral) and int(index) >= 0:
+            self._numbers[INDEX] = int(index)
+        else:
+            self._reader.status.set_index_text(repr(index) if is_literal(index) else label(index))
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is int and index >= 0:
+            self._numbers[INDEX] = index
+        else:
+            self._mark(index)
+        started = perf_counter()
+        sample = self.dataset[index]
+        if (seconds := perf_counter() - started) > self._reader.slow_seconds:
+            self._reader.note_slow(seconds, index)
+        return sample
+
+    def read_batch(self, indices: Any) -> Any:
+        self._mark(indices)
+        return self.dataset.__getitems__(indices)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._stream = iter(self.dataset)
+        return self
+
+    def __next__(self) -> Any:
+        self._numbers[INDEX] = self._position
+        self._position += 1
+        return next(self._stream)
+
+    def _explain_collate(self, error: Exception, samples: Any) -> None:
+        from loaderdoctor.checking.collating import explain_collate
+        from loaderdoctor.frameworks.pytorch.parts import sent_to_workers
+
+        misfit = None
+        with harmless("the sample that does not collate"):
+            if self.batched and type(samples) is list:
+                known = not self.is_stream and len(samples) == len(self._indices)
+                labels = [label(self._indices[at]) if known else None for at in range(len(samples))]
+                custom = "collate_fn" in sent_to_workers(self.dataset, self.collate_fn)
+                misfit = explain_collate(describe_error(error), samples, labels, {}, custom)
+        self._reader.note_error("collate", error, None, misfit)
+
+    def collate(self, samples: Any) -> Any:
+        self._numbers[STAGE] = _COLLATE
+        try:
+            batch = self.collate_fn(samples)
+        except Exception as error:
+            self._explain_collate(error, samples)
+            raise
+        if self._reader.sizes.is_record(size := size_of(batch)):
+            indices = self._indices if self.batched else [self._indices]
+            named = None if self.is_stream else indices
+            self._reader.note_large(batch, size, samples if self.batched else [samples], named)
+        return batch
+
+    def fetch(self, indices: Any) -> Any:
+        numbers, self._indices = self._numbers, indices
+        numbers[STAGE] = _SAMPLE
+        try:
+            return self._fetcher.fetch(indices)
+        except BaseException as error:
+            is_the_end = self.is_stream and isinstance(error, StopIteration)
+            if numbers[STAGE] == _SAMPLE and not is_the_end:
+                if isinstance(error, Exception):
+                    self._reader.note_error("sample", error, self._reader.status.index)
+                elif not isinstance(error, KeyboardInterrupt):
+                    self._reader.note_error("exit", error, self._reader.status.index)
+            raise
+        finally:
+            numbers[STAGE] = _IDLE
+            numbers[BATCHES] += 1
+            numbers[SAMPLES] += len(indices) if self.batched and type(indices) is list else 1
+
+
+def tap_for(reader: Reader, epoch: int, *settings: Any) -> WatchTap:
+    """Making it calls a stream's __iter__, whose errors are the job's."""
+    status = reader.status
+    status.notes.is_stream, status.notes.thread = (
+        loaders.is_stream(settings[0]),
+        threading.get_ident(),
+    )
+    status.publish()
+    status.numbers[EPOCH], status.numbers[STAGE] = epoch, Stage.INIT
+    try:
+        return WatchTap(reader, *settings)
+    finally:
+        status.numbers[STAGE] = _IDLE
+
+
+class Worker:
+    """The hooks of a process that a watched loader has started."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment, self._epoch = assignment, assignment.epoch - 1
+        self._reader = reader = Reader(assignment.loader, in_worker=True)
+        reader.status.numbers[EPOCH], reader.status.numbers[STAGE] = assignment.epoch, Stage.INIT
+        self._is_starting = True
+        loaders.on_worker_exception(self._on_exception)
+        processes.on_queue_error(lambda error: reader.note_error("send", error))
+
+    def _on_exception(self, error: BaseException) -> None:
+        if self._is_starting:
+            self._reader.status.notes.worker = loaders.worker_info().id
+            self._reader.note_error("init", error)
+
+    def make_fetcher(self, *settings: Any) -> Any:
+        if settings[0] is not (info := loaders.worker_info()).dataset:
+            return None
+        self._reader.status.notes.worker, self._is_starting = info.id, True
+        self._epoch += 1
+        tap = tap_for(self._reader, self._epoch, *settings)
+        self._is_starting = False
+        if self._assignment.persistent and info.id == 0 and self._epoch == self._assignment.epoch:
+            from loaderdoctor.watching.inside.stale import trace_first_batch
+
+            trace_first_batch(tap, self._assignment.loader)
+        return tap

@@ -1,0 +1,132 @@
+"""In the main process: one loader's epochs, and the time that the training loop waits for it."""
+
+from time import perf_counter
+from typing import Any
+
+from loaderdoctor.frameworks.pytorch import distributed, loaders, tensors
+from loaderdoctor.internals import processes
+from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.watching import status
+from loaderdoctor.watching.inside.batch_sizes import BatchSizes, size_of
+from loaderdoctor.watching.inside.reading import Reader
+from loaderdoctor.watching.inside.safety import FOLDER, harmless, process_status
+from loaderdoctor.watching.notes import Assignment, LoaderNotes, Outlier
+from loaderdoctor.watching.status import BATCHES, EPOCH, LOOPED, WAITED, WAITING_SINCE, StatusFile
+
+ASSIGNMENT = "loaderdoctor"
+_EXIT_CODES_KEPT = 64
+_BATCHES_IN_USE = 2
+"""A prefetcher takes the next batch before the model has this one."""
+
+
+def note_exit(pid: int, code: int) -> None:
+    if pid not in (codes := (own := process_status()).notes.exit_codes):
+        own.notes.exit_codes = dict([*codes.items(), (pid, code)][-_EXIT_CODES_KEPT:])
+        own.publish()
+
+
+class LoaderWaits:
+    def __init__(self, notes: LoaderNotes) -> None:
+        self.status = StatusFile.create(FOLDER, notes)
+        self.name = self.status.path.stem
+        self._numbers, self._notes = self.status.numbers, notes
+        self._sizes = BatchSizes()
+        self._reader: Reader | None = None
+        self._stale: Any = None
+        self._in_epoch = self._outlier_age = 0
+        self._has_ended = False
+        self._looped_until = self._waiting_since = 0.0
+        self._sampler_epoch: int | None = None
+        self._finished_sampler_epochs: set[int] = set()
+
+    @property
+    def epoch(self) -> int:
+        return int(self._numbers[EPOCH])
+
+    @property
+    def reader(self) -> Reader:
+        """For reading without workers."""
+        self._reader = self._reader or Reader(self.name, in_worker=False)
+        return self._reader
+
+    def _next_epoch(self) -> None:
+        """A peek at the first batch is not an epoch."""
+        if self._has_ended or self._in_epoch > 1:
+            at = status.EPOCH_TOTALS + 3 * ((self.epoch + 1) % status.EPOCHS_KEPT)
+            for offset, slot in enumerate((WAITED, LOOPED, BATCHES)):
+                self._numbers[at + offset] = self._numbers[slot]
+            self._numbers[EPOCH] += 1
+        self._in_epoch, self._has_ended = 0, False
+
+    def _compare_values(self, loader: Any, has_new_workers: bool) -> None:
+        from loaderdoctor.watching.inside.stale import StaleValues
+
+        if has_new_workers:
+            self._stale = StaleValues(loader, self.name)
+        elif self._stale and not self._notes.stale and (place := self._stale.find(loader)):
+            self._notes.stale = self.epoch, place
+
+    def begin_epoch(self, loader: Any, has_new_workers: bool) -> None:
+        notes = self._notes
+        with harmless("a loader's epochs"):
+            self._next_epoch()
+            context = loader.multiprocessing_context
+            method = context.get_start_method() if context else processes.default_start_method()
+            notes.workers, notes.start_method = (
+                loader.num_workers,
+                loader.num_workers and method or None,
+            )
+            notes.persistent = bool(loader.persistent_workers and loader.num_workers)
+            notes.uses_gpu = tensors.has_started_cuda()
+            sampler = distributed.shuffling_sampler(loader)
+            self._sampler_epoch = None if sampler is None else sampler.epoch
+            assignment = Assignment(self.name, self.epoch, notes.persistent)
+            processes.child_settings()[ASSIGNMENT] = tuple(assignment)
+            if notes.persistent:
+                self._compare_values(loader, has_new_workers)
+            self.status.publish()
+        self._looped_until = perf_counter()
+
+    def begin_wait(self) -> None:
+        self._waiting_since = self._numbers[WAITING_SINCE] = perf_counter()
+
+    def end_wait(self) -> None:
+        """Starting an epoch may call this twice, so it counts from the last call."""
+        now, numbers = perf_counter(), self._numbers
+        numbers[WAITED] += now - self._waiting_since
+        numbers[LOOPED] += now - self._looped_until
+        numbers[WAITING_SINCE], self._waiting_since, self._looped_until = 0, now, now
+
+    def deliver(self, batch: Any) -> None:
+        self._numbers[BATCHES] += 1
+        self._in_epoch += 1
+        if self._sizes.is_outlier(size := size_of(batch)):
+            usual = int(self._sizes.usual)
+            self._notes.outlier = Outlier(size, usual, self.epoch, self._in_epoch - 1)
+            self._outlier_age = 0
+            self.status.publish()
+        elif self._notes.outlier:
+            self._outlier_age += 1
+            if self._outlier_age == _BATCHES_IN_USE:
+                self._notes.outlier = None
+                self.status.publish()
+        self.end_wait()
+
+    def _end_epoch(self) -> None:
+        if not self._has_ended and self._sampler_epoch is not None:
+            seen = self._finished_sampler_epochs
+            seen.update([self._sampler_epoch] * (len(seen) < 2))
+            self._notes.same_order_epochs = (self._notes.same_order_epochs + 1) * (len(seen) == 1)
+        self._has_ended, self._notes.outlier = True, None
+
+    def fail(self, error: BaseException, iterator: Any) -> None:
+        self.end_wait()
+        with harmless("an error"):
+            if isinstance(error, StopIteration):
+                self._end_epoch()
+            elif isinstance(error, Exception):
+                self._notes.error = self.epoch, describe_error(error)
+                for worker in loaders.workers_of(iterator) if "exited" in str(error) else ():
+                    if f" {worker.pid}" in str(error) and worker.exitcode is not None:
+                        note_exit(worker.pid or 0, worker.exitcode)  # Even 0 is too early.
+            self.status.publish()

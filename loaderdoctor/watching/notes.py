@@ -1,0 +1,90 @@
+"""What the processes of a watched job write in their status files."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from loaderdoctor.model.code import Error, Frame, Place
+from loaderdoctor.model.evidence import CollateFailed
+
+
+class Assignment(NamedTuple):
+    """What a worker is told about the loader that starts it."""
+
+    loader: str
+    """The name of that loader's status file."""
+    epoch: int
+    persistent: bool
+
+
+@dataclass(frozen=True)
+class ReadError:
+    during: Literal["sample", "collate", "init", "send", "exit"]
+    error: Error
+    epoch: int
+    index: str | None = None
+    misfit: CollateFailed | None = None
+
+
+@dataclass(frozen=True)
+class LargeBatch:
+    size: int
+    index: str | None
+    """Its largest sample."""
+    shapes: str
+
+
+@dataclass
+class ReaderNotes:
+    """Of a worker, or of the main process for a loader without workers."""
+
+    pid: int
+    loader: str
+    in_worker: bool
+    worker: int | None = None
+    """None until worker_init_fn has run."""
+    is_stream: bool = False
+    thread: int = 0
+    """The one that reads."""
+    stack_thread: int = 0
+    """The system's id of the thread that writes stacks."""
+    errors: list[ReadError] = field(default_factory=list)
+    """The latest few."""
+    error_count: int = 0
+    slowest: list[tuple[float, str]] = field(default_factory=list)
+    large: list[LargeBatch] = field(default_factory=list)
+
+
+class Outlier(NamedTuple):
+    size: int
+    usual: int
+    epoch: int
+    batch: int
+
+
+@dataclass
+class LoaderNotes:
+    pid: int
+    rank: int | None
+    label: str
+    name: str
+    first_iterated: float
+    for_training: bool
+    workers: int = 0
+    start_method: str | None = None
+    persistent: bool = False
+    uses_gpu: bool = False
+    error: tuple[int, Error] | None = None
+    """The latest that the training loop got from it, with its epoch."""
+    outlier: Outlier | None = None
+    """Set while a batch far larger than any before is one of the last two."""
+    stale: tuple[int, Place] | None = None
+    same_order_epochs: int = 0
+    made_at: Frame | None = None
+
+
+@dataclass
+class ProcessNotes:
+    pid: int
+    exit_codes: dict[int, int] = field(default_factory=dict)
+    """Of its latest children that ended badly or too early."""
+    gaps: list[str] = field(default_factory=list)

@@ -1,0 +1,100 @@
+"""Mapped files of a fixed size, in which a watched job says what it is doing.
+
+Nothing is appended and nothing waits for a reader, so the job neither fills the disk nor notices if
+the watcher is gone.
+"""
+
+import mmap
+import os
+import pickle
+import struct
+import zlib
+from contextlib import suppress
+from enum import IntEnum
+from itertools import count
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+EPOCHS_KEPT = 64
+"""The totals at the start of this many epochs, for a watcher that has fallen behind."""
+_NUMBERS_END = 4096
+_INDEX_END = _NUMBERS_END + 128
+_SIZE = 32768
+_HEADER = struct.Struct("II")
+
+N = TypeVar("N")
+_serials = count()
+
+# The slots of `numbers`. These are plain integers, which index twice as fast as an enum's members.
+NOTES_VERSION, EPOCH, BATCHES = range(3)
+STAGE, INDEX, SAMPLES = range(3, 6)
+"""A reader's. An INDEX below 0 counts the changes of one that is text."""
+WAITING_SINCE, WAITED, LOOPED, EPOCH_TOTALS = range(3, 7)
+"""A loader's. Each epoch has three totals: WAITED, LOOPED and BATCHES."""
+
+
+class Stage(IntEnum):
+    IDLE = 0
+    INIT = 1
+    SAMPLE = 2
+    COLLATE = 3
+
+
+class StatusFile(Generic[N]):
+    """Numbers for what changes with each sample, and pickled notes for what changes rarely."""
+
+    def __init__(self, path: Path, notes: N | None = None) -> None:
+        """With `notes`, it is made. Without, it is opened."""
+        self.path, self._notes, self._version = path, notes, 0.0
+        with path.open("r+b" if notes is None else "w+b", buffering=0) as file:
+            # Writing to a mapped page that the disk has no room for would kill the job.
+            if notes is not None and file.write(bytes(_SIZE)) != _SIZE:
+                raise OSError("the disk is full")
+            self._map = mmap.mmap(file.fileno(), _SIZE)
+        self.numbers: Any = memoryview(self._map)[:_NUMBERS_END].cast("d")
+        if notes is not None:
+            self.publish()
+
+    @classmethod
+    def create(cls, folder: Path, notes: N) -> "StatusFile[N]":
+        return cls(folder / f"{os.getpid()}-{next(_serials)}.status", notes)
+
+    @property
+    def notes(self) -> N:
+        assert self._notes is not None
+        return self._notes
+
+    def publish(self) -> None:
+        data = pickle.dumps(self._notes)
+        data = _HEADER.pack(len(data), zlib.crc32(data)) + data
+        if len(data) <= _SIZE - _INDEX_END:
+            self._map[_INDEX_END : _INDEX_END + len(data)] = data
+            self.numbers[NOTES_VERSION] += 1
+
+    def refresh(self) -> bool:
+        """Read the notes if they have changed. Those that are half written wait for next time."""
+        if (version := self.numbers[NOTES_VERSION]) == self._version:
+            return False
+        length, checksum = _HEADER.unpack_from(self._map, _INDEX_END)
+        data = self._map[_INDEX_END + _HEADER.size : _INDEX_END + _HEADER.size + length]
+        if zlib.crc32(data) != checksum:
+            return False
+        self._notes, self._version = pickle.loads(data), version
+        return True
+
+    def set_index_text(self, text: str) -> None:
+        room = _INDEX_END - _NUMBERS_END
+        self._map[_NUMBERS_END:_INDEX_END] = text.encode(errors="replace")[:room].ljust(room, b"\0")
+        self.numbers[INDEX] = min(self.numbers[INDEX], 0) - 1
+
+    @property
+    def index(self) -> str:
+        if (number := self.numbers[INDEX]) >= 0:
+            return str(int(number))
+        return self._map[_NUMBERS_END:_INDEX_END].rstrip(b"\0").decode(errors="replace")
+
+    def remove(self) -> None:
+        self.numbers.release()
+        self._map.close()
+        with suppress(OSError):
+            self.path.unlink()

@@ -1,0 +1,124 @@
+"""Running a job to its end, with a report that is kept up to date."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from time import monotonic
+
+from loaderdoctor.machine.environment import describe_environment
+from loaderdoctor.model.evidence import InternalError
+from loaderdoctor.model.report import Finding, Report
+from loaderdoctor.model.watched import Watched
+from loaderdoctor.objects.frames import describe_own_error
+from loaderdoctor.probe.command.launching import FOREIGN_PYTHON_FILE, environment_with_hook
+from loaderdoctor.targets.command import Command
+from loaderdoctor.watching.findings import MOST_FINDINGS
+from loaderdoctor.watching.incidents import Incidents
+from loaderdoctor.watching.job import Job
+from loaderdoctor.watching.watcher import Watcher
+
+_LOOK_SECONDS = 0.25
+_REPORT_SECONDS = 30.0
+_MUCH_WAITING = 0.1
+
+Publish = Callable[[Report, list[Finding]], None]
+"""Takes the report so far, and the findings that are new in it."""
+
+
+def _notes(watcher: Watcher) -> Iterator[str]:
+    worst = {}
+    for loader in sorted(watcher.loaders.values(), key=lambda one: one.summary().wait_share):
+        if loader.notes.for_training and (share := loader.summary().wait_share) > _MUCH_WAITING:
+            worst[loader.notes.label] = share
+    for label, share in worst.items():
+        yield (
+            f"The loop over {label} spent {share:.0%} of its time waiting for batches. "
+            "`loaderdoctor bench` on this command measures which settings would help."
+        )
+    if any(loader.notes.uses_gpu for loader in watcher.loaders.values()):
+        yield "These are the host's waits, which may overlap work that the GPU has queued."
+
+
+def _gaps(watcher: Watcher, has_ended: bool) -> Iterator[str]:
+    yield from watcher.gaps
+    if watcher.findings.overflowed:
+        yield f"incidents after the first {MOST_FINDINGS}."
+    if watcher.loaders or not has_ended:
+        return
+    with suppress(OSError):
+        python = (watcher.folder / FOREIGN_PYTHON_FILE).read_text()
+        yield f"the job, as it runs {python}, which does not have this version of loaderdoctor."
+        return
+    yield (
+        "the job, as no torch DataLoader was seen. A launcher that overwrites PYTHONPATH, and "
+        "`python -I`, hide them."
+    )
+
+
+class _Reporter:
+    def __init__(self, command: Command, watcher: Watcher, publish: Publish) -> None:
+        self._watcher, self._publish = watcher, publish
+        self._target, self._environment = str(command), describe_environment()
+        self._started, self._published_at = monotonic(), -_REPORT_SECONDS
+
+    def update(self, exit_code: int | None) -> None:
+        watcher, findings, now = self._watcher, self._watcher.findings, monotonic()
+        if (
+            exit_code is None
+            and not findings.changed
+            and now - self._published_at < _REPORT_SECONDS
+        ):
+            return
+        followed = sorted(watcher.loaders.values(), key=lambda one: one.notes.first_iterated)
+        loaders = tuple(one.summary() for one in followed)
+        report = Report(
+            self._target,
+            self._environment,
+            findings=findings.all(),
+            not_checked=tuple(_gaps(watcher, exit_code is not None)),
+            watched=Watched(now - self._started, exit_code, loaders, tuple(_notes(watcher))),
+        )
+        new, findings.new, findings.changed, self._published_at = findings.new, [], False, now
+        self._publish(report, new)
+
+
+def _as_shell_code(code: int) -> int:
+    return 128 - code if code < 0 else code
+
+
+def _follow(job: Job, command: Command, folder: Path, stall: float, publish: Publish) -> None:
+    watcher = Watcher(folder, job, Incidents(command.words), stall)
+    reporter = _Reporter(command, watcher, publish)
+    while (code := job.wait(_LOOK_SECONDS)) is None:
+        watcher.look()
+        reporter.update(None)
+    watcher.conclude(code)
+    reporter.update(_as_shell_code(code))
+
+
+def watch(command: Command, stall: float, publish: Publish, warn: Callable[[str], None]) -> int:
+    """Returns the job's exit code. Once it has started, no failure of ours ends it."""
+    command.require_program()
+    with ExitStack() as stack:
+        folder = environment = None
+        try:
+            folder = Path(tempfile.mkdtemp(prefix="loaderdoctor-"))
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            environment = environment_with_hook(
+                LOADERDOCTOR_WATCH=str(folder), LOADERDOCTOR_WATCHER=str(os.getpid())
+            )
+        except OSError as error:
+            warn(f"The job runs unwatched, as there is no temporary folder: {error}.")
+        job = stack.enter_context(closing(Job(command.words, environment)))
+        if folder:
+            try:
+                _follow(job, command, folder, stall, publish)
+            except Exception as error:
+                shutil.rmtree(folder, ignore_errors=True)  # The job then stops writing to it.
+                cause = InternalError.of("", describe_own_error(error), whole_run=True).reason
+                cause = str(error) if isinstance(error, OSError) else cause
+                warn(f"The job goes on unwatched, as {cause}.")
+        return _as_shell_code(job.wait(None) or 0)

@@ -1,0 +1,266 @@
+"""Reading a job's status files, and turning what changes in them into findings."""
+
+import os
+import shutil
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+from typing import Any, NamedTuple
+
+import psutil
+
+from loaderdoctor.machine import limits
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.words import duration
+from loaderdoctor.process import stacks
+from loaderdoctor.process.reaping import UNREADABLE, is_alive
+from loaderdoctor.process.stopping import is_busy, work_done
+from loaderdoctor.watching.findings import Findings
+from loaderdoctor.watching.followed import FollowedLoader, FollowedReader
+from loaderdoctor.watching.incidents import Incidents, Memory, Where
+from loaderdoctor.watching.job import Job
+from loaderdoctor.watching.notes import LoaderNotes, ProcessNotes, ReaderNotes
+from loaderdoctor.watching.status import BATCHES, INDEX, STAGE, Stage, StatusFile
+
+MOST_LOADERS = 1024
+_LONGEST_STEP = 2.0
+"""A longer gap between two looks means that we were paused with the job."""
+_YOUNG_SECONDS, _MEASURE_SECONDS = 10.0, 1.0
+"""A worker is measured at every look while it is young, as it may last only one short epoch."""
+_ENDINGS_KEPT = 256
+
+
+class _Ended(NamedTuple):
+    """A reader that is gone. Whether that was a crash, its parent says later."""
+
+    where: Where
+    stage: Stage
+    stack: tuple[Frame, ...]
+    written: str
+    memory: Memory
+
+
+def _is_paused(process: psutil.Process | None) -> bool:
+    with suppress(*UNREADABLE):
+        return not process or process.status() in (psutil.STATUS_STOPPED, "tracing-stop")
+    return True
+
+
+class Watcher:
+    def __init__(self, folder: Path, job: Job, incidents: Incidents, stall: float) -> None:
+        self.folder, self._job, self._incidents, self._stall = folder, job, incidents, stall
+        self.findings = Findings()
+        self.loaders: dict[str, FollowedLoader] = {}
+        self.gaps: dict[str, None] = {}
+        self._readers: dict[str, FollowedReader] = {}
+        self._processes: dict[str, StatusFile[ProcessNotes]] = {}
+        self._ended: dict[int, _Ended] = {}
+        self._leakers: dict[object, set[object]] = {}
+        self._leak_samples: dict[object, float] = {}
+        self._work: dict[str, tuple[float, int]] = {}
+        self._machine = deque([self._read_machine()], maxlen=3)
+        self._machine_read_at = self._looked_at = monotonic()
+        self._clock = 0.0
+        """Seconds for which we were running."""
+
+    @staticmethod
+    def _read_machine() -> Memory:
+        capacity = limits.shared_memory_size()
+        used = shutil.disk_usage(limits.SHARED_MEMORY).used if capacity else 0
+        return Memory(0, limits.available_memory(), used, capacity)
+
+    def _open(self, name: str) -> None:
+        file: StatusFile[Any] = StatusFile(self.folder / f"{name}.status")
+        if not file.refresh():
+            return
+        if isinstance(file.notes, ProcessNotes):
+            self._processes[name] = file
+        elif isinstance(file.notes, LoaderNotes) and len(self.loaders) < MOST_LOADERS:
+            self.loaders[name] = FollowedLoader(file)
+        elif isinstance(file.notes, ReaderNotes) and file.notes.loader in self.loaders:
+            reader = FollowedReader(file, self.loaders[file.notes.loader], self._clock)
+            self._readers[name] = reader
+            self._take_notes(reader)
+
+    def _open_new_files(self) -> None:
+        for name, suffix in map(os.path.splitext, os.listdir(self.folder)):
+            known = name in self.loaders or name in self._readers or name in self._processes
+            if suffix == ".status" and not known:
+                with suppress(OSError, ValueError):  # It is still being made.
+                    self._open(name)
+
+    @staticmethod
+    def _where(reader: FollowedReader) -> Where:
+        return Where(reader.loader.notes, reader.epoch, reader.notes, reader.index)
+
+    def _take_notes(self, reader: FollowedReader) -> None:
+        notes = reader.notes
+        reader.loader.take_notes_of(notes)
+        untold, reader.errors_told = notes.error_count - reader.errors_told, notes.error_count
+        for raised in notes.errors[-untold:] if untold else ():
+            # While a job is being ended, its sockets and files go away under the workers.
+            if raised.during != "exit" and not self._job.was_asked_to_end:
+                where = Where(reader.loader.notes, raised.epoch, notes, raised.index)
+                if raised.during != "send" or not _is_shutdown(raised.error.type):
+                    self.findings.add(self._incidents.raised(where, raised))
+
+    def _follow_stall(self, reader: FollowedReader, step: float) -> None:
+        numbers = reader.file.numbers
+        progress = numbers[STAGE], numbers[INDEX], numbers[BATCHES]
+        if progress != reader.progress or reader.stage is Stage.IDLE:
+            if reader.stall:
+                symptom = f"a pause in training. It ended after {duration(reader.silent_seconds)}."
+                self.findings.set_symptom(reader.stall, symptom)
+                self.findings.changed = True
+            reader.progress, reader.silent_seconds, reader.stall = progress, 0.0, None
+        elif not _is_paused(reader.process):
+            reader.silent_seconds += step
+            is_late = reader.silent_seconds > self._stall and reader.loader.is_waited_for
+            if is_late and not reader.stall:
+                where, stage = self._where(reader), reader.stage
+                stack = reader.ask_for_stack(self.folder)
+                reader.stall = self.findings.add(self._incidents.stalled(where, stage, stack))
+            symptom = f"a hang. It had not returned after {duration(reader.silent_seconds)}."
+            self.findings.set_symptom(reader.stall, symptom)
+
+    def _follow_growth(self, reader: FollowedReader) -> None:
+        """The worker that has read most decides, so a cache that stops growing is withdrawn."""
+        key, where = reader.loader.notes.label, replace(self._where(reader), index=None)
+        if reader.samples < 0.8 * self._leak_samples.get(key, 0):
+            return
+        self._leak_samples[key] = max(reader.samples, self._leak_samples.get(key, 0))
+        # One worker's verdict must not withdraw another's.
+        who = key, where.loader.rank, reader.notes.worker
+        memory, descriptors = reader.memory.steady_rate(), reader.descriptors.steady_rate()
+        for name, rate in (("memory", memory), ("descriptors", descriptors)):
+            leakers = self._leakers.setdefault((name, key), set())
+            (leakers.add if rate else leakers.discard)(who)
+            if rate and name == "memory":
+                finding = self._incidents.memory_grows(where, rate, self._machine[-1].free)
+                self.findings.put((name, key), finding)
+            elif rate:
+                finding = self._incidents.descriptors_grow(where, rate, reader.descriptor_limit())
+                self.findings.put((name, key), finding)
+            elif not leakers:
+                self.findings.put((name, key), None)
+
+    def _retire(self, name: str) -> None:
+        reader = self._readers.pop(name)
+        if reader.file.refresh():
+            self._take_notes(reader)
+        pid, where, stage = reader.notes.pid, self._where(reader), reader.stage
+        written = stacks.written_stacks(self.folder, pid)
+        stack = stacks.parse_stack(written)
+        for raised in (one for one in reader.notes.errors[-1:] if one.during == "exit"):
+            where, stage = replace(where, index=raised.index), Stage.SAMPLE
+            stack = raised.error.frames
+        memory = min(self._machine, key=lambda one: one.free)._replace(
+            resident=reader.resident_bytes
+        )
+        if reader.notes.in_worker or stage is not Stage.IDLE:
+            self._ended[pid] = _Ended(where, stage, stack, written, memory)
+        if len(self._ended) > _ENDINGS_KEPT:
+            del self._ended[next(iter(self._ended))]
+        reader.file.remove()
+        if all(other.notes.pid != pid for other in self._readers.values()):
+            (self.folder / f"{pid}.stack").unlink(missing_ok=True)
+
+    def _follow_reader(self, name: str, reader: FollowedReader, step: float) -> None:
+        if not (reader.process and is_alive(reader.process)):
+            self._retire(name)
+            return
+        if reader.file.refresh():
+            self._take_notes(reader)
+        self._follow_stall(reader, step)
+        is_young = self._clock - reader.seen_at < _YOUNG_SECONDS
+        if is_young or self._clock - reader.measured_at > _MEASURE_SECONDS:
+            reader.measure(self._clock)
+            if reader.notes.in_worker:  # The main process's memory is mostly the model's.
+                self._follow_growth(reader)
+
+    def _follow_wait(self, name: str, loader: FollowedLoader, step: float) -> None:
+        """For a wait that no sample explains. Workers that are importing use the CPU."""
+        readers = [one for one in self._readers.values() if one.loader is loader]
+        progress = loader.file.numbers[BATCHES], [one.progress for one in readers]
+        is_reading = any(one.stage is not Stage.IDLE for one in readers)
+        if is_reading or progress != loader.progress or not loader.is_waited_for:
+            loader.progress, loader.silent_seconds = progress, 0.0
+        elif loader.process and is_alive(loader.process) and not _is_paused(loader.process):
+            work, before = work_done(loader.process), self._work.get(name, (0.0, 0))
+            self._work[name], was_late = work, loader.silent_seconds > self._stall
+            is_held = is_busy(before, work, 4 * step) or any(_is_paused(o.process) for o in readers)
+            loader.silent_seconds = 0.0 if is_held else loader.silent_seconds + step
+            is_explained = self.findings.has_error_in(loader.notes.label, "worker-hang")
+            if loader.silent_seconds > self._stall and not (was_late or is_explained):
+                where = Where(loader.notes, loader.epoch)
+                self.findings.add(self._incidents.stalled(where, Stage.IDLE, ()))
+
+    def _follow_loader(self, name: str, loader: FollowedLoader, step: float) -> None:
+        loader.file.refresh()
+        loader.read_epochs()
+        notes, key = loader.notes, loader.notes.label
+        if notes.stale:
+            epoch, place = notes.stale
+            self.findings.put(("stale", key), self._incidents.stale(Where(notes, epoch), place))
+        if notes.same_order_epochs > 1 and notes.for_training:
+            self.findings.put(("order", key), self._incidents.epoch_not_set(Where(notes, 0)))
+        else:
+            self.findings.put(("order", key), None)
+        self._follow_wait(name, loader, step)
+
+    def _explain_ending(self, pid: int, code: int | None) -> None:
+        where, stage, stack, written, memory = self._ended.pop(pid)
+        ending = stacks.name_exit(code, written)
+        # A launcher ends the other ranks, and their workers, when one rank fails.
+        if not (self._job.was_asked_to_end or (ending == "SIGTERM" and self.findings.all())):
+            self.findings.add(self._incidents.died(where, stage, ending, stack, memory))
+
+    def _follow_processes(self) -> None:
+        for file in self._processes.values():
+            file.refresh()
+            self.gaps |= dict.fromkeys(file.notes.gaps)
+            for pid in file.notes.exit_codes.keys() & self._ended.keys():
+                self._explain_ending(pid, file.notes.exit_codes[pid])
+        for pid in [pid for pid, ended in self._ended.items() if ended.stack and ended.written]:
+            self._explain_ending(pid, None)
+
+    def look(self) -> None:
+        now = monotonic()
+        step, self._looked_at = min(now - self._looked_at, _LONGEST_STEP), now
+        self._clock += step
+        self._open_new_files()
+        for name, reader in list(self._readers.items()):
+            self._follow_reader(name, reader, step)
+        for name, loader in self.loaders.items():
+            self._follow_loader(name, loader, step)
+        self._follow_processes()
+        if now - self._machine_read_at > _MEASURE_SECONDS:
+            self._machine.append(self._read_machine())
+            self._machine_read_at = now
+
+    def conclude(self, code: int) -> None:
+        """Once the job has ended with `code`."""
+        self.look()
+        self.look()  # A reader's file may have been listed before its loader's.
+        if not code or self._job.was_asked_to_end:
+            return
+        if self._job.pid in self._ended:
+            self._explain_ending(self._job.pid, code)
+        for loader in self.loaders.values():
+            notes = loader.notes
+            if self.findings.has_error_in(notes.label, "worker-hang", "stale-workers"):
+                continue
+            if notes.error:
+                self.findings.add(
+                    self._incidents.loader_raised(Where(notes, notes.error[0]), notes.error[1])
+                )
+            elif outlier := notes.outlier:
+                where, batch = Where(notes, outlier.epoch), loader.large.get(outlier.size)
+                self.findings.add(self._incidents.outlier(where, outlier, batch))
+
+
+def _is_shutdown(error_type: str) -> bool:
+    """A queue fails in these ways when the other end has gone."""
+    return error_type in ("BrokenPipeError", "ConnectionResetError", "EOFError")
