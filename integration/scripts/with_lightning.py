@@ -61,4 +61,5 @@ if __name__ == "__main__":
         logger=False,
         num_sanity_val_steps=args.sanity_steps,
     )
-    trainer.fit(Classifier(), Photos(args.data, args.fault))
+    trainer.fit(model := Classifier(), Photos(args.data, args.fault))
+    torch.save(model.state_dict(), "weights.pt")

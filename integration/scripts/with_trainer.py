@@ -4,6 +4,7 @@ import argparse
 
 import datasets
 import tokenizers
+import torch
 import transformers
 
 WORDS = ["[PAD]", "[UNK]", "the", "cat", "dog", "sat", "ran"]
@@ -38,14 +39,16 @@ def main(args):
         dataloader_num_workers=2,
         remove_unused_columns=False,
     )
+    transformers.set_seed(0)
     transformers.Trainer(
-        transformers.BertForSequenceClassification(config),
+        model := transformers.BertForSequenceClassification(config),
         settings,
         transformers.DataCollatorWithPadding(tokenizer),
         train_dataset=splits["train"],
         eval_dataset=splits["val"],
     ).train()
     open("trained", "w").close()
+    torch.save(model.state_dict(), "weights.pt")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from loaderdoctor.model.options import NO_WORKERS
 
 
 def counted(number: int, noun: str) -> str:
-    ending = "" if number == 1 else "es" if noun.endswith(("ch", "s")) else "s"
+    ending = "" if number == 1 else "es" if noun.endswith(("tch", "s")) else "s"
     return f"{number:,} {noun}{ending}"
 
 

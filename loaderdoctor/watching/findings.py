@@ -1,6 +1,7 @@
 """The findings so far, with those that have one cause folded together."""
 
 from dataclasses import replace
+from time import monotonic
 
 from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.report import SEVERITIES, Finding
@@ -13,6 +14,7 @@ class Findings:
         self._by_key: dict[object, Finding] = {}
         self.new: list[Finding] = []
         """Those that the user has yet to be told of."""
+        self.new_since = 0.0
         self.changed = self.overflowed = False
 
     def __contains__(self, key: object) -> bool:
@@ -30,6 +32,7 @@ class Findings:
             self._by_key[key] = replace(finding, ranks=ranks)
         elif len(self._by_key) < MOST_FINDINGS:
             self._by_key[key], self.changed = finding, True
+            self.new_since = self.new_since if self.new else monotonic()
             self.new.append(finding)
         else:
             self.overflowed = True

@@ -150,7 +150,7 @@ class Incidents:
         return self._finding("worker-hang", where, message, fix, stack=stack)
 
     def outlier(self, where: Where, outlier: Outlier, batch: LargeBatch | None) -> Finding:
-        where = replace(where, index=batch and batch.index)
+        where = replace(where, index=batch.index if batch else None)
         held = f" with {where.path}" if where.path else ""
         times = outlier.size / max(1, outlier.usual)
         shapes = f"; {batch.shapes}" if batch and batch.shapes else ""

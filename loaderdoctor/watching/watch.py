@@ -23,6 +23,8 @@ from loaderdoctor.watching.watcher import Watcher
 _LOOK_SECONDS = 0.25
 _REPORT_SECONDS = 30.0
 _MUCH_WAITING = 0.1
+_NEWS_SECONDS = 3.0
+"""A job that an incident ends is gone by then, and its last report alone tells of it."""
 
 Publish = Callable[[Report, list[Finding]], None]
 """Takes the report so far, and the findings that are new in it."""
@@ -66,11 +68,9 @@ class _Reporter:
 
     def update(self, exit_code: int | None) -> None:
         watcher, findings, now = self._watcher, self._watcher.findings, monotonic()
-        if (
-            exit_code is None
-            and not findings.changed
-            and now - self._published_at < _REPORT_SECONDS
-        ):
+        is_old = now - self._published_at > _REPORT_SECONDS
+        has_news = bool(findings.new) and now - findings.new_since > _NEWS_SECONDS
+        if exit_code is None and not (findings.changed or has_news or is_old):
             return
         followed = sorted(watcher.loaders.values(), key=lambda one: one.notes.first_iterated)
         loaders = tuple(one.summary() for one in followed)
@@ -81,7 +81,8 @@ class _Reporter:
             not_checked=tuple(_gaps(watcher, exit_code is not None)),
             watched=Watched(now - self._started, exit_code, loaders, tuple(_notes(watcher))),
         )
-        new, findings.new, findings.changed, self._published_at = findings.new, [], False, now
+        new, findings.new = (findings.new, []) if has_news else ([], findings.new)
+        findings.changed, self._published_at = False, now
         self._publish(report, new)
 
 

@@ -1,0 +1,118 @@
+"""What `watch` says of a job's incidents."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import loaderdoctor
+from tests.support import ROOT, alarms, cli, environment, torchrun
+
+JOB = ROOT / "fixtures" / "job.py"
+BAD = "dataset[37]"
+LONG = "--epochs=1", "--workers=1", "--samples=500", "--sample-seconds=0.012"
+
+
+@pytest.fixture
+def watch(tmp_path):
+    def run(*flags, launcher=(sys.executable,), stall=60):
+        file = tmp_path / "watched.json"
+        done = cli("watch", "--stall", stall, "--output-file", file, "--", *launcher, JOB, *flags)
+        report = loaderdoctor.load(file)
+        assert not report.not_checked
+        assert report.watched.exit_code == done.returncode
+        return done, report
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--workers=0", "--persistent", "--stream", "--start-method=spawn --epochs=1"]
+    + ["--start-method=forkserver --persistent"],
+)
+def test_healthy_job_gets_the_same_batches_and_no_finding(flags, watch):
+    done, report = watch(*flags.split())
+    command = [sys.executable, JOB, *flags.split()]
+    assert done.stdout == subprocess.check_output(command, env=environment(), text=True)
+    assert (done.returncode, report.findings) == (0, ())
+    (loader,) = report.watched.loaders
+    assert [row.batches for row in loader.epochs] == [16] * (1 if "epochs" in flags else 3)
+    assert loader.label.endswith("train_loader") and 0 < loader.wait_share <= 1
+
+
+@pytest.mark.parametrize(
+    "flags, rule, says",
+    [
+        ("--fault=segfault", "worker-crash", "SIGSEGV"),
+        ("--fault=segfault --workers=0", "worker-crash", "the main process ended with SIGSEGV"),
+        ("--fault=killed --persistent", "worker-crash", "of memory was free"),
+        ("--fault=exits", "worker-crash", "exit code 3"),
+        ("--fault=raises", "sample-fails", "the header is cut short"),
+        ("--fault=raises --workers=0", "sample-fails", "the main process"),
+        ("--fault=ragged", "collate-fails", "(9,)"),
+        ("--fault=huge", "outlier-batch", "(4, 800)"),
+    ],
+)
+def test_incident_names_its_sample_and_epoch(flags, rule, says, watch):
+    done, report = watch(*flags.split())
+    (finding,) = report.findings
+    assert (finding.rule, finding.path) == (rule, BAD)
+    assert says in f"{finding.message} {finding.detail}" and "epoch 1" in finding.detail
+    assert done.returncode == (139 if flags == "--fault=segfault --workers=0" else 1)
+
+
+def test_error_in_a_stream_names_its_position(watch):
+    (finding,) = watch("--fault=raises", "--stream")[1].findings
+    assert "sample 18 of its share" in finding.message and "worker 1" in finding.detail
+    assert not finding.fix_code
+
+
+def test_printed_command_reads_that_sample_alone(watch):
+    (finding,) = watch("--fault=raises", "--always", "--samples=4000")[1].findings
+    program, *arguments = shlex.split(finding.fix_code)
+    done = cli(arguments[0], "--start-method=fork", *arguments[1:])
+    assert (program, done.returncode) == ("loaderdoctor", 1)
+    assert f"error[sample-fails] {BAD}" in done.stdout
+
+
+@pytest.mark.parametrize("fault, code", [("sleeps", "time.sleep(5)"), ("holds-gil", "PyDLL")])
+def test_stall_has_its_stack_and_the_job_goes_on(fault, code, watch):
+    done, report = watch(f"--fault={fault}", stall=1.5)
+    (finding,) = report.findings
+    assert (done.returncode, finding.rule, finding.path) == (0, "worker-hang", BAD)
+    assert code in finding.source.code and "It ended after" in finding.symptom
+
+
+def test_long_checkpoint_is_no_stall(watch):
+    assert watch("--fault=checkpoints", stall=1.5)[1].findings == ()
+
+
+@pytest.mark.parametrize(
+    "fault, rules", [("leaks", ["memory-leak"]), ("keeps-files", ["fd-leak"]), ("fills-cache", [])]
+)
+def test_growth_is_reported_only_if_it_goes_on(fault, rules, watch):
+    findings = watch(f"--fault={fault}", *LONG)[1].findings
+    assert [one.rule for one in findings] == rules
+    assert all("At that rate" in one.detail for one in findings)
+
+
+def test_changed_value_is_stale_only_in_persistent_workers(watch):
+    stale = {("stale-workers", "dataset.scale")}
+    assert alarms(watch("--fault=rescales", "--persistent")[1]) == stale
+    assert alarms(watch("--fault=rescales")[1]) == set()
+
+
+@pytest.mark.parametrize("fault, rules", [("none", []), ("same-order", ["epoch-not-set"])])
+def test_each_rank_is_followed(fault, rules, watch):
+    done, report = watch(f"--fault={fault}", launcher=torchrun(2))
+    assert sorted(one.rank for one in report.watched.loaders) == [0, 1]
+    assert [(one.rule, one.ranks) for one in report.findings] == [(one, (0, 1)) for one in rules]
+
+
+def test_saved_report_is_shown_with_its_chart(watch, tmp_path):
+    watch("--fault=raises")
+    assert "2 epochs" in cli("show", tmp_path / "watched.json").stdout
+    page = cli("show", tmp_path / "watched.json", "--output-format=html").stdout
+    assert "Waiting and worker memory by epoch" in page and "dataset[37]" in page
