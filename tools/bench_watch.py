@@ -103,7 +103,9 @@ def flat():
         for line in job.stdout:
             memory.append(psutil.Process(job.pid).memory_info().rss)
             disk.append(disk_bytes(folder))
-            print(f"epoch {line.strip()}: {memory[-1] / 1e6:.1f} MB, {disk[-1] / 1e3:.0f} kB on disk")
+            print(
+                f"epoch {line.strip()}: {memory[-1] / 1e6:.1f} MB, {disk[-1] / 1e3:.0f} kB on disk"
+            )
         return job.wait() == 0 and memory[-1] < MOST_GROWTH * memory[1] and max(disk) < 3 * disk[0]
 
 
