@@ -7,9 +7,11 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from loaderdoctor.benchmarking.benchmark import add_benchmark
+from loaderdoctor.benchmarking.benchmark import add_benchmark, add_speedups
 from loaderdoctor.benchmarking.measuring import Abandoned, Measurements
+from loaderdoctor.benchmarking.own_step import announce, time_own_step
 from loaderdoctor.benchmarking.runner import WindowRunner
+from loaderdoctor.benchmarking.speedups.trials import Trials
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.benchmarking.timing.task import BenchTask
 from loaderdoctor.checking.collector import Collector, methods_to_run
@@ -29,6 +31,7 @@ from loaderdoctor.model.options import (
 )
 from loaderdoctor.model.project import project_settings
 from loaderdoctor.model.throughput import Node
+from loaderdoctor.model.words import duration
 from loaderdoctor.probe.session import Plan
 from loaderdoctor.probe.supervisor import Supervisor, open_supervisor
 from loaderdoctor.python_calls import Interrupted, for_python
@@ -105,6 +108,17 @@ def _check(target: Target, options: CheckOptions, progress: Progress | None) -> 
         return _concluded(target, Evidence(runs, options))
 
 
+def _require_one_step(target: Target, options: BenchOptions) -> None:
+    if target.step and options.step_ms:
+        raise UsageError("Give either a step or its length in milliseconds, not both.")
+    if options.own_step and (target.step or options.step_ms):
+        raise UsageError("The command's own step is to be timed, so give no other step.")
+    if options.own_step and not isinstance(target.source, Command):
+        raise UsageError("Only a command has a step of its own: end with -- python train.py")
+    if options.own_step and (target.batch_size or target.collate_fn):
+        raise UsageError("The command's own step is timed on its own batches, so set them there.")
+
+
 def _bench(
     report: model.Report,
     target: Target,
@@ -114,33 +128,49 @@ def _bench(
 ) -> model.Report:
     if is_starting_up():
         return report
-    if target.step and options.step_ms:
-        raise UsageError("Give either a step or its length in milliseconds, not both.")
+    _require_one_step(target, options)
     step = str(target.step or (f"a {options.step_ms:g} ms step" if options.step_ms else ""))
     # A fork of a process that has touched CUDA cannot use it.
     if not target.forks_caller or (options.device != "cpu" and has_gpu_driver()):
         target = target.copied()
     if isinstance(target.source, Command):  # A benchmark takes over at the training loader.
         target = replace(target, source=Command(*target.source.words))
-    task = BenchTask(options.start_method, options.device, target.step, options.step_ms)
+    if options.own_step:
+        announce()
     with _probing(target, common.patience, progress) as (supervisor, line):
+        task = BenchTask(options.start_method, options.device, target.step, options.step_ms)
+        plan = Plan(target, task, options.start_method)
         try:
-            runner = WindowRunner(supervisor, Plan(target, task, options.start_method), line)
+            if options.own_step:
+                own = time_own_step(supervisor, plan, line)
+                report = replace(report, own_step=own)
+                plan = replace(plan, task=replace(task, step_ms=own.milliseconds))
+                step = f"a step as long as its own, {duration(own.milliseconds / 1000)}"
+            runner = WindowRunner(supervisor, plan, line)
         except KeyboardInterrupt:
             raise Interrupted(report) from None
         if runner.loader.shape == "transform":
             raise UsageError("A lone transform cannot be timed. Name a dataset that uses it.")
-        sweep, problem = Sweep(Measurements(runner, options.budget), options.workers), None
+        measurements = Measurements(runner, options.budget)
+        sweep, problem = Sweep(measurements, options.workers, bool(options.gpus)), None
+        trials = None
         try:
-            sweep.run()
-        except Abandoned as error:
-            problem = str(error)
+            try:
+                sweep.run()
+            except Abandoned as error:
+                problem = str(error)
+            report = add_benchmark(report, sweep, options, step, problem)
+            if options.speedups and report.recommended and not problem:
+                trials = Trials(sweep, report.recommended.workers)
+                trials.run()
         except KeyboardInterrupt:
             supervisor.end_sessions(line)
             gaps = (*report.not_checked, *supervisor.abandoned_samples)
             report = replace(report, interrupted=True, not_checked=gaps)
+            if trials:
+                raise Interrupted(add_speedups(report, trials)) from None
             raise Interrupted(add_benchmark(report, sweep, options, step, None)) from None
-    return filtered(add_benchmark(report, sweep, options, step, problem), common)
+    return filtered(add_speedups(report, trials) if trials else report, common)
 
 
 @for_python
@@ -192,6 +222,8 @@ def bench(
     node_cores: float | None = None,
     node_memory: float | str | None = None,
     split_batch: bool = False,
+    speedups: bool = False,
+    own_step: bool = False,
     start_method: str | None = None,
     batch_size: int | None = None,
     collate_fn: object = None,
@@ -207,7 +239,9 @@ def bench(
     """
     common = _check_options({"patience": patience})
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
-    options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, start_method, node)
+    options = BenchOptions(
+        _counts(workers), step_ms, device, budget, gpus, start_method, node, speedups, own_step
+    )
     with (
         debugging(debug) as keep,
         open_target(target, batch_size, collate_fn, step, ranks) as subject,
@@ -246,6 +280,8 @@ def diagnose(
     node_cores: float | None = None,
     node_memory: float | str | None = None,
     split_batch: bool = False,
+    speedups: bool = False,
+    own_step: bool = False,
     batch_size: int | None = None,
     collate_fn: object = None,
     patience: float | None = None,
@@ -256,7 +292,9 @@ def diagnose(
     """`check`, then `bench` under a start method that works. `workers` is for the benchmark."""
     common = _check_options(locals() | {"workers": None})
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
-    options = BenchOptions(_counts(workers), step_ms, device, budget, gpus, node=node)
+    options = BenchOptions(
+        _counts(workers), step_ms, device, budget, gpus, None, node, speedups, own_step
+    )
     with (
         debugging(debug) as keep,
         open_target(target, batch_size, collate_fn, step, ranks) as subject,

@@ -22,6 +22,7 @@ _KEYWORDS = {
     "--device cuda needs": '`device="cuda"` needs',
     "--ranks needs": "`ranks` needs",
     "without --full": "without `full=True`",
+    "Give --step-ms": "Give `step_ms`",
     "add --gpus N": "add `gpus=N`",
     "`loaderdoctor check`": "`loaderdoctor.check`",
 }

@@ -113,4 +113,5 @@ if __name__ == "__main__":
     parts = {"cost": cost, "flat": flat}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    sys.exit(not all([parts[name]() for name in parser.parse_args().only]))
+    results = [parts[name]() for name in parser.parse_args().only]
+    sys.exit(not all(results))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from loaderdoctor.benchmarking import statistics
 from loaderdoctor.benchmarking.advice import recommend
 from loaderdoctor.benchmarking.forecast import Forecaster
+from loaderdoctor.benchmarking.speedups.trials import Trials
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.model.options import BenchOptions
 from loaderdoctor.model.report import Finding, Report
@@ -129,4 +130,16 @@ def add_benchmark(
     findings = (*report.findings, *thread_findings(good, runner.ready.start_method))
     return replace(
         report, findings=findings, points=tuple(on_curve), recommended=advice, benchmark=benchmark
+    )
+
+
+def add_speedups(report: Report, trials: Trials) -> Report:
+    assert report.benchmark
+    outcome = trials.outcome
+    return replace(
+        report,
+        hot_lines=outcome.hot_lines,
+        speedups=tuple(sorted(outcome.speedups, key=lambda one: -one.gain)),
+        benchmark=replace(report.benchmark, speedup_notes=tuple(outcome.notes)),
+        not_checked=(*report.not_checked, *trials.runner.own_errors),
     )

@@ -61,11 +61,13 @@ class Forecaster:
         shortages = self._lacking(gpus, cores, memory, shared)
         shortages["storage"] = gpus / model.storage_batches_per_second > wanted * (1 + TOLERANCE)
         steps = self.batches and -(-self.batches // (self.ranks if self.node.split_batch else gpus))
+        rate = gpus * model.batch_size / pace
         return Prediction(
+            interval=(rate / (1 + model.uncertainty), rate * (1 + model.uncertainty)),
             gpus=gpus,
             workers=workers,
             global_batch=round(gpus * model.batch_size),
-            samples_per_second=gpus * model.batch_size / pace,
+            samples_per_second=rate,
             seconds_per_batch=pace,
             epoch_minutes=steps * pace / 60 if steps else None,
             cores=cores,

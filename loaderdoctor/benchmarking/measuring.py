@@ -30,6 +30,7 @@ class Measurements:
         self.window_seconds = min(
             _LONGEST_WINDOW, max(_SHORTEST_WINDOW, budget / _WINDOWS_IN_BUDGET)
         )
+        self.short_windows = False
         self.windows: dict[Settings, list[Window]] = defaultdict(list)
         self.problems: dict[Settings, str] = {}
         self.stages: tuple[Stage, ...] = ()
@@ -84,11 +85,15 @@ class Measurements:
             return f"not run: would need {size(shared)} of shared memory, of {size(capacity)}"
         return None
 
-    def _request(self, settings: Settings, share: float) -> WindowRequest:
+    def request(self, settings: Settings, share: float) -> WindowRequest:
         model = self.model()
         slow = model is None or model.mean_fetch / model.batch_size > _SLOW_SAMPLE_SECONDS
         limit = max(2 * self.window_seconds, min(self.left, self.budget) * share)
-        return WindowRequest(settings, self.window_seconds, limit, slow)
+        is_short = self.short_windows and not (model and model.needs_long_windows)
+        seconds = (
+            max(_SHORTEST_WINDOW, self.window_seconds / 2) if is_short else self.window_seconds
+        )
+        return WindowRequest(settings, seconds, limit, slow)
 
     def _show(self, activity: str) -> None:
         best = max(self.good_points(), key=statistics.rate, default=None)
@@ -105,7 +110,7 @@ class Measurements:
             return None
         self._show(f"timing {counted(settings.workers, 'worker')}")
         before = self.spent
-        result = self.runner.measure(self._request(settings, share), self.left)
+        result = self.runner.measure(self.request(settings, share), self.left)
         if isinstance(result, WindowFailure):
             if result.fatal:
                 raise Abandoned(result.problem)
@@ -125,7 +130,7 @@ class Measurements:
         """In a window of its own, which joins no point: the stopwatches slow it down."""
         self._show("timing each stage")
         request = replace(
-            self._request(settings, 0.5), by_stage=True, seconds=self.window_seconds / 2
+            self.request(settings, 0.5), by_stage=True, seconds=self.window_seconds / 2
         )
         result = self.runner.measure(request, self.left)
         if not isinstance(result, WindowFailure):

@@ -9,13 +9,15 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from loaderdoctor.benchmarking.statistics import fetch_seconds, per_batch
+from loaderdoctor.benchmarking.statistics import fetch_seconds, per_batch, uncertainty
 from loaderdoctor.model.throughput import Point, Window
 
 _BATCHES_REPLAYED = 6000
 _SATURATED = 0.85
 """The share of the cores above which workers slow each other down."""
 _UNEVEN = 0.4
+_MODEL_ERROR = 0.03
+_LONG_BATCH_SECONDS = 0.02
 
 
 def core_use(window: Window, ranks: int = 1) -> float:
@@ -53,6 +55,8 @@ class Model:
     """In a thread of its own, so it overlaps the step. `main_seconds` is the loop's own."""
     storage_batches_per_second: float = math.inf
     """The best that was measured, if more readers only slowed each other down with cores free."""
+    uncertainty: float = 0.0
+    """How far a predicted rate may be off, as a share of it."""
 
     @classmethod
     def fit(cls, points: Sequence[Point], cores: float, ranks: int = 1) -> "Model | None":
@@ -76,8 +80,16 @@ class Model:
         if crowded:
             ceiling = ranks * sum(w.batches for w in crowded) / sum(w.seconds for w in crowded)
         most = max(windows, key=lambda one: one.settings.workers)
+        fetches = fetch_seconds(calm)
+        sampling = (
+            2 * statistics.pstdev(fetches) / statistics.fmean(fetches) / math.sqrt(len(fetches))
+        )
+        # More workers may use the cores that were idle even in the crowded windows.
+        idle = 1 - statistics.fmean([core_use(one, ranks) / cores for one in crowded] or [1])
+        noise = max(min(1.0, uncertainty(point)) for point in points if point.workers)
         return cls(
-            fetches=tuple(fetch_seconds(calm)),
+            uncertainty=_MODEL_ERROR + max(sampling, noise) + max(0.0, idle),
+            fetches=tuple(fetches),
             cpu_seconds=cpu,
             main_seconds=main - pin,
             pin_seconds=pin,
@@ -101,6 +113,11 @@ class Model:
     @property
     def is_uneven(self) -> bool:
         return statistics.pstdev(self.fetches) > _UNEVEN * self.mean_fetch
+
+    @property
+    def needs_long_windows(self) -> bool:
+        """Whether batch times vary, and are so long that a short window holds few of them."""
+        return self.is_uneven and self.mean_fetch > _LONG_BATCH_SECONDS
 
     def replay(self, workers: int, prefetch_factor: int, ranks: int = 1) -> float:
         """Seconds for each batch if cores were no limit. Ranks wait for each other every step."""

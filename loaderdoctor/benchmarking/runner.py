@@ -66,6 +66,8 @@ class WindowRunner:
         self.progress = progress
         self._session = self._open()
         self._requests = 0
+        self._has_read_itself = False
+        self._own_errors: list[str] = []
         self.loader = self._session.own(evidence.LoaderFound)[0]
         self.ready = self._session.own(messages.Ready)[0]
         self.ranks = len(self._session.own(messages.Ready))
@@ -94,7 +96,42 @@ class WindowRunner:
         self, request: messages.WindowRequest, seconds_left: float
     ) -> list[messages.Measured] | WindowFailure:
         """One window on every rank at once."""
+        answers = self.ask(request, messages.Measured, seconds_left)
+        if isinstance(answers, WindowFailure):
+            return answers
+        return sorted(answers, key=lambda one: one.window.rank or 0)
+
+    def rate(self, request: messages.WindowRequest, seconds_left: float) -> float | None:
+        """Samples a second over all ranks. None if the window failed."""
+        seconds_left = max(seconds_left, 4 * request.limit)
+        if request.whole_epochs:
+            epochs = self.ask(request, messages.EpochsTimed, seconds_left)
+            return (
+                sum(one.samples_per_second for one in epochs) if isinstance(epochs, list) else None
+            )
+        windows = self.measure(request, seconds_left)
+        if isinstance(windows, WindowFailure):
+            return None
+        return sum(one.window.samples_per_second for one in windows)
+
+    @property
+    def own_errors(self) -> list[str]:
+        return self._own_errors + [
+            one.reason for _, one in self._session.events if isinstance(one, evidence.InternalError)
+        ]
+
+    def ask(
+        self,
+        request: messages.WindowRequest | messages.AnalysisRequest,
+        kind: type[evidence.E],
+        seconds_left: float,
+    ) -> list[evidence.E] | WindowFailure:
+        """The answer of each rank."""
+        if request.settings.workers and self._has_read_itself:
+            self._session.end()  # Workers would inherit the handles that it opened.
+        self._has_read_itself = not request.settings.workers
         if self._session.over:
+            self._own_errors = self.own_errors
             restarted = monotonic()
             self._session, self._requests = self._open(), 0
             self.idle_seconds += monotonic() - restarted
@@ -128,9 +165,9 @@ class WindowRunner:
                 return WindowFailure(text, fatal=True)
             if isinstance(event, evidence.Stalled):
                 self.idle_seconds += event.seconds
-        measured = [outcome for outcome in outcomes if isinstance(outcome, messages.Measured)]
-        if len(measured) == self.ranks:
-            return sorted(measured, key=lambda one: one.window.rank or 0)
+        answers = [event for event in events if isinstance(event, kind)]
+        if len(answers) == self.ranks:
+            return answers
         target = self.plan.target
         failures = [event for event in events if isinstance(event, evidence.Failure)]
         # A worker's own account comes before the main process's view of it.

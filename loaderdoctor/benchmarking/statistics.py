@@ -10,8 +10,14 @@ from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.model.throughput import Point, Settings, Window
 
 _BLOCKS_IN_WINDOW = 3
+_HELPER_THREAD_SHARE = 0.05
+_NEGLIGIBLE_SECONDS = 0.01
 # Student's t for a 95% interval, by degrees of freedom.
 _T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18)
+
+
+def students_t(count: int) -> float:
+    return _T[min(count - 2, len(_T) - 1)]
 
 
 def _block_rates(window: Window) -> list[float]:
@@ -30,7 +36,7 @@ def _half_width(windows: Sequence[Window]) -> float | None:
     rates = [rate for window in windows for rate in _block_rates(window)]
     if len(rates) < 2:
         return None
-    t = _T[min(len(rates) - 2, len(_T) - 1)]
+    t = students_t(len(rates))
     # Blocks of one window can agree while windows do not, so the interval spans both.
     drift = statistics.pstdev(window.samples_per_second for window in windows)
     return max(t * statistics.stdev(rates) / math.sqrt(len(rates)), drift)
@@ -44,6 +50,12 @@ def per_batch(windows: Sequence[Window], name: str) -> float:
 
 def fetch_seconds(windows: Sequence[Window]) -> list[float]:
     return [seconds for window in windows for seconds in window.fetch_seconds]
+
+
+def has_busy_threads(point: Point) -> bool:
+    """Whether the workers' other threads take enough CPU time for a limit to be worth timing."""
+    fetch = max(_NEGLIGIBLE_SECONDS, statistics.fmean(fetch_seconds(point.windows)))
+    return per_batch(point.windows, "helper_cpu_seconds") > _HELPER_THREAD_SHARE * fetch
 
 
 def restart_seconds(point: Point) -> float:

@@ -2,26 +2,30 @@
 
 import math
 from dataclasses import replace
-from statistics import fmean
 
 from loaderdoctor.benchmarking.advice import choose
 from loaderdoctor.benchmarking.measuring import Measurements
-from loaderdoctor.benchmarking.statistics import fetch_seconds, per_batch, rate, uncertainty
+from loaderdoctor.benchmarking.statistics import has_busy_threads, rate, uncertainty
 from loaderdoctor.model.throughput import TOLERANCE, Point, Settings
 
 _REPEATS = 3
 _MOST_REPEATS = 30
 _PRECISE = 0.025
 _DEEPER_PREFETCH = (4, 8)
-_HELPER_THREAD_SHARE = 0.05
-_NEGLIGIBLE_SECONDS = 0.01
+_ROUNDS_UNCHANGED = 3
+_SETTLED = 0.1
 _FEWEST_AT_MOST = 32
 _FAILURES_BEFORE_GIVING_UP = 2
 
 
 class Sweep:
-    def __init__(self, measurements: Measurements, counts: tuple[int, ...]) -> None:
+    def __init__(
+        self, measurements: Measurements, counts: tuple[int, ...], for_forecast: bool = False
+    ) -> None:
+        """A forecast gains from every window, so the sweep then does not stop early."""
         self.data = measurements
+        self._for_forecast = for_forecast
+        self.data.short_windows = not counts and not for_forecast
         self.counts = sorted(set(counts))
         runner = measurements.runner
         self.on_gpu = runner.ready.device is not None
@@ -110,17 +114,57 @@ class Sweep:
             return
         chosen = choose(curve, self.data.model())
         crowded = min(curve, key=lambda one: abs(one.workers - max(2, self.cores)))
-        helpers = per_batch(crowded.windows, "helper_cpu_seconds")
-        if helpers > _HELPER_THREAD_SHARE * max(
-            _NEGLIGIBLE_SECONDS, fmean(fetch_seconds(crowded.windows))
-        ):
+        if has_busy_threads(crowded):
             self._try(replace(crowded.settings, threads_limited=True))
         self._try_deeper_prefetch()
         if self.base.pin_memory:
             self._try(replace(chosen.settings, pin_memory=False))
 
-    def _repeat(self) -> None:
+    def _undecided(self) -> tuple[Point, list[Point]]:
+        """The best row so far, and the rows that more data could put in its place."""
+        points = self.data.good_points()
+        chosen = choose(points, self.data.model())
+
+        def is_rival(other: Point) -> bool:
+            plainer, larger = sorted((chosen, other), key=lambda one: one.settings)
+            noise = math.hypot(uncertainty(chosen), uncertainty(other))
+            lead = rate(larger) / rate(plainer) - 1
+            is_unclear = abs(lead - TOLERANCE) < noise or uncertainty(other) > _SETTLED * 3
+            return is_unclear and noise > _PRECISE
+
+        rivals = [one for one in points if one is not chosen and is_rival(one)]
+        now = next((one for one in points if one.settings == self.current), chosen)
+        if (
+            now not in (chosen, *rivals)
+            and rate(chosen) > rate(now) * (1 + TOLERANCE)
+            and not chosen.beats(now)
+        ):
+            rivals.append(now)
+        return chosen, rivals
+
+    def _repeat_until_clear(self) -> None:
         """In rounds that alternate direction, so that drift favours no setting."""
+        choices: list[Settings] = []
+        for repeat in range(_MOST_REPEATS):
+            chosen, rivals = self._undecided()
+            choices.append(chosen.settings)
+            is_steady = choices[-_ROUNDS_UNCHANGED:] == [chosen.settings] * _ROUNDS_UNCHANGED
+            fastest = max(self.data.good_points(), key=rate)
+            is_known = max(uncertainty(chosen), uncertainty(fastest)) < _SETTLED
+            if repeat and is_known and (is_steady or not rivals):
+                return
+            rows = {one.settings for one in (chosen, *rivals, *[fastest] * (not is_known))}
+            for settings in sorted(rows, reverse=repeat % 2 == 0):
+                if self._affordable(settings):
+                    self.data.measure(settings)
+
+    @property
+    def _stops_early(self) -> bool:
+        """A few windows of uneven batches can agree by luck."""
+        model = self.data.model()
+        return model is not None and not (self._for_forecast or model.needs_long_windows)
+
+    def _repeat_all(self) -> None:
         for repeat in range(2, _MOST_REPEATS + 1):
             points = self.data.good_points()
             best = max(map(rate, points), default=0)
@@ -154,7 +198,13 @@ class Sweep:
                     self.data.measure(settings, share=0.5)
                 elif repeat and self._affordable(settings, reserve=False):
                     windows = self.data.windows[settings]
-                    if repeat == 1 or any(w.samples_per_second > best / 2 for w in windows):
+                    share = 0.75 if self._stops_early else 0.5 * (repeat > 1)
+                    is_rough = any(
+                        uncertainty(one) > 2 * _SETTLED
+                        for one in self.data.good_points()
+                        if one.settings == settings
+                    )
+                    if is_rough or any(w.samples_per_second > best * share for w in windows):
                         self.data.measure(settings, share=0.5)
 
     def run(self) -> None:
@@ -170,7 +220,10 @@ class Sweep:
             if self.current.workers:
                 self._try(self.current)
         self._try_variants()
-        self._repeat()
+        if self._stops_early:
+            self._repeat_until_clear()
+        else:
+            self._repeat_all()
         with_workers = [point for point in self.data.good_points() if point.workers]
         if with_workers and self.data.left > 0:
             self.data.time_stages(self.at(1))

@@ -18,6 +18,12 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
     step = parser.add_mutually_exclusive_group()
     step.add_argument("--step-ms", type=float, metavar="MS", help="how long a training step takes")
     step.add_argument("--step", metavar="SPEC", help="your function, called with each batch")
+    step.add_argument(
+        "--own-step", action="store_true", help="let the command train briefly, and time its step"
+    )
+    parser.add_argument(
+        "--speedups", action="store_true", help="name the slow lines, and try changes that may help"
+    )
     parser.add_argument("--device", choices=DEVICES, default="auto")
     parser.add_argument(
         "--budget",

@@ -103,6 +103,8 @@ class BenchOptions:
     gpus: int | None = None
     start_method: str | None = None
     node: Node = Node()
+    speedups: bool = False
+    own_step: bool = False
 
     def __post_init__(self) -> None:
         for count in self.workers:

@@ -3,7 +3,14 @@
 from dataclasses import dataclass, field
 
 from loaderdoctor.model.code import Frame
-from loaderdoctor.model.throughput import Benchmark, Point, Recommendation
+from loaderdoctor.model.throughput import (
+    Benchmark,
+    HotLine,
+    OwnStep,
+    Point,
+    Recommendation,
+    Speedup,
+)
 from loaderdoctor.model.version import VERSION
 from loaderdoctor.model.watched import Watched
 
@@ -118,6 +125,9 @@ class Report:
     from_python: bool = False
     """Whether its advice names keywords rather than flags."""
     watched: Watched | None = None
+    hot_lines: tuple[HotLine, ...] = ()
+    speedups: tuple[Speedup, ...] = ()
+    own_step: OwnStep | None = None
 
     @property
     def failing(self) -> tuple[Finding, ...]:

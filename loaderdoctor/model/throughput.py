@@ -134,6 +134,48 @@ class Prediction:
     shared_memory_bytes: int
     lacking: tuple[str, ...] = ()
     """What the machine has too little of."""
+    interval: tuple[float, float] | None = None
+    """For `samples_per_second`, if the node is like this machine."""
+
+
+@dataclass(frozen=True)
+class HotLine:
+    file: str
+    line: int
+    source: str
+    share: float
+    """Of the time that a worker takes over a batch."""
+
+
+@dataclass(frozen=True)
+class Speedup:
+    change: str
+    gain: float
+    output: str
+    """One of "identical", "close" and "different"."""
+    code: str
+    interval: tuple[float, float]
+    workers: int
+    """The count that it and the original were timed with."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class OwnStep:
+    """A script's training step, timed in the script."""
+
+    milliseconds: float
+    wait_milliseconds: float
+    """For each batch, with the script's own settings."""
+    steps: int
+    batch_size: int | None = None
+    on_gpu: bool = False
+    cores: float = 0.0
+    """How many the step kept busy."""
+
+    @property
+    def wait_share(self) -> float:
+        return self.wait_milliseconds / (self.wait_milliseconds + self.milliseconds)
 
 
 @dataclass(frozen=True)
@@ -177,3 +219,5 @@ class Benchmark:
     node: Node = Node()
     epochs_persistent: bool = False
     """Whether the minutes for an epoch are with persistent workers."""
+    speedup_notes: tuple[str, ...] | None = None
+    """What was tried in vain, or could not be. None unless speed-ups were asked for."""

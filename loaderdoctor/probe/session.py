@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol
@@ -59,6 +60,16 @@ class Task(Protocol):
     def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None: ...
 
 
+class CommandHook(Protocol):
+    """What is offered, inside a command, to code that lets the command run on."""
+
+    def journal(self) -> Journal: ...
+
+    def trains_with(self, loader: object) -> bool: ...
+
+    def end_with(self, event: evidence.Event) -> NoReturn: ...
+
+
 @dataclass(frozen=True)
 class Plan:
     target: Target
@@ -66,6 +77,8 @@ class Plan:
     default_method: str | None
     """The start method to make the default before the target is built."""
     patience: float = DEFAULT_PATIENCE
+    follow_command: Callable[[CommandHook], None] | None = None
+    """If given, a command runs on under these hooks, and the task is not performed."""
 
 
 def note_cuda_use() -> None:

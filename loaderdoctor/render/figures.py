@@ -3,7 +3,15 @@
 from collections.abc import Callable
 
 from loaderdoctor.model.report import Report
-from loaderdoctor.model.throughput import Benchmark, Point, Prediction, Recommendation, Stage
+from loaderdoctor.model.throughput import (
+    Benchmark,
+    OwnStep,
+    Point,
+    Prediction,
+    Recommendation,
+    Speedup,
+    Stage,
+)
 from loaderdoctor.model.words import counted, duration, listed, size
 
 POINT_HEADINGS = ("samples/s", "+-", "s/batch", "waits", "1st batch", "min/epoch", "memory")
@@ -131,6 +139,9 @@ def forecast_title(benchmark: Benchmark) -> str:
 def forecast_remark(benchmark: Benchmark) -> str:
     cores = "keeping the GPUs fed takes" if benchmark.step else "loading uses"
     sentences = [f"Figures are totals over all GPUs, and cores are what {cores}."]
+    if (row := benchmark.forecast[0]).interval:
+        off = row.interval[1] / row.samples_per_second - 1
+        sentences.append(f"On hardware like this, the times may be off by {off:.0%}.")
     if benchmark.node.is_elsewhere:
         sentences.append("The node's cores and storage are taken to be as fast as those here.")
     if benchmark.node.split_batch and benchmark.step:
@@ -183,3 +194,34 @@ def advice_text(report: Report) -> str:
     assert advice and benchmark
     use = f"{advice_lead(advice, benchmark)}: {advice.arguments}."
     return " ".join(filter(None, (noise(benchmark), f"{title(benchmark)}.", use, reasons(report))))
+
+
+def own_step_text(step: OwnStep) -> str:
+    seconds, wait = step.milliseconds / 1000, step.wait_milliseconds / 1000
+    text = (
+        f"The script's step takes {duration(seconds)}, over {counted(step.steps, 'batch')}. It now "
+        f"waits {duration(wait)} for each batch, {step.wait_share:.0%} of its time. With a loader "
+        f"that cost nothing it would be {1 + wait / seconds:.2f}x as fast"
+    )
+    text += f", at {number(step.batch_size / seconds)} samples/s." if step.batch_size else "."
+    if not step.on_gpu and step.cores > 0.5:
+        text += (
+            f" The step keeps {step.cores:.1f} cores busy, and the rows below leave those free, so "
+            "workers will gain less than they show."
+        )
+    return text
+
+
+def speedup_figures(speedup: Speedup) -> str:
+    low, high = speedup.interval
+    workers = counted(speedup.workers, "worker") if speedup.workers else "no workers"
+    return f"Timed with {workers}; between {low:.1f}x and {high:.1f}x. {speedup.detail}"
+
+
+def speedup_remarks(report: Report) -> list[str]:
+    notes = report.benchmark.speedup_notes if report.benchmark else None
+    if notes is None:
+        return []
+    if report.speedups:
+        return [*notes, "Run bench again after a change, since fewer workers may then do."]
+    return list(notes) or ["None of the changes that loaderdoctor knows applies to this loader."]

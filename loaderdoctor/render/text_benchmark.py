@@ -73,7 +73,30 @@ def _forecast(page: Page, benchmark: Benchmark) -> None:
     page.paragraph(figures.forecast_remark(benchmark), style="dim")
 
 
+def _speedups(page: Page, report: Report) -> None:
+    if report.hot_lines:
+        page.blank()
+        page.line(("Your slowest lines, as shares of a batch's time", "bold"))
+    for hot in report.hot_lines:
+        page.line(f"  {hot.share:4.0%}  ", (f"{hot.file}:{hot.line}", "blue"))
+        page.line(f"        {hot.source}")
+    for speedup in report.speedups:
+        page.blank()
+        lead = f"{speedup.gain:.1f}x faster: ", "bold green"
+        page.paragraph(speedup.change, lead, indent=0, style="bold")
+        page.paragraph(figures.speedup_figures(speedup))
+        page.blank()
+        for line in speedup.code.splitlines():
+            page.line((f"    {line}", "green"))
+    page.blank()
+    for remark in figures.speedup_remarks(report):
+        page.paragraph(remark, indent=0)
+
+
 def write_benchmark(page: Page, report: Report, benchmark: Benchmark) -> None:
+    if report.own_step:
+        page.blank()
+        page.paragraph(figures.own_step_text(report.own_step), indent=0)
     page.blank()
     page.paragraph(figures.title(benchmark), indent=0, style="bold")
     page.paragraph(figures.noise(benchmark), indent=0, style="bold yellow")
@@ -92,6 +115,7 @@ def write_benchmark(page: Page, report: Report, benchmark: Benchmark) -> None:
         _stages(page, benchmark)
     if benchmark.forecast:
         _forecast(page, benchmark)
+    _speedups(page, report)
     page.blank()
     for note in figures.notes(benchmark):
         page.paragraph(note, ("Note: ", "bold cyan"), indent=0)

@@ -5,6 +5,12 @@ from loaderdoctor.rules.base import Rule
 
 RULE = Rule("thread-oversubscription", "warning", lambda run, case: ())
 """A check has no timings, so only `bench` reports it."""
+LIMIT_THREADS = """\
+def limit_threads(worker_id):
+    import sys, threadpoolctl
+    threadpoolctl.threadpool_limits(1)
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(0)"""
 
 
 def finding(limited: Point, free: Point, method: str) -> Finding:
@@ -17,10 +23,6 @@ def finding(limited: Point, free: Point, method: str) -> Finding:
         f"{limited.samples_per_second:,.0f} samples/s instead of {free.samples_per_second:,.0f}. "
         "torch limits only its own threads in a worker.",
         fix="Pass worker_init_fn=limit_threads, or add its lines to the one you have.",
-        fix_code="def limit_threads(worker_id):\n"
-        "    import sys, threadpoolctl\n"
-        "    threadpoolctl.threadpool_limits(1)\n"
-        '    if "cv2" in sys.modules:\n'
-        '        sys.modules["cv2"].setNumThreads(0)',
+        fix_code=LIMIT_THREADS,
         start_methods=(method,),
     )

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from time import perf_counter, process_time, thread_time
 from typing import Any, NamedTuple
 
+from loaderdoctor.benchmarking.speedups.applying import applied
 from loaderdoctor.benchmarking.timing.messages import WindowRequest
 from loaderdoctor.benchmarking.timing.stopwatch import Label, Stopwatch
 from loaderdoctor.internals import processes
@@ -18,6 +20,8 @@ from loaderdoctor.process.journal import Journal
 
 READING = "reading", ""
 COLLATING = "collate_fn", ""
+change_in_force = ExitStack()
+"""Closing it undoes the speed-up that this process reads with."""
 
 
 class Delivery(NamedTuple):
@@ -108,10 +112,15 @@ class BenchObserver:
     request: WindowRequest
 
     def taps(self, journal: Journal, in_worker: bool) -> Callable[..., TimingTap]:
-        def make_fetcher(*settings: Any) -> TimingTap:
+        def make_fetcher(
+            dataset: Any, batched: bool, collate_fn: Any, drop_last: bool
+        ) -> TimingTap:
             if in_worker and self.request.settings.threads_limited:
                 limit_threads()
-            return TimingTap(self.request, journal, *settings)
+            change_in_force.close()  # A persistent worker makes a fetcher for each epoch.
+            change = applied(self.request.change, dataset, collate_fn)
+            dataset, collate_fn = change_in_force.enter_context(change)
+            return TimingTap(self.request, journal, dataset, batched, collate_fn, drop_last)
 
         def report_lost_batch(message: Any, error: Exception) -> object:
             journal.record(SendFailed(describe_error(error), ()))

@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from loaderdoctor.benchmarking.speedups.change import Change
 from loaderdoctor.model.evidence import Event
-from loaderdoctor.model.throughput import Settings, Stage, Window
+from loaderdoctor.model.throughput import HotLine, Settings, Stage, Window
+
+if TYPE_CHECKING:
+    from loaderdoctor.benchmarking.speedups.pipeline import Timings
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,21 @@ class WindowRequest:
     slow_samples: bool
     """Whether to show progress on each sample, which would distort the timing of quick ones."""
     by_stage: bool = False
+    change: Change | None = None
+    converts: bool = False
+    """Whether to run the change's part of the training loop."""
+    in_order: bool = True
+    persistent: bool = False
+    whole_epochs: bool = False
+
+
+@dataclass(frozen=True)
+class AnalysisRequest:
+    timings: "Timings"
+    change: Change | None
+    """One to compare with the original, instead of looking for changes."""
+    seconds: float = 0.0
+    settings: Settings = Settings(1)
 
 
 def request_file(folder: Path, number: int) -> Path:
@@ -38,6 +58,16 @@ class Measured(Outcome):
     window: Window
     stages: tuple[Stage, ...]
     unmoved: tuple[str, ...]
+
+
+class EpochsTimed(Outcome):
+    samples_per_second: float
+
+
+class Analysed(Outcome):
+    hot_lines: tuple[HotLine, ...]
+    changes: tuple[Change, ...]
+    obstacle: str | None = None
 
 
 class LoaderBroke(Outcome):

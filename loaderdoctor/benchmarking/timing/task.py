@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import count
 from time import sleep
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from loaderdoctor.benchmarking.timing import messages
 from loaderdoctor.frameworks.pytorch import loaders
@@ -29,7 +29,9 @@ class BenchTask:
     step_ms: float | None
 
     def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
-        from loaderdoctor.benchmarking.timing import window
+        from loaderdoctor.benchmarking.speedups.analysis import AnalysisRun
+        from loaderdoctor.benchmarking.timing import fetching, window
+        from loaderdoctor.benchmarking.timing.epochs import EpochRun
         from loaderdoctor.frameworks.pytorch.consumers import consumer_class
 
         ((number, parts),) = all_parts.items()
@@ -42,10 +44,15 @@ class BenchTask:
             journal.set_stage(stages.IDLE)
             while (request := get(messages.request_file(journal.folder, serial))) is None:
                 sleep(_POLL_SECONDS)
-            run = window.WindowRun(request, parts, indices, consumer, journal)
+            run: Any
+            if isinstance(request, messages.AnalysisRequest):
+                run = AnalysisRun(request, parts, journal)
+            else:
+                kind = EpochRun if request.whole_epochs else window.WindowRun
+                run = kind(request, parts, indices, consumer, journal)
             outcome: messages.Outcome
             try:
-                outcome = messages.Measured(serial, *run.measure(), consumer.unmoved or ())
+                outcome = run.answer(serial)
             except window.StepError as error:
                 outcome = messages.StepBroke(serial, str(error))
             except window.NoBatch:
@@ -57,4 +64,5 @@ class BenchTask:
             for hung in workers.stop(run.iterator, journal, session.facts.patience):
                 journal.record(hung.as_event())
                 outcome = messages.LoaderBroke(serial)
+            fetching.change_in_force.close()
             journal.record(outcome)

@@ -1,7 +1,7 @@
 """Timing one steady window: start the workers, let the queues settle, then time whole rounds."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from time import perf_counter, process_time, thread_time
@@ -9,9 +9,10 @@ from typing import Any
 
 import psutil
 
+from loaderdoctor.benchmarking.speedups.applying import loop_statement
 from loaderdoctor.benchmarking.timing import resources
 from loaderdoctor.benchmarking.timing.fetching import BenchObserver, Delivery
-from loaderdoctor.benchmarking.timing.messages import WindowRequest
+from loaderdoctor.benchmarking.timing.messages import Measured, WindowRequest
 from loaderdoctor.benchmarking.timing.stopwatch import Label
 from loaderdoctor.frameworks.pytorch import loaders, moving
 from loaderdoctor.frameworks.pytorch.consumers import Consumer
@@ -93,17 +94,22 @@ class WindowRun:
         self._first_batch_at = 0.0
         self._tally = _Tally()
 
-    def _start(self) -> None:
+    def _loader(self, indices: Iterable[Any]) -> Any:
         settings = self.request.settings
-        loader = self.parts.loader(
+        return self.parts.loader(
             settings.workers,
             self.journal.key.method,
-            self.indices,
+            indices,
             pin_memory=settings.pin_memory,
             prefetch_factor=settings.prefetch_factor,
-            persistent_workers=False,
-            **({} if self.parts.in_order else {"in_order": False}),
+            persistent_workers=self.request.persistent,
+            **({} if self.parts.in_order and self.request.in_order else {"in_order": False}),
         )
+
+    def _start(self, loader: Any) -> None:
+        change = self.request.change
+        converts = change and change.in_loop and self.request.converts
+        self.consumer.convert = loop_statement(change) if change and converts else None
         self.iterator = workers.start(loader, BenchObserver(self.request), self.journal)
 
     def _step(self, batch: Any) -> None:
@@ -170,10 +176,10 @@ class WindowRun:
             if done:
                 return
 
-    def measure(self) -> tuple[Window, tuple[Stage, ...]]:
+    def answer(self, serial: int) -> Measured:
         shared_before = resources.shared_memory_used()
         launched = perf_counter()
-        self._start()
+        self._start(self._loader(self.indices))
         steady = self._warm_up()
         me = psutil.Process()
         children = descendants(me)
@@ -231,4 +237,4 @@ class WindowRun:
         parts = (
             Stage(*label, total / tally.batches) for label, total in tally.stage_seconds.items()
         )
-        return window, tuple(parts)
+        return Measured(serial, window, tuple(parts), self.consumer.unmoved or ())

@@ -38,6 +38,8 @@ class Consumer:
     device_name: str | None = None
     gpus = 0
     unmoved: tuple[str, ...] | None = None
+    convert: Callable[[Any, Any], Any] | None = None
+    """Work that a speed-up has moved into the loop. It takes the batch and the device."""
 
     def __init__(self, step: Step | None, step_ms: float | None) -> None:
         self._step = step or (self._timed_step(step_ms / 1000) if step_ms else None)
@@ -47,6 +49,8 @@ class Consumer:
         return lambda batch: sleep(seconds)
 
     def take(self, batch: Any) -> None:
+        if self.convert:
+            batch = self.convert(batch, "cpu")
         if self._step:
             started = perf_counter()
             self._step(batch)
@@ -104,6 +108,8 @@ class GpuConsumer(Consumer):
         start, copied, done = events = [torch.cuda.Event(enable_timing=True) for _ in range(3)]
         start.record()
         moved = to_device(batch, self._device)
+        if self.convert:
+            moved = self.convert(moved, self._device)
         copied.record()
         if self.unmoved is None:
             self.unmoved = left_behind(moved, self._device)

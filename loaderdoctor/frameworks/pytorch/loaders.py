@@ -41,6 +41,16 @@ def reads_whole_batches(dataset: Any) -> bool:
         return True
 
 
+def stacks_single_samples(dataset: Any, collate_fn: Any) -> bool:
+    """Whether it is read by index, one sample at a time, and collated by torch."""
+    by_sample = not is_stream(dataset) and not reads_whole_batches(dataset)
+    return by_sample and collate_fn is _module().default_collate
+
+
+def can_deliver_out_of_order() -> bool:
+    return "in_order" in _module().DataLoader.__init__.__code__.co_varnames
+
+
 def replace_fetchers(factory: FetcherFactory) -> None:
     """A fetcher turns indices into a batch, inside a worker or, with none, in the main process."""
     kinds = _module()._DatasetKind
@@ -193,6 +203,14 @@ def start_workers_on_first_batch_if(applies: Callable[[], bool]) -> None:
 
 def is_loader(obj: object) -> bool:
     return LOADER_MODULE in sys.modules and issubclass(type(obj), _module().DataLoader)
+
+
+def batch_size_and_count(loader: Any) -> tuple[int | None, int | None]:
+    size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+    try:
+        return size, len(loader)
+    except Exception:
+        return size, None
 
 
 def forget_iterator(loader: Any) -> None:

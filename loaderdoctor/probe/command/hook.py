@@ -80,10 +80,21 @@ class LoaderHook:
         self._last_passed: Any = None
         """The latest loader that the program was let through on the way to its training loader."""
 
-    def _journal(self) -> Journal:
+    def journal(self) -> Journal:
         if os.getpid() not in self._journals:
             self._journals[os.getpid()] = Journal(self.folder, RunKey(distributed.own_rank()))
         return self._journals[os.getpid()]
+
+    def trains_with(self, loader: Any) -> bool:
+        """As far as can be told before its first batch."""
+        journal, frames = self.journal(), running_frames()
+        journal.record(evidence.Built(0, 0, os.getpid(), 1))
+        label, _ = name_of(loader, self.sites.of(loader), frames)
+        return not _training_is_ahead(role_in(label), frames)
+
+    def end_with(self, event: evidence.Event) -> NoReturn:
+        self.journal().record(event)
+        _wait_until_killed(self.journal())
 
     def _key(self, loader: Any) -> object:
         """A loader that is made again on one line, over one dataset, is the same loader."""
@@ -178,7 +189,7 @@ class LoaderHook:
             parts = self._parts(loader, wrapper, for_training=for_training)
             return {self._seen[self._key(loader)].number: parts}
 
-        journal = self._journal()
+        journal = self.journal()
         journal.set_stage(stages.IDLE)
         if not can_fork_caller():
             self._probe(all_parts, journal)
@@ -190,7 +201,7 @@ class LoaderHook:
                 gc.freeze()
                 processes.disown_parents_resources()
                 session.stand_in_for_fork(loader)
-                self._probe(all_parts, journal := self._journal())
+                self._probe(all_parts, journal := self.journal())
                 journal.leave_run()
                 journal.set_stage(stages.IDLE)
             finally:
@@ -200,7 +211,7 @@ class LoaderHook:
 
     def _probe_and_stop(self, loader: Any, wrapper: Any) -> NoReturn:
         """`loader` is the one that the program is about to use, unless that has been probed."""
-        journal = self._journal()
+        journal = self.journal()
         journal.leave_run()
 
         def all_parts() -> dict[int, "LoaderParts"]:
@@ -230,7 +241,7 @@ class LoaderHook:
             return
         # With workers, this is what an unguarded script would meet. It must not train here.
         processes.refuse_while_starting_up()
-        journal = self._journal()
+        journal = self.journal()
         if seen := self._seen.get(self._key(loader)):
             self._note_epoch(loader, seen, journal)
             return
@@ -278,7 +289,10 @@ def hook_torch(folder: str) -> None:
     loaders.start_workers_on_first_batch_if(hook.is_in_constructor)
     loaders.around_each_fetch(hook.reading.batch)
     loaders.on_loader_made(hook.sites.note)
-    loaders.watch_epochs(hook.on_epoch, hook.on_set_epoch)
+    if hook.plan.follow_command:
+        hook.plan.follow_command(hook)
+    else:
+        loaders.watch_epochs(hook.on_epoch, hook.on_set_epoch)
 
 
 def refuse_loaders_of(folder: str, module: str, class_name: str, method: str) -> None:

@@ -1,0 +1,46 @@
+"""Running a command until its own training step has been timed."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+
+from loaderdoctor.benchmarking.timing.own_step import (
+    MOST_SECONDS,
+    MOST_STEPS,
+    StepsTimed,
+    follow_command,
+)
+from loaderdoctor.model import evidence
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.throughput import OwnStep
+from loaderdoctor.model.words import duration
+from loaderdoctor.probe.build_problems import build_problem
+from loaderdoctor.probe.session import Plan
+from loaderdoctor.probe.supervisor import Supervisor
+
+NOTICE = (
+    f"The command will now train for up to {MOST_STEPS} steps, or about {MOST_SECONDS} s. It is "
+    "stopped\nbefore its epoch ends, and saves no checkpoint. Its logs and trackers do run."
+)
+
+
+def time_own_step(supervisor: Supervisor, plan: Plan, progress: Callable[[str], None]) -> OwnStep:
+    progress("timing the command's own step")
+    session = supervisor.start(replace(plan, follow_command=follow_command))
+    while not session.over and not session.own(StepsTimed):
+        supervisor.poll()
+    session.end(hurried=True)
+    for timed in session.own(StepsTimed):
+        return timed.step
+    if session.own(evidence.Unusable) or not session.own(evidence.Built):
+        raise UsageError(str(build_problem(session, supervisor, plan.target)))
+    what = "ended"
+    for stall in session.own(evidence.Stalled):
+        what = (
+            f"made no progress for {duration(stall.seconds)} (if it is only slow, raise --patience)"
+        )
+    raise UsageError(f"The command {what} before its step was timed.{supervisor.last_output()}")
+
+
+def announce() -> None:
+    print(NOTICE, file=sys.stderr, flush=True)

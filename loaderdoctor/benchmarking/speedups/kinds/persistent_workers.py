@@ -1,0 +1,18 @@
+"""Keep the workers between epochs."""
+
+from collections.abc import Iterator
+
+from loaderdoctor.benchmarking.speedups.change import Change
+from loaderdoctor.benchmarking.speedups.pipeline import Pipeline
+
+CHANGES_READING = False
+
+
+def propose(pipeline: Pipeline) -> Iterator[Change]:
+    if pipeline.timings.restarts_cost:
+        yield Change(
+            "Keep the workers alive between epochs",
+            arguments={"persistent_workers": "True"},
+            settings={"persistent": True, "whole_epochs": True},
+            remark="They then do not see changes that you make to the dataset between epochs.",
+        )

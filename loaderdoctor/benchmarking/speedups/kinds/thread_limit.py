@@ -1,0 +1,20 @@
+"""Give OpenCV and BLAS one thread in each worker."""
+
+from collections.abc import Iterator
+
+from loaderdoctor.benchmarking.speedups.change import Change
+from loaderdoctor.benchmarking.speedups.pipeline import Pipeline
+from loaderdoctor.rules.thread_oversubscription import LIMIT_THREADS
+
+CHANGES_READING = False
+
+
+def propose(pipeline: Pipeline) -> Iterator[Change]:
+    if pipeline.timings.has_busy_threads:
+        yield Change(
+            "Give OpenCV and BLAS one thread in each worker",
+            LIMIT_THREADS,
+            arguments={"worker_init_fn": "limit_threads"},
+            settings={"threads_limited": True},
+            remark="If you have a worker_init_fn, add these lines to it.",
+        )

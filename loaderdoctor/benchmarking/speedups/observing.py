@@ -1,0 +1,207 @@
+"""What a pipeline does to its images. It patches libraries, so only a worker may use it."""
+
+import io
+import math
+import os
+import sys
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import psutil
+
+from loaderdoctor.benchmarking.speedups.editing import Site
+from loaderdoctor.benchmarking.timing.stopwatch import Label, Stopwatch
+from loaderdoctor.objects import arrays
+from loaderdoctor.objects.fields import fields
+from loaderdoctor.objects.generators import Generator
+from loaderdoctor.objects.ownership import is_user_file
+from loaderdoctor.probe.generators import pinned
+
+_JPEG = b"\xff\xd8"
+
+
+class Image(NamedTuple):
+    library: str
+    """One of "PIL", "numpy" and "torch"."""
+    shape: tuple[int, ...]
+    is_uint8: bool
+
+    @property
+    def values(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.shape[-2:] if self.library == "torch" else self.shape[:2]
+
+
+class Call(NamedTuple):
+    """One call of a transform."""
+
+    path: str
+    type_name: str
+    given: Image | None
+    returned: Image | None
+
+
+class Resize(NamedTuple):
+    source: tuple[float, ...]
+    result: tuple[int, ...]
+    """Both are a height and a width."""
+    site: Site | None
+
+
+@dataclass
+class Decode:
+    function: str
+    sides: tuple[int, ...]
+    is_jpeg: bool
+    site: Site | None
+    """None unless the user's own line made the call."""
+    resizes: list[Resize] = field(default_factory=list)
+    """Those that came before the next decode."""
+
+
+@dataclass
+class Seen:
+    calls: list[Call] = field(default_factory=list)
+    decodes: list[Decode] = field(default_factory=list)
+    resizes: list[Resize] = field(default_factory=list)
+    opens_files: bool = False
+    writes_files: bool = False
+
+
+def _image_in(value: Any) -> Image | None:
+    pillow = sys.modules.get("PIL.Image")
+    for _, one in fields(value):
+        if pillow and isinstance(one, pillow.Image):
+            return Image(
+                "PIL", (one.height, one.width, len(one.getbands())), one.mode in ("L", "RGB")
+            )
+        if arrays.is_array(one) and len(shape := arrays.shape_of(one)) >= 2:
+            library = "numpy" if arrays.is_numpy(one) else "torch"
+            return Image(library, shape, str(one.dtype).endswith("uint8"))
+    return None
+
+
+def _callers_site() -> Site | None:
+    frame = sys._getframe(2)
+    return Site.of(frame) if is_user_file(frame.f_code.co_filename) else None
+
+
+def _is_jpeg(source: Any) -> bool:
+    if not isinstance(source, (str, os.PathLike)):
+        return bytes(source.reshape(-1)[:2]) == _JPEG
+    with io.FileIO(source) as file:
+        return file.read(2) == _JPEG
+
+
+def bytes_written() -> int:
+    """This also sees native libraries, which raise no audit event. macOS does not count them."""
+    with suppress(AttributeError, psutil.Error):
+        counters = psutil.Process().io_counters()
+        return int(getattr(counters, "write_chars", counters.write_bytes))
+    return 0
+
+
+class ImageWatch(Stopwatch):
+    """Each transform draws from a seed of its own, so that its draws do not depend on its place."""
+
+    def __init__(self, generators: list[Generator]) -> None:
+        super().__init__()
+        self.generators = generators
+        self.seed = 0
+        self.seen = Seen()
+        sys.addaudithook(self._on_audit)
+        if pillow := sys.modules.get("PIL.Image"):
+            self._watch_pillow(pillow)
+        if cv2 := sys.modules.get("cv2"):
+            self._watch_opencv(cv2)
+
+    def time(self, label: Label, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        is_method = bool(args) and callable(args[0])
+        given = _image_in([*args[is_method:], *kwargs.values()])
+        self.seed += 0 if given else 1
+        with pinned(self.generators, zlib.crc32(f"{label}{self.seed}".encode())):
+            result = function(*args, **kwargs)
+        call = Call(*label, given, _image_in(result))
+        self.seen.calls.append(call)
+        # Resizing a tensor goes through no function that can be patched.
+        resizes = "Resize" in call.type_name and "Crop" not in call.type_name
+        if resizes and given and call.returned and given.library == "torch":
+            self._note_resize(Resize(given.sides, call.returned.sides, None))
+        return result
+
+    def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not str(arguments[0]).endswith((".py", ".pyc")):
+            self.seen.opens_files = True
+            is_bytecode = "__pycache__" in str(arguments[0]) or isinstance(arguments[0], int)
+            if arguments[2] & (os.O_WRONLY | os.O_RDWR) and not is_bytecode:
+                self.seen.writes_files = True
+
+    def _note_resize(self, resize: Resize) -> None:
+        self.seen.resizes.append(resize)
+        if self.seen.decodes:
+            self.seen.decodes[-1].resizes.append(resize)
+
+    def _watch_pillow(self, pillow: Any) -> None:
+        open_image, resize_image = pillow.open, pillow.Image.resize
+        opened: dict[int, Decode] = {}
+
+        def open(*args: Any, **kwargs: Any) -> Any:
+            image = open_image(*args, **kwargs)
+            is_jpeg = image.format in ("JPEG", "MPO")
+            opened[id(image)] = Decode("PIL", image.size[::-1], is_jpeg, _callers_site())
+            self.seen.decodes.append(opened[id(image)])
+            return image
+
+        def resize(
+            image: Any, size: Any, resample: Any = None, box: Any = None, *a: Any, **k: Any
+        ) -> Any:
+            left, top, right, bottom = box or (0, 0, *image.size)
+            self._note_resize(
+                Resize((bottom - top, right - left), tuple(size)[::-1], _callers_site())
+            )
+            return resize_image(
+                image, size, *([] if resample is box is None else [resample, box]), *a, **k
+            )
+
+        from PIL.JpegImagePlugin import JpegImageFile
+
+        draft_image = JpegImageFile.draft
+
+        def draft(image: Any, *args: Any, **kwargs: Any) -> Any:
+            result = draft_image(image, *args, **kwargs)
+            if decode := opened.get(id(image)):
+                decode.sides = image.size[::-1]
+            return result
+
+        pillow.open, pillow.Image.resize = open, resize
+        JpegImageFile.draft = draft  # type: ignore[method-assign,assignment]
+
+    def _watch_opencv(self, cv2: Any) -> None:
+        def watch_decoding(name: str) -> None:
+            decode_image = getattr(cv2, name)
+
+            def decode(*args: Any, **kwargs: Any) -> Any:
+                image = decode_image(*args, **kwargs)
+                if args and image is not None and image.ndim == 3:
+                    decoded = Decode(name, image.shape[:2], _is_jpeg(args[0]), _callers_site())
+                    self.seen.decodes.append(decoded)
+                return image
+
+            setattr(cv2, name, decode)
+
+        resize_image = cv2.resize
+
+        def resize(src: Any, *args: Any, **kwargs: Any) -> Any:
+            result = resize_image(src, *args, **kwargs)
+            self._note_resize(Resize(src.shape[:2], result.shape[:2], _callers_site()))
+            return result
+
+        watch_decoding("imread")
+        watch_decoding("imdecode")
+        cv2.resize = resize

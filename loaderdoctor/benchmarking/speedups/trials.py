@@ -1,0 +1,211 @@
+"""Timing each proposed change against the original, in interleaved windows."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from time import monotonic
+
+from loaderdoctor.benchmarking.runner import WindowFailure
+from loaderdoctor.benchmarking.speedups.change import Change, together
+from loaderdoctor.benchmarking.speedups.pipeline import Timings
+from loaderdoctor.benchmarking.statistics import (
+    fetch_seconds,
+    has_busy_threads,
+    rate,
+    restart_seconds,
+    students_t,
+)
+from loaderdoctor.benchmarking.sweep import Sweep
+from loaderdoctor.benchmarking.timing.messages import Analysed, AnalysisRequest, WindowRequest
+from loaderdoctor.model.throughput import TOLERANCE, HotLine, Point, Settings, Speedup
+from loaderdoctor.model.words import listed
+
+_SMALLEST_GAIN = 1.1
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 7
+_PRECISE = 0.1
+_LONGEST_EPOCH_SECONDS = 5.0
+_OUTPUTS = ("identical", "close", "different")
+
+
+@dataclass
+class Outcome:
+    hot_lines: tuple[HotLine, ...] = ()
+    speedups: list[Speedup] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def _gain(ratios: Sequence[float]) -> tuple[float, float, float]:
+    """The low end of a 95% interval, the geometric mean, and the high end."""
+    logs = [math.log(ratio) for ratio in ratios]
+    mean, count = statistics.fmean(logs), len(logs)
+    width = students_t(count) * statistics.stdev(logs) / math.sqrt(count) if count > 1 else math.inf
+    return math.exp(mean - width), math.exp(mean), math.exp(min(mean + width, 100))
+
+
+def is_decided(ratios: Sequence[float]) -> bool:
+    low, gain, high = _gain(ratios)
+    if len(ratios) >= 2 and max(ratios) < 1 + TOLERANCE:
+        return True
+    is_clear = high < _SMALLEST_GAIN or (low > 1 and high / gain - 1 < 2 * _PRECISE)
+    return len(ratios) >= _MOST_ROUNDS or (len(ratios) >= _FEWEST_ROUNDS and is_clear)
+
+
+def helps(ratios: Sequence[float]) -> bool:
+    low, gain, _ = _gain(ratios)
+    return low > 1 and gain >= _SMALLEST_GAIN
+
+
+class Trials:
+    """Changes to what is read are timed with the user's workers, the others with the advised."""
+
+    def __init__(self, sweep: Sweep, advised_workers: int) -> None:
+        self.data, self.runner = sweep.data, sweep.data.runner
+        self.outcome = Outcome()
+        points = {point.settings: point for point in self.data.good_points()}
+        plain = [point for point in points.values() if point.settings == sweep.at(point.workers)]
+        fastest = max((point for point in plain if point.workers), key=rate, default=None)
+        self._advised: Point | None = (
+            points.get(sweep.at(advised_workers)) if advised_workers else None
+        )
+        self._advised = self._advised or fastest
+        self._own = sweep.current if sweep.current in points else None
+        self._deadline = monotonic() + self.data.budget - self.runner.idle_seconds
+
+    @property
+    def _left(self) -> float:
+        return self._deadline + self.runner.idle_seconds - monotonic()
+
+    def _timings(self, point: Point) -> Timings:
+        loader, model = self.runner.loader, self.data.model()
+        assert model
+        epoch = (loader.batches or math.inf) * (point.seconds_per_batch or 1)
+        can_persist = loader.shape == "map" and not loader.persistent_workers
+        return Timings(
+            workers=point.workers,
+            prefetch_factor=point.prefetch_factor,
+            is_uneven=model.is_uneven,
+            has_busy_threads=has_busy_threads(point),
+            restarts_cost=can_persist
+            and epoch < min(_LONGEST_EPOCH_SECONDS, restart_seconds(point) / TOLERANCE),
+            sample_seconds=statistics.fmean(fetch_seconds(point.windows)) / model.batch_size,
+        )
+
+    def _analyse(self, timings: Timings, change: Change | None = None) -> Analysed | None:
+        self.runner.progress("looking at the pipeline inside a worker")
+        answers = self.runner.ask(AnalysisRequest(timings, change), Analysed, self.data.budget)
+        if isinstance(answers, WindowFailure):
+            self.outcome.notes.append(f"The pipeline could not be looked at: {answers.problem}.")
+            return None
+        return answers[0]
+
+    def _rate(self, request: WindowRequest, change: Change | None, converts: bool) -> float | None:
+        if change:
+            own = {name: value for name, value in change.settings.items() if hasattr(request, name)}
+            others = {name: value for name, value in change.settings.items() if name not in own}
+            settings = replace(request.settings, **others)
+            request = replace(request, settings=settings, change=change, converts=converts, **own)
+        return self.runner.rate(request, self._left)
+
+    def _ratios(
+        self, changes: Sequence[Change], settings: Settings
+    ) -> dict[tuple[int, bool], list[float]]:
+        """For each change, by its position and by whether its part of the loop was run."""
+        request = replace(
+            self.data.request(settings, 0.1),
+            seconds=self.data.window_seconds / (1 if self._is_uneven else 2),
+            whole_epochs=any("whole_epochs" in change.settings for change in changes),
+        )
+        on_gpu = self.runner.ready.device is not None
+        arms = [(at, on_gpu) for at in range(len(changes))]
+        arms += [(at, True) for at, change in enumerate(changes) if change.in_loop and not on_gpu]
+        ratios: dict[tuple[int, bool], list[float]] = defaultdict(list)
+        for number in range(_MOST_ROUNDS):
+            if not arms or (number >= _FEWEST_ROUNDS and self._left <= 0):
+                break
+            self.runner.progress(f"timing changes against the original, round {number + 1}")
+            rates = {
+                arm: self._rate(request, arm and changes[arm[0]], bool(arm and arm[1]))
+                for arm in [None, *arms][:: -1 if number % 2 else 1]
+            }
+            if not (original := rates[None]):
+                break
+            for arm in list(arms):
+                if changed := rates[arm]:
+                    ratios[arm].append(changed / original)
+                else:  # It failed on a sample that the comparison had not read.
+                    ratios.pop(arm, None)
+                if not changed or is_decided(ratios[arm]):
+                    arms.remove(arm)
+        return ratios
+
+    @property
+    def _is_uneven(self) -> bool:
+        return bool((model := self.data.model()) and model.is_uneven)
+
+    def _try(self, changes: Sequence[Change], settings: Settings) -> list[Change]:
+        """Returns those that help."""
+        ratios, winners = self._ratios(changes, settings), []
+        on_gpu = self.runner.ready.device is not None
+        for at, change in enumerate(changes):
+            if not (own := ratios.get((at, on_gpu))) or not helps(own):
+                result = f"gave {_gain(own)[1]:.2f}x, which is no clear gain" if own else "failed"
+                self.outcome.notes.append(f'"{change.title}" was tried, and {result}.')
+                continue
+            moved = ""
+            if change.in_loop and on_gpu:
+                moved = "The conversion ran on the GPU, and the gain counts it."
+            elif on_cpu := ratios.get((at, True)):
+                moved = (
+                    "The gain leaves the conversion to a GPU. Counting it on this CPU, in the "
+                    f"training loop, the gain is {_gain(on_cpu)[1]:.1f}x."
+                )
+            low, gain, high = _gain(own)
+            sentences = change.comparison or "The batches are identical.", moved, change.remark
+            detail = " ".join(filter(None, sentences))
+            self.outcome.speedups.append(
+                Speedup(
+                    change.title,
+                    gain,
+                    change.output,
+                    change.code,
+                    (low, high),
+                    settings.workers,
+                    detail,
+                )
+            )
+            winners.append(change)
+        return winners
+
+    def _try_together(self, winners: list[Change], timings: Timings, settings: Settings) -> None:
+        combined = together(winners)
+        if not all(change.settings for change in winners):
+            judged = self._analyse(timings, combined)
+            if not judged or not judged.changes:
+                titles = listed(f'"{change.title}"' for change in winners)
+                self.outcome.notes.append(f"{titles} do not work together as printed.")
+                return
+            combined = judged.changes[0]
+        worst = max([combined, *winners], key=lambda one: _OUTPUTS.index(one.output))
+        self._try([replace(combined, output=worst.output, comparison=worst.comparison)], settings)
+
+    def run(self) -> None:
+        if self._advised is None:
+            self.outcome.notes.append("No change was tried, as no run with workers was timed.")
+            return
+        timings, advised = self._timings(self._advised), self._advised.settings
+        if not (analysed := self._analyse(timings)):
+            return
+        self.outcome.hot_lines = analysed.hot_lines
+        if analysed.obstacle:
+            self.outcome.notes.append(f"The dataset was not changed, as {analysed.obstacle}.")
+        to_workers = [change for change in analysed.changes if change.settings]
+        by_epoch = [change for change in to_workers if "whole_epochs" in change.settings]
+        winners = self._try([one for one in to_workers if one not in by_epoch], advised)
+        winners += self._try(by_epoch, advised)
+        own = self._own or advised
+        settings = advised if winners else own
+        winners += self._try([change for change in analysed.changes if not change.settings], own)
+        if len(winners) > 1:
+            self._try_together(winners, timings, settings)

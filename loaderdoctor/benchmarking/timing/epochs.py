@@ -1,0 +1,29 @@
+"""Timing whole epochs, with the start of the workers in each."""
+
+from time import perf_counter
+from typing import Any
+
+from loaderdoctor.benchmarking.timing.messages import EpochsTimed
+from loaderdoctor.benchmarking.timing.window import WindowRun
+from loaderdoctor.model import stages
+from loaderdoctor.probe.boundary import samples_of
+
+
+class EpochRun(WindowRun):
+    def _read_epoch(self, loader: Any) -> int:
+        self._start(loader)
+        samples = 0
+        for delivery in samples_of(self.iterator):
+            self._step(delivery.batch)
+            self.journal.set_stage(stages.WAIT)
+            samples += delivery.samples
+        return samples
+
+    def answer(self, serial: int) -> EpochsTimed:  # type: ignore[override]
+        loader = self._loader(list(self.parts.epoch()))
+        self._read_epoch(loader)  # Persistent workers start here, once for the whole job.
+        started, samples = perf_counter(), 0
+        while not samples or perf_counter() - started < self.request.seconds:
+            samples += self._read_epoch(loader)
+        self.consumer.edge()
+        return EpochsTimed(serial, samples / (perf_counter() - started))
