@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from loaderdoctor.model.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from loaderdoctor.api import bench, check, diagnose
+    from loaderdoctor.api import bench, check, diagnose, fix
     from loaderdoctor.model.code import Culprit
     from loaderdoctor.model.errors import UsageError
     from loaderdoctor.model.report import Finding
@@ -28,6 +28,7 @@ __all__ = [
     "check",
     "diagnose",
     "find_unpicklable",
+    "fix",
     "load",
 ]
 _HOMES = {
@@ -40,6 +41,7 @@ _HOMES = {
     "bench": "api",
     "check": "api",
     "diagnose": "api",
+    "fix": "api",
     "find_unpicklable": "pickling.search",
 }
 

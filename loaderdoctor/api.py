@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from loaderdoctor.benchmarking.benchmark import add_benchmark, add_speedups
@@ -24,12 +25,14 @@ from loaderdoctor.model.errors import NotCopied, UsageError
 from loaderdoctor.model.evidence import Evidence
 from loaderdoctor.model.options import (
     DEFAULT_BUDGET,
+    START_METHODS,
     WORKER_METHODS,
     BenchOptions,
     CheckOptions,
     memory_in_bytes,
 )
 from loaderdoctor.model.project import project_settings
+from loaderdoctor.model.repairs import Fixing
 from loaderdoctor.model.throughput import Node
 from loaderdoctor.model.words import duration
 from loaderdoctor.probe.session import Plan
@@ -308,3 +311,77 @@ def diagnose(
             except UsageError as error:  # The check's findings should not be lost with it.
                 gap = f"throughput. {error}"
         return keep(replace(report, not_checked=(*report.not_checked, gap)))
+
+
+def _importable(target: object) -> object:
+    """A patched copy has to be built anew, which an object that exists already cannot be."""
+    if isinstance(target, (str, Command)):
+        return target
+    module, name = (getattr(target, one, "<") for one in ("__module__", "__qualname__"))
+    if not isinstance(target, (type, FunctionType)) or "<" in name or module == "__main__":
+        raise UsageError(
+            "fix builds the target from a patched copy of its file. Give it a class or function "
+            'of a module, a spec such as "mydataset:Cls", or a Command.'
+        )
+    return f"{module}:{name}"
+
+
+@for_python
+def fix(
+    target: object,
+    apply: bool = False,
+    unsafe: bool = False,
+    *,
+    workers: int | None = None,
+    batch_size: int | None = None,
+    collate_fn: object = None,
+    full: bool = False,
+    select: Names = None,
+    ignore: Names = None,
+    fail_on: str | None = None,
+    patience: float | None = None,
+    jobs: int | None = None,
+    ranks: int | None = None,
+    progress: Progress | None = None,
+    debug: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Repair the source of `target`, and prove each repair by checking a patched copy.
+
+    The report's `repairs` hold the diffs, and its `findings` are what remains with them in place.
+    No file is written without `apply`. `unsafe` allows repairs that change the data or its order.
+    """
+    options = _check_options(locals() | {"start_methods": START_METHODS})
+    from loaderdoctor.repairing.probing import Prober
+    from loaderdoctor.repairing.project import shown
+    from loaderdoctor.repairing.search import Search
+
+    if isinstance(target, Command) and target.loaders != 1:
+        raise UsageError(
+            "fix runs a command many times, so it cannot let it train. Leave out `loaders`."
+        )
+    collate_fn = None if collate_fn is None else _importable(collate_fn)
+    with (
+        debugging(debug) as keep,
+        open_target(_importable(target), batch_size, collate_fn, ranks=ranks) as subject,
+    ):
+        if is_starting_up():
+            return keep(_blank(subject, options))
+        with nullcontext(progress) if progress else progress_line() as line:
+            search = Search(Prober(subject, options, line), unsafe)
+            try:
+                search.run()
+            except KeyboardInterrupt:
+                report = _concluded(subject, search.state.evidence)
+                raise Interrupted(
+                    replace(report, repairs=search.state.repairs, fixing=Fixing())
+                ) from None
+        state, fixing = search.state, Fixing(search.declined)
+        if apply:
+            try:
+                state.project.write()
+                fixing = replace(fixing, written=tuple(map(shown, state.project.patched)))
+            except UsageError as error:  # The proved diffs should not be lost with it.
+                fixing = replace(fixing, problem=str(error))
+        return keep(
+            replace(_concluded(subject, state.evidence), repairs=state.repairs, fixing=fixing)
+        )

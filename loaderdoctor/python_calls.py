@@ -22,6 +22,7 @@ _KEYWORDS = {
     "--device cuda needs": '`device="cuda"` needs',
     "--ranks needs": "`ranks` needs",
     "without --full": "without `full=True`",
+    "needs --unsafe": "needs `unsafe=True`",
     "Give --step-ms": "Give `step_ms`",
     "add --gpus N": "add `gpus=N`",
     "`loaderdoctor check`": "`loaderdoctor.check`",
@@ -60,6 +61,13 @@ def _in_python(report: Report) -> Report:
         ),
         not_checked=tuple(map(_with_keywords, report.not_checked)),
         benchmark=benchmark,
+        fixing=report.fixing
+        and replace(
+            report.fixing,
+            declined=tuple(
+                replace(one, reason=_with_keywords(one.reason)) for one in report.fixing.declined
+            ),
+        ),
         from_python=True,
     )
 

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from loaderdoctor.cli import bench, check, diagnose, explain, show, watch
+from loaderdoctor.cli import bench, check, diagnose, explain, fix, show, watch
 from loaderdoctor.cli.output import EXIT_INTERRUPTED, EXIT_UNUSABLE, run_and_deliver
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.version import VERSION
@@ -17,6 +17,7 @@ workers a GPU needs.
 
   loaderdoctor check mydataset:Cls
   loaderdoctor check -- python train.py --cfg a.yaml
+  loaderdoctor fix mydataset:Cls
   loaderdoctor bench mydataset:Cls --step-ms 50
   loaderdoctor watch -- python train.py --cfg a.yaml
   loaderdoctor explain "state is not a dictionary"
@@ -33,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"loaderdoctor {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (check, bench, diagnose, watch, show, explain):
+    for module in (check, fix, bench, diagnose, watch, show, explain):
         summary = str(module.__doc__)
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=summary, description=summary)

@@ -7,36 +7,45 @@ from loaderdoctor.cli.arguments import add_target_arguments, comma_separated, lo
 from loaderdoctor.cli.output import add_output_arguments
 from loaderdoctor.model.options import FAILURE_LEVELS
 
+_REPEATABLE: dict[str, Any] = {"action": "extend", "type": comma_separated}
+
+
+def add_rule_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--full", action="store_true", help="read every sample")
+    parser.add_argument("--select", metavar="RULE", help="report only these rules", **_REPEATABLE)
+    parser.add_argument(
+        "--ignore", metavar="RULE", help="leave out RULE, or RULE:PATH", **_REPEATABLE
+    )
+    parser.add_argument("--fail-on", choices=FAILURE_LEVELS, help="the level that exits with 1")
+    parser.add_argument("--jobs", type=int, metavar="N", help="probes to run at once")
+
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
-    repeatable: dict[str, Any] = {"action": "extend", "type": comma_separated}
     parser.add_argument(
         "--start-method",
         dest="start_methods",
         metavar="M",
         help="fork, spawn or forkserver; repeatable (default: all)",
-        **repeatable,
+        **_REPEATABLE,
     )
-    parser.add_argument("--full", action="store_true", help="read every sample")
-    parser.add_argument("--select", metavar="RULE", help="report only these rules", **repeatable)
-    parser.add_argument(
-        "--ignore", metavar="RULE", help="leave out RULE, or RULE:PATH", **repeatable
-    )
-    parser.add_argument("--fail-on", choices=FAILURE_LEVELS, help="the level that exits with 1")
+    add_rule_arguments(parser)
     parser.add_argument(
         "--loaders",
         type=loader_count,
         metavar="N|all",
         help="let a command run, and train, until its Nth loader (default: stop before it trains)",
     )
-    parser.add_argument("--jobs", type=int, metavar="N", help="probes to run at once")
+
+
+def add_workers_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="default: the loader's, and at least 2"
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
-    parser.add_argument(
-        "--workers", type=int, metavar="N", help="default: the loader's, and at least 2"
-    )
+    add_workers_argument(parser)
     add_check_arguments(parser)
     parser.add_argument(
         "--sample",

@@ -59,6 +59,11 @@ class Place:
     """The local variables in that expression."""
     has_os: bool = True
     """Whether the file with that expression imports os."""
+    owner_at: Frame | None = None
+    class_at: Frame | None = None
+    """Where the owner is defined, and the object's own class if that is the user's."""
+    inherited_hooks: tuple[str, ...] = ()
+    """The methods that bear on pickling, of the classes that the owner derives from."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from loaderdoctor.model.code import Frame
+from loaderdoctor.model.repairs import Fixing, Repair
 from loaderdoctor.model.throughput import (
     Benchmark,
     HotLine,
@@ -128,6 +129,8 @@ class Report:
     hot_lines: tuple[HotLine, ...] = ()
     speedups: tuple[Speedup, ...] = ()
     own_step: OwnStep | None = None
+    repairs: tuple[Repair, ...] = ()
+    fixing: Fixing | None = None
 
     @property
     def failing(self) -> tuple[Finding, ...]:
@@ -137,4 +140,5 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not (self.failing or self.ran_nothing or (self.benchmark and self.benchmark.problem))
+        has_problem = any(part and part.problem for part in (self.benchmark, self.fixing))
+        return not (self.failing or self.ran_nothing or has_problem)

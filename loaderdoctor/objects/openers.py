@@ -6,16 +6,26 @@ Printed code gets pasted, so any doubt means that there is none.
 import ast
 import re
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.source import Assignment, assignments, syntax_of
 
-_PICKLE_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__", "__slots__", "__setattr__")
+_PICKLE_HOOKS = (
+    "__getstate__",
+    "__reduce__",
+    "__reduce_ex__",
+    "__setstate__",
+    "__slots__",
+    "__setattr__",
+)
 _PURE_CALLS = {"str", "int", "float", "tuple", "join", "Path", "fspath", "format", "expanduser"}
 _MAKES_HANDLE = re.compile(r"open|File|connect|cursor|IO$|Temporary|socket|Capture|load$")
 _WRITING_MODE = re.compile(r"[bt]?[wxa][-+bt]*(:\w*)?|r[bt]?\+b?")
-_KEEPS_A_POSITION = ("open", "socket")
+_WRITING_NAME = re.compile(r"mode|flags|O_(WRONLY|RDWR|CREAT|APPEND|TRUNC)")
+_CHANGING = (ast.Expr, ast.AugAssign, ast.Delete)
+_KEEPS_A_POSITION = ("open", "socket", "connection")
 """A later line that reads from one of these, such as past a header, would not be repeated."""
 
 
@@ -29,27 +39,43 @@ def _called(call: ast.Call) -> str:
     return ast.unparse(call.func).rpartition(".")[2]
 
 
-def _is_repeatable(call: ast.Call) -> bool:
-    inside = [node for node in ast.walk(call) if node is not call]
-    if any(isinstance(node, ast.Call) and _called(node) not in _PURE_CALLS for node in inside):
+def _is_repeatable(value: ast.expr) -> bool:
+    """One call that makes something, with parts of it perhaps taken, from plain arguments."""
+    chain, node = [], value
+    while isinstance(node, (ast.Call, ast.Subscript, ast.Attribute)):
+        chain.append(node)
+        node = node.func if isinstance(node, ast.Call) else node.value
+    calls = [one for one in ast.walk(value) if isinstance(one, ast.Call)]
+    if not chain or any(one not in chain and _called(one) not in _PURE_CALLS for one in calls):
         return False
+    inside = [
+        node for one in calls for part in (*one.args, *one.keywords) for node in ast.walk(part)
+    ]
     texts = (node.value for node in inside if isinstance(node, ast.Constant))
     writes = any(type(text) is str and _WRITING_MODE.fullmatch(text) for text in texts)
-    has_mode = any(isinstance(node, ast.Name) and "mode" in node.id for node in inside)
-    return not (writes or has_mode or "Temporary" in _called(call))
+    names = (getattr(node, "id", None) or getattr(node, "attr", "") for node in inside)
+    has_mode = any(map(_WRITING_NAME.search, names))
+    return not (writes or has_mode or any("Temporary" in _called(one) for one in calls))
 
 
-def _is_set_up_later(method: ast.AST, made: Assignment, target: str) -> bool:
-    assert isinstance(made.value, ast.Call)
-    any_use_counts = _called(made.value) in _KEEPS_A_POSITION
+def _is_set_up_later(method: ast.AST, made: ast.stmt, value: ast.expr, target: str) -> bool:
+    called = ast.unparse(value.func) if isinstance(value, ast.Call) else ""
+    any_use_counts = called.endswith(_KEEPS_A_POSITION) and called != "lmdb.open"
     for statement in ast.walk(method):
-        if not isinstance(statement, ast.stmt) or statement in (method, made.statement):
+        if not isinstance(statement, ast.stmt) or statement in (method, made):
             continue
         # `self.count = len(self.file)` only reads. A call on its own line changes something.
-        only_reads = isinstance(statement, ast.Assign) and not any_use_counts
-        parts = statement.targets if only_reads else [statement]  # type: ignore[attr-defined]
+        parts: list[ast.AST] = (
+            [statement] if any_use_counts or isinstance(statement, _CHANGING) else []
+        )
+        parts += getattr(statement, "targets", ()) or [
+            item.context_expr for item in getattr(statement, "items", ())
+        ]
         nodes = (node for part in parts for node in ast.walk(part))
-        if any(isinstance(node, ast.Attribute) and ast.unparse(node) == target for node in nodes):
+        if any(
+            isinstance(node, (ast.Attribute, ast.Name)) and ast.unparse(node) == target
+            for node in nodes
+        ):
             return True
     return False
 
@@ -67,36 +93,82 @@ def _unsendable_locals(method: ast.AST) -> set[str]:
     return names
 
 
+def local_names(function: ast.AST) -> list[str]:
+    """With a name for each time that it is bound."""
+    names = []
+    for node in ast.walk(function):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.append(node.id)
+        elif isinstance(node, ast.arg):
+            names.append(node.arg)
+        elif isinstance(node, ast.alias):
+            names.append((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)) and node is not function:
+            names.append(node.name)
+    return names
+
+
+def _with_local_handle_opened(method: ast.FunctionDef, value: ast.expr) -> ast.expr:
+    """`file["rows"]` becomes `h5py.File(path)["rows"]`."""
+    if not (isinstance(value, ast.Subscript) and isinstance(value.value, ast.Name)):
+        return value
+    name = value.value.id
+    for target, opened, statement in assignments(method):
+        is_only = getattr(target, "id", None) == name and local_names(method).count(name) == 1
+        if (
+            is_only
+            and name in _unsendable_locals(method)
+            and not _is_set_up_later(method, statement, opened, name)
+        ):
+            return ast.Subscript(opened, value.slice, ast.Load())
+    return value
+
+
+def repeatable_opener(
+    method: ast.FunctionDef, statement: ast.stmt, name: str
+) -> tuple[str, tuple[str, ...]] | None:
+    """For `self.name = ...` in __init__: the expression, and the local variables in it."""
+    target = f"self.{name}"
+    targets = getattr(statement, "targets", None) or [statement.target]  # type: ignore[attr-defined]
+    if (
+        method.name != "__init__"
+        or statement not in method.body
+        or list(map(ast.unparse, targets)) != [target]
+    ):
+        return None
+    value = _with_local_handle_opened(method, statement.value)  # type: ignore[attr-defined]
+    if not _is_repeatable(value) or _is_set_up_later(method, statement, value, target):
+        return None
+    expression, variables = ast.unparse(value), set(local_names(method)) - {"self"}
+    used = [
+        node.id for node in ast.walk(value) if isinstance(node, ast.Name) and node.id in variables
+    ]
+    is_of_a_local = re.split(r"\W", expression)[0] in variables
+    if is_of_a_local or _unsendable_locals(method) & set(used) or redact(expression) != expression:
+        return None
+    return expression, tuple(dict.fromkeys(used))
+
+
+def pickle_hooks(classes: Sequence[type]) -> tuple[str, ...]:
+    own = [one for one in classes if one.__module__ not in ("builtins", "typing", "abc")]
+    return tuple(hook for hook in _PICKLE_HOOKS if any(hook in vars(one) for one in own))
+
+
 def opener_of(cls: type, name: str, found: list[Assignment]) -> Opener | None:
     """The repair makes `name` a property, and gives the class a __getstate__."""
-    hooked = (
-        hook in vars(base)
-        for base in cls.__mro__
-        for hook in _PICKLE_HOOKS
-        if base.__module__ not in ("builtins", "typing", "abc")
+    hooks = set(pickle_hooks(cls.__mro__)) - {"__setstate__"}
+    if (
+        len(found) != 1
+        or hooks
+        or not (code := found[0].code)
+        or set(code.co_freevars) - {"__class__"}
+    ):
+        return None
+    nodes, statement = ast.walk(syntax_of(code.co_filename)), found[0].statement
+    method = next(
+        (one for one in nodes if isinstance(one, ast.FunctionDef) and statement in one.body), None
     )
-    if len(found) != 1 or any(hooked):
-        return None
-    made, call, code = found[0], found[0].value, found[0].code
-    if not (code and code.co_name == "__init__" and isinstance(call, ast.Call)):
-        return None
-    target, expression = f"self.{name}", ast.unparse(call)
-    methods = (
-        one for one in ast.walk(syntax_of(code.co_filename)) if isinstance(one, ast.FunctionDef)
-    )
-    method = next((one for one in methods if made.statement in one.body), None)
-    targets = getattr(made.statement, "targets", None) or [made.statement.target]  # type: ignore[attr-defined]
-    if not method or list(map(ast.unparse, targets)) != [target] or not _is_repeatable(call):
-        return None
-    variables = {*code.co_varnames[1:], *code.co_cellvars, *code.co_freevars} - {"self"}
-    used = [
-        node.id for node in ast.walk(call) if isinstance(node, ast.Name) and node.id in variables
-    ]
-    is_local_call = ast.unparse(call.func).partition(".")[0] in variables
-    if is_local_call or _unsendable_locals(method) & set(used) or redact(expression) != expression:
-        return None
-    if _is_set_up_later(method, made, target):
+    if not method or not (opener := repeatable_opener(method, statement, name)):
         return None
     owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
-    has_os = vars(sys.modules[owner.__module__]).get("os") is sys.modules["os"]
-    return Opener(expression, tuple(dict.fromkeys(used)), has_os)
+    return Opener(*opener, vars(sys.modules[owner.__module__]).get("os") is sys.modules["os"])

@@ -10,7 +10,7 @@ from loaderdoctor.model.code import Place
 from loaderdoctor.objects import source
 from loaderdoctor.objects.kinds import is_torch_dataset, kind_of, type_name
 from loaderdoctor.objects.links import UNNAMEABLE, Link
-from loaderdoctor.objects.openers import opener_of
+from loaderdoctor.objects.openers import opener_of, pickle_hooks
 from loaderdoctor.objects.ownership import is_user_class, is_user_module
 from loaderdoctor.objects.walk import CONTAINERS, defines, is_a
 
@@ -46,7 +46,8 @@ def held_link(leaf: Link) -> Link:
 
 
 def place_of(link: Link) -> Place:
-    owner = attribute = opener = None
+    owner = attribute = opener = owner_at = None
+    hooks: tuple[str, ...] = ()
     found: list[source.Assignment] = []
     above = link
     for above in link.upwards():
@@ -61,11 +62,13 @@ def place_of(link: Link) -> Place:
         if is_user_class(cls) and not name.startswith("__"):
             owner, attribute = cls.__name__, name
             found = source.attribute_assignments(cls, name)
+            owner_at, hooks = source.definition(cls), pickle_hooks(cls.__mro__[1:])
             opener = opener_of(cls, name, found) if above is link else None
             break
     line = source.first_real(found)
     if is_a(link.obj, (type, FunctionType)):
         line = source.definition(link.obj) or line
+    class_at = source.definition(type(link.obj))
     place = Place(
         path=link.safe_path,
         type_name=type_name(link.obj),
@@ -73,7 +76,10 @@ def place_of(link: Link) -> Place:
         owner=owner,
         attribute=attribute,
         directly_held=attribute is not None and above is link and link.edge != UNNAMEABLE,
-        source=line or source.definition(type(link.obj)),
+        source=line or class_at,
+        owner_at=owner_at,
+        class_at=class_at,
+        inherited_hooks=hooks,
     )
     if not opener:
         return place

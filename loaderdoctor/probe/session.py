@@ -79,6 +79,7 @@ class Plan:
     patience: float = DEFAULT_PATIENCE
     follow_command: Callable[[CommandHook], None] | None = None
     """If given, a command runs on under these hooks, and the task is not performed."""
+    before_build: Callable[[], None] | None = None
 
 
 def note_cuda_use() -> None:
@@ -89,6 +90,8 @@ def note_cuda_use() -> None:
 def prepare_process(plan: Plan, folder: Path) -> None:
     temporaries.keep_sockets_in(folder, leftovers.note)
     processes.watch_start_method()
+    if plan.before_build:
+        plan.before_build()
     if plan.default_method and not plan.target.is_built_already:
         processes.set_default_start_method(plan.default_method)
 

@@ -69,7 +69,7 @@ class Supervisor:
         self._server = psutil.Process(pid)
         self.output.start()
 
-    def start_server(self, with_torch: bool) -> None:
+    def start_server(self, with_torch: bool, variables: dict[str, str]) -> None:
         search_path = [os.path.abspath(entry) for entry in (*sys.path, PACKAGE_PARENT)]
         put(self.scratch / server.SEARCH_PATH_FILE, search_path)
         self._server = psutil.Popen(
@@ -79,7 +79,7 @@ class Supervisor:
             stdin=subprocess.DEVNULL,
             stdout=self.output.write_end,
             stderr=self.output.write_end,
-            env=os.environ | _SERVER_VARIABLES,
+            env=os.environ | _SERVER_VARIABLES | variables,
             # Ctrl-C reaches only us, and we end everything in order.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -152,7 +152,10 @@ def _require_room(scratch: Path) -> None:
 
 
 @contextmanager
-def open_supervisor(target: Target, patience: float) -> Iterator[Supervisor]:
+def open_supervisor(
+    target: Target, patience: float, variables: dict[str, str] | None = None
+) -> Iterator[Supervisor]:
+    """`variables` are for the environment of probes that are not forked from the caller."""
     supervisor = None
     try:
         supervisor = Supervisor(Path(tempfile.mkdtemp(prefix="loaderdoctor-")), patience)
@@ -160,7 +163,7 @@ def open_supervisor(target: Target, patience: float) -> Iterator[Supervisor]:
         if target.forks_caller:
             supervisor.fork_server(builds=not target.is_built_already)
         else:
-            supervisor.start_server(with_torch=not target.is_launched)
+            supervisor.start_server(not target.is_launched, variables or {})
         try:
             yield supervisor
         finally:

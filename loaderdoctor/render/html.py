@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 
 from loaderdoctor.model import words
 from loaderdoctor.model.report import Report
-from loaderdoctor.render import chart, comparison, figures, parts, phrases, timeline
+from loaderdoctor.render import chart, comparison, figures, parts, phrases, repairs, timeline
 
 
 def _with_code(text: str) -> Markup:
@@ -36,7 +36,13 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters["prose"] = _with_code
     environment.globals.update(
-        phrases=phrases, figures=figures, words=words, chart=chart, parts=parts, timeline=timeline
+        phrases=phrases,
+        figures=figures,
+        words=words,
+        chart=chart,
+        parts=parts,
+        timeline=timeline,
+        repairs=repairs,
     )
     return environment
 

@@ -138,6 +138,8 @@ def headline(report: model.Report) -> tuple[str, str]:
         return "fail", "Has errors"
     warned = any(finding.severity == "warning" for finding in report.findings)
     tone = "warn" if warned else "ok"
+    if report.fixing and report.repairs:
+        return tone, "Repaired" if report.fixing.written else "A patched copy works"
     if report.watched and report.watched.loaders:
         return tone, "Has warnings" if warned else "No loader went wrong"
     if report.watched:

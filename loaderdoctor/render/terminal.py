@@ -44,6 +44,7 @@ class Page:
     def __init__(self, width: int) -> None:
         self.width = width
         self.lines: list[Text] = []
+        self._exact: dict[int, str] = {}
 
     def line(self, *pieces: Piece) -> None:
         """Not wrapped: for code, paths and table rows."""
@@ -53,6 +54,12 @@ class Page:
         )
         line.rstrip()
         self.lines.append(line)
+
+    def diff_line(self, text: str, style: str) -> None:
+        """Without colour, tabs, trailing spaces and a line's end stay, so that the diff applies."""
+        body = text.removesuffix("\r")
+        self._exact[len(self.lines)] = printable(body) + text[len(body) :]
+        self.line((body, style))
 
     def blank(self) -> None:
         if self.lines and self.lines[-1].plain:
@@ -87,6 +94,9 @@ class Page:
             force_jupyter=False,
             color_system="standard" if colour else None,
         )
-        for line in self.lines:
-            console.print(line, soft_wrap=True)
+        for number, line in enumerate(self.lines):
+            if number in self._exact and not colour:
+                file.write(self._exact[number] + "\n")
+            else:
+                console.print(line, soft_wrap=True)
         return file.getvalue()

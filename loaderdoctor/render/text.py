@@ -1,12 +1,14 @@
 """The report for a terminal."""
 
+from loaderdoctor.model.repairs import Repair
 from loaderdoctor.model.report import Finding, LoaderReport, Report
 from loaderdoctor.model.watched import Watched
 from loaderdoctor.model.words import method_name
-from loaderdoctor.render import parts, phrases, timeline
+from loaderdoctor.render import parts, phrases, repairs, timeline
 from loaderdoctor.render.terminal import COLOURS, Page, Piece, elided
 from loaderdoctor.render.text_benchmark import write_benchmark
 
+_DIFF_STYLES = {"file": "bold", "position": "cyan", "added": "green", "removed": "red"}
 _FRAMES_SHOWN = 6
 _EPOCHS_SHOWN = 8
 
@@ -108,8 +110,23 @@ def _watched(page: Page, watched: Watched) -> None:
     page.paragraph(timeline.job_text(watched), indent=0)
 
 
+def _repair(page: Page, repair: Repair) -> None:
+    page.blank()
+    lead = f"repair{repairs.title(repair)}: ", "bold green"
+    page.paragraph(repair.summary, lead, indent=0, style="bold")
+    if repair.changes:
+        page.paragraph(repair.changes, ("Unsafe: ", "bold yellow"))
+    page.paragraph(repair.proof, style="dim")
+    page.blank()
+    for line, tone in repairs.diff_lines(repair):
+        page.diff_line(line, _DIFF_STYLES.get(tone, ""))
+    page.line()
+
+
 def render(report: Report, width: int = 80, colour: bool = False) -> str:
     page = Page(width)
+    for repair in report.repairs:
+        _repair(page, repair)
     for loader in report.loaders:
         _loader(page, loader, report)
     for finding in phrases.without_repeated_code(report.findings):
@@ -121,6 +138,10 @@ def render(report: Report, width: int = 80, colour: bool = False) -> str:
     page.blank()
     for gap in report.not_checked:
         page.paragraph(gap, ("Not checked: ", "bold"), indent=0)
+    if report.fixing:
+        for declined in report.fixing.declined:
+            page.paragraph(declined.reason, (f"{repairs.title(declined)}: ", "bold"), indent=0)
+        page.paragraph(repairs.outcome(report), indent=0, style="bold")
     was_watched = report.watched and report.watched.loaders
     if report.loaders or report.findings or report.interrupted or was_watched:
         page.paragraph(

@@ -1,6 +1,7 @@
 from loaderdoctor.model import evidence
 from loaderdoctor.model.harms import EpochCompared, Overwritten, SharedRandomness
 from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.remedies import CopyBeforeChange, Remedy, ReturnCopy
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, writes_to
 
 
@@ -26,6 +27,13 @@ def _words(event: Overwritten, name: str) -> tuple[str, str, str]:
     )
 
 
+def _remedies(event: Overwritten, run: Run) -> tuple[Remedy, ...]:
+    if event.what == "stored data" and event.place:
+        return (CopyBeforeChange(event.place),)
+    reads_at = run.loader.reads_at
+    return (ReturnCopy(reads_at, event.field),) if event.what == "sample" and reads_at else ()
+
+
 def detect(run: Run, case: Case) -> Faults:
     for event in run.all(Overwritten):
         message, detail, fix = _words(event, event.place.path if event.place else "one buffer")
@@ -35,7 +43,7 @@ def detect(run: Run, case: Case) -> Faults:
         yield Fault(
             path,
             message,
-            Fix(fix),
+            Fix(fix, remedies=_remedies(event, run)),
             detail=detail,
             without_workers=bool(case.runs[NO_WORKERS].all(Overwritten)) or None,
             symptom="no error, but wrong data.",

@@ -7,16 +7,16 @@ from typing import NamedTuple
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.evidence import Event, Run
-from loaderdoctor.model.harms import Mutated, Seeding
+from loaderdoctor.model.harms import Mutated
 from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.remedies import Remedy
 
 
 class Fix(NamedTuple):
     text: str
     code: str = ""
-    reopens: Place | None = None
-    seeds: Seeding | None = None
-    """Several of these in one class or loader need one piece of code: see shared/snippets.py."""
+    remedies: tuple[Remedy, ...] = ()
+    """What `fix` tries, best first. Code for the first is printed too: see shared/snippets.py."""
 
 
 @dataclass(frozen=True)

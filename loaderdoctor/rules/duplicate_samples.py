@@ -1,4 +1,5 @@
 from loaderdoctor.model.harms import EpochCompared, Mutated, SharedRandomness
+from loaderdoctor.model.remedies import ShardStream
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.coverage import is_about_samples, tally
 
@@ -19,6 +20,8 @@ def detect(run: Run, case: Case) -> Faults:
         cursors = [one for one in run.all(Mutated) if one.kind == "cursor"]
         place = cursors[0].place if cursors else None
         fix = _SHUFFLED_APART if compared.missing else _UNSHARDED
+        if fix is _UNSHARDED and run.loader.shape == "stream" and run.loader.reads_at:
+            fix = fix._replace(remedies=(ShardStream(run.loader.reads_at),))
         if place:
             fix = Fix(
                 f"Look samples up by the index that __getitem__ is given. Each worker has its own "

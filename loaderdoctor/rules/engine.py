@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 from loaderdoctor.model.evidence import Failure, InternalError, Run, SampleFailed
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
+from loaderdoctor.model.remedies import OpenInEachProcess, Remedy, SeedInWorkers
 from loaderdoctor.model.report import SEVERITIES, Finding
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.rules.base import Case, Fault, Rule
 from loaderdoctor.rules.catalogue import RULES
 from loaderdoctor.rules.shared.snippets import reopening_code, seeding_code
 
+R = TypeVar("R", bound=Remedy)
 _WITHOUT_WORKERS = {
     True: "This is not a worker problem: it also happens with num_workers=0.",
     False: "It does not happen with num_workers=0.",
@@ -65,21 +68,50 @@ def _is_harmless_as_configured(methods: tuple[str, ...], case: Case) -> str:
     return ""
 
 
+def _remedies(lead: _FaultInRun, everything: list[_FaultInRun]) -> tuple[Remedy, ...]:
+    """One worker_init_fn has to seed all of a loader's generators."""
+    seedings = {
+        seeding.place.path: seeding
+        for remedy in _in_same_loader(lead, everything, SeedInWorkers)
+        for seeding in remedy.seedings
+    }
+    all_seedings = tuple(seedings[path] for path in sorted(seedings))
+    return tuple(
+        replace(one, seedings=all_seedings)
+        if isinstance(one, SeedInWorkers) and one.seedings
+        else one
+        for one in lead.fault.fix.remedies
+    )
+
+
+def _in_same_loader(lead: _FaultInRun, everything: list[_FaultInRun], kind: type[R]) -> list[R]:
+    fixes = (one.fault.fix for one in everything if one.run.loader.number == lead.run.loader.number)
+    return [remedy for fix in fixes for remedy in fix.remedies if isinstance(remedy, kind)]
+
+
 def _code(lead: _FaultInRun, everything: list[_FaultInRun]) -> str:
     """The fix's code, which also covers the other culprits in the same class or loader."""
-    fault, number = lead.fault, lead.run.loader.number
-    fixes = [one.fault.fix for one in everything if one.run.loader.number == number]
-    if fault.fix.seeds:
-        seedings = {fix.seeds.place.path: fix.seeds for fix in fixes if fix.seeds}
-        return seeding_code([seedings[path] for path in sorted(seedings)], fault.init_fn)
-    if place := fault.fix.reopens:
-        handles = (fix.reopens for fix in fixes if fix.reopens)
-        by_name = {str(one.attribute): one for one in handles if one.owner == place.owner}
-        return reopening_code([by_name[name] for name in sorted(by_name)])
-    return fault.fix.code
+    for remedy in _remedies(lead, everything):
+        if isinstance(remedy, SeedInWorkers):
+            return seeding_code(remedy.seedings, remedy.init_fn)
+        if isinstance(remedy, OpenInEachProcess) and remedy.place.opener:
+            places = (one.place for one in _in_same_loader(lead, everything, OpenInEachProcess))
+            by_name = {
+                str(one.attribute): one
+                for one in places
+                if one.opener and one.owner == remedy.place.owner
+            }
+            return reopening_code([by_name[name] for name in sorted(by_name)])
+    return lead.fault.fix.code
 
 
-def _finding(rule: Rule, in_runs: list[_FaultInRun], everything: list[_FaultInRun]) -> Finding:
+class Judged(NamedTuple):
+    finding: Finding
+    loader: int
+    remedies: tuple[Remedy, ...]
+
+
+def _finding(rule: Rule, in_runs: list[_FaultInRun], everything: list[_FaultInRun]) -> Judged:
     # A worker's view has the symptom that users meet; the first path makes the order stable.
     lead = min(in_runs, key=lambda s: (_natural(s.fault.path or ""), s.run.method == NO_WORKERS))
     fault, methods = lead.fault, _methods(in_runs)
@@ -94,7 +126,7 @@ def _finding(rule: Rule, in_runs: list[_FaultInRun], everything: list[_FaultInRu
     excuse = _is_harmless_as_configured(methods, lead.case)
     if rule.harms_only_training and not lead.run.loader.for_training:
         excuse = "Only a note, as this loader does not seem to be for training."
-    return Finding(
+    finding = Finding(
         rule=rule.name,
         severity="note" if excuse or fault.only_a_note else rule.severity,
         path=fault.path,
@@ -111,9 +143,10 @@ def _finding(rule: Rule, in_runs: list[_FaultInRun], everything: list[_FaultInRu
         loader=lead.run.loader.label,
         ranks=tuple(sorted({one.run.rank for one in in_runs if one.run.rank is not None})),
     )
+    return Judged(finding, lead.run.loader.number, _remedies(lead, everything))
 
 
-def judge(runs: Iterable[Run]) -> tuple[list[Finding], list[InternalError]]:
+def judge(runs: Iterable[Run]) -> tuple[list[Judged], list[InternalError]]:
     """The findings, each with all its paths, and the rules that failed to run."""
     gaps: list[InternalError] = []
     grouped: dict[tuple[int | None, int], dict[str, Run]] = defaultdict(dict)
@@ -133,5 +166,5 @@ def judge(runs: Iterable[Run]) -> tuple[list[Finding], list[InternalError]]:
                 in_runs[rule.name, number, key].append(_FaultInRun(fault, run, case))
     everything = [one for seen in in_runs.values() for one in seen]
     findings = [_finding(RULES[name], seen, everything) for (name, *_), seen in in_runs.items()]
-    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    findings.sort(key=lambda one: SEVERITIES.index(one.finding.severity))
     return findings, list(dict.fromkeys(gaps))

@@ -1,4 +1,5 @@
 from loaderdoctor.model import evidence
+from loaderdoctor.model.remedies import CallSetEpoch
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
 
@@ -12,7 +13,10 @@ def detect(run: Run, case: Case) -> Faults:
             "set_epoch had not been called when the first epoch began"
             if once
             else f"{seen.epochs} epochs began with the sampler at the same epoch",
-            Fix("Call `sampler.set_epoch(epoch)` before each epoch."),
+            Fix(
+                "Call `sampler.set_epoch(epoch)` before each epoch.",
+                remedies=(CallSetEpoch(seen.made_at),) if seen.made_at else (),
+            ),
             detail="A DistributedSampler shuffles by its epoch number, so without set_epoch every "
             "epoch has the same order." + " Only one was seen; --loaders all sees more." * once,
             source=seen.made_at,

@@ -1,4 +1,5 @@
 from loaderdoctor.model import evidence
+from loaderdoctor.model.remedies import OpenInEachProcess
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.scaling import in_all_workers
 
@@ -17,7 +18,10 @@ def detect(run: Run, case: Case) -> Faults:
             yield Fault(
                 place.path,
                 f"each spawned worker gets its own copy of {place.path}",
-                Fix(_FIXES.get(place.type_name, _OTHERWISE)),
+                Fix(
+                    _FIXES.get(place.type_name, _OTHERWISE),
+                    remedies=(OpenInEachProcess(place),) * (place.type_name == "memmap"),
+                ),
                 detail=f"The pickle puts {in_all_workers(trip.pickled_bytes, run)}, and is sent "
                 "to one worker after another.",
                 symptom="a slow start to every epoch, and high memory use.",

@@ -3,6 +3,7 @@ from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Event, StateGap
 from loaderdoctor.model.harms import EpochCompared
 from loaderdoctor.model.options import PICKLING_METHODS
+from loaderdoctor.model.remedies import RebuildInWorker, SendClassAttribute
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, describe_failure
 
 _DETAILS = {
@@ -21,12 +22,14 @@ def _fix(gap: StateGap | None) -> Fix:
         return Fix("Set it again in a worker_init_fn.")
     if gap.home == "instance":
         return Fix(
-            f"Keep `{name}` in {owner or 'its owner'}.__getstate__, or rebuild it in __setstate__."
+            f"Keep `{name}` in {owner or 'its owner'}.__getstate__, or rebuild it in __setstate__.",
+            remedies=(RebuildInWorker(gap.place),) * gap.missing,
         )
     if gap.home == "class":
         return Fix(
             f"Keep `{name}` on each {owner} instance instead of on the class, and read it through "
-            "`self`."
+            "`self`.",
+            remedies=(SendClassAttribute(gap.place),),
         )
     return Fix(
         f"Pass the value of `{name}` to the dataset and keep it as an attribute, or set it again "

@@ -1,6 +1,7 @@
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.options import PICKLING_METHODS
+from loaderdoctor.model.remedies import GuardMain
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, raised_with
 from loaderdoctor.rules.shared.culprits import start_failures
 
@@ -27,7 +28,8 @@ def detect(run: Run, case: Case) -> Faults:
             f"each worker runs {line.file} again from the top",
             Fix(
                 "Move the training code into a function, and call that under "
-                '`if __name__ == "__main__":`. Keep classes and functions at the top level.'
+                '`if __name__ == "__main__":`. Keep classes and functions at the top level.',
+                remedies=(GuardMain(line),),
             ),
             detail="A spawned worker imports the main script to find its classes.",
             symptom=f'"RuntimeError: {_PHRASE} before the current process has finished its '

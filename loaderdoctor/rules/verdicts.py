@@ -125,7 +125,8 @@ def _folded_over_loaders(findings: Sequence[model.Finding]) -> tuple[model.Findi
 
 def conclude(report: model.Report, gathered: Evidence) -> model.Report:
     runs, options = gathered.runs, gathered.options
-    found, failed_rules = judge(runs)
+    judged, failed_rules = judge(runs)
+    found = [one.finding for one in judged]
     failures = [one for held in (gathered, *runs) for one in held.all(InternalError)]
     if (failures or failed_rules) and os.environ.get("LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
         raise RuntimeError(" ".join(one.reason for one in failures + failed_rules))

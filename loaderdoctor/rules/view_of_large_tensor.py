@@ -1,6 +1,7 @@
 import re
 
 from loaderdoctor.model.harms import StorageSent
+from loaderdoctor.model.remedies import CloneView
 from loaderdoctor.model.words import counted, size
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 
@@ -10,6 +11,7 @@ _MUCH_ONCE = 64_000_000
 
 
 def detect(run: Run, case: Case) -> Faults:
+    remedies = (CloneView(run.loader.reads_at),) if run.loader.reads_at else ()
     for event in run.all(StorageSent):
         used, sent = sum(event.used_bytes), sum(event.sent_bytes)
         pairs = zip(event.used_bytes, event.sent_bytes, strict=True)
@@ -20,7 +22,7 @@ def detect(run: Run, case: Case) -> Faults:
             yield Fault(
                 path,
                 f"{path} is a small view that drags a large tensor along",
-                Fix("Call .clone() on the slice before returning it."),
+                Fix("Call .clone() on the slice before returning it.", remedies=remedies),
                 detail=f"In {counted(batches, 'batch')}, a worker put "
                 f"{size(sent)} into shared memory to send {size(used)}.",
                 symptom="slow loading, and shared memory that fills up.",

@@ -12,6 +12,7 @@ LAYERS = [
     *("__main__", "cli", "pytest_plugin", "testing", "api", "debugging", "python_calls", "result"),
     *(
         "watching",
+        "repairing",
         "benchmarking",
         "checking",
         "probe",

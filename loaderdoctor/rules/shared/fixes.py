@@ -1,6 +1,17 @@
 """Why each sort of object fails, and its repair, written with the user's names."""
 
+from collections.abc import Iterator
+
 from loaderdoctor.model.code import Culprit, Place
+from loaderdoctor.model.remedies import (
+    AddSetstate,
+    GuardGetattr,
+    LeaveOutOfPickle,
+    MoveToModule,
+    OpenInEachProcess,
+    RebuildInWorker,
+    Remedy,
+)
 from loaderdoctor.model.words import with_article
 from loaderdoctor.rules.base import Fix
 
@@ -148,8 +159,32 @@ def held_name(place: Place) -> str:
     return f"{place.owner}.{place.attribute}" if place.owner else f"`{place.path}`"
 
 
-def open_in_each_process(place: Place) -> Fix:
+def open_in_each_process(place: Place, for_fork: bool = False) -> Fix:
     """The repair for anything that must not cross processes, by fork or by pickle."""
+    return _how_to_open(place)._replace(remedies=(OpenInEachProcess(place, for_fork),))
+
+
+def _remedies(culprit: Culprit) -> Iterator[Remedy]:
+    place, cause = culprit.place, culprit.cause
+    if cause in ("lambda", "local-function", "local-class", "main-definition") and place.source:
+        yield MoveToModule(place.source)
+    if cause in _ATTRIBUTE_GUARDS and place.class_at:
+        yield GuardGetattr(place.class_at, _ATTRIBUTE_GUARDS[cause])
+    if cause == "odd-state" and place.class_at:
+        yield AddSetstate(place.class_at)
+    if place.owner:
+        yield LeaveOutOfPickle(place)
+    if cause in ("module", "torch-generator", "lock", "dict-view"):
+        yield RebuildInWorker(place)
+
+
+def explain_culprit(culprit: Culprit) -> tuple[str, Fix]:
+    """Why it fails, and the repair."""
+    why, fix = _explained(culprit)
+    return why, fix._replace(remedies=(*_remedies(culprit), *fix.remedies))
+
+
+def _how_to_open(place: Place) -> Fix:
     advice = _HANDLE_ADVICE.get(place.kind, "")
     if not place.owner:
         if place.attribute:
@@ -164,13 +199,11 @@ def open_in_each_process(place: Place) -> Fix:
             f"and create it on first use in each process.{advice}"
         )
     return Fix(
-        f"Have {place.owner} create `{place.attribute}` on first use in each process.{advice}",
-        reopens=place if place.opener else None,
+        f"Have {place.owner} create `{place.attribute}` on first use in each process.{advice}"
     )
 
 
-def explain_culprit(culprit: Culprit) -> tuple[str, Fix]:
-    """Why it fails, and the repair."""
+def _explained(culprit: Culprit) -> tuple[str, Fix]:
     place = culprit.place
     if culprit.cause in _HANDLES:
         return _HANDLES[culprit.cause], open_in_each_process(place)

@@ -3,31 +3,30 @@
 from loaderdoctor.model.code import Place
 from loaderdoctor.model.evidence import Event, Run
 from loaderdoctor.model.harms import SharedRandomness
+from loaderdoctor.model.remedies import SeedInWorkers, VaryWorkerSeeds
 from loaderdoctor.model.words import path_shape
 from loaderdoctor.rules.base import Fault, Fix
-from loaderdoctor.rules.shared.snippets import in_worker_init
 
 _SEED = "get_worker_info().seed"
 _IN_INIT = "in a worker_init_fn, from the seed that torch gives each worker in each epoch"
 
 
-def _fix(shared: SharedRandomness) -> Fix:
-    place = shared.place
+def _fix(shared: SharedRandomness, run: Run) -> Fix:
+    place, init_fn = shared.place, shared.seeded_at
+    seed = SeedInWorkers((shared.seeding,) if shared.seeding else (), init_fn, run.loader.reads_at)
     if place is None:
         text = f"Seed the native library that your samples use {_IN_INIT}."
         if not shared.uses_opencv:
             return Fix(text)
-        lines = ["import cv2", f"cv2.setRNGSeed({_SEED} % 2**31)"]
-        return Fix(
-            f"{text} If it is OpenCV, this does so.", in_worker_init(lines, shared.seeded_at)
-        )
+        return Fix(f"{text} If it is OpenCV, this does so.", remedies=(seed,))
     if shared.is_global:
         return Fix(
             "Remove this seeding: torch already seeds random, NumPy and itself differently in "
-            f"each worker and epoch. If you must seed, start from {_SEED}."
+            f"each worker and epoch. If you must seed, start from {_SEED}.",
+            remedies=(VaryWorkerSeeds(init_fn),) if init_fn and init_fn.yours else (),
         )
     if shared.seeding:
-        return Fix(f"Seed {shared.seeding.place.path} {_IN_INIT}.", seeds=shared.seeding)
+        return Fix(f"Seed {shared.seeding.place.path} {_IN_INIT}.", remedies=(seed,))
     return Fix(
         f"In a worker, seed it with {_SEED}, which differs in each worker and epoch. Or draw from "
         "the global generators, which torch seeds."
@@ -57,7 +56,7 @@ def randomness_fault(
     return Fault(
         path,
         f"{harm} {'after worker_init_fn has seeded them' if by_init else origin}",
-        _fix(shared),
+        _fix(shared, run),
         detail=detail,
         symptom="no error, but less varied augmentation than you think.",
         source=(None if by_init or not place else place.source)

@@ -2,61 +2,94 @@
 
 from collections.abc import Sequence
 from textwrap import indent
+from typing import NamedTuple
 
 from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.harms import Seeding
 
 
-def _property(place: Place) -> tuple[list[str], str]:
-    """The lines for __init__, and the property."""
-    name, needs = str(place.attribute), ", ".join(place.opener_needs)
-    own, arguments = f"self._own_{name.lstrip('_')}", f"self._{name.lstrip('_')}_from"
-    in_init = [
-        f"# In {place.owner}.__init__, in place of `self.{name} = ...`:",
-        *[f"{arguments} = {needs}"] * bool(needs),
-        f"{own} = {{}}",
-    ]
-    lines = [
-        "@property",
-        f"def {name}(self):",
-        f"    if os.getpid() not in {own}:",
-        *[f"        {needs} = {arguments}"] * bool(needs),
-        f"        {own}[os.getpid()] = {place.opener}",
-        f"    return {own}[os.getpid()]",
-    ]
-    return in_init, "\n".join(lines)
+class PerProcess(NamedTuple):
+    """An attribute as a property. Values are kept by process id: freeing the parent's can hang."""
+
+    name: str
+    expression: str
+    needs: tuple[str, ...]
+
+    @property
+    def values(self) -> str:
+        return f"_own_{self.name.lstrip('_')}"
+
+    @property
+    def arguments(self) -> str:
+        return f"_{self.name.lstrip('_')}_from"
+
+    @property
+    def in_init(self) -> str:
+        needs = [f"self.{self.arguments} = {', '.join(self.needs)}"] * bool(self.needs)
+        return "\n".join([*needs, f"self.{self.values} = {{}}"])
+
+    @property
+    def method(self) -> str:
+        own, needs = f"self.{self.values}", ", ".join(self.needs)
+        lines = [
+            "@property",
+            f"def {self.name}(self):",
+            '    """Each process makes its own, since workers cannot share one."""',
+            f"    if os.getpid() not in {own}:",
+            *[f"        {needs} = self.{self.arguments}"] * bool(needs),
+            f"        {own}[os.getpid()] = {self.expression}",
+            f"    return {own}[os.getpid()]",
+        ]
+        return "\n".join(lines)
+
+    @property
+    def in_getstate(self) -> str:
+        return f'state["{self.values}"] = {{}}'
+
+
+def getstate_code(lines: str, copy: str = "self.__dict__.copy()") -> str:
+    return f"def __getstate__(self):\n    state = {copy}\n{indent(lines, '    ')}\n    return state"
 
 
 def reopening_code(places: Sequence[Place]) -> str:
-    """For attributes of one class. Each is kept by process id: freeing the parent's can hang."""
-    in_init, properties = zip(*map(_property, places), strict=True)
-    emptied = ", ".join(f'"_own_{str(place.attribute).lstrip("_")}": {{}}' for place in places)
+    """For attributes of one class."""
+    owner = places[0].owner
+    handles = [PerProcess(str(one.attribute), str(one.opener), one.opener_needs) for one in places]
     sections = [
         *["# At the top of the file:\nimport os"] * (not places[0].has_os),
-        "\n".join(line for lines in in_init for line in lines),
-        f"# In class {places[0].owner}:\n" + "\n\n".join(properties),
-        f"def __getstate__(self):\n    return {{**self.__dict__, {emptied}}}",
+        "\n".join(
+            f"# In {owner}.__init__, in place of `self.{one.name} = ...`:\n{one.in_init}"
+            for one in handles
+        ),
+        f"# In class {owner}:\n" + "\n\n".join(one.method for one in handles),
+        getstate_code("\n".join(one.in_getstate for one in handles)),
     ]
     return "\n\n".join(sections)
 
 
-def in_worker_init(lines: Sequence[str], init_fn: Frame | None) -> str:
+def seeding_lines(seedings: Sequence[Seeding], names: Sequence[str]) -> list[str]:
+    """`names` has an expression for each generator. With no generator, it seeds OpenCV's."""
+    if not seedings:
+        return ["cv2.setRNGSeed(get_worker_info().seed % 2**31)"]
+    if len(seedings) == 1:
+        return ["info = get_worker_info()", seedings[0].code.format(it=names[0], seed="info.seed")]
+    lines = ["info = get_worker_info()", "seed = info.seed"]
+    for number, (one, name) in enumerate(zip(seedings, names, strict=True)):
+        # Workers' seeds are consecutive, so a plain offset would give one worker the next one's.
+        lines += ["seed += info.num_workers"] * bool(number)
+        lines.append(one.code.format(it=name, seed="seed"))
+    return lines
+
+
+def seeding_code(seedings: Sequence[Seeding], init_fn: Frame | None) -> str:
     """Passing a second worker_init_fn would replace the user's own, so theirs calls it."""
-    body = "\n".join(["from torch.utils.data import get_worker_info", *lines])
+    modules = sorted({one.module for one in seedings if one.module} if seedings else {"cv2"})
+    names = [one.place.path if one.module else f"info.{one.place.path}" for one in seedings]
+    lines = ["from torch.utils.data import get_worker_info", *(f"import {one}" for one in modules)]
+    body = "\n".join([*lines, *seeding_lines(seedings, names)])
     use = "pass worker_init_fn=reseed_worker"
     if init_fn and init_fn.yours:
         use = "call it at the end of your worker_init_fn"
     elif init_fn:
         use = f"call it after {init_fn.file} in your worker_init_fn"
     return f"# At the top level. Then {use}.\ndef reseed_worker(worker_id):\n{indent(body, '    ')}"
-
-
-def seeding_code(seedings: Sequence[Seeding], init_fn: Frame | None) -> str:
-    lines = [f"import {module}" for module in sorted({one.module or "" for one in seedings} - {""})]
-    lines += ["info = get_worker_info()", "seed = info.seed"]
-    for number, one in enumerate(seedings):
-        # Workers' seeds are consecutive, so a plain offset would give one worker the next one's.
-        lines += ["seed += info.num_workers"] * bool(number)
-        it = one.place.path if one.module else f"info.{one.place.path}"
-        lines.append(one.code.format(it=it, seed="seed"))
-    return in_worker_init(lines, init_fn)

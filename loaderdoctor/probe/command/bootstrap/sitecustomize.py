@@ -49,6 +49,8 @@ def run_the_one_we_hide() -> None:
 
 
 if __name__ == "sitecustomize":
+    if "LOADERDOCTOR_OVERLAY" in os.environ:
+        __import__("loaderdoctor_overlay").install(os.environ["LOADERDOCTOR_OVERLAY"])
     try:
         run_the_one_we_hide()
     finally:

@@ -1,0 +1,18 @@
+"""write repairs, and prove them by checking a patched copy"""
+
+import argparse
+
+from loaderdoctor.cli.arguments import add_target_arguments
+from loaderdoctor.cli.check import add_rule_arguments, add_workers_argument
+from loaderdoctor.cli.output import add_output_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target_arguments(parser)
+    parser.add_argument("--apply", action="store_true", help="write the repairs to your files")
+    parser.add_argument(
+        "--unsafe", action="store_true", help="allow repairs that change the data or its order"
+    )
+    add_workers_argument(parser)
+    add_rule_arguments(parser)
+    add_output_arguments(parser)

@@ -1,0 +1,119 @@
+"""In a probe: checksums of what each loader gives without workers, from fixed seeds."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from time import monotonic
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.model import stages
+from loaderdoctor.model.code import Error, Frame, innermost_of_yours
+from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.objects.fields import Digest, digest
+from loaderdoctor.objects.frames import describe_error, stack_from
+from loaderdoctor.probe import workers
+from loaderdoctor.probe.boundary import samples_of
+from loaderdoctor.probe.tap import Tap
+from loaderdoctor.process.journal import Journal, RunKey
+
+if TYPE_CHECKING:
+    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+
+_MOST_SAMPLES = 256
+_MOST_SECONDS = 10.0
+_made_at: dict[int, Frame | None] = {}
+
+
+class BatchDigested(Event):
+    pinned: bool
+    """Whether the program's own generators were seeded too, and not only the global ones."""
+    samples: tuple[Digest, ...]
+    batch: Digest
+
+
+class PassEnded(Event):
+    pinned: bool
+    is_whole: bool
+    error: Error | None
+
+
+class LoaderMade(Event):
+    at: Frame
+
+
+def before_build() -> None:
+    """So that an unseeded split comes out the same each time."""
+    from loaderdoctor.probe.generators import global_generators
+
+    def note(loader: Any, dataset: Any) -> None:
+        _made_at[id(loader)] = innermost_of_yours(stack_from(sys._getframe(2)))
+
+    for generator in global_generators():
+        generator.seed(0)
+    loaders.on_loader_made(note)
+
+
+class _DigestTap(Tap):
+    def __init__(self, journal: Journal, *settings: Any) -> None:
+        self.journal, self.digests = journal, list[Digest]()
+        super().__init__(*settings)
+
+    def _noted(self, sample: Any) -> Any:
+        self.digests.append(digest(sample))
+        self.journal.set_stage(stages.SAMPLE)
+        return sample
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._noted(super().__getitem__(index))
+
+    def read_batch(self, indices: Any) -> Any:
+        return self._noted(super().read_batch(indices))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._noted, super().__iter__())
+
+    def fetch(self, indices: Any) -> Any:
+        self.journal.set_stage(stages.SAMPLE)
+        self.digests = []
+        batch = digest(super().fetch(indices))
+        return tuple(self.digests), batch
+
+
+@dataclass(frozen=True)
+class DigestTask:
+    takes_one_loader: ClassVar[bool] = False
+
+    def taps(self, journal: Journal, in_worker: bool) -> Callable[..., _DigestTap]:
+        return lambda *settings: _DigestTap(journal, *settings)
+
+    def _read(self, parts: "LoaderParts", journal: Journal, pinned: bool) -> None:
+        count, deadline, error, is_whole = 0, monotonic() + _MOST_SECONDS, None, False
+        try:
+            iterator = workers.start(parts.loader(0, NO_WORKERS, parts.epoch()), self, journal)
+            for samples, batch in samples_of(iterator):
+                journal.record(BatchDigested(pinned, samples, batch))
+                if (count := count + len(samples)) >= _MOST_SAMPLES or monotonic() > deadline:
+                    break
+            else:
+                is_whole = True
+        except Exception as raised:
+            error = describe_error(raised)
+        journal.record(PassEnded(pinned, is_whole, error))
+
+    def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
+        from loaderdoctor.frameworks.pytorch.parts import root_links
+        from loaderdoctor.probe.generators import find_generators, global_generators, pinned
+
+        for number, parts in all_parts.items():
+            journal.key = RunKey(journal.key.rank, number, NO_WORKERS)
+            if at := _made_at.get(id(parts.outer)):
+                journal.record(LoaderMade(at))
+            if not parts.unusable:
+                with pinned(global_generators(), 0):
+                    self._read(parts, journal, pinned=False)
+                with pinned(
+                    find_generators(root_links(parts.sent | {"sampler": parts.indices})), 0
+                ):
+                    self._read(parts, journal, pinned=True)

@@ -1,0 +1,1 @@
+"""For each kind of remedy, the edits that make it. `table.py` lists them."""

@@ -1,0 +1,94 @@
+"""What an editor is given and gives back, and the look-ups in a class that editors share."""
+
+import ast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from loaderdoctor.model.code import Frame, Place
+from loaderdoctor.repairing.project import Project, shown
+from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
+
+
+class Proposal(NamedTuple):
+    summary: str
+    project: Project
+
+
+Proposals = Iterator[Proposal]
+
+
+@dataclass(frozen=True)
+class Context:
+    project: Project
+    made_at: Callable[[], Any]
+    """Gives the line that makes the loader, if the user's code does."""
+    has_all_loaders: bool
+    """Whether the proof covers the program's other loaders too, as it does for a command."""
+
+    def class_at(self, frame: Frame | None) -> "UserClass":
+        source = self.project.source(frame)
+        assert frame
+        node = source.definition_at(frame.line)
+        cls = node if isinstance(node, ast.ClassDef) else source.parents[node]
+        if not isinstance(cls, ast.ClassDef):
+            raise NoRepair(f"{node.name} is not a method of a class")
+        return UserClass(self.project, source, cls)
+
+    def owner_of(self, place: Place) -> "UserClass":
+        """The class whose method sets the attribute, which may be a base of the object's."""
+        if not place.owner:
+            raise NoRepair("no class of yours holds it")
+        if (
+            place.source
+            and place.source != place.class_at
+            and place.kind not in ("lambda", "function", "class")
+        ):
+            source = self.project.source(place.source)
+            for cls in reversed(nodes_of(ast.ClassDef, source.tree)):
+                if cls.lineno <= place.source.line <= cls.end_lineno:
+                    return UserClass(self.project, source, cls)
+        return self.class_at(place.owner_at)
+
+
+def uses_of(name: str, *trees: ast.AST) -> list[ast.Attribute]:
+    return [one for one in nodes_of(ast.Attribute, *trees) if one.attr == name]
+
+
+def is_on_self(node: ast.Attribute) -> bool:
+    return isinstance(node.value, ast.Name) and node.value.id == "self"
+
+
+def _derived(names: set[str], tree: ast.AST) -> Iterator[ast.ClassDef]:
+    for cls in sorted(nodes_of(ast.ClassDef, tree), key=lambda one: one.lineno):
+        if any(ast.unparse(base).rpartition(".")[2] in names for base in cls.bases):
+            names = names | {cls.name}
+            yield cls
+
+
+@dataclass(frozen=True)
+class UserClass:
+    project: Project
+    source: SourceFile
+    node: ast.ClassDef
+
+    @property
+    def methods(self) -> dict[str, ast.FunctionDef]:
+        return {one.name: one for one in self.node.body if isinstance(one, ast.FunctionDef)}
+
+    @property
+    def subclasses(self) -> list[ast.ClassDef]:
+        """In the same file."""
+        return list(_derived({self.node.name}, self.source.tree))
+
+    def subclasses_elsewhere(self) -> Iterator[tuple[str, ast.ClassDef]]:
+        for path, tree in self.project.others_mentioning(self.source, self.node.name):
+            yield from ((shown(path), cls) for cls in _derived({self.node.name}, tree))
+
+    def assignments(self, name: str) -> list[Any]:
+        """The statements that set or delete self.name."""
+        uses = (one for one in uses_of(name, self.node) if is_on_self(one))
+        return [self.source.statement_of(one) for one in uses if not isinstance(one.ctx, ast.Load)]
+
+    def proposal(self, summary: str) -> Proposal:
+        return Proposal(summary, self.project.with_edits(self.source))

@@ -1,0 +1,108 @@
+"""Giving each worker its share of a stream."""
+
+import ast
+import re
+
+import libcst as cst
+
+from loaderdoctor.model.remedies import ShardStream
+from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, UserClass
+from loaderdoctor.repairing.source import (
+    NoRepair,
+    names_in,
+    nodes_of,
+    own_nodes,
+    spaced,
+    statements,
+)
+
+_SHUFFLES = re.compile(r"shuffle|randperm|permutation|\.choices?\(|\.sample\(|\bset\(")
+_SHARDS = re.compile(r"get_worker_info|num_workers|worker_id")
+
+
+def _independent_loop(method: ast.FunctionDef) -> ast.For | None:
+    """The one loop with all the yields, if no pass of it leaves anything for the next."""
+    loops = [one for one in ast.walk(method) if isinstance(one, ast.For)]
+    yields = nodes_of((ast.Yield, ast.YieldFrom), method)
+    if not loops or not yields or yields != nodes_of((ast.Yield, ast.YieldFrom), loop := loops[0]):
+        return None
+    inside = set(ast.walk(loop))
+    outside = {
+        one.id
+        for one in nodes_of(ast.Name, method)
+        if one not in inside and isinstance(one.ctx, ast.Store)
+    }
+    stores = [
+        one
+        for one in nodes_of((ast.Attribute, ast.Subscript), loop)
+        if isinstance(one.ctx, ast.Store)
+    ]
+    is_nested = any(loop in ast.walk(one) for one in nodes_of(ast.While, method))
+    carries = names_in(loop.body) & outside or names_in(loop.body, ast.Store) & outside or stores
+    # A call on a line of its own is made for its effect.
+    effects = [one for one in nodes_of(ast.Expr, loop) if isinstance(one.value, ast.Call)]
+    return (
+        None
+        if carries or effects or is_nested or nodes_of((ast.Break, ast.Return, ast.AugAssign), loop)
+        else loop
+    )
+
+
+def _share_lines(cls: UserClass) -> str:
+    info = cls.source.imported("torch.utils.data", "get_worker_info")
+    return f"info = {info}()\nworker, workers = (info.id, info.num_workers) if info else (0, 1)"
+
+
+def _by_loop(cls: UserClass, method: ast.FunctionDef, loop: ast.For) -> Proposal:
+    source = cls.source
+    source.insert_first(method, _share_lines(cls))
+    islice = source.imported("itertools", "islice")
+    source.replace(loop.iter, f"{islice}({source.text(loop.iter)}, worker, None, workers)")
+    return cls.proposal(f"Give each worker its share of the loop in {cls.node.name}.__iter__.")
+
+
+def _by_sample(cls: UserClass, method: ast.FunctionDef, sharded: list[ast.ClassDef]) -> Proposal:
+    source, name = cls.source, "_all_samples"
+    share = f"return {source.imported('itertools', 'islice')}(self.{name}(), worker, None, workers)"
+    body = "".join(f"\n    {line}" for line in (*_share_lines(cls).splitlines(), share))
+    (new,) = statements(f"def __iter__(self):{body}")
+    source.edit(
+        method,
+        lambda old: [
+            new.with_changes(leading_lines=old.leading_lines),
+            spaced(old.with_changes(name=cst.Name(name), leading_lines=[]), 1),
+        ],
+    )
+    for subclass in sharded:
+        source.insert_first(
+            subclass, f"__iter__ = {cls.node.name}.{name}  # It takes its share by itself.", 1
+        )
+    return cls.proposal(
+        f"Give each worker its share of {cls.node.name}'s samples. Each still makes them all, so "
+        "splitting files among workers would be faster."
+    )
+
+
+def shard_stream(remedy: ShardStream, context: Context) -> Proposals:
+    cls = context.class_at(remedy.reads_at)
+    method, text = cls.methods["__iter__"], ast.unparse(cls.node)
+    if _SHUFFLES.search(text):
+        raise NoRepair("each worker may shuffle the stream in its own way")
+    if _SHARDS.search(text) or method.decorator_list:
+        raise NoRepair(f"{cls.node.name} deals with workers in its own way already")
+    if any(
+        isinstance(one, ast.Return) and ast.unparse(one) == "return self"
+        for one in own_nodes(method)
+    ):
+        raise NoRepair(f"{cls.node.name} is its own iterator")
+    sharded = [one for one in cls.subclasses if _SHARDS.search(ast.unparse(one))]
+    elsewhere = [one for _, one in cls.subclasses_elsewhere() if _SHARDS.search(ast.unparse(one))]
+    for subclass in elsewhere + [one for one in sharded if "__iter__" in ast.unparse(one)]:
+        raise NoRepair(
+            f"its subclass {subclass.name} takes a share already, and would take a share of that"
+        )
+    is_free = not {"info", "worker", "workers"} & names_in([method], ast.expr_context)
+    if not sharded and is_free and (loop := _independent_loop(method)):
+        yield _by_loop(cls, method, loop)
+        cls = context.class_at(remedy.reads_at)
+    yield _by_sample(cls, cls.methods["__iter__"], sharded)

@@ -1,0 +1,26 @@
+"""The editor of each remedy. It yields what to try, best first, or raises NoRepair."""
+
+from collections.abc import Callable
+from typing import Any
+
+from loaderdoctor.model import remedies
+from loaderdoctor.repairing.edits import copies, handles, moving, scripts, seeding, state, streams
+from loaderdoctor.repairing.edits.base import Context, Proposals
+
+EDITORS: dict[type[remedies.Remedy], Callable[[Any, Context], Proposals]] = {
+    remedies.OpenInEachProcess: handles.open_in_each_process,
+    remedies.LeaveOutOfPickle: state.leave_out,
+    remedies.RebuildInWorker: state.rebuild,
+    remedies.SendClassAttribute: state.send_class_attribute,
+    remedies.GuardGetattr: state.guard_getattr,
+    remedies.AddSetstate: state.add_setstate,
+    remedies.MoveToModule: moving.move_to_module,
+    remedies.SeedInWorkers: seeding.seed_in_workers,
+    remedies.VaryWorkerSeeds: seeding.vary_seeds,
+    remedies.ShardStream: streams.shard_stream,
+    remedies.ReturnCopy: copies.return_copy,
+    remedies.CopyBeforeChange: copies.copy_before_change,
+    remedies.CloneView: copies.clone_view,
+    remedies.GuardMain: scripts.guard_main,
+    remedies.CallSetEpoch: scripts.call_set_epoch,
+}

@@ -1,0 +1,72 @@
+"""Checking the target, and reading its samples, with the patched files in place of its own."""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from loaderdoctor.checking.collector import Collector
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.evidence import Event, Evidence
+from loaderdoctor.model.options import NO_WORKERS, CheckOptions
+from loaderdoctor.probe.build_problems import build_problem
+from loaderdoctor.probe.command.launching import environment_with_hook
+from loaderdoctor.probe.session import Plan
+from loaderdoctor.probe.supervisor import Supervisor, open_supervisor
+from loaderdoctor.repairing.digests import DigestTask, before_build
+from loaderdoctor.repairing.project import Project
+from loaderdoctor.targets.target import Target
+
+Readings = dict[tuple[int | None, int], list[Event]]
+"""By rank and loader."""
+
+
+@dataclass(frozen=True)
+class Prober:
+    target: Target
+    options: CheckOptions
+    progress: Callable[[str], None]
+
+    @contextmanager
+    def _supervisor(self, project: Project, **variables: str) -> Iterator[Supervisor]:
+        with tempfile.TemporaryDirectory(prefix="loaderdoctor-") as folder:
+            copies = {
+                str(path): str(Path(folder, f"{at}.py")) for at, path in enumerate(project.patched)
+            }
+            for path, data in project.patched.items():
+                Path(copies[str(path)]).write_bytes(data)
+            (index := Path(folder, "index.json")).write_text(json.dumps(copies))
+            if copies:
+                variables = environment_with_hook(LOADERDOCTOR_OVERLAY=str(index), **variables)
+            with open_supervisor(self.target, self.options.patience, variables) as supervisor:
+                yield supervisor
+
+    def check(self, project: Project, activity: str) -> Evidence:
+        with self._supervisor(project) as supervisor:
+            collector = Collector(
+                supervisor,
+                self.target,
+                self.options,
+                lambda status: self.progress(f"{activity}{status}"),
+            )
+            collector.collect()
+        return collector.gathered(self.target)
+
+    def read(self, project: Project) -> Readings:
+        self.progress("reading samples without workers, to compare them")
+        with self._supervisor(project, PYTHONHASHSEED="0") as supervisor:
+            session = supervisor.start(
+                Plan(self.target, DigestTask(), None, before_build=before_build)
+            )
+            while not session.over:
+                supervisor.poll()
+            if problem := build_problem(session, supervisor, self.target):
+                raise UsageError(problem)
+        readings: Readings = defaultdict(list)
+        for key, event in session.events:
+            if key.method == NO_WORKERS:
+                readings[key.rank, key.loader].append(event)
+        return readings

@@ -1,0 +1,114 @@
+"""The user's files as the repairs so far leave them. Only `write` touches the disk."""
+
+import ast
+import difflib
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.repairing.source import NoRepair, SourceFile
+
+_INSTALLED = {"site-packages", "dist-packages"}
+_MOST_ENTRIES = 5000
+_LARGEST_FILE = 2_000_000
+_NOT_SOURCE = {"__pycache__", "node_modules", *_INSTALLED}
+
+
+def shown(path: Path) -> str:
+    with suppress(ValueError):
+        return path.relative_to(Path.cwd().resolve()).as_posix()
+    return path.as_posix()
+
+
+def _python_files(folders: list[Path]) -> Iterator[Path]:
+    """Nearest first, and only so many entries of a folder, since it may hold a dataset."""
+    for folder in islice(folders, _MOST_ENTRIES // 10):  # The list grows as it is read.
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in islice(entries, _MOST_ENTRIES):
+                if entry.is_dir(follow_symlinks=False):
+                    folders += [Path(entry)] * (
+                        entry.name[0] != "." and entry.name not in _NOT_SOURCE
+                    )
+                elif entry.name.endswith(".py") and entry.stat().st_size < _LARGEST_FILE:
+                    yield Path(entry).resolve()
+
+
+@dataclass(frozen=True)
+class Project:
+    patched: dict[Path, bytes] = field(default_factory=dict)
+    originals: dict[Path, bytes] = field(default_factory=dict)
+    """As first read. Every later state of the project shares this."""
+
+    def data(self, path: Path) -> bytes:
+        if path not in self.originals:
+            self.originals[path] = path.read_bytes()
+        return self.patched.get(path, self.originals[path])
+
+    def source(self, frame: Frame | None) -> SourceFile:
+        if frame is None:
+            raise NoRepair("no line of your code makes it")
+        path = Path(frame.file).resolve()
+        if not frame.yours or not path.is_file() or _INSTALLED.intersection(path.parts):
+            raise NoRepair(f"{frame.file} is not a file of your project")
+        return SourceFile(path, self.data(path))
+
+    def others_mentioning(self, source: SourceFile, word: str) -> Iterator[tuple[Path, ast.Module]]:
+        """Files that a repair could break, though the check never ran them."""
+        here = Path.cwd().resolve()
+        folders = [source.path.parent, *[here] * source.path.is_relative_to(here)]
+        for path in set(_python_files(folders)) - {source.path}:
+            with suppress(OSError, SyntaxError, ValueError):
+                if word.encode() in (data := self.patched.get(path) or path.read_bytes()):
+                    yield path, ast.parse(data)
+
+    def with_edits(self, *sources: SourceFile) -> "Project":
+        return Project(self.patched | {one.path: one.result() for one in sources}, self.originals)
+
+    def diff_from(self, earlier: "Project") -> str:
+        lines: list[bytes] = []
+        for path, data in self.patched.items():
+            old, new = (
+                [line + b"\n" for line in one.split(b"\n")] for one in (earlier.data(path), data)
+            )
+            for one in (old, new):
+                last = one.pop()
+                one += [last + b"\\ No newline at end of file\n"] * (last != b"\n")
+            name = os.fsencode(shown(path).lstrip("/")) + b"\t" * (" " in shown(path))
+            lines += difflib.diff_bytes(difflib.unified_diff, old, new, b"a/" + name, b"b/" + name)
+        return b"".join(lines).decode("utf-8", "surrogateescape")
+
+    def write(self) -> None:
+        """Every file is staged before any is replaced, so a full disk changes none."""
+        staged = {}
+        try:
+            for path, data in self.patched.items():
+                if not (os.access(path, os.W_OK) and path.stat().st_mode & stat.S_IWUSR):
+                    raise UsageError(f"{shown(path)} is read-only, so nothing was written.")
+                descriptor, staged[path] = tempfile.mkstemp(".tmp", f".{path.name}.", path.parent)
+                with open(descriptor, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(descriptor)
+                with suppress(AttributeError, PermissionError):
+                    os.chown(staged[path], path.stat().st_uid, path.stat().st_gid)
+                shutil.copymode(path, staged[path])
+            for path in staged:
+                if path.read_bytes() != self.originals[path]:
+                    raise UsageError(
+                        f"{shown(path)} has changed meanwhile, so nothing was written."
+                    )
+            for path, name in staged.items():
+                os.replace(name, path)
+        except OSError as error:
+            raise UsageError(f"Cannot write {shown(path)}: {error.strerror}.") from None
+        finally:
+            for name in staged.values():
+                Path(name).unlink(missing_ok=True)

@@ -1,0 +1,203 @@
+"""Trying remedies until none is left, and keeping those that are proved."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.evidence import Evidence, InternalError
+from loaderdoctor.model.remedies import CallSetEpoch, Remedy
+from loaderdoctor.model.repairs import Declined, Repair
+from loaderdoctor.model.words import counted, listed, method_name, path_shape
+from loaderdoctor.objects.frames import describe_own_error
+from loaderdoctor.repairing.digests import LoaderMade
+from loaderdoctor.repairing.edits.base import Context, Proposal
+from loaderdoctor.repairing.edits.table import EDITORS
+from loaderdoctor.repairing.probing import Prober, Readings
+from loaderdoctor.repairing.project import Project
+from loaderdoctor.repairing.sameness import require_same
+from loaderdoctor.repairing.source import NoRepair
+from loaderdoctor.rules.engine import Judged, judge
+from loaderdoctor.rules.selection import wanted_part
+
+MOST_CHECKS = 40
+_MOST_HIDDEN_LEVELS = 3
+_COMPARED = {"batches": ("samples", "batches"), "samples": ("samples",), "nothing": ()}
+Key = tuple[int, str, str]
+
+
+def _keys(fault: Judged) -> list[Key]:
+    finding = fault.finding
+    return [(fault.loader, finding.rule, path or "") for path in (finding.path, *finding.also_at)]
+
+
+def _shapes(*faults: Judged) -> set[Key]:
+    """A finding lists only the first few of its culprits."""
+    return {(*key[:2], path_shape(key[2])) for fault in faults for key in _keys(fault)}
+
+
+def _named(fault: Judged) -> str:
+    return " at ".join(filter(None, (fault.finding.rule, fault.finding.path)))
+
+
+@dataclass(frozen=True)
+class State:
+    project: Project
+    evidence: Evidence
+    repairs: tuple[Repair, ...] = ()
+
+    @functools.cached_property
+    def faults(self) -> list[Judged]:
+        """A missing set_epoch is a note only because a check stops in the first epoch."""
+        return [
+            one
+            for one in judge(self.evidence.runs)[0]
+            if one.finding.severity != "note"
+            or (
+                any(isinstance(remedy, CallSetEpoch) for remedy in one.remedies)
+                and self._trains(one)
+            )
+        ]
+
+    def _trains(self, fault: Judged) -> bool:
+        return any(
+            run.loader.for_training
+            for run in self.evidence.runs
+            if run.loader.number == fault.loader
+        )
+
+    @property
+    def ran(self) -> set[tuple[int, str]]:
+        runs = self.evidence.runs
+        return {
+            (run.loader.number, run.method)
+            for run in runs
+            if not run.skipped and not run.all(InternalError)
+        }
+
+    def like(self, fault: Judged) -> Judged | None:
+        return next((one for one in self.faults if _keys(fault)[0] in _keys(one)), None)
+
+
+class Search:
+    def __init__(self, prober: Prober, unsafe: bool) -> None:
+        self.prober, self.unsafe = prober, unsafe
+        self._untouched = Project()
+        self.state = State(self._untouched, prober.check(self._untouched, ""))
+        self._reasons: dict[Key, str] = {}
+        self._checks = 0
+        self._readings: dict[object, Readings] = {}
+
+    def _read(self, project: Project, again: bool = False) -> Readings:
+        if (key := (*project.patched.items(), again)) not in self._readings:
+            self._readings[key] = self.prober.read(project)
+        return self._readings[key]
+
+    def _proposals(self, state: State, fault: Judged, remedy: Remedy) -> Iterator[Proposal]:
+        def made_at() -> object:
+            readings = self._read(state.project).items()
+            events = (
+                event for key, events in readings if key[1] == fault.loader for event in events
+            )
+            return next((one.at for one in events if isinstance(one, LoaderMade)), None)
+
+        context = Context(state.project, made_at, state.evidence.of_command)
+        try:
+            yield from EDITORS[type(remedy)](remedy, context)
+        except NoRepair:
+            raise
+        except Exception as error:
+            failure = InternalError.of("", describe_own_error(error), whole_run=True)
+            raise NoRepair(failure.reason) from error
+
+    def _proved(self, state: State, fault: Judged, remedy: Remedy, proposal: Proposal) -> State:
+        project = proposal.project
+        if self._checks == MOST_CHECKS:
+            raise NoRepair(f"one run tries at most {MOST_CHECKS} changes. Run it again for more")
+        self._checks += 1
+        try:
+            same = ""
+            if kinds := _COMPARED[remedy.keeps]:
+                again = functools.partial(self._read, state.project, again=True)
+                count = require_same(self._read(state.project), self._read(project), again, kinds)
+                same = f" Without workers, {counted(count, 'sample')} were read and are the same."
+            patched = State(project, self.prober.check(project, f"trying repair {self._checks}: "))
+        except UsageError as error:
+            raise NoRepair(
+                f"the patched copy failed: {str(error).splitlines()[0].rstrip('.')}"
+            ) from None
+        if patched.like(fault):
+            raise NoRepair("the change that was tried did not cure it")
+        if state.ran - patched.ran:
+            raise NoRepair("the patched copy could not be checked under every start method")
+        methods = listed(
+            dict.fromkeys(
+                method_name(run.method) for run in patched.evidence.runs if not run.skipped
+            )
+        )
+        proof = f"A patched copy was checked with {methods}.{same}"
+        diff = project.diff_from(state.project)
+        finding, is_safe = fault.finding, not remedy.changes
+        repair = Repair(
+            finding.rule, finding.path, diff, is_safe, proposal.summary, remedy.changes, proof
+        )
+        return replace(patched, repairs=(*state.repairs, repair))
+
+    def _without_new_faults(self, state: State, patched: State, depth: int) -> State:
+        """A fault that was hidden behind a failure has to be repaired too. Any other is ours."""
+        failed = {
+            (one.loader, method)
+            for one in state.faults
+            if one.finding.severity == "error"
+            for method in one.finding.start_methods
+        }
+        known = _shapes(*state.faults)
+        while new := next((one for one in patched.faults if not _shapes(one) & known), None):
+            was_hidden = {(new.loader, method) for method in new.finding.start_methods} <= failed
+            if not was_hidden or depth == _MOST_HIDDEN_LEVELS:
+                raise NoRepair(f"the change that was tried brought {_named(new)}")
+            try:
+                patched = self._repaired(patched, new, depth + 1)
+            except NoRepair as refusal:
+                raise NoRepair(f"{_named(new)} shows once this is mended, and {refusal}") from None
+        return patched
+
+    def _repaired(self, state: State, fault: Judged, depth: int = 0) -> State:
+        """The reason that is raised is that of the remedy that got furthest."""
+        reason, was_tried = "the right change depends on what your code is meant to do", False
+        for remedy in fault.remedies:
+            try:
+                for proposal in self._proposals(state, fault, remedy):
+                    if remedy.changes and not self.unsafe:
+                        raise NoRepair(f"it needs --unsafe. {remedy.changes.rstrip('.')}")
+                    try:
+                        patched = self._proved(state, fault, remedy, proposal)
+                        return self._without_new_faults(state, patched, depth)
+                    except NoRepair as refusal:
+                        reason, was_tried = str(refusal), True
+            except NoRepair as refusal:
+                reason = reason if was_tried else str(refusal)
+        raise NoRepair(reason)
+
+    def _wanted(self) -> list[Judged]:
+        return [one for one in self.state.faults if wanted_part(one.finding, self.prober.options)]
+
+    def run(self) -> None:
+        while fault := next(
+            (one for one in self._wanted() if _keys(one)[0] not in self._reasons), None
+        ):
+            try:
+                self.state = self._repaired(self.state, fault)
+            except NoRepair as refusal:
+                self._reasons[_keys(fault)[0]] = str(refusal)
+            else:
+                self._reasons.clear()  # What failed may work now.
+
+    @property
+    def declined(self) -> tuple[Declined, ...]:
+        found = (
+            Declined(one.finding.rule, one.finding.path, f"There is no repair, as {reason}.")
+            for one in self._wanted()
+            if (reason := self._reasons.get(_keys(one)[0]))
+        )
+        return tuple(dict.fromkeys(found))
