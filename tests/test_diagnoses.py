@@ -209,6 +209,6 @@ def test_one_empty_dataset_does_not_end_the_check():
 
 def test_stand_in_for_a_subclass_is_stated():
     (loader,) = loaderdoctor.check(
-        lambda: wrappers.EndlessLoader(Numbers(), 4), batch_size=2, start_methods="fork"
+        lambda: wrappers.EndlessLoader(Numbers(), 4), collate_fn=list, start_methods="fork"
     ).loaders
     assert "only a stock DataLoader with EndlessLoader's parts" in loader.remarks[0]

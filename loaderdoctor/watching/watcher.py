@@ -150,6 +150,8 @@ class Watcher:
         reader = self._readers.pop(name)
         if reader.file.refresh():
             self._take_notes(reader)
+        if reader.stage is Stage.IDLE:  # Its stall may have ended since the last look.
+            self._follow_stall(reader, 0.0)
         pid, where, stage = reader.notes.pid, self._where(reader), reader.stage
         written = stacks.written_stacks(self.folder, pid)
         stack = stacks.parse_stack(written)

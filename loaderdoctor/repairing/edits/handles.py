@@ -127,9 +127,7 @@ def _opened_again(cls: UserClass, remedy: OpenInEachProcess, name: str) -> Propo
         is_absent = "hasattr" in ast.unparse(tests[0].test)
         reset = f'state.pop("{name}", None)' if is_absent else f'state["{name}"] = None'
         add_to_getstate(cls, remedy.place, f"{reset}  # A worker opens its own.")
-        return cls.proposal(
-            f"Leave {cls.node.name}.{name} out of the pickle, so that a worker opens its own."
-        )
+        return cls.proposal(f"Leave {cls.node.name}.{name} out of the pickle, for workers to open.")
     pid, getpid = f"_{name.lstrip('_')}_pid", f"{source.imported('os')}.getpid()"
     source.insert_first(cls.node, f"{pid} = None", 1)
     for test in tests:

@@ -120,6 +120,8 @@ class LoaderWaits:
         self._has_ended, self._notes.outlier = True, None
 
     def fail(self, error: BaseException, iterator: Any) -> None:
+        if isinstance(error, StopIteration):  # The workers' exit is no wait for a batch.
+            self._waiting_since = perf_counter()
         self.end_wait()
         with harmless("an error"):
             if isinstance(error, StopIteration):
