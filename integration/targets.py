@@ -88,9 +88,3 @@ def data_module(faulty=False):
     from integration.scripts.with_lightning import Photos
 
     return Photos(write_photos(scratch_file("images")), "train" if faulty else None)
-
-
-def paddle_loader():
-    import paddle
-
-    return paddle.io.DataLoader(paddle.io.TensorDataset([paddle.ones([4, 2])]))

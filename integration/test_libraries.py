@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 import loaderdoctor
@@ -32,11 +30,3 @@ def test_planted_fault_is_found(name):
     method = "forkserver" if PLANTED[name][0] == "unpicklable" else "fork"
     report = loaderdoctor.check(f"integration.targets:{name}(faulty=True)", start_methods=method)
     assert_found(report, PLANTED[name])
-
-
-def test_paddle_is_named_as_unsupported():
-    with pytest.raises(loaderdoctor.UsageError, match="Paddle's loaders are not supported"):
-        loaderdoctor.check("integration.targets:paddle_loader")
-    script = "from integration.targets import paddle_loader; list(paddle_loader())"
-    with pytest.raises(loaderdoctor.UsageError, match="Paddle's loaders are not supported"):
-        loaderdoctor.check(loaderdoctor.Command(sys.executable, "-c", script))

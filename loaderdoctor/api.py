@@ -23,6 +23,7 @@ from loaderdoctor.machine.environment import describe_environment, has_gpu_drive
 from loaderdoctor.model import report as model
 from loaderdoctor.model.errors import NotCopied, UsageError
 from loaderdoctor.model.evidence import Evidence
+from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.model.options import (
     DEFAULT_BUDGET,
     START_METHODS,
@@ -154,6 +155,8 @@ def _bench(
             raise Interrupted(report) from None
         if runner.loader.shape == "transform":
             raise UsageError("A lone transform cannot be timed. Name a dataset that uses it.")
+        if options.speedups and runner.loader.framework != TORCH:
+            raise UsageError("Speed-ups are tried only on PyTorch's loaders.")
         measurements = Measurements(runner, options.budget)
         sweep, problem = Sweep(measurements, options.workers, bool(options.gpus)), None
         trials = None
@@ -368,6 +371,11 @@ def fix(
             return keep(_blank(subject, options))
         with nullcontext(progress) if progress else progress_line() as line:
             search = Search(Prober(subject, options, line), unsafe)
+            if any(run.loader.framework != TORCH for run in search.state.evidence.runs):
+                raise UsageError(
+                    "fix repairs only PyTorch's loaders. "
+                    "`loaderdoctor check` says how to repair this one."
+                )
             try:
                 search.run()
             except KeyboardInterrupt:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from unittest import SkipTest
 
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.frameworks import FRAMEWORKS, NOT_APPLICABLE, TORCH
 from loaderdoctor.model.options import WORKER_METHODS
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def assert_worker_safe(target: object, **options: Any) -> "Report":
     report = _run("check", target, options)
     if report.failing:
         raise AssertionError(f"{report.target}: {report.failing[0].message}\n\n{report!r}")
-    chosen = (OTHERS_CHOSEN, STOPPED_AT_IGNORED) if report.ignored else (OTHERS_CHOSEN,)
+    chosen = [OTHERS_CHOSEN, NOT_APPLICABLE, *[STOPPED_AT_IGNORED] * bool(report.ignored)]
     gaps = " ".join(gap for gap in report.not_checked if not any(why in gap for why in chosen))
     none_judged = all(report.start_methods[method] == "skipped" for method in WORKER_METHODS)
     if report.ran_nothing or (gaps and none_judged and not report.ignored):
@@ -108,6 +109,9 @@ def assert_throughput(
     point = recommended_point(report)
     if point is None or (report.benchmark and report.benchmark.problem):
         raise AssertionError(f"{report.target} could not be timed\n\n{report!r}")
+    argument = FRAMEWORKS[
+        report.benchmark.framework if report.benchmark else TORCH
+    ].workers_argument
     rate, waits = point.samples_per_second or 0, point.wait_share or 0
     if min_samples_per_second is not None and rate < min_samples_per_second:
         miss = f"gives {rate:,.1f} samples/s, below the minimum of {min_samples_per_second:,}"
@@ -117,4 +121,4 @@ def assert_throughput(
         )
     else:
         return report
-    raise AssertionError(f"{report.target} with num_workers={point.workers} {miss}\n\n{report!r}")
+    raise AssertionError(f"{report.target} with {argument}={point.workers} {miss}\n\n{report!r}")

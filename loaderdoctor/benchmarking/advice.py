@@ -8,6 +8,7 @@ from loaderdoctor.benchmarking import statistics
 from loaderdoctor.benchmarking.replay import Model, core_use
 from loaderdoctor.benchmarking.statistics import per_batch, rate
 from loaderdoctor.model.evidence import LoaderFound
+from loaderdoctor.model.frameworks import FRAMEWORKS, Framework
 from loaderdoctor.model.throughput import TOLERANCE, Point, Recommendation, Settings
 from loaderdoctor.model.words import duration
 
@@ -79,8 +80,8 @@ def _bottleneck(
     return "workers", "Each worker is busy and cores are free, so more than were timed may help."
 
 
-def _arguments(settings: Settings, persistent: bool) -> str:
-    words = [f"num_workers={settings.workers}"]
+def _arguments(settings: Settings, persistent: bool, framework: Framework) -> str:
+    words = [f"{framework.workers_argument}={settings.workers}"]
     if settings.workers and settings.prefetch_factor != Settings(0).prefetch_factor:
         words.append(f"prefetch_factor={settings.prefetch_factor}")
     words += ["persistent_workers=True"] * persistent + ["pin_memory=True"] * settings.pin_memory
@@ -98,7 +99,9 @@ def recommend(
     point = choose(points, model, now)
     epoch = (loader.batches or math.inf) * (point.seconds_per_batch or 1)
     worth_keeping = statistics.restart_seconds(point) > TOLERANCE * epoch
-    persistent = bool(point.workers) and (loader.persistent_workers or worth_keeping)
+    framework = FRAMEWORKS[loader.framework]
+    can_persist = bool(point.workers) and framework.has_loader_settings
+    persistent = can_persist and (loader.persistent_workers or worth_keeping)
     bottleneck, explanation = _bottleneck(point, points, loader, cores)
     if now and (now.wait_share or 0) < TOLERANCE:
         explanation = f"The loader is not your problem. {explanation}"
@@ -116,7 +119,7 @@ def recommend(
         pin_memory=point.pin_memory,
         threads_limited=point.threads_limited,
         samples_per_second=rate(point),
-        arguments=_arguments(point.settings, persistent),
+        arguments=_arguments(point.settings, persistent, framework),
         gain=rate(point) / rate(now) if now else None,
         bottleneck=bottleneck,
         explanation=explanation,

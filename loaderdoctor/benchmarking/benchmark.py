@@ -114,6 +114,7 @@ def add_benchmark(
         problem=problem,
         node=options.node,
         epochs_persistent=persistent,
+        framework=runner.loader.framework,
     )
     if options.gpus and model and advice:
         batches = runner.loader.batches and runner.loader.batches * runner.ranks

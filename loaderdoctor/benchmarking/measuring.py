@@ -9,6 +9,7 @@ from loaderdoctor.benchmarking.replay import Model
 from loaderdoctor.benchmarking.runner import WindowFailure, WindowRunner
 from loaderdoctor.benchmarking.timing.messages import WindowRequest
 from loaderdoctor.machine import limits
+from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.model.log import log
 from loaderdoctor.model.throughput import Point, Settings, Stage, Window
 from loaderdoctor.model.words import counted, size
@@ -93,7 +94,10 @@ class Measurements:
         seconds = (
             max(_SHORTEST_WINDOW, self.window_seconds / 2) if is_short else self.window_seconds
         )
-        return WindowRequest(settings, seconds, limit, slow)
+        seconds = max(
+            seconds, min(self.budget / 4, FRAMEWORKS[self.runner.loader.framework].shortest_window)
+        )
+        return WindowRequest(settings, seconds, max(limit, 2 * seconds), slow)
 
     def _show(self, activity: str) -> None:
         best = max(self.good_points(), key=statistics.rate, default=None)

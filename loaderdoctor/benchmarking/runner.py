@@ -8,6 +8,7 @@ from loaderdoctor.benchmarking.timing import messages
 from loaderdoctor.machine import limits
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.model.words import counted, duration, shortened
 from loaderdoctor.probe.build_problems import build_problem
@@ -127,9 +128,10 @@ class WindowRunner:
         seconds_left: float,
     ) -> list[evidence.E] | WindowFailure:
         """The answer of each rank."""
-        if request.settings.workers and self._has_read_itself:
+        has_workers = request.settings.workers > FRAMEWORKS[self.loader.framework].without_workers
+        if has_workers and self._has_read_itself:
             self._session.end()  # Workers would inherit the handles that it opened.
-        self._has_read_itself = not request.settings.workers
+        self._has_read_itself = not has_workers
         if self._session.over:
             self._own_errors = self.own_errors
             restarted = monotonic()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from loaderdoctor.benchmarking.advice import choose
 from loaderdoctor.benchmarking.measuring import Measurements
 from loaderdoctor.benchmarking.statistics import has_busy_threads, rate, uncertainty
+from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.model.throughput import TOLERANCE, Point, Settings
 
 _REPEATS = 3
@@ -26,7 +27,6 @@ class Sweep:
         self.data = measurements
         self._for_forecast = for_forecast
         self.data.short_windows = not counts and not for_forecast
-        self.counts = sorted(set(counts))
         runner = measurements.runner
         self.on_gpu = runner.ready.device is not None
         self.base = Settings(0, runner.loader.prefetch_factor, pin_memory=self.on_gpu)
@@ -35,7 +35,11 @@ class Sweep:
         )
         self.cores = max(1, round(measurements.cores / runner.ranks))
         self.most = min(max(_FEWEST_AT_MOST, 2 * self.cores), runner.loader.batches or 1 << 30)
-        self._times_none = not self.counts or 0 in self.counts
+        self.most = min(self.most, runner.loader.most_workers or self.most)
+        self._framework = FRAMEWORKS[runner.loader.framework]
+        self._none = self._framework.without_workers
+        self.counts = sorted({max(count, self._none) for count in counts})
+        self._times_none = not self.counts or self._none in self.counts
 
     def at(self, workers: int) -> Settings:
         return replace(self.base, workers=workers)
@@ -65,14 +69,14 @@ class Sweep:
 
     def _climb(self) -> None:
         """Upwards until more workers stop helping, starting from what one worker suggests."""
-        self._measure_count(1, share=0.2)
+        self._measure_count(self._none + 1, share=0.2)
         model = self.data.model()
         needed = self.cores
         if model:
             pace = model.shortest_pace(self.data.runner.ranks)
             needed = math.ceil(model.mean_fetch / pace - TOLERANCE)
         # Storage that serves one reader well may not serve fifty, so do not leap too far.
-        count = max(2, min(needed, max(4, self.cores)))
+        count = max(self._none + 2, min(needed, max(4, self.cores)))
         while count <= self.most and self._try(self.at(count)):
             *earlier, top = self._curve()
             gained = rate(top) > max(map(rate, earlier), default=0) * (1 + TOLERANCE)
@@ -88,7 +92,7 @@ class Sweep:
         while curve := self._curve():
             enough = choose(curve, self.data.model()).workers
             tried = [one.workers for one in self.data.points() if one.workers < enough]
-            too_few = max(tried, default=0)
+            too_few = max(tried, default=self._none)
             if enough - too_few <= max(1, enough // 4):
                 return
             if not self._try(self.at((too_few + enough + 1) // 2)):
@@ -110,7 +114,7 @@ class Sweep:
                 self._try(replace(self.at(count), prefetch_factor=factor))
 
     def _try_variants(self) -> None:
-        if not (curve := self._curve()):
+        if not (curve := self._curve()) or not self._framework.has_loader_settings:
             return
         chosen = choose(curve, self.data.model())
         crowded = min(curve, key=lambda one: abs(one.workers - max(2, self.cores)))
@@ -186,9 +190,9 @@ class Sweep:
         """Last, since reading here opens handles and starts pools that workers would inherit."""
         best = max(map(rate, self.data.good_points()), default=0)
         if not best:
-            self._measure_count(0, share=0.5)
-        none = [self.at(0)]
-        if self.current.workers == 0 and self.current not in none:
+            self._measure_count(self._none, share=0.5)
+        none = [self.at(self._none)]
+        if self.current.workers == self._none and self.current not in none:
             none.append(self.current)
         for repeat in range(_REPEATS):
             for settings in none:
@@ -208,7 +212,7 @@ class Sweep:
                         self.data.measure(settings, share=0.5)
 
     def run(self) -> None:
-        asked = [count for count in self.counts if count]
+        asked = [count for count in self.counts if count > self._none]
         for number, count in enumerate(asked):
             if self.data.left > 0 or not number:
                 self._measure_count(count, share=1 / (len(self.counts) - number + 1))
@@ -217,7 +221,7 @@ class Sweep:
         if not self.counts:
             self._climb()
             self._narrow()
-            if self.current.workers:
+            if self.current.workers > self._none:
                 self._try(self.current)
         self._try_variants()
         if self._stops_early:
@@ -225,7 +229,7 @@ class Sweep:
         else:
             self._repeat_all()
         with_workers = [point for point in self.data.good_points() if point.workers]
-        if with_workers and self.data.left > 0:
+        if with_workers and self.data.left > 0 and self._framework.has_loader_settings:
             self.data.time_stages(self.at(1))
-        if self._times_none and (self.data.left > 0 or self.counts == [0] or with_workers):
+        if self._times_none and (self.data.left > 0 or self.counts == [self._none] or with_workers):
             self._time_without_workers()

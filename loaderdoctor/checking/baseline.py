@@ -12,7 +12,7 @@ from loaderdoctor.checking.detectors.base import Comparison, listed_in_table
 from loaderdoctor.checking.loader_run import LoaderRun
 from loaderdoctor.checking.rereading import Rereader
 from loaderdoctor.checking.tracing import Trace
-from loaderdoctor.frameworks.pytorch.parts import root_links
+from loaderdoctor.frameworks.parts import root_links
 from loaderdoctor.frameworks.pytorch.tensors import set_threads
 from loaderdoctor.model import stages
 from loaderdoctor.objects.fields import Digest, digest

@@ -11,8 +11,8 @@ from loaderdoctor.checking.job import FIRST_EPOCH, EpochRecord, ReadJob, read_ru
 from loaderdoctor.checking.observer import ReadObserver
 from loaderdoctor.checking.offsets import OffsetWatch
 from loaderdoctor.checking.sampler import CheckSampler
-from loaderdoctor.frameworks.pytorch import loaders
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.frameworks import loaders
+from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.machine import limits
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.options import NO_WORKERS

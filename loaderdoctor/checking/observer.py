@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, repeat
 
 from loaderdoctor.checking.job import SECOND_EPOCH, ReadJob
-from loaderdoctor.frameworks.pytorch.loaders import FetcherFactory
+from loaderdoctor.frameworks.defaults import FetcherFactory
 from loaderdoctor.process.journal import Journal
 
 

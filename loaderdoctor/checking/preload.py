@@ -2,10 +2,12 @@
 
 import gc
 
+from loaderdoctor.frameworks import load_torch
 from loaderdoctor.objects.ownership import user_modules
 
 gc.disable()  # Collecting garbage during these imports would find none.
 try:
+    load_torch()
     from loaderdoctor.checking import round_trip, scenarios  # noqa: F401
     from loaderdoctor.checking.detectors.base import listed_in_table
 

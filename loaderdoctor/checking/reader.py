@@ -14,7 +14,7 @@ from loaderdoctor.checking.examination import Examination
 from loaderdoctor.checking.job import MOST_ROWS, EpochRecord, Finish, ReadJob, run_file
 from loaderdoctor.checking.reading import Reading
 from loaderdoctor.checking.sending import BatchWatch
-from loaderdoctor.frameworks.pytorch.parts import root_links, sent_to_workers
+from loaderdoctor.frameworks.parts import root_links, sent_to_workers
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.fields import digest

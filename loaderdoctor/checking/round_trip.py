@@ -8,8 +8,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from loaderdoctor.frameworks.parts import LoaderParts, root_links
 from loaderdoctor.frameworks.pytorch import tensors
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts, root_links
 from loaderdoctor.internals import pipes
 from loaderdoctor.machine import limits
 from loaderdoctor.model import stages

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from loaderdoctor.checking.job import Finish, ReadJob
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import SamplerFailed
 from loaderdoctor.objects.frames import describe_error

@@ -14,8 +14,9 @@ from loaderdoctor.checking.detectors.handles.files import StillShared
 from loaderdoctor.checking.detectors.randomness.hidden import hidden_randomness
 from loaderdoctor.checking.detectors.randomness.visible import DrewRandomNumbers
 from loaderdoctor.checking.job import SAME_SAMPLES, SAME_SAMPLES_AGAIN, SECOND_EPOCH, EpochRecord
+from loaderdoctor.checking.later_stages import play_later_stages
 from loaderdoctor.checking.loader_run import LoaderRun
-from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.frameworks import loaders
 from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.probe import session
@@ -56,6 +57,13 @@ LATER_SCENARIOS = (_second_epoch, _same_samples)
 def play_scenarios(run: LoaderRun, forks: Forks, thorough: bool) -> None:
     """The first epoch. If it is clean, the later ones if `thorough`, and then the real loader."""
     run.prepare()
+    if run.count and (reason := run.parts.why_no_workers(run.method)):
+        run.journal.record(NotChecked(f"faults of the source in worker processes, as {reason}"))
+        assert run.offsets
+        run.offsets.close()
+        run.offsets = None
+        play_later_stages(run)
+        return
     loader = run.new_loader()
     if not session.facts.in_fork:  # It could write to memory that the caller shares.
         run.parts.set_epochs(run.parts.epochs())
@@ -71,3 +79,4 @@ def play_scenarios(run: LoaderRun, forks: Forks, thorough: bool) -> None:
         run.offsets.settle(shared.descriptors if shared else None)
     if clean and first and not (run.sampler.first or run.job.skipped):
         play_as_written(run, forks)
+        play_later_stages(run)

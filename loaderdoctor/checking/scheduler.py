@@ -9,6 +9,7 @@ from loaderdoctor.machine import limits
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.errors import NotCopied, UsageError
 from loaderdoctor.model.evidence import Event, NotChecked
+from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.model.log import log
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS
 from loaderdoctor.model.words import counted, duration, method_name
@@ -153,6 +154,16 @@ class Scheduler:
         alone = request.alone or any(other.alone for other in running)
         return not running or (bool(self.loaders) and not alone and len(running) < self._jobs)
 
+    def _is_offered(self, request: SessionRequest) -> bool:
+        """Once the framework is known, no session is started for a method that it lacks."""
+        known = self.loaders.values()
+        offered = {
+            method
+            for one in known
+            for method in (NO_WORKERS, one.pinned_method, *FRAMEWORKS[one.framework].start_methods)
+        }
+        return not known or not offered.isdisjoint(request.task.methods)
+
     def _start(self, request: SessionRequest) -> SessionHandle:
         default, method = request.default_method, request.task.methods[0]
         if not self._target.is_launched and method != NO_WORKERS:
@@ -166,8 +177,8 @@ class Scheduler:
         try:
             while pending or running:
                 while pending and self._may_start(pending[0], list(running.values())):
-                    running[self._start(pending[0])] = pending[0]
-                    del pending[0]
+                    if self._is_offered(request := pending.pop(0)):
+                        running[self._start(request)] = request
                     for request in running.values() if len(running) > 1 else ():
                         request.ran_with_others = True
                 self._supervisor.poll()

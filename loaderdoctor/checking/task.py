@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from loaderdoctor.checking.job import READ_SECONDS, ReadJob
 from loaderdoctor.model.evidence import Finished, NotChecked
+from loaderdoctor.model.frameworks import MINDSPORE, NOT_OFFERED, TORCH
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS
 from loaderdoctor.probe.boundary import why_not_checked
 from loaderdoctor.process.journal import Journal, RunKey
@@ -13,7 +14,7 @@ from loaderdoctor.process.journal import Journal, RunKey
 if TYPE_CHECKING:
     from loaderdoctor.checking.as_written.forks import Forks
     from loaderdoctor.checking.loader_run import LoaderRun
-    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+    from loaderdoctor.frameworks.parts import LoaderParts
 
 FEWEST_WORKERS = 2
 """Faults of sharing and sharding need two workers to show."""
@@ -73,9 +74,20 @@ class CheckTask:
     def _make_run(
         self, parts: "LoaderParts", journal: Journal, runs: list["LoaderRun"], forks: "Forks"
     ) -> None:
+        from loaderdoctor.checking import with_dill
         from loaderdoctor.checking.round_trip import round_trip, too_large_to_send
 
         method, count = journal.key.method, worker_count(self.workers, parts.workers)
+        if method != NO_WORKERS and method not in parts.start_methods:
+            journal.record(NotChecked(NOT_OFFERED, whole_run=True))
+            return
+        if (
+            method in PICKLING_METHODS
+            and parts.framework == MINDSPORE
+            and (harm := with_dill.would_do_harm(parts))
+        ):
+            journal.record(NotChecked(harm, whole_run=True))
+            return
         if method in PICKLING_METHODS and (reason := too_large_to_send(parts, count, journal)):
             journal.record(NotChecked(reason, whole_run=True))
             journal.record(round_trip(parts, method, None, journal))
@@ -84,9 +96,11 @@ class CheckTask:
         earlier = (one for one in runs if one.parts is parts)
         suspected = any(one.repeats_epochs or parts.is_stream for one in earlier)
         runs.append(run := self._read(parts, journal, suspected, forks))
-        if method in PICKLING_METHODS:
+        if method in PICKLING_METHODS and parts.framework == MINDSPORE:
+            journal.record(with_dill.round_trip(parts, run.started, journal))
+        elif method in PICKLING_METHODS:
             journal.record(round_trip(parts, method, run.started, journal))
-        elif method == NO_WORKERS and journal.key.rank is not None:
+        elif method == NO_WORKERS and journal.key.rank is not None and parts.framework == TORCH:
             from loaderdoctor.checking.detectors.sharding.ranks import record_share
 
             record_share(parts, journal)

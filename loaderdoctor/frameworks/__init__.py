@@ -1,1 +1,53 @@
-"""One adapter for each framework. No other part of the package may import a framework."""
+"""One adapter for each framework, with every use of its private names. A process uses one.
+
+Importing this package imports no framework, because the supervisor never does, and a worker must
+not before the user's script has.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from loaderdoctor.internals.patching import when_imported
+from loaderdoctor.model.frameworks import FRAMEWORKS, TORCH
+
+_in_use: str = TORCH
+
+
+def use(name: str) -> None:
+    global _in_use
+    _in_use = name
+
+
+def in_use() -> str:
+    return _in_use
+
+
+def adapter(module: str, name: str | None = None) -> Any:
+    package = name or _in_use
+    return import_module(f"{__name__}.{'pytorch' if package == TORCH else package}.{module}")
+
+
+def loaded() -> list[str]:
+    return [name for name in FRAMEWORKS if name in sys.modules]
+
+
+def is_installed(name: str) -> bool:
+    return name in sys.modules or find_spec(name) is not None
+
+
+def load_torch() -> None:
+    """If it is installed. The others are imported by the user's code alone."""
+    if is_installed(TORCH):
+        import_module(TORCH)
+
+
+def when_loaded(name: str, action: Callable[[], None]) -> None:
+    when_imported(name, action)
+
+
+def of_loader(obj: object) -> str | None:
+    """The framework whose loader this is, if any."""
+    return next((name for name in loaded() if adapter("loaders", name).is_loader(obj)), None)

@@ -8,9 +8,20 @@ from importlib import metadata
 
 from loaderdoctor.machine import PLATFORM_START_METHOD, limits
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.model.report import Environment
 
-_OF_INTEREST = ("numpy", "torchvision", "opencv-python", "opencv-python-headless", "h5py", "lmdb")
+_OF_INTEREST = (
+    "paddlepaddle",
+    "paddlepaddle-gpu",
+    "mindspore",
+    "numpy",
+    "torchvision",
+    "opencv-python",
+    "opencv-python-headless",
+    "h5py",
+    "lmdb",
+)
 
 
 def describe_environment() -> Environment:
@@ -18,11 +29,17 @@ def describe_environment() -> Environment:
     for name in ("torch", *_OF_INTEREST):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    if "torch" not in versions:
-        raise UsageError("torch is not installed in this Python: pip install torch")
+    if not any(
+        name.startswith(one.distribution)
+        for one in FRAMEWORKS.values()
+        for name in versions.keys() - {"torchvision"}
+    ):
+        raise UsageError(
+            "torch is not installed in this Python, nor Paddle or MindSpore: pip install torch"
+        )
     return Environment(
         python=platform.python_version(),
-        torch=versions.pop("torch"),
+        torch=versions.pop("torch", ""),
         platform=f"{platform.system()} {platform.machine()}".replace("Darwin", "macOS"),
         cores=limits.usable_cores(),
         memory_bytes=limits.total_memory(),

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, TypeVar
 from typing_extensions import dataclass_transform
 
 from loaderdoctor.model.code import Culprit, Error, Frame, Place, innermost_of_yours
+from loaderdoctor.model.frameworks import TORCH, Name
 from loaderdoctor.model.options import CheckOptions
 from loaderdoctor.model.report import Part
 
@@ -50,6 +51,9 @@ class LoaderFound(Event):
     drop_last: bool = False
     own_class: str = ""
     """The subclass or wrapper whose own code iterates it, if there is one."""
+    framework: Name = TORCH
+    most_workers: int | None = None
+    """If the framework has a limit."""
 
 
 class LoaderPassed(Event):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loaderdoctor.model.code import Frame, Place
-from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.evidence import Event, Raised
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ class SharedRandomness(Event):
     """The worker_init_fn, if there is one."""
     seeding: Seeding | None = None
     uses_opencv: bool = False
+
+
+class StageFailed(Raised):
+    """A function of a pipeline's `map` or `batch` stage raised, or the stage itself did."""
+
+    path: str
 
 
 class RepeatedOrder(Event):

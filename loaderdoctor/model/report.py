@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from loaderdoctor.model.code import Frame
+from loaderdoctor.model.frameworks import TORCH, Name
 from loaderdoctor.model.repairs import Fixing, Repair
 from loaderdoctor.model.throughput import (
     Benchmark,
@@ -89,6 +90,7 @@ class LoaderReport:
     for_training: bool = True
     as_written: tuple[str, ...] = ()
     """The start methods that ran the loader's own code. A stock loader stood in elsewhere."""
+    framework: Name = TORCH
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from loaderdoctor.model.frameworks import TORCH, Name
+
 TOLERANCE = 0.05
 
 
@@ -219,5 +221,6 @@ class Benchmark:
     node: Node = Node()
     epochs_persistent: bool = False
     """Whether the minutes for an epoch are with persistent workers."""
+    framework: Name = TORCH
     speedup_notes: tuple[str, ...] | None = None
     """What was tried in vain, or could not be. None unless speed-ups were asked for."""

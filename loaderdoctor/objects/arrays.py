@@ -12,12 +12,19 @@ from typing import Any
 
 from loaderdoctor.frameworks.pytorch import tensors
 from loaderdoctor.frameworks.pytorch.tensors import is_tensor, native_attribute
+from loaderdoctor.model.frameworks import MINDSPORE, PADDLE
+from loaderdoctor.objects.kinds import derives_from
 from loaderdoctor.objects.walk import is_a
 
 
 def is_numpy(obj: object) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and is_a(obj, (numpy.ndarray, numpy.generic))
+
+
+def is_other_tensor(obj: object) -> bool:
+    """Paddle's or MindSpore's."""
+    return type(obj).__name__ == "Tensor" and derives_from(obj, "Tensor", PADDLE, MINDSPORE)
 
 
 def plain_numpy(obj: Any) -> Any:
@@ -29,18 +36,24 @@ def is_array(obj: Any) -> bool:
     """A dense block of numbers with a shape, on any device."""
     if is_tensor(obj):
         return tensors.is_dense(obj)
-    return is_numpy(obj) and not plain_numpy(obj).dtype.hasobject
+    return is_other_tensor(obj) or is_numpy(obj) and not plain_numpy(obj).dtype.hasobject
 
 
 def is_readable(obj: Any) -> bool:
+    if is_other_tensor(obj):
+        return "cpu" in str(getattr(obj, "place", None) or obj.device).lower()
     return is_array(obj) and not tensors.is_on_device(obj)
 
 
 def shape_of(array: Any) -> tuple[int, ...]:
+    if is_other_tensor(array):
+        return tuple(array.shape)
     return tuple(native_attribute(array, "shape") if is_tensor(array) else plain_numpy(array).shape)
 
 
 def byte_count(array: Any) -> int:
+    if is_other_tensor(array):
+        return math.prod(array.shape) * int(getattr(array, "itemsize", 0) or array.element_size())
     if not is_tensor(array):
         return int(plain_numpy(array).nbytes)
     return math.prod(shape_of(array)) * int(native_attribute(array, "dtype").itemsize)
@@ -59,6 +72,8 @@ def memory_span(array: Any) -> tuple[int, int]:
     """Where its first element is, and where its last one would end if it were contiguous."""
     if is_tensor(array):
         start = native_attribute(array, "data").data_ptr()
+    elif is_other_tensor(array):  # Its data can be had only as a copy.
+        return id(array), id(array) + 1
     else:
         start = plain_numpy(array).__array_interface__["data"][0]
     return start, start + byte_count(array)

@@ -42,6 +42,12 @@ def is_torch_dataset(obj: object) -> bool:
     return any(cls.__name__ == "Dataset" for cls in type(obj).__mro__)
 
 
+def derives_from(obj: object, name: str, *packages: str) -> bool:
+    """Whether one of the packages has a class of that name among the object's."""
+    classes = (cls for cls in type(obj).__mro__ if cls.__name__ == name)
+    return any(cls.__module__.partition(".")[0] in packages for cls in classes)
+
+
 def kind_of(obj: object) -> str:
     if is_a(obj, ModuleType):
         return "module"

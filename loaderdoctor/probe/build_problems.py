@@ -27,7 +27,7 @@ def _command_problem(session: SessionHandle, output: str) -> str:
     if session.exit_code:
         ending = describe_exit(session.folder, 0, session.exit_code)
         return f"The command ended with {ending} before it iterated a {loader}.{output}"
-    return f"The command finished without iterating a torch {loader}."
+    return f"The command finished without iterating a {loader}."
 
 
 def build_problem(session: SessionHandle, supervisor: Supervisor, target: Target) -> str | None:

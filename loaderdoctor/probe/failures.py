@@ -4,7 +4,7 @@ import multiprocessing.connection
 import os
 import traceback
 
-from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.frameworks import loaders
 from loaderdoctor.internals import pipes
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.objects.frames import describe_error

@@ -8,6 +8,7 @@ from itertools import islice
 from types import GeneratorType
 from typing import Any
 
+from loaderdoctor import frameworks
 from loaderdoctor.frameworks.pytorch import generators as in_torch
 from loaderdoctor.objects.generators import Generator
 from loaderdoctor.objects.links import Link
@@ -61,7 +62,7 @@ class _Numpy(Generator):
 def _adapter_for(obj: Any) -> type[Generator] | None:
     if is_a(obj, random.Random) and not is_a(obj, random.SystemRandom):
         return _Python
-    if in_torch.is_cpu_generator(obj):
+    if "torch" in frameworks.loaded() and in_torch.is_cpu_generator(obj):
         return in_torch.TorchGenerator
     if numpy_random := sys.modules.get("numpy.random"):
         if is_a(obj, numpy_random.RandomState):
@@ -78,8 +79,9 @@ def is_generator(obj: object) -> bool:
 def global_generators() -> list[Generator]:
     found: list[Generator] = [
         _Python(Link(random.random.__self__, "random"), True),  # type: ignore[attr-defined]
-        in_torch.GLOBAL_GENERATOR,
     ]
+    if "torch" in frameworks.loaded():
+        found.append(in_torch.global_generator())
     if numpy := sys.modules.get("numpy"):
         found.append(_NumpyLegacy(Link(numpy.random.rand.__self__, "numpy.random"), True))
     return found

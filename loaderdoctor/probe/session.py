@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol
 
 import psutil
 
-from loaderdoctor.frameworks import pytorch
+from loaderdoctor import frameworks
 from loaderdoctor.frameworks.pytorch import distributed, tensors
 from loaderdoctor.internals import processes, temporaries
 from loaderdoctor.model import evidence, stages
@@ -27,7 +27,7 @@ from loaderdoctor.targets.live import Live
 from loaderdoctor.targets.target import Target
 
 if TYPE_CHECKING:
-    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+    from loaderdoctor.frameworks.parts import LoaderParts
 
 PLAN_FILE = "plan"
 PID_FILE = "pid"
@@ -146,7 +146,7 @@ def finish(journal: Journal) -> None:
 
 def _build_and_perform(plan: Plan, journal: Journal) -> None:
     journal.set_stage(stages.BUILD)
-    pytorch.load()  # Loaded already, unless this is a fresh interpreter.
+    frameworks.load_torch()  # Loaded already, unless this is a fresh interpreter.
     leftovers.keep_ledger_in(journal.folder)
     prepare_process(plan, journal.folder)
     if plan.target.caller:

@@ -3,19 +3,26 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.frameworks import loaders
+
+
+def _fetcher_attribute(name: str) -> Any:
+    return property(
+        lambda tap: getattr(tap._fetcher, name),
+        lambda tap, value: setattr(tap._fetcher, name, value),
+    )
 
 
 class Tap:
-    """Stands between torch's own fetcher and the user's dataset and collate_fn.
+    """Stands between the framework's own fetcher and the user's dataset and collate_fn.
 
     The loader keeps the user's objects, so they are pickled as usual and are what
     get_worker_info() returns. A subclass overrides the reads that it wants to see.
     """
 
     # torchdata's loader saves and restores these.
-    dataset_iter = loaders.fetcher_attribute("dataset_iter")
-    ended = loaders.fetcher_attribute("ended")
+    dataset_iter = _fetcher_attribute("dataset_iter")
+    ended = _fetcher_attribute("ended")
 
     def __init__(
         self, dataset: Any, batched: bool, collate_fn: Callable[[Any], Any], drop_last: bool

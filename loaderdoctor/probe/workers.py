@@ -15,8 +15,9 @@ from typing import Any, Protocol
 
 import psutil
 
-from loaderdoctor.frameworks import pytorch
-from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor import frameworks
+from loaderdoctor.frameworks import loaders
+from loaderdoctor.frameworks.defaults import FetcherFactory
 from loaderdoctor.internals import pipes, processes
 from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
@@ -38,7 +39,9 @@ unguarded_scripts: list[processes.MainScript] = []
 
 
 class Observer(Protocol):
-    def taps(self, journal: Journal, in_worker: bool) -> loaders.FetcherFactory:
+    """One with a true `as_trained` gets all of the framework's own threads and stages."""
+
+    def taps(self, journal: Journal, in_worker: bool) -> FetcherFactory:
         """Called in each process that will read. In a worker, that is before worker_init_fn."""
 
 
@@ -60,6 +63,7 @@ class _WorkerSetup:
     user_packages: tuple[str, ...]
     secret_values: tuple[str, ...]
     unguarded_scripts: tuple[processes.MainScript, ...]
+    framework: str
     journal: Journal | None = None
 
     def join(self) -> Journal:
@@ -129,7 +133,7 @@ def _prelude(setup: _WorkerSetup) -> None:
         journal.record(evidence.WorkerFailed(describe_error(error), stage))
         os._exit(1)
 
-    def on_torch_import() -> None:
+    def on_import() -> None:
         gc.freeze()
         gc.enable()
         loaders.call_on_worker_start(on_worker_start)
@@ -147,7 +151,8 @@ def _prelude(setup: _WorkerSetup) -> None:
 
     processes.on_start_failure(record_failure)
     gc.disable()  # As in preload.py.
-    pytorch.when_loaded(on_torch_import)
+    frameworks.use(setup.framework)
+    frameworks.when_loaded(setup.framework, on_import)
 
 
 @contextmanager
@@ -160,6 +165,7 @@ def observing(observer: Observer, journal: Journal) -> Iterator[None]:
         tuple(ownership.adopted_packages),
         tuple(secrets.known_values),
         tuple(unguarded_scripts),
+        frameworks.in_use(),
     )
     with ExitStack() as stack:
         stack.enter_context(loaders.calling_in_forked_workers(setup.on_worker_start))
@@ -175,22 +181,25 @@ def start(loader: Any, observer: Observer, journal: Journal) -> Any:
     make_fetcher = observer.taps(journal, in_worker=False)
     journal.set_stage(stages.START)
     loaders.look_for_deaths_often()
+    arguments = loader, make_fetcher, journal.folder, getattr(observer, "as_trained", False)
     known = set(read_statuses(journal.folder))
     with observing(observer, journal):
         try:
-            return call_user_code(loaders.start_iterator, loader, make_fetcher)
+            return call_user_code(loaders.start_iterator, *arguments)
         except (EOFError, ConnectionError):
             if journal.key.method != "forkserver" or set(read_statuses(journal.folder)) - known:
                 raise
         # From Python 3.14 the server runs the main script, and dies unobserved if that fails.
         processes.restart_forkserver([PRELOAD])
-        return call_user_code(loaders.start_iterator, loader, make_fetcher)
+        return call_user_code(loaders.start_iterator, *arguments)
 
 
 def stop(
     iterator: Any, journal: Journal, patience: float, idle_patience: float | None = None
 ) -> list[stopping.Hung]:
     """End an iterator's workers in mid-epoch, each after its sample. Returns those that hung."""
+    if loaders.ends_between_samples(iterator, patience):
+        return []
     loaders.ignore_deaths(iterator)
     members = []
     for worker in loaders.workers_of(iterator):

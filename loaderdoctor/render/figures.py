@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.model.report import Report
 from loaderdoctor.model.throughput import (
     Benchmark,
@@ -225,3 +226,7 @@ def speedup_remarks(report: Report) -> list[str]:
     if report.speedups:
         return [*notes, "Run bench again after a change, since fewer workers may then do."]
     return list(notes) or ["None of the changes that loaderdoctor knows applies to this loader."]
+
+
+def loader_class(benchmark: Benchmark) -> str:
+    return FRAMEWORKS[benchmark.framework].loader_class

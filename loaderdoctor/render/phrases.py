@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from loaderdoctor.model import report as model
+from loaderdoctor.model.frameworks import FRAMEWORKS, TORCH
 from loaderdoctor.model.options import NO_WORKERS, WORKER_METHODS
 from loaderdoctor.model.words import counted, listed, method_name, size
 
@@ -50,9 +51,17 @@ def coverage_text(coverage: model.Coverage) -> str:
     return f"first {counted(read, 'sample')} read"
 
 
+def shown_verdicts(loader: model.LoaderReport) -> dict[str, str]:
+    """Without the start methods that the loader's framework does not use."""
+    offered = (NO_WORKERS, loader.pinned_method, *FRAMEWORKS[loader.framework].start_methods)
+    return {method: one for method, one in loader.start_methods.items() if method in offered}
+
+
 def method_remark(method: str, loader: model.LoaderReport, environment: model.Environment) -> str:
     where = _WHERE_DEFAULT.get(method, "")
-    if loader.pinned_method and method != NO_WORKERS:
+    if loader.framework != TORCH and method != NO_WORKERS:
+        where = "in use" if method == (loader.pinned_method or "fork") else "not used by your code"
+    elif loader.pinned_method and method != NO_WORKERS:
         where = (
             "your code asks for it" if method == loader.pinned_method else "not used by your code"
         )
@@ -64,10 +73,11 @@ def method_remark(method: str, loader: model.LoaderReport, environment: model.En
 
 
 def environment_text(environment: model.Environment) -> str:
-    libraries = "".join(f", {name} {version}" for name, version in environment.libraries.items())
+    versions = {"torch": environment.torch, **environment.libraries}
+    libraries = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
     return (
         f"loaderdoctor {environment.loaderdoctor}, Python {environment.python}, "
-        f"torch {environment.torch}{libraries}; {environment.platform}, "
+        f"{libraries}; {environment.platform}, "
         f"{environment.cores:g} core{'s' * (environment.cores != 1)}, "
         f"{size(environment.memory_bytes)}; default start method {environment.default_start_method}"
     )

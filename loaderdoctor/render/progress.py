@@ -18,7 +18,7 @@ def _in_terminal() -> Iterator[Progress]:
     from rich.console import Console
     from rich.text import Text
 
-    with Console(stderr=True).status("importing torch") as spinner:
+    with Console(stderr=True).status("starting") as spinner:
         yield lambda status: spinner.update(Text(status, no_wrap=True, overflow="ellipsis"))
 
 

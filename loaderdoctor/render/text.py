@@ -42,7 +42,7 @@ def _loader(page: Page, loader: LoaderReport, report: Report) -> None:
                 (verdict.upper() if verdict == "fail" else verdict, COLOURS.get(verdict, "dim")),
                 phrases.method_remark(method, loader, report.environment),
             )
-            for method, verdict in loader.start_methods.items()
+            for method, verdict in phrases.shown_verdicts(loader).items()
         ),
         "<<<",
     )

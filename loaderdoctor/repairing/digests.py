@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.frameworks import loaders
 from loaderdoctor.model import stages
 from loaderdoctor.model.code import Error, Frame, innermost_of_yours
 from loaderdoctor.model.evidence import Event
@@ -19,7 +19,7 @@ from loaderdoctor.probe.tap import Tap
 from loaderdoctor.process.journal import Journal, RunKey
 
 if TYPE_CHECKING:
-    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+    from loaderdoctor.frameworks.parts import LoaderParts
 
 _MOST_SAMPLES = 256
 _MOST_SECONDS = 10.0
@@ -103,7 +103,7 @@ class DigestTask:
         journal.record(PassEnded(pinned, is_whole, error))
 
     def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
-        from loaderdoctor.frameworks.pytorch.parts import root_links
+        from loaderdoctor.frameworks.parts import root_links
         from loaderdoctor.probe.generators import find_generators, global_generators, pinned
 
         for number, parts in all_parts.items():

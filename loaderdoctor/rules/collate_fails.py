@@ -1,4 +1,5 @@
 from loaderdoctor.model.evidence import CollateFailed
+from loaderdoctor.model.harms import StageFailed
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
 
@@ -26,6 +27,11 @@ def misfit(failure: CollateFailed, name: str) -> tuple[str, str, Fix]:
 
 
 def detect(run: Run, case: Case) -> Faults:
+    for stage in (one for one in run.all(StageFailed) if one.path == "batch"):
+        fix = Fix("Resize, crop or pad them to one shape in a `map` before it.")
+        yield Fault(
+            "batch", "batch is given samples of different shapes", fix, symptom=f'"{stage.error}".'
+        )
     for failure in run.all(CollateFailed):
         error = failure.error
         source = error.source

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from loaderdoctor.model.evidence import Failure, InternalError, Run, SampleFailed
+from loaderdoctor.model.frameworks import FRAMEWORKS, TORCH
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
 from loaderdoctor.model.remedies import OpenInEachProcess, Remedy, SeedInWorkers
 from loaderdoctor.model.report import SEVERITIES, Finding
@@ -29,7 +30,8 @@ class _FaultInRun:
 
 
 def _faults(run: Run, case: Case, gaps: list[InternalError]) -> Iterator[tuple[Rule, Fault]]:
-    for rule in RULES.values():
+    unchecked = FRAMEWORKS[run.loader.framework].unchecked_rules
+    for rule in (one for one in RULES.values() if one.name not in unchecked):
         try:
             faults = list(rule.detect(run, case))
         except Exception as error:
@@ -56,7 +58,8 @@ def _is_harmless_as_configured(methods: tuple[str, ...], case: Case) -> str:
     """Why a fault cannot strike the loader as the user runs it, if so."""
     loader = case.runs[NO_WORKERS].loader
     if loader.pinned_method and not {loader.pinned_method, NO_WORKERS} & set(methods):
-        return f"Only a note, as your code asks for {loader.pinned_method}."
+        verb = "asks for" if loader.framework == TORCH else "uses"
+        return f"Only a note, as your code {verb} {loader.pinned_method}."
     working = [run for method in WORKER_METHODS if (run := case.ran(method))]
     alone = case.runs[NO_WORKERS]
     # Otherwise the workers may merely not have reached the sample that fails.
@@ -126,18 +129,19 @@ def _finding(rule: Rule, in_runs: list[_FaultInRun], everything: list[_FaultInRu
     excuse = _is_harmless_as_configured(methods, lead.case)
     if rule.harms_only_training and not lead.run.loader.for_training:
         excuse = "Only a note, as this loader does not seem to be for training."
+    reworded = FRAMEWORKS[lead.run.loader.framework].reworded
     finding = Finding(
         rule=rule.name,
         severity="note" if excuse or fault.only_a_note else rule.severity,
         path=fault.path,
         message=fault.message,
-        fix=fault.fix.text,
+        fix=reworded(fault.fix.text),
         start_methods=methods,
         also_at=tuple(others),
         count=max(len(paths), *(one.fault.count for one in in_runs)),
-        detail=f"{detail} {excuse}".strip(),
-        symptom=fault.symptom,
-        fix_code=_code(lead, everything),
+        detail=reworded(f"{detail} {excuse}".strip()),
+        symptom=reworded(fault.symptom),
+        fix_code=reworded(_code(lead, everything)),
         source=fault.source,
         stack=fault.stack,
         loader=lead.run.loader.label,

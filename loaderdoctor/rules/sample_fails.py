@@ -1,4 +1,5 @@
 from loaderdoctor.model import evidence
+from loaderdoctor.model.harms import StageFailed
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
 
@@ -31,6 +32,14 @@ def _sample_fault(failure: evidence.SampleFailed, run: Run, case: Case) -> Fault
 def detect(run: Run, case: Case) -> Faults:
     for failure in run.all(evidence.SampleFailed):
         yield _sample_fault(failure, run, case)
+    for stage in (one for one in run.all(StageFailed) if one.path != "batch"):
+        yield Fault(
+            stage.path,
+            f"{stage.path} raises {stage.error}",
+            Fix("Handle this case at the line above, or filter such samples out before it."),
+            source=stage.error.source,
+            stack=stage.error.frames,
+        )
     for sampler in run.all(evidence.SamplerFailed):
         yield Fault(
             "sampler",

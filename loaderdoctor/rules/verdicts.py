@@ -8,6 +8,7 @@ from dataclasses import replace
 from loaderdoctor.model import report as model
 from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.evidence import Evidence, Failure, InternalError, NotChecked, RoundTrip, Run
+from loaderdoctor.model.frameworks import FRAMEWORKS, NOT_APPLICABLE, TORCH
 from loaderdoctor.model.lifetime import RanAsWritten, StoodIn
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS
 from loaderdoctor.model.words import listed, method_name
@@ -30,9 +31,8 @@ def _verdict(run: Run, findings: Sequence[model.Finding], hidden: Sequence[model
         return "warn"
     # A run whose failure is ignored or excused has not shown that the method works.
     stopped = bool(run.all(Failure)) and any(map(applies, (*findings, *hidden)))
-    pinned_elsewhere = (
-        run.loader.pinned_method not in (None, run.method) and run.method != NO_WORKERS
-    )
+    is_pinned = run.loader.framework == TORCH and run.loader.pinned_method not in (None, run.method)
+    pinned_elsewhere = is_pinned and run.method != NO_WORKERS
     return "skipped" if run.skipped or (stopped and not pinned_elsewhere) else "ok"
 
 
@@ -86,6 +86,7 @@ def _loader_report(
         remarks=(*loader.remarks, *_about_own_code(runs)),
         as_written=tuple(_as_written(runs)),
         for_training=loader.for_training,
+        framework=loader.framework,
         ranks=tuple(sorted({run.rank for run in runs if run.rank is not None})),
     )
 
@@ -96,6 +97,9 @@ def _not_checked(runs: Sequence[Run], loaders: Sequence[model.LoaderReport]) -> 
     verdicts = {loader.label: loader.start_methods for loader in loaders}
     for run in runs:
         reasons = [(event.reason, event.whole_run) for event in run.all(NotChecked)]
+        framework = FRAMEWORKS[run.loader.framework]
+        if run.method not in (NO_WORKERS, run.loader.pinned_method, *framework.start_methods):
+            continue
         if verdicts[run.loader.label][run.method] == "skipped" and run.all(Failure):
             reasons.append((model.STOPPED_AT_IGNORED, True))
         for reason, whole_run in reasons:
@@ -132,6 +136,13 @@ def conclude(report: model.Report, gathered: Evidence) -> model.Report:
         raise RuntimeError(" ".join(one.reason for one in failures + failed_rules))
     gaps = [f"{one.reason}." for one in failed_rules]
     gaps += dict.fromkeys(one.reason for one in gathered.all(NotChecked))
+    for framework in {
+        run.loader.framework: FRAMEWORKS[run.loader.framework] for run in runs
+    }.values():
+        if framework.unchecked_rules:
+            gaps.append(
+                f"{listed(framework.unchecked_rules)}, as {NOT_APPLICABLE} {framework.title}."
+            )
     parts = [wanted_part(finding, options) for finding in found]
     most = None if options.full else PATHS_LISTED
     findings = [replace(part, also_at=part.also_at[:most]) for part in parts if part]

@@ -9,14 +9,6 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.options import require_positive
 
 MOST_LOADERS = 16
-OTHER_FRAMEWORKS = {"paddle": "Paddle", "mindspore": "MindSpore"}
-
-
-def unsupported(module: str) -> str:
-    return (
-        f"{OTHER_FRAMEWORKS[module.partition('.')[0]]}'s loaders are not supported, as they start "
-        "workers in their own way. Name the Python dataset that the loader reads instead."
-    )
 
 
 @dataclass(frozen=True, init=False)

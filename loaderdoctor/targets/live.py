@@ -16,11 +16,12 @@ from itertools import count
 from types import FunctionType
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch.loaders import forget_iterator, is_loader
+from loaderdoctor import frameworks
+from loaderdoctor.frameworks.loaders import dataset_of, is_loader
 from loaderdoctor.model.errors import NotCopied
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.kinds import type_name
-from loaderdoctor.objects.walk import attributes, is_a
+from loaderdoctor.objects.walk import is_a
 from loaderdoctor.targets.importing import is_factory
 
 _held: dict[int, object] = {}
@@ -57,8 +58,8 @@ class Live:
                 return super().reducer_override(obj)
 
         obj = _held[self.token]
-        if is_loader(obj):
-            forget_iterator(obj := copy.copy(obj))
+        if framework := frameworks.of_loader(obj):
+            frameworks.adapter("loaders", framework).forget_iterator(obj := copy.copy(obj))
         copier = Copier(stream := io.BytesIO())
         try:
             copier.dump(obj)
@@ -85,8 +86,8 @@ def holding(obj: object) -> Iterator[Live]:
     _held[token := next(_tokens)] = obj
     try:
         name = type_name(obj.func if type(obj) is partial else obj)
-        if is_loader(obj) and "dataset" in attributes(obj):
-            name += f"({type_name(attributes(obj)['dataset'])})"
+        if is_loader(obj) and (dataset := dataset_of(obj)) is not None:
+            name += f"({type_name(dataset)})"
         yield Live(name, is_factory(obj), token)
     finally:
         del _held[token]

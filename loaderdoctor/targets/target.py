@@ -16,7 +16,7 @@ from loaderdoctor.targets.live import Live, holding
 from loaderdoctor.targets.spec import Spec, parse_spec
 
 if TYPE_CHECKING:
-    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+    from loaderdoctor.frameworks.parts import LoaderParts
 
 Reference = Spec | Live
 
@@ -71,7 +71,7 @@ class Target:
 
     def build(self) -> list["LoaderParts"]:
         """Runs user code and imports torch."""
-        from loaderdoctor.frameworks.pytorch.discovery import loaders_in
+        from loaderdoctor.frameworks.discovery import loaders_in
         from loaderdoctor.frameworks.pytorch.loaders import workers_start_on_first_batch
 
         with workers_start_on_first_batch():

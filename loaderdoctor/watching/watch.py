@@ -55,7 +55,7 @@ def _gaps(watcher: Watcher, has_ended: bool) -> Iterator[str]:
         yield f"the job, as it runs {python}, which does not have this version of loaderdoctor."
         return
     yield (
-        "the job, as no torch DataLoader was seen. A launcher that overwrites PYTHONPATH, and "
+        "the job, as no DataLoader was seen. A launcher that overwrites PYTHONPATH, and "
         "`python -I`, hide them."
     )
 

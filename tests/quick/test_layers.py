@@ -21,9 +21,9 @@ LAYERS = [
         "render",
         "targets.target",
     ),
-    *("frameworks", "targets", "pickling", "objects"),
-    # These import neither torch nor anything above, so every layer may use them.
-    *(f"frameworks.pytorch.{name}" for name in ("loaders", "tensors")),
+    *("targets.live", "frameworks", "targets", "pickling", "objects"),
+    # It imports neither torch nor anything above, so every layer may use it.
+    "frameworks.pytorch.tensors",
     *("internals", "machine", "model"),
 ]
 PACKAGE = ROOT / "loaderdoctor"
@@ -65,17 +65,17 @@ def uses_of_torch(source):
     """Imports of any kind, and look-ups in sys.modules, which lead to its private names."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, (ast.Import, ast.ImportFrom, ast.Subscript, ast.Call)) and re.match(
-            r"(from|import( .*,)?) torch\b"
-            r"|[\w.]*(modules(\[|\.get\()|(import_module|__import__|resolve_name)\()f?'torch\b",
+            r"(from|import( .*,)?) (torch|paddle|mindspore)\b"
+            r"|[\w.]*(modules(\[|\.get\()|(import_module|__import__|resolve_name)\()f?'(torch|paddle|mindspore)\b",
             code := ast.unparse(node),
         ):
             yield code
 
 
-def test_only_frameworks_imports_torch():
+def test_only_frameworks_imports_a_framework():
     users = {name for name, file in FILES.items() if any(uses_of_torch(file.read_text("utf-8")))}
     outside = {name for name in users if not name.startswith("frameworks.")}
-    assert users and not outside, f"Move the use of torch in {outside} to frameworks/pytorch/."
+    assert users and not outside, f"Move the use of a framework in {outside} to frameworks/."
 
 
 @pytest.mark.parametrize(

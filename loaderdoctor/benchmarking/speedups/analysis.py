@@ -21,7 +21,7 @@ from loaderdoctor.probe.boundary import call_user_code
 from loaderdoctor.process.journal import Journal
 
 if TYPE_CHECKING:
-    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+    from loaderdoctor.frameworks.parts import LoaderParts
 
 _PROFILE_SECONDS = 2.0
 _MOST_BATCHES = 200

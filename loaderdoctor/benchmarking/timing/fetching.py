@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from time import perf_counter, process_time, thread_time
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from loaderdoctor.benchmarking.speedups.applying import applied
 from loaderdoctor.benchmarking.timing.messages import WindowRequest
@@ -36,8 +36,8 @@ class Delivery(NamedTuple):
 
 class TimingTap(Tap):
     def __init__(self, request: WindowRequest, journal: Journal, *settings: Any) -> None:
-        from loaderdoctor.frameworks.pytorch.moving import own_batch_size
-        from loaderdoctor.frameworks.pytorch.parts import root_links, sent_to_workers
+        from loaderdoctor.frameworks.parts import root_links, sent_to_workers
+        from loaderdoctor.objects.batches import own_batch_size
 
         self._journal = journal
         self._slow_samples = request.slow_samples
@@ -109,6 +109,7 @@ def limit_threads() -> None:
 
 @dataclass(frozen=True)
 class BenchObserver:
+    as_trained: ClassVar[bool] = True
     request: WindowRequest
 
     def taps(self, journal: Journal, in_worker: bool) -> Callable[..., TimingTap]:

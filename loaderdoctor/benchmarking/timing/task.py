@@ -6,16 +6,18 @@ from time import sleep
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from loaderdoctor.benchmarking.timing import messages
-from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.frameworks import loaders
 from loaderdoctor.internals import processes
 from loaderdoctor.model import stages
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.frameworks import NOT_OFFERED
 from loaderdoctor.probe import session, workers
 from loaderdoctor.probe.failures import record_failure
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.target import Reference, resolve_callable
 
 if TYPE_CHECKING:
-    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+    from loaderdoctor.frameworks.parts import LoaderParts
 
 _POLL_SECONDS = 0.005
 
@@ -32,11 +34,13 @@ class BenchTask:
         from loaderdoctor.benchmarking.speedups.analysis import AnalysisRun
         from loaderdoctor.benchmarking.timing import fetching, window
         from loaderdoctor.benchmarking.timing.epochs import EpochRun
-        from loaderdoctor.frameworks.pytorch.consumers import consumer_class
+        from loaderdoctor.frameworks.consumer import consumer_for
 
         ((number, parts),) = all_parts.items()
-        consumer = consumer_class(self.device)(resolve_callable(self.step), self.step_ms)
+        consumer = consumer_for(self.device, resolve_callable(self.step), self.step_ms)
         method = self.start_method or parts.context_method or processes.default_start_method()
+        if method not in parts.start_methods:
+            raise UsageError(f"This loader cannot be timed under {method}, as {NOT_OFFERED}.")
         journal.record(messages.Ready(consumer.device_name, consumer.gpus, method))
         journal.key = RunKey(journal.key.rank, number, method)
         indices = window.FreshIndices(parts)

@@ -14,12 +14,13 @@ from loaderdoctor.benchmarking.timing import resources
 from loaderdoctor.benchmarking.timing.fetching import BenchObserver, Delivery
 from loaderdoctor.benchmarking.timing.messages import Measured, WindowRequest
 from loaderdoctor.benchmarking.timing.stopwatch import Label
-from loaderdoctor.frameworks.pytorch import loaders, moving
-from loaderdoctor.frameworks.pytorch.consumers import Consumer
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.frameworks import loaders
+from loaderdoctor.frameworks.consumer import Consumer
+from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.machine.limits import allowed_cores, usable_cores
 from loaderdoctor.model import stages
 from loaderdoctor.model.throughput import Stage, Window
+from loaderdoctor.objects import batches
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe import workers
 from loaderdoctor.probe.boundary import call_user_code
@@ -121,7 +122,8 @@ class WindowRun:
             error = describe_error(raised)
             where = f" at {error.source.location}" if error.source else ""
             raise StepError(
-                f"The step failed on batch {self._taken:,} ({moving.shapes(batch)}){where}: {error}"
+                f"The step failed on batch {self._taken:,} ({batches.shapes(batch)}){where}: "
+                f"{error}"
             ) from None
         self._tally.step_cpu_seconds += thread_time() - cpu_before
 
@@ -136,7 +138,7 @@ class WindowRun:
             if self._taken == 1:
                 self._first_batch_at = perf_counter()
             if self._taken <= self._round:
-                self._batch_bytes = max(self._batch_bytes, moving.size_in_bytes(delivery.batch))
+                self._batch_bytes = max(self._batch_bytes, batches.size_in_bytes(delivery.batch))
             self._step(delivery.batch)
             tally.batches += 1
             tally.samples += delivery.samples
@@ -216,7 +218,7 @@ class WindowRun:
             step_seconds=totals.step_seconds / tally.batches,
             copy_seconds=totals.copy_seconds / tally.batches,
             first_batch_seconds=self._first_batch_at - launched,
-            live_workers=sum(one.is_alive() for one in loaders.workers_of(self.iterator)),
+            live_workers=loaders.live_workers(self.iterator, loaders.workers_of(self.iterator)),
             main_memory_bytes=me.memory_info().rss,
             worker_memory_bytes=resources.private_bytes(children),
             shared_memory_bytes=min(

@@ -18,8 +18,8 @@ from typing import Any, NoReturn
 
 import psutil
 
+from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.frameworks.pytorch.as_written import CannotRun
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts
 from loaderdoctor.frameworks.pytorch.tensors import set_threads
 from loaderdoctor.internals import processes
 from loaderdoctor.model import stages

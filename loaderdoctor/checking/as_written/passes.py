@@ -10,8 +10,8 @@ import cloudpickle
 from loaderdoctor.checking.as_written.columns import Columns, columns_of
 from loaderdoctor.checking.as_written.playing import Playing, may_set_epoch, set_epoch
 from loaderdoctor.checking.job import MOST_ROWS
-from loaderdoctor.frameworks.pytorch.carriers import root_of
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts, optional_length
+from loaderdoctor.frameworks.carriers import root_of
+from loaderdoctor.frameworks.parts import LoaderParts, optional_length
 from loaderdoctor.model.code import Error
 from loaderdoctor.objects.fields import digest
 from loaderdoctor.objects.frames import describe_error

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from loaderdoctor.checking.as_written.taps import PassingObserver
+from loaderdoctor.frameworks.parts import LoaderParts, root_links
 from loaderdoctor.frameworks.pytorch import as_written, loaders
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts, root_links
 from loaderdoctor.model import stages
 from loaderdoctor.objects.sharing import reaches_other_processes
 from loaderdoctor.objects.walk import walk_program

@@ -8,8 +8,9 @@ from loaderdoctor.checking.as_written.forks import Forks, NotRun
 from loaderdoctor.checking.as_written.passes import Pass, PassRequest, play
 from loaderdoctor.checking.detectors.base import WholeLoader, listed_in_table
 from loaderdoctor.checking.loader_run import LoaderRun
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.model.evidence import NotChecked
+from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.probe.boundary import why_not_checked
 
 _SAVE_AFTER = 3
@@ -20,9 +21,9 @@ _TIME_FACTOR = 3
 
 
 def detectors_for(parts: LoaderParts) -> list[Any]:
-    return [
-        cls for cls in listed_in_table(WholeLoader) if not parts.unusable and cls.applies(parts)
-    ]
+    if parts.unusable or parts.framework != TORCH:
+        return []
+    return [cls for cls in listed_in_table(WholeLoader) if cls.applies(parts)]
 
 
 class AsWritten:

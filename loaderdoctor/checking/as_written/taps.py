@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch.loaders import FetcherFactory
+from loaderdoctor.frameworks.defaults import FetcherFactory
 from loaderdoctor.model import stages
 from loaderdoctor.probe.tap import Tap
 from loaderdoctor.process.journal import Journal, get, put

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from loaderdoctor.checking.job import FIRST_EPOCH
 from loaderdoctor.checking.reading import Reading
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.rules.table import TABLE
 
 if TYPE_CHECKING:

@@ -2,11 +2,9 @@
 
 import multiprocessing
 import os
+import sys
 import warnings
 from typing import Any, NoReturn
-
-import torch
-from torch.utils.data import dataloader
 
 from loaderdoctor.frameworks.pytorch import loaders
 from loaderdoctor.objects.links import Link
@@ -32,7 +30,7 @@ def _refusal(reason: str) -> Any:
 
 def _watch_iterators(methods: list[str | None]) -> None:
     """An iterator from before the fork shares its queues with the process that made it."""
-    cls, pid = dataloader._BaseDataLoaderIter, os.getpid()
+    cls, pid = sys.modules[loaders.LOADER_MODULE]._BaseDataLoaderIter, os.getpid()
     start = cls.__init__
 
     def is_inherited(iterator: Any) -> bool:
@@ -73,6 +71,7 @@ def _give_settings(loader: Any, workers: int, method: str) -> None:
 
 def prepare(outer: Any, workers: int, method: str) -> list[str | None]:
     """Returns a list that gains the start method of each iterator, or None if it has no workers."""
+    torch = sys.modules["torch"]
     _watch_iterators(methods := list[str | None]())
     torch.cuda._lazy_init = _refusal("it uses the GPU")
     for name in _COLLECTIVES.split():

@@ -1,65 +1,22 @@
-"""What takes the batches: a GPU, or a timed wait that stands in for one."""
+"""Taking the batches on a GPU."""
 
 import os
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from time import perf_counter, sleep
+from time import perf_counter
 from typing import Any
 
 import torch
 
+from loaderdoctor.frameworks.consumer import Consumer, Step, StepTotals
 from loaderdoctor.frameworks.pytorch.moving import left_behind, to_device
 from loaderdoctor.model.errors import UsageError
-
-Step = Callable[[Any], object]
 
 _STEPS_AHEAD = 2
 """The host may queue this many steps, which keeps the GPU busy without hoarding batches."""
 _MATRIX_SIDE = 2048
 _CALIBRATION_PRODUCTS = 50
 _GPU_USE_SECONDS = 0.2
-
-
-@dataclass
-class StepTotals:
-    """Totals since a window began."""
-
-    step_seconds: float = 0.0
-    copy_seconds: float = 0.0
-    device_memory_bytes: int | None = None
-    gpu_use: float | None = None
-
-
-class Consumer:
-    """Without a GPU: the user's step on the CPU, or a wait of the given length."""
-
-    device_name: str | None = None
-    gpus = 0
-    unmoved: tuple[str, ...] | None = None
-    convert: Callable[[Any, Any], Any] | None = None
-    """Work that a speed-up has moved into the loop. It takes the batch and the device."""
-
-    def __init__(self, step: Step | None, step_ms: float | None) -> None:
-        self._step = step or (self._timed_step(step_ms / 1000) if step_ms else None)
-        self._totals = StepTotals()
-
-    def _timed_step(self, seconds: float) -> Step:
-        return lambda batch: sleep(seconds)
-
-    def take(self, batch: Any) -> None:
-        if self.convert:
-            batch = self.convert(batch, "cpu")
-        if self._step:
-            started = perf_counter()
-            self._step(batch)
-            self._totals.step_seconds += perf_counter() - started
-
-    def edge(self) -> StepTotals:
-        """Wait for all queued work, and return the usage since the last edge."""
-        totals, self._totals = self._totals, StepTotals()
-        return totals
 
 
 class GpuConsumer(Consumer):

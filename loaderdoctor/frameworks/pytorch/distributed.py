@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from loaderdoctor.frameworks.pytorch.loaders import is_loader
 from loaderdoctor.internals.patching import call_before
 from loaderdoctor.machine.environment import has_gpu_driver
 
@@ -33,8 +34,8 @@ def join_process_group(ranks: int) -> None:
 
 
 def before_joining_a_group(action: Callable[[], None]) -> None:
-    distributed = sys.modules["torch"].distributed
-    if distributed.is_available():
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available():
         call_before(distributed, "init_process_group", action)
 
 
@@ -51,6 +52,8 @@ def under_torchrun(command: list[str], ranks: int, folder: Path) -> list[str]:
 
 def shuffling_sampler(loader: Any) -> Any:
     """The loader's DistributedSampler, if it has one that shuffles."""
+    if not is_loader(loader):
+        return None
     sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
     kind = sys.modules["torch.utils.data"].DistributedSampler
     return sampler if isinstance(sampler, kind) and sampler.shuffle else None

@@ -1,9 +1,8 @@
 """torch's random generators."""
 
+import sys
 from typing import Any
 from zlib import crc32
-
-import torch
 
 from loaderdoctor.frameworks.pytorch.tensors import raw_bytes
 from loaderdoctor.objects.generators import Generator
@@ -26,12 +25,15 @@ class TorchGenerator(Generator):
         return crc32(raw_bytes(self.state()))
 
     def _draw_bytes(self, count: int) -> bytes:
+        torch = sys.modules["torch"]
         drawn = torch.empty(count // 2, dtype=torch.uint8, device="cpu")
         return raw_bytes(drawn.random_(generator=self.obj))
 
 
 def is_cpu_generator(obj: Any) -> bool:
-    return issubclass(type(obj), torch._C.Generator) and obj.device.type == "cpu"
+    return issubclass(type(obj), sys.modules["torch"]._C.Generator) and obj.device.type == "cpu"
 
 
-GLOBAL_GENERATOR = TorchGenerator(Link(torch.default_generator, "torch.default_generator"), True)
+def global_generator() -> Generator:
+    generator = sys.modules["torch"].default_generator
+    return TorchGenerator(Link(generator, "torch.default_generator"), True)

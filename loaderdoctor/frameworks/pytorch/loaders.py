@@ -5,14 +5,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any
 
+from loaderdoctor.frameworks.defaults import FetcherFactory
 from loaderdoctor.internals.patching import replaced
 
 LOADER_MODULE = "torch.utils.data.dataloader"
-
-FetcherFactory = Callable[[Any, bool, Callable[[Any], Any], bool], Any]
-"""Takes the dataset, whether to batch, the collate_fn and drop_last. None means torch's own."""
 
 
 def _module() -> Any:
@@ -21,6 +20,10 @@ def _module() -> Any:
 
 def worker_info() -> Any:
     return _module()._utils.worker.get_worker_info()
+
+
+def stock_collate_fns() -> tuple[Any, ...]:
+    return _module().default_collate, _module().default_convert
 
 
 def is_stream(dataset: object) -> bool:
@@ -51,8 +54,11 @@ def can_deliver_out_of_order() -> bool:
     return "in_order" in _module().DataLoader.__init__.__code__.co_varnames
 
 
-def replace_fetchers(factory: FetcherFactory) -> None:
-    """A fetcher turns indices into a batch, inside a worker or, with none, in the main process."""
+def replace_fetchers(factory: FetcherFactory, for_job: bool = False) -> None:
+    """A fetcher turns indices into a batch, inside a worker or, with none, in the main process.
+
+    `for_job` tells an adapter that a real job gets the batches, and not an iterator of its own.
+    """
     kinds = _module()._DatasetKind
     original = getattr(kinds.create_fetcher, "original", kinds.create_fetcher)
 
@@ -68,8 +74,14 @@ def stock_fetcher(for_stream: bool, *arguments: Any) -> Any:
     return (fetch._IterableDatasetFetcher if for_stream else fetch._MapDatasetFetcher)(*arguments)
 
 
-def start_iterator(loader: Any, make_fetcher: FetcherFactory) -> Any:
-    """iter(loader). Without workers, its batches are read by what `make_fetcher` returns."""
+def start_iterator(
+    loader: Any, make_fetcher: FetcherFactory, folder: Path, as_trained: bool
+) -> Any:
+    """iter(loader). Without workers, its batches are read by what `make_fetcher` returns.
+
+    `as_trained` asks an adapter for all of its framework's threads and stages, which may keep
+    files in `folder`.
+    """
     if loader.num_workers:
         return iter(loader)
     replace_fetchers(lambda *given: make_fetcher(*given) if given[0] is loader.dataset else None)
@@ -193,6 +205,9 @@ def _deferring(applies: Callable[[], bool]) -> Callable[[Any], Any]:
 @contextmanager
 def workers_start_on_first_batch() -> Iterator[None]:
     """Some loaders start workers in their constructor, where a fault would end the build."""
+    if LOADER_MODULE not in sys.modules:
+        yield
+        return
     with replaced(_module().DataLoader, "_get_iterator", _deferring(lambda: True)):
         yield
 
@@ -211,6 +226,10 @@ def batch_size_and_count(loader: Any) -> tuple[int | None, int | None]:
         return size, len(loader)
     except Exception:
         return size, None
+
+
+def is_persistent(loader: Any) -> bool:
+    return bool(loader.persistent_workers)
 
 
 def forget_iterator(loader: Any) -> None:
@@ -273,11 +292,3 @@ def around_each_fetch(context: Callable[[], AbstractContextManager[None]]) -> No
     module = _module()._utils.fetch
     for cls in (module._MapDatasetFetcher, module._IterableDatasetFetcher):
         cls.fetch = wrapped(cls.fetch)
-
-
-def fetcher_attribute(name: str) -> Any:
-    """For a stand-in for a fetcher, which keeps torch's own in `_fetcher`."""
-    return property(
-        lambda tap: getattr(tap._fetcher, name),
-        lambda tap, value: setattr(tap._fetcher, name, value),
-    )

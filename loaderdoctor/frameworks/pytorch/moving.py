@@ -7,11 +7,8 @@ from typing import Any
 
 import torch
 
-from loaderdoctor.objects.arrays import byte_count, is_array
-from loaderdoctor.objects.fields import leaves
+from loaderdoctor.objects.batches import FIELDS_DESCRIBED, arrays_in
 from loaderdoctor.objects.walk import SCALARS, defines
-
-_FIELDS_DESCRIBED = 8
 
 
 def to_device(batch: Any, device: Any) -> Any:
@@ -37,31 +34,8 @@ def to_device(batch: Any, device: Any) -> Any:
     return batch
 
 
-def _arrays(batch: Any) -> list[tuple[str, Any]]:
-    return [(f"batch{path}", value) for path, value in leaves(batch) if is_array(value)]
-
-
 def left_behind(moved: Any, device: Any) -> tuple[str, ...]:
     """Tensors inside objects that we cannot rebuild, and NumPy arrays."""
-    arrays = ((path, value) for path, value in _arrays(moved) if value.shape != ())
+    arrays = ((path, value) for path, value in arrays_in(moved) if value.shape != ())
     stayed = [path for path, value in arrays if getattr(value, "device", None) != device]
-    return tuple(stayed[:_FIELDS_DESCRIBED])
-
-
-def shapes(batch: Any) -> str:
-    described = [f"{path} {tuple(value.shape)}" for path, value in _arrays(batch)]
-    return ", ".join(described[:_FIELDS_DESCRIBED]) or f"a {type(batch).__name__} with no tensors"
-
-
-def size_in_bytes(batch: Any) -> int:
-    """A tensor counts with its whole storage, which is what a worker sends."""
-    arrays = [value for _, value in _arrays(batch)]
-    storages = [one.untyped_storage() for one in arrays if isinstance(one, torch.Tensor)]
-    others = sum(byte_count(one) for one in arrays if not isinstance(one, torch.Tensor))
-    return others + sum({one.data_ptr(): int(one.nbytes()) for one in storages}.values())
-
-
-def own_batch_size(batch: Any) -> int:
-    """For a dataset that makes its own batches: the first dimension, if every array shares it."""
-    sizes = {value.shape[0] if value.shape else 1 for _, value in _arrays(batch)}
-    return int(sizes.pop()) if len(sizes) == 1 else 1
+    return tuple(stayed[:FIELDS_DESCRIBED])

@@ -58,8 +58,8 @@ def liveness_of(storage: object) -> Callable[[], bool]:
 
 def on_cuda_use(action: Callable[[], None]) -> None:
     """Call `action` before the calls that make CUDA unusable in forked children."""
-    call_before(_torch().cuda, "_lazy_init", action)
-    call_before(_torch().cuda, "is_available", action)
+    for name in ("_lazy_init", "is_available") if "torch" in sys.modules else ():
+        call_before(_torch().cuda, name, action)
 
 
 def raw_bytes(tensor: Any) -> bytes:
@@ -72,15 +72,17 @@ def raw_bytes(tensor: Any) -> bytes:
 
 
 def default_dtype() -> object:
-    return _torch().get_default_dtype()
+    return _torch().get_default_dtype() if "torch" in sys.modules else None
 
 
 def is_dtype(obj: object) -> bool:
-    return type(obj) is _torch().dtype
+    return "torch" in sys.modules and type(obj) is _torch().dtype
 
 
 def set_threads(count: int) -> int:
     """Returns the number of threads that there were."""
+    if "torch" not in sys.modules:
+        return count
     before = int(_torch().get_num_threads())
     _torch().set_num_threads(count)
     return before
@@ -91,9 +93,9 @@ def are_shared_by_descriptor() -> bool:
     return sharing is not None and sharing.get_sharing_strategy() == "file_descriptor"
 
 
-def plain_tensor_class() -> type:
-    return _torch().Tensor
+def plain_tensor_class() -> type | None:
+    return getattr(sys.modules.get("torch"), "Tensor", None)
 
 
 def has_started_cuda() -> bool:
-    return bool(_torch().cuda.is_initialized())
+    return "torch" in sys.modules and bool(_torch().cuda.is_initialized())

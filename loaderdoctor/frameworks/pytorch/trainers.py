@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch.containers import Labelled, evaluation_loaders, loaders_of_hook
+from loaderdoctor.frameworks.containers import Labelled, evaluation_loaders, loaders_of_hook
 from loaderdoctor.objects.walk import defines
 
 

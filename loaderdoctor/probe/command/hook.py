@@ -1,5 +1,6 @@
 """Taking over a process of the command when it begins to iterate its training loader."""
 
+import functools
 import gc
 import multiprocessing
 import os
@@ -14,9 +15,12 @@ from time import sleep
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from loaderdoctor.frameworks.pytorch import distributed, loaders, tensors, training
+from loaderdoctor import frameworks
+from loaderdoctor.frameworks import loaders
+from loaderdoctor.frameworks.pytorch import distributed, tensors
 from loaderdoctor.internals import processes
 from loaderdoctor.model import evidence, secrets, stages
+from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe import local_ranks, session, workers
@@ -26,12 +30,12 @@ from loaderdoctor.probe.command.sites import Sites, callers, is_constructing, is
 from loaderdoctor.process import isolation, leftovers
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import unguarded_statement
-from loaderdoctor.targets.command import MOST_LOADERS, Command, unsupported
+from loaderdoctor.targets.command import MOST_LOADERS, Command
 from loaderdoctor.targets.roles import EVALUATION, TRAINING, names_a_loader, role_in
 from loaderdoctor.targets.target import can_fork_caller, resolve_callable
 
 if TYPE_CHECKING:
-    from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+    from loaderdoctor.frameworks.parts import LoaderParts
 
 _STOPPED = (
     "loaders that the command makes later, as it was stopped {when}. "
@@ -62,7 +66,10 @@ def _training_is_ahead(role: str | None, frames: list[FrameType]) -> bool:
     mentioned = {name for code in codes for name in (*code.co_names, *code.co_varnames)}
     if any(role_in(name) == TRAINING and names_a_loader(name) for name in mentioned):
         return True
-    return (role == EVALUATION or not training.is_grad_enabled()) and training.has_optimizer()
+    training = frameworks.adapter("training")
+    return bool(role == EVALUATION or not training.is_grad_enabled()) and bool(
+        training.has_optimizer()
+    )
 
 
 class LoaderHook:
@@ -98,7 +105,7 @@ class LoaderHook:
 
     def _key(self, loader: Any) -> object:
         """A loader that is made again on one line, over one dataset, is the same loader."""
-        return self.sites.of(loader).lines, id(loader.dataset)
+        return self.sites.of(loader).lines, id(loaders.dataset_of(loader))
 
     def _register(self, loader: Any, label: str) -> _Seen:
         self._labels.append(label)
@@ -106,7 +113,7 @@ class LoaderHook:
         key, number = self._key(loader), len(self._labels) - 1
         self._seen[key] = _Seen(number, label if count == 1 else f"{label} #{count}")
         with suppress(TypeError):  # A list takes no weak reference.
-            weakref.finalize(loader.dataset, self._seen.pop, key, None)
+            weakref.finalize(loaders.dataset_of(loader), self._seen.pop, key, None)
         return self._seen[key]
 
     def _is_ours_to_ignore(self) -> bool:
@@ -134,11 +141,10 @@ class LoaderHook:
     def _parts(
         self, loader: Any, wrapper: Any, *, for_training: bool = True, iterated: bool = True
     ) -> "LoaderParts":
-        from loaderdoctor.frameworks.pytorch.discovery import adjusted, with_usability
-        from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+        from loaderdoctor.frameworks.discovery import parts_of, with_usability
 
         target = self.plan.target
-        parts = LoaderParts.of(loader, self._seen[self._key(loader)].label, wrapper)
+        parts = parts_of(loader, self._seen[self._key(loader)].label, wrapper)
         parts = replace(
             parts,
             for_training=parts.for_training and for_training,
@@ -146,7 +152,7 @@ class LoaderHook:
             compare_ranks=parts.compare_ranks and iterated,
         )
         collate_fn = resolve_callable(target.collate_fn)
-        return with_usability(adjusted(parts, target.batch_size, collate_fn))
+        return with_usability(parts.adjusted(target.batch_size, collate_fn))
 
     def _others(self, journal: Journal) -> Iterator[tuple[Any, Any]]:
         """Each loader that exists and has not been probed, with its wrapper."""
@@ -160,7 +166,8 @@ class LoaderHook:
             reason = f"the validation loader, as making it raised {describe_error(error)}."
             journal.record(evidence.NotChecked(reason))
         for loader in self.sites.existing():
-            if self._key(loader) not in self._seen:
+            is_alike = frameworks.of_loader(loader) == frameworks.in_use()
+            if is_alike and loaders.is_outermost(loader) and self._key(loader) not in self._seen:
                 label, wrapper = name_of(loader, self.sites.of(loader), frames)
                 if made := coming.get(id(loader)):
                     label, wrapper = f"{label.partition(' ')[0]} {made.label}", made.wrapper
@@ -241,6 +248,7 @@ class LoaderHook:
             return
         # With workers, this is what an unguarded script would meet. It must not train here.
         processes.refuse_while_starting_up()
+        frameworks.use(str(frameworks.of_loader(loader)))
         journal = self.journal()
         if seen := self._seen.get(self._key(loader)):
             self._note_epoch(loader, seen, journal)
@@ -264,7 +272,7 @@ class LoaderHook:
         ahead = _training_is_ahead(role_in(label), frames)
         if self.wanted == 1 and ahead and seen.number + 1 < MOST_LOADERS:
             if self._last_passed is None:
-                training.before_training_or_saving(self._before_training)
+                frameworks.adapter("training").before_training_or_saving(self._before_training)
             self._last_passed = loader
             journal.leave_run()
             journal.record(evidence.LoaderPassed())
@@ -274,9 +282,9 @@ class LoaderHook:
             self._probe_and_go_on(loader, wrapper, for_training=not ahead)
 
 
-def hook_torch(folder: str) -> None:
-    if not (Path(folder) / session.PLAN_FILE).exists():
-        return
+@functools.cache
+def _hook_for(folder: str) -> LoaderHook:
+    """A program may import several frameworks."""
     hook = LoaderHook(Path(folder))
     secrets.remember_arguments(sys.argv)
     if package := getattr(sys.modules["__main__"], "__package__", None):
@@ -284,22 +292,25 @@ def hook_torch(folder: str) -> None:
     leftovers.keep_ledger_in(hook.folder)
     if not processes.is_starting_up():
         session.prepare_process(hook.plan, hook.folder)
-    tensors.on_cuda_use(session.note_cuda_use)
-    distributed.before_joining_a_group(lambda: local_ranks.announce_process(hook.folder))
-    loaders.start_workers_on_first_batch_if(hook.is_in_constructor)
-    loaders.around_each_fetch(hook.reading.batch)
-    loaders.on_loader_made(hook.sites.note)
-    if hook.plan.follow_command:
+    return hook
+
+
+def hook_framework(folder: str, name: str) -> None:
+    if not (Path(folder) / session.PLAN_FILE).exists():
+        return
+    if not workers.observed:
+        frameworks.use(name)
+    hook, hooks = _hook_for(folder), frameworks.adapter("loaders", name)
+    if name == TORCH:
+        tensors.on_cuda_use(session.note_cuda_use)
+        distributed.before_joining_a_group(lambda: local_ranks.announce_process(hook.folder))
+        hooks.start_workers_on_first_batch_if(hook.is_in_constructor)
+    hooks.around_each_fetch(hook.reading.batch)
+    hooks.on_loader_made(hook.sites.note)
+    if not hook.plan.follow_command:
+        hooks.watch_epochs(hook.on_epoch, hook.on_set_epoch)
+    elif name == TORCH:
         hook.plan.follow_command(hook)
     else:
-        loaders.watch_epochs(hook.on_epoch, hook.on_set_epoch)
-
-
-def refuse_loaders_of(folder: str, module: str, class_name: str, method: str) -> None:
-    def refuse(loader: object, *arguments: object, **keywords: object) -> NoReturn:
-        journal = Journal(Path(folder), RunKey())
-        journal.record(evidence.Unusable(unsupported(module)))
-        _wait_until_killed(journal)
-
-    if cls := getattr(sys.modules[module], class_name, None):
-        setattr(cls, method, refuse)
+        refusal = "A command's own step is timed only for PyTorch. Give --step-ms instead."
+        hooks.watch_epochs(lambda loader: hook.end_with(evidence.Unusable(refusal)), None)

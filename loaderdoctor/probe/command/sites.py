@@ -8,7 +8,7 @@ from itertools import takewhile
 from types import FrameType
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch.loaders import is_loader
+from loaderdoctor.frameworks.loaders import is_loader
 from loaderdoctor.model.code import Frame
 from loaderdoctor.objects.frames import frame_at
 from loaderdoctor.objects.ownership import is_our_file, is_user_file

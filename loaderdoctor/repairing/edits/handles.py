@@ -145,7 +145,7 @@ def _emptied_in_forks(place: Place, context: Context) -> Proposal:
             os_name = source.imported("os")
             source.insert_after(
                 line,
-                f'if hasattr({os_name}, "register_at_fork"):  # A forked worker must open its own.\n'
+                f'if hasattr({os_name}, "register_at_fork"):  # A forked worker opens its own.\n'
                 f"    {os_name}.register_at_fork(after_in_child={name}.clear)",
             )
             return Proposal(

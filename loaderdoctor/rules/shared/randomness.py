@@ -2,6 +2,7 @@
 
 from loaderdoctor.model.code import Place
 from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.frameworks import MINDSPORE
 from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.model.remedies import SeedInWorkers, VaryWorkerSeeds
 from loaderdoctor.model.words import path_shape
@@ -11,7 +12,15 @@ _SEED = "get_worker_info().seed"
 _IN_INIT = "in a worker_init_fn, from the seed that torch gives each worker in each epoch"
 
 
+_WITHOUT_INIT_FN = (
+    "Call mindspore.dataset.config.set_seed(...) before you iterate. MindSpore seeds random and "
+    "numpy.random in each worker only once a seed is set."
+)
+
+
 def _fix(shared: SharedRandomness, run: Run) -> Fix:
+    if run.loader.framework == MINDSPORE:
+        return Fix("Draw from numpy.random instead. " * (not shared.is_global) + _WITHOUT_INIT_FN)
     place, init_fn = shared.place, shared.seeded_at
     seed = SeedInWorkers((shared.seeding,) if shared.seeding else (), init_fn, run.loader.reads_at)
     if place is None:

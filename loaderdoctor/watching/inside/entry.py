@@ -1,14 +1,17 @@
-"""Importing this module inside a watched job hooks torch, once the job imports it."""
+"""Importing this module inside a watched job hooks each framework that the job imports."""
 
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
-from loaderdoctor.frameworks import pytorch
+from loaderdoctor import frameworks
+from loaderdoctor.model.frameworks import PADDLE, TORCH
 
 
-def _install() -> None:
+def _install(framework: str) -> None:
     with suppress(ImportError):  # The job's own modules may hide some that the hooks need.
-        import_module("loaderdoctor.watching.inside.hooks").install()
+        import_module("loaderdoctor.watching.inside.hooks").install(framework)
 
 
-pytorch.when_loaded(_install)
+for name in (TORCH, PADDLE):
+    frameworks.when_loaded(name, partial(_install, name))

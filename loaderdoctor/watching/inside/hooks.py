@@ -7,7 +7,8 @@ import weakref
 from collections import defaultdict
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch import distributed, iterators, loaders
+from loaderdoctor import frameworks
+from loaderdoctor.frameworks.pytorch import distributed
 from loaderdoctor.internals import processes
 from loaderdoctor.model import secrets
 from loaderdoctor.objects import ownership
@@ -24,7 +25,8 @@ MOST_LOADERS = 64
 
 
 class Hooks:
-    def __init__(self) -> None:
+    def __init__(self, framework: str) -> None:
+        self._framework = framework
         self._sites = Sites()
         self._worker: reading.Worker | None = None
         self._in_worker = False
@@ -72,6 +74,7 @@ class Hooks:
         return waits
 
     def waits_for(self, loader: Any) -> LoaderWaits | None:
+        frameworks.use(self._framework)
         self._starting = None
         processes.child_settings().pop(ASSIGNMENT, None)
         if not self._in_worker and safety.watcher_is_there():
@@ -82,6 +85,7 @@ class Hooks:
         return None
 
     def on_worker_start(self) -> None:
+        frameworks.use(self._framework)
         self._in_worker = True
         if (given := processes.child_settings().get(ASSIGNMENT)) and safety.watcher_is_there():
             with harmless("a worker"):
@@ -102,16 +106,16 @@ class Hooks:
                 note_exit(pid, code)
 
 
-def install() -> None:
+def install(framework: str) -> None:
     with harmless("a process"):
         secrets.remember_arguments(sys.argv)
         if package := getattr(sys.modules["__main__"], "__package__", None):
             ownership.adopt(package)
-        hooks = Hooks()
+        hooks, own = Hooks(framework), frameworks.adapter("loaders", framework)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=hooks.forget_loaders)
-        loaders.on_loader_made(hooks.on_made)
-        iterators.watch_iterators(hooks.waits_for)
-        loaders.call_on_worker_start(hooks.on_worker_start)
-        loaders.replace_fetchers(hooks.make_fetcher)
+        own.on_loader_made(hooks.on_made)
+        frameworks.adapter("iterators", framework).watch_iterators(hooks.waits_for)
+        own.call_on_worker_start(hooks.on_worker_start)
+        own.replace_fetchers(hooks.make_fetcher, for_job=True)
         processes.on_child_exit(hooks.on_child_exit)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.frameworks import loaders
 from loaderdoctor.internals import processes
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.arrays import byte_count, is_array, shape_of
@@ -98,6 +98,11 @@ class WatchTap(Tap):
     def dataset_iter(self, stream: Any) -> None:
         self._stream = stream
 
+    def note_thread(self) -> None:
+        """For a framework that makes the fetcher in one thread, and reads in another."""
+        self._reader.status.notes.thread = threading.get_ident()
+        self._reader.status.publish()
+
     def _mark(self, index: Any) -> None:
         if isinstance(index, numbers.Integral) and int(index) >= 0:
             self._numbers[INDEX] = int(index)
@@ -130,7 +135,7 @@ class WatchTap(Tap):
 
     def _explain_collate(self, error: Exception, samples: Any) -> None:
         from loaderdoctor.checking.collating import explain_collate
-        from loaderdoctor.frameworks.pytorch.parts import sent_to_workers
+        from loaderdoctor.frameworks.parts import sent_to_workers
 
         misfit = None
         with harmless("the sample that does not collate"):

@@ -11,7 +11,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from loaderdoctor.checking import state
-from loaderdoctor.frameworks.pytorch.parts import root_links, sent_to_workers
+from loaderdoctor.frameworks.parts import root_links, sent_to_workers
 from loaderdoctor.model.code import Place
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.ownership import is_our_file

@@ -3,7 +3,8 @@
 from time import perf_counter
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch import distributed, loaders, tensors
+from loaderdoctor.frameworks import loaders
+from loaderdoctor.frameworks.pytorch import distributed, tensors
 from loaderdoctor.internals import processes
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.watching import status
@@ -70,13 +71,13 @@ class LoaderWaits:
         notes = self._notes
         with harmless("a loader's epochs"):
             self._next_epoch()
-            context = loader.multiprocessing_context
+            context = getattr(loader, "multiprocessing_context", None)
             method = context.get_start_method() if context else processes.default_start_method()
             notes.workers, notes.start_method = (
                 loader.num_workers,
                 loader.num_workers and method or None,
             )
-            notes.persistent = bool(loader.persistent_workers and loader.num_workers)
+            notes.persistent = bool(loaders.is_persistent(loader) and loader.num_workers)
             notes.uses_gpu = tensors.has_started_cuda()
             sampler = distributed.shuffling_sampler(loader)
             self._sampler_epoch = None if sampler is None else sampler.epoch

@@ -3,7 +3,7 @@
 from loaderdoctor.checking.as_written.forks import NotRun
 from loaderdoctor.checking.as_written.passes import Pass
 from loaderdoctor.checking.detectors.base import WholeLoader
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.model.lifetime import Delivered, RanAsWritten, StoodIn
 from loaderdoctor.objects.source import method_definition
 

@@ -14,8 +14,8 @@ from loaderdoctor.checking.as_written.playing import (
 from loaderdoctor.checking.detectors.base import WholeLoader
 from loaderdoctor.checking.rereading import Rereader, agreed, spread
 from loaderdoctor.checking.tracing import Trace
-from loaderdoctor.frameworks.pytorch.loaders import is_stream
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts, root_links, sent_to_workers
+from loaderdoctor.frameworks import loaders
+from loaderdoctor.frameworks.parts import LoaderParts, root_links, sent_to_workers
 from loaderdoctor.model import stages
 from loaderdoctor.model.code import Place
 from loaderdoctor.model.lifetime import EpochChange
@@ -50,7 +50,7 @@ def _read(reader: Any, journal: Journal, indices: list[Any]) -> Digest:
         journal.set_stage(stages.EXAMINE)
         try:
             with pinned(rereader.generators, 0):
-                source = dataset if is_stream(dataset) else map(rereader.sample, indices)
+                source = dataset if loaders.is_stream(dataset) else map(rereader.sample, indices)
                 samples = call_user_code(lambda: list(islice(source, _SAMPLES)))
                 found = digest(samples)
                 if reader.batched and "collate_fn" in sent:

@@ -9,7 +9,7 @@ from loaderdoctor.checking.as_written.columns import Columns
 from loaderdoctor.checking.as_written.forks import NotRun
 from loaderdoctor.checking.as_written.passes import Pass, state_holders
 from loaderdoctor.checking.detectors.base import WholeLoader
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts
+from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.model.lifetime import Resumed, ResumeRaised
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.source import method_definition

@@ -8,7 +8,7 @@ from typing import Any
 from zlib import crc32
 
 from loaderdoctor.checking.rereading import Rereader, agreed, out_of_time
-from loaderdoctor.frameworks.pytorch.parts import LoaderParts, optional_length, root_links
+from loaderdoctor.frameworks.parts import LoaderParts, optional_length, root_links
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import RankShare
 from loaderdoctor.objects.fields import checksum

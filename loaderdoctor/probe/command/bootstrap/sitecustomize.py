@@ -5,11 +5,11 @@ import os
 import sys
 
 
-class StopAtTorch:
+class StopAtFramework:
     """A Python that we cannot hook must not go on to train."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "torch":
+        if name in ("torch", "paddle", "mindspore"):
             sys.stderr.flush()
             os._exit(2)
 
@@ -30,7 +30,7 @@ def install() -> None:
     except (ImportError, SyntaxError):
         pass
     if probed:
-        sys.meta_path.insert(0, StopAtTorch())
+        sys.meta_path.insert(0, StopAtFramework())
     with contextlib.suppress(OSError), open(os.path.join(folder, "foreign-python"), "w") as note:
         note.write(sys.executable)
 

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torch.utils.data import Dataset, IterableDataset
-
-from loaderdoctor.frameworks.pytorch.loaders import is_loader
-from loaderdoctor.model.errors import UsageError
+from loaderdoctor.frameworks.loaders import dataset_of, is_loader
+from loaderdoctor.model.frameworks import FRAMEWORKS
+from loaderdoctor.objects.kinds import derives_from
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.walk import attributes, defines, is_a, items, length, walk
-from loaderdoctor.targets.command import OTHER_FRAMEWORKS, unsupported
 
 MOST_MEMBERS = 64
 _DEEPEST = 4
@@ -22,17 +20,9 @@ class Labelled(NamedTuple):
     """What the user iterates, if `obj` is a loader inside it."""
 
 
-def _refuse_other_frameworks(obj: object) -> None:
-    """Their plain Python datasets are fine: those have __getitem__, or are made to be iterated."""
-    for cls in type(obj).__mro__:
-        package = cls.__module__.partition(".")[0]
-        if package in OTHER_FRAMEWORKS and (package == "mindspore" or "Loader" in cls.__name__):
-            raise UsageError(unsupported(package))
-
-
 def _is_real_loader(obj: object) -> bool:
     """Some subclasses never call DataLoader.__init__, and only hold the real one."""
-    return is_loader(obj) and "dataset" in attributes(obj)
+    return is_loader(obj) and dataset_of(obj) is not None
 
 
 def _is_data_module(obj: object) -> bool:
@@ -67,7 +57,7 @@ def _from_data_module(module: Any) -> Iterator[Labelled]:
 
 def _wrapped(obj: object) -> Iterator[Any]:
     """The loaders nearest to a wrapper. A map-style dataset that holds one is still a dataset."""
-    if defines(obj, "__getitem__") and not is_a(obj, IterableDataset):
+    if defines(obj, "__getitem__") and not derives_from(obj, "IterableDataset", *FRAMEWORKS):
         return
     nearest, seen = _DEEPEST, set()
     for link in walk([Link(obj, "")]):
@@ -89,7 +79,6 @@ def _members(obj: Any, label: str) -> list[tuple[str, Any]]:
 
 
 def _loaders_in(obj: object, label: str, depth: int) -> Iterator[Labelled]:
-    _refuse_other_frameworks(obj)
     if _is_real_loader(obj):
         yield Labelled(label, obj)
     elif _is_data_module(obj):
@@ -110,7 +99,7 @@ def _loaders_in(obj: object, label: str, depth: int) -> Iterator[Labelled]:
 def _is_dataset(obj: object) -> bool:
     """Stricter than for a lone target, since an array or a string in a list is a sample."""
     named = any("Dataset" in cls.__name__ for cls in type(obj).__mro__)
-    return is_a(obj, Dataset) or (
+    return derives_from(obj, "Dataset", *FRAMEWORKS) or (
         named and (defines(obj, "__getitem__") or defines(obj, "__iter__"))
     )
 
@@ -129,5 +118,5 @@ def unpacked(obj: object) -> list[Labelled]:
 
 
 def _is_duck(obj: object) -> bool:
-    is_plain_data = type(obj).__module__.partition(".")[0] in ("builtins", "numpy", "torch")
+    is_plain_data = type(obj).__module__.partition(".")[0] in ("builtins", "numpy", *FRAMEWORKS)
     return not is_plain_data and defines(obj, "__getitem__") and defines(obj, "__len__")

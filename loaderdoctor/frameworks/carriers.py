@@ -1,22 +1,22 @@
-"""Datasets of ours that carry a user's object to real workers."""
+"""Datasets of ours that carry a user's object to real workers. An adapter may subclass them."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import Dataset, IterableDataset
+from loaderdoctor.objects.walk import is_a
 
 
-class Stream(IterableDataset):
-    """A duck-typed iterable, which a DataLoader would otherwise try to index."""
+class Stream:
+    """A generator function, or a duck-typed iterable, which a loader would try to index."""
 
     def __init__(self, carried: Any) -> None:
         self.carried = carried
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.carried)
+        return iter(self.carried if hasattr(type(self.carried), "__iter__") else self.carried())
 
 
-class TransformCarrier(Dataset):
+class TransformCarrier:
     """Takes a lone transform to the workers. It is not called, since its input is unknown."""
 
     def __init__(self, carried: Any) -> None:
@@ -33,4 +33,4 @@ def root_of(dataset: Any) -> tuple[str, Any]:
     """The name that paths start with, and the user's object."""
     if type(dataset) is TransformCarrier:
         return "transform", dataset.carried
-    return "dataset", dataset.carried if type(dataset) is Stream else dataset
+    return "dataset", dataset.carried if is_a(dataset, Stream) else dataset

@@ -1,0 +1,1 @@
+"""Paddle and MindSpore, each in an environment of its own that needs no torch."""

@@ -1,0 +1,138 @@
+"""Recognising, by structure, the loaders that an object stands for."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from loaderdoctor import frameworks
+from loaderdoctor.frameworks import loaders
+from loaderdoctor.frameworks.carriers import TransformCarrier, root_of
+from loaderdoctor.frameworks.containers import unpacked
+from loaderdoctor.frameworks.parts import LoaderParts
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.frameworks import FRAMEWORKS, TORCH
+from loaderdoctor.model.words import with_article
+from loaderdoctor.objects.kinds import derives_from, type_name
+from loaderdoctor.objects.walk import defines, is_a
+from loaderdoctor.targets.importing import blaming_user_code
+from loaderdoctor.targets.roles import EVALUATION, role_in
+
+
+def _is_stream(obj: object) -> bool:
+    return derives_from(obj, "IterableDataset", *FRAMEWORKS)
+
+
+def _is_indexable(obj: object) -> bool:
+    return defines(obj, "__getitem__") and not _is_stream(obj)
+
+
+def _is_transform(obj: object) -> bool:
+    """Some pipelines can be indexed too, so being callable decides."""
+    return callable(obj) and not derives_from(obj, "Dataset", *FRAMEWORKS)
+
+
+def _framework_of(dataset: object) -> str:
+    """By its base class, or else by what its module imports, or else by what is installed."""
+    module = sys.modules.get(type(dataset).__module__)
+    values = vars(module).values() if module else ()
+    homes = (
+        one.__name__ if is_a(one, ModuleType) else one.__module__
+        for one in values
+        if is_a(one, (ModuleType, type))
+    )
+    imported = {str(home).partition(".")[0] for home in homes}
+    found = [name for name in FRAMEWORKS if derives_from(dataset, "Dataset", name)]
+    found += [name for name in FRAMEWORKS if name in imported and not _is_transform(dataset)]
+    return next(iter(found or filter(frameworks.is_installed, FRAMEWORKS)), TORCH)
+
+
+def parts_of(loader: Any, label: str = "", wrapper: object = None) -> LoaderParts:
+    frameworks.use(str(frameworks.of_loader(loader)))
+    parts: LoaderParts = frameworks.adapter("parts").Parts.of(loader, label, wrapper)
+    return parts
+
+
+def _own_collate(dataset: Any) -> Any:
+    own = None
+    with suppress(Exception):  # A broken __getattr__ is for the probe to report.
+        own = dataset.collate_fn
+    return own if callable(own) else None
+
+
+def _bare(obj: Any) -> LoaderParts:
+    frameworks.use(_framework_of(obj))
+    of_dataset: Callable[..., LoaderParts] = frameworks.adapter("parts").Parts.of_dataset
+    if _is_transform(obj):
+        parts = of_dataset(TransformCarrier(obj), False, None)
+        return parts.remarking("A lone transform is sent to workers, but not called.")
+    is_map = _is_indexable(obj) and defines(obj, "__len__")
+    is_value = is_a(obj, (str, bytes)) or (is_a(obj, Iterator) and not _is_stream(obj))
+    if not (is_value or is_map or defines(obj, "__iter__")) and _is_indexable(obj):
+        raise UsageError(f"{type_name(obj)} has no __len__. Add one, or name a DataLoader.")
+    is_dataset = is_map or _is_stream(obj) or defines(obj, "__iter__")
+    if is_value or not is_dataset or (type(obj) is dict and obj and 0 not in obj):
+        what = "None (is a `return` missing?)" if obj is None else with_article(type_name(obj))
+        raise UsageError(
+            f"The target is {what}, not a dataset, a DataLoader or a transform. "
+            "A dataset has __getitem__ and __len__, or an __iter__ that starts a new pass."
+        )
+    parts = of_dataset(obj, not is_map, collate := _own_collate(obj))
+    return (
+        parts.remarking(f"Using {type_name(obj)}.collate_fn.")
+        if parts.collate_fn is collate
+        else parts
+    )
+
+
+def _parts_of_each(obj: Any) -> list[LoaderParts]:
+    all_parts = [
+        parts_of(one, label, wrapper)
+        if loaders.is_loader(one)
+        else replace(_bare(one), label=label, for_training=role_in(label) != EVALUATION)
+        for label, one, wrapper in unpacked(obj)
+    ]
+    if len({parts.framework for parts in all_parts}) > 1:
+        raise UsageError("The target holds loaders of two frameworks. Name those of one at a time.")
+    return all_parts
+
+
+def _require_samples(parts: LoaderParts) -> None:
+    dataset = root_of(parts.dataset)[1]
+    if (
+        parts.is_stream
+        or type(parts.dataset) is TransformCarrier
+        or not defines(dataset, "__len__")
+    ):
+        return
+    name = type_name(dataset)
+    with blaming_user_code(f"len({name})"):
+        samples = len(dataset)
+    if samples == 0:
+        raise UsageError(
+            f"{name} is empty: its length is 0. Check the path or filter it was given."
+        )
+    if parts.batches == 0:
+        raise UsageError(f"The loader over {name} has no batches. Is drop_last dropping them all?")
+
+
+def with_usability(parts: LoaderParts) -> LoaderParts:
+    """One empty loader among several is left out with its reason, and the others are checked."""
+    try:
+        _require_samples(parts)
+    except UsageError as error:
+        return replace(parts, unusable=str(error))
+    return parts
+
+
+def loaders_in(
+    obj: Any, batch_size: int | None = None, collate_fn: Any = None
+) -> list[LoaderParts]:
+    with blaming_user_code("Inspecting the target"):
+        all_parts = [parts.adjusted(batch_size, collate_fn) for parts in _parts_of_each(obj)]
+    all_parts = [with_usability(parts) for parts in all_parts]
+    if all(parts.unusable for parts in all_parts):
+        raise UsageError(all_parts[0].unusable)
+    return all_parts

@@ -1,0 +1,1 @@
+"""The adapter for MindSpore's GeneratorDataset, with the stages that follow it."""

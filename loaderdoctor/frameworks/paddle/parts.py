@@ -1,0 +1,104 @@
+"""The parts of a paddle.io.DataLoader."""
+
+import multiprocessing
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+from paddle import io
+
+from loaderdoctor.frameworks import carriers
+from loaderdoctor.frameworks.paddle.loaders import is_persistent, stock_collate_fns
+from loaderdoctor.frameworks.parts import BARE_BATCH_SIZE, LoaderParts
+from loaderdoctor.model.errors import UsageError
+from loaderdoctor.model.frameworks import PADDLE
+from loaderdoctor.objects.walk import defines, is_a
+from loaderdoctor.targets.roles import EVALUATION, role_in
+
+_LOOK_FOR_DEATHS_SECONDS = 0.25
+"""Paddle's `timeout` raises nothing: it is how often the workers are looked at."""
+
+
+class Stream(carriers.Stream, io.IterableDataset):
+    pass
+
+
+class Parts(LoaderParts):
+    framework = PADDLE
+
+    @classmethod
+    def of(cls, loader: Any, label: str = "", wrapper: object = None) -> LoaderParts:
+        batched, is_stream = loader.auto_collate_batch, is_a(loader.dataset, io.IterableDataset)
+        unbatched = repeat(None) if is_stream else range(0 if batched else len(loader.dataset))
+        size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+        parts = cls(
+            dataset=loader.dataset,
+            collate_fn=loader.collate_fn or stock_collate_fns()[not batched],
+            worker_init_fn=loader.worker_init_fn,
+            indices=loader.batch_sampler if batched else unbatched,
+            batched=batched,
+            batch_size=size if type(size) is int else None,
+            drop_last=loader.drop_last,
+            workers=loader.num_workers,
+            prefetch_factor=loader.prefetch_factor,
+            persistent_workers=is_persistent(loader),
+            pin_memory=False,
+            in_order=True,
+            generator=None,
+            context_method=None,
+            outer=loader,
+            label=label,
+            for_training=role_in(label) != EVALUATION,
+        )
+        if type(loader).__iter__ is io.DataLoader.__iter__ and not defines(wrapper, "__iter__"):
+            return parts
+        return parts.remarking("Only a stock DataLoader with this loader's parts was run.")
+
+    @classmethod
+    def of_dataset(cls, dataset: Any, is_stream: bool, collate_fn: Any) -> LoaderParts:
+        if is_stream and not is_a(dataset, io.IterableDataset):
+            dataset = Stream(dataset)
+        return cls.of(io.DataLoader(dataset, batch_size=BARE_BATCH_SIZE, collate_fn=collate_fn))
+
+    def adjusted(self, batch_size: int | None, collate_fn: Any) -> LoaderParts:
+        parts: LoaderParts = self
+        if batch_size:
+            if self.batched and not (self.is_stream or self.has_stock_batches):
+                raise UsageError(
+                    "--batch-size cannot change a loader that has its own batch sampler."
+                )
+            indices = self.indices
+            if not self.is_stream:
+                order = {"sampler": indices.sampler} if self.batched else {"dataset": self.dataset}
+                indices = io.BatchSampler(**order, batch_size=batch_size, drop_last=self.drop_last)
+            own = self.collate_fn if "collate_fn" in self.sent else stock_collate_fns()[0]
+            parts = replace(
+                self, indices=indices, batched=True, batch_size=batch_size, collate_fn=own
+            )
+        return parts.with_collate_fn(collate_fn)
+
+    @property
+    def has_stock_batches(self) -> bool:
+        return type(self.indices) is io.BatchSampler
+
+    def loader(self, workers: int, method: str, indices: Iterable[Any], **changes: Any) -> Any:
+        if workers:  # Paddle takes no context.
+            multiprocessing.set_start_method(method, force=True)
+        loader = io.DataLoader(
+            self.dataset,
+            places="cpu",
+            batch_size=(self.batch_size if self.is_stream else 1) if self.batched else None,
+            drop_last=self.drop_last,
+            collate_fn=self.collate_fn,
+            num_workers=workers,
+            use_buffer_reader=self.outer.use_buffer_reader,
+            use_shared_memory=self.outer.use_shared_memory or not self.workers,
+            prefetch_factor=changes.get("prefetch_factor", self.prefetch_factor),
+            worker_init_fn=self.worker_init_fn,
+            persistent_workers=changes.get("persistent_workers", self.persistent_workers),
+        )
+        loader.timeout = _LOOK_FOR_DEATHS_SECONDS
+        if not self.is_stream:
+            loader.batch_sampler = indices
+        return loader
