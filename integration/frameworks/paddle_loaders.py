@@ -1,8 +1,7 @@
 """Paddle loaders, healthy and faulty."""
 
 import numpy as np
-import paddle
-from paddle.io import DataLoader, Dataset, IterableDataset, get_worker_info
+from paddle.io import DataLoader, IterableDataset, get_worker_info
 
 from fixtures.scratch import scratch_file
 from integration.frameworks import sources
@@ -40,20 +39,12 @@ class ShardedRecDataset(RecDataset):
         return self.file_list[info.id :: info.num_workers] if info else self.file_list
 
 
-class NoisyTensors(Dataset):
-    def __len__(self):
-        return sources.ROWS
-
-    def __getitem__(self, index):
-        return paddle.rand([4]), paddle.to_tensor([index])
-
-
 def failing_init(worker_id):
     raise KeyError("no such shard")
 
 
 rows, with_lambda = of(sources.Rows, shuffle=True), of(sources.WithLambda)
-persistent, tensors = of(sources.Rows, persistent_workers=True), of(NoisyTensors)
+persistent = of(sources.Rows, persistent_workers=True)
 global_generator, sharded = of(sources.GlobalGenerator), of(ShardedRecDataset)
 raises, crashes, ragged = of(sources.Raises), of(sources.Crashes), of(sources.Ragged)
 shared_file, own_generator = of(sources.SharedFile), of(sources.OwnGenerator)

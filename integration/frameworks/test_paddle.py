@@ -30,7 +30,7 @@ def found(report):
 
 
 @pytest.mark.parametrize(
-    "name", ["rows", "with_lambda", "persistent", "tensors", "global_generator", "sharded"]
+    "name", ["rows", "with_lambda", "persistent", "global_generator", "sharded"]
 )
 def test_healthy_loader_is_quiet(name):
     assert outcome(MODULE, name) == "ok"

@@ -1,5 +1,6 @@
 """A session: one process that builds the target once and does one task with it."""
 
+import faulthandler
 import os
 import sys
 import traceback
@@ -20,7 +21,7 @@ from loaderdoctor.model.options import DEFAULT_PATIENCE
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.links import Link
 from loaderdoctor.probe import local_ranks, workers
-from loaderdoctor.process import isolation, leftovers
+from loaderdoctor.process import isolation, leftovers, stacks
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import Caller
 from loaderdoctor.targets.live import Live
@@ -119,6 +120,8 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
 def perform(plan: Plan, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
     journal.leave_run()
     isolation.undo_process_settings()
+    faulthandler.disable()  # A library may have put its own handlers in place of ours.
+    stacks.report_crashes(journal.folder)
     facts.patience = plan.patience
     if plan.task.takes_one_loader:
         number = min(

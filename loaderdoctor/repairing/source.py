@@ -219,7 +219,9 @@ class SourceFile:
 
     def _add_import(self, line: str) -> None:
         def order(node: Any) -> tuple[bool, bool, str]:
-            name = getattr(node, "module", None) or node.names[0].name
+            name = "." * getattr(node, "level", 0) + (
+                getattr(node, "module", None) or node.names[0].name
+            )
             is_standard = name.partition(".")[0] in sys.stdlib_module_names
             return not is_standard, isinstance(node, ast.ImportFrom), name
 
@@ -227,7 +229,10 @@ class SourceFile:
         imports = self._leading_imports()
         for node in (one for one in imports if order(one) == order(new) and order(new)[1]):
             if node.lineno == node.end_lineno and "*" not in self.text(node):
-                self.replace(node, f"{self.text(node)}, {new.names[0].name}")
+                names = [ast.unparse(alias) for alias in node.names]
+                later = (at for at, one in enumerate(names) if one > new.names[0].name)
+                names.insert(next(later, len(names)), new.names[0].name)
+                self.replace(node, f"from {order(new)[2]} import {', '.join(names)}")
                 return
         alike = [one for one in imports if order(one)[0] == order(new)[0]]
         futures = [one for one in imports if order(one)[2] == "__future__"]

@@ -85,3 +85,8 @@ def test_gives_up_on_workers_after_two_failures(sweep):
 def test_failure_of_the_step_ends_the_sweep(sweep):
     with pytest.raises(measuring.Abandoned, match="The step hung"):
         sweep(KnownLoader(0.18, WindowFailure("The step hung", fatal=True)))
+
+
+def test_stops_once_more_data_would_not_change_the_advice(sweep):
+    data = sweep(runner := KnownLoader(0.18))
+    assert runner.now < 15 and data.repeats(choose(data.good_points(), data.model()).settings) > 1

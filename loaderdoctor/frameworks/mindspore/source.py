@@ -1,5 +1,6 @@
 """What MindSpore's workers are given in place of the user's source: it reads through a tap."""
 
+import faulthandler
 import mmap
 import multiprocessing
 import os
@@ -49,6 +50,7 @@ class _Tapped:
                 SimpleNamespace(id=number, dataset=self.dataset),
                 number * len(TOTALS),
             )
+            faulthandler.disable()  # MindSpore has replaced its handlers. The hook enables it.
             hooks.on_start()
         assert hooks.make_fetcher
         self._totals = self._file and mapped_totals(self._file)

@@ -1,0 +1,123 @@
+"""`fix` from end to end: real workers check each patched copy."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import loaderdoctor
+from loaderdoctor.render import html
+from tests.support import ROOT, cli, cli_json, example, torchrun
+
+
+def repaired(report):
+    return [(one["rule"], one["path"]) for one in report["repairs"]]
+
+
+def test_diff_is_printed_applies_with_git_and_a_second_run_changes_nothing(tmp_path):
+    source = (
+        (ROOT / "fixtures/video.py").read_bytes().replace(b"\n", b"\r\n").replace(b"    ", b"\t")
+    )
+    (file := tmp_path / "video.py").write_bytes(source)
+    done = cli("fix", "video:Frames", "--output-file", tmp_path / "report.txt", cwd=tmp_path)
+    assert (done.returncode, file.read_bytes()) == (0, source)
+    assert {one.name for one in tmp_path.iterdir()} == {"video.py", "report.txt"}
+    subprocess.run(["git", "apply", "report.txt"], cwd=tmp_path, check=True)
+    patched = file.read_bytes()
+    assert patched.count(b"\n") == patched.count(b"\r\n") and b"\n    " not in patched
+    code, report = cli_json("fix", "video:Frames", "--apply", cwd=tmp_path)
+    assert (code, report["repairs"], report["findings"], file.read_bytes()) == (0, [], [], patched)
+
+
+def test_tracker_script_is_repaired_in_place(tmp_path):
+    script = shutil.copy(ROOT / "fixtures/train.py", tmp_path)
+    command = "--", sys.executable, script, "--tracker"
+    code, report = cli_json("fix", "--apply", *command, cwd=tmp_path)
+    assert {path for _, path in repaired(report)} == {"dataset.args.run", "dataset.scale"}
+    assert (code, report["fixing"]["written"]) == (0, ["train.py"])
+    assert cli("check", "--start-method=spawn", *command, cwd=tmp_path).returncode == 0
+    assert [one.name for one in tmp_path.iterdir()] == ["train.py"]
+
+
+def test_main_guard(tmp_path):
+    (tmp_path / "train.py").write_text(example("unguarded-main", "Faulty"))
+    code, report = cli_json("fix", "--apply", "--", sys.executable, "train.py", cwd=tmp_path)
+    assert (code, repaired(report)) == (0, [("unguarded-main", None)])
+    assert 'if __name__ == "__main__":' in (tmp_path / "train.py").read_text()
+
+
+def test_set_epoch_under_torchrun(tmp_path):
+    source = (ROOT / "fixtures/train.py").read_text().replace("sampler.set_epoch(epoch)", "pass")
+    (tmp_path / "train.py").write_text(
+        source.replace("validation.scale = lambda clip: clip / 255", "del validation").replace(
+            "DataLoader(validation, 4)", "[]"
+        )
+    )
+    code, report = cli_json("fix", "--unsafe", "--", *torchrun(2), "train.py", cwd=tmp_path)
+    assert (code, repaired(report)) == (0, [("epoch-not-set", "sampler")])
+    assert "train_loader.sampler.set_epoch(epoch)" in report["repairs"][0]["diff"]
+
+
+def test_unsafe_repair_needs_the_flag_and_says_what_changes(write_module):
+    module = write_module(example("duplicate-rng", "Faulty"))
+    report = loaderdoctor.fix(module.build, apply=True)
+    assert not report.ok and "`unsafe=True`" in report.fixing.declined[0].reason
+    report = loaderdoctor.fix(module.build, unsafe=True)
+    (repair,) = report.repairs
+    assert report.ok and not repair.safe and "other random numbers" in repair.changes
+    assert 'class="added">+' in html.render(report)
+
+
+def test_change_that_alters_the_samples_is_refused(write_module):
+    """These samples depend on what the repair would rename."""
+    module = write_module(
+        """
+class Lines:
+    def __init__(self):
+        self.file = open(__file__)
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return len(self.file.name) + self.size
+
+def build():
+    lines = Lines()
+    lines.size = len(*vars(lines))
+    return lines
+"""
+    )
+    report = loaderdoctor.fix(module.build, apply=True)
+    assert (report.repairs, report.ok) == ((), False)
+    assert "gave other" in report.fixing.declined[0].reason
+
+
+def test_repair_that_uncovers_a_fault_with_no_repair_is_taken_back(write_module):
+    module = write_module(
+        """
+SCALE = 1
+
+class Scaled:
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return self.shift(index) * SCALE
+
+def build():
+    global SCALE
+    SCALE = 2
+    scaled = Scaled()
+    scaled.shift = lambda number: number + 1
+    return scaled
+"""
+    )
+    report = loaderdoctor.fix(module.build)
+    assert report.repairs == () and "state-lost" in report.fixing.declined[0].reason
+
+
+def test_object_that_exists_already_is_refused():
+    with pytest.raises(loaderdoctor.UsageError, match="patched copy"):
+        loaderdoctor.fix([1, 2, 3])
