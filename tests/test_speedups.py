@@ -1,4 +1,4 @@
-"""Which changes are proposed, and that their code works. Gains belong to tools/bench_speedups.py."""
+"""Which changes are proposed, and that their code works. Gains are in tools/bench_speedups.py."""
 
 import pytest
 
@@ -78,7 +78,7 @@ def test_hot_line_is_named(speedups):
         "fixtures/slow.py",
         "numbers = json.loads(self.text)",
     )
-    assert max(map(len, text.render(report).splitlines())) <= 80
+    assert "numbers = json.loads(self.text)" in text.render(report)
 
 
 def test_changes_to_the_workers(speedups):

@@ -207,7 +207,8 @@ def test_stored_sample_is_copied_before_it_changes(edit):
     assert dataset[0] == dataset[0] == [2]
 
 
-LATIN = "#!/usr/bin/env python\r\n# coding: latin-1\r\ndef build(scale):\r\n\treturn lambda x: x * scale  # \xe9"
+LATIN = "#!/usr/bin/env python\r\n# coding: latin-1\r\n"
+LATIN += "def build(scale):\r\n\treturn lambda x: x * scale  # \xe9"
 
 
 def test_writing_keeps_encoding_line_ends_mode_and_links(edit, tmp_path):

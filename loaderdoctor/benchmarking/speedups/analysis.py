@@ -13,7 +13,7 @@ from loaderdoctor.benchmarking.speedups.change import Change
 from loaderdoctor.benchmarking.speedups.hot_lines import LineTimer
 from loaderdoctor.benchmarking.speedups.pipeline import Pipeline
 from loaderdoctor.benchmarking.timing.messages import Analysed, AnalysisRequest, WindowRequest
-from loaderdoctor.model import evidence
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.throughput import Settings
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.probe import workers
@@ -65,6 +65,12 @@ class _AnalysingTap:
         return batches[: max(1, _SAMPLES_COMPARED // len(batches[0]))]
 
     def fetch(self, _: Any) -> Analysed:
+        try:
+            return self._analysed()
+        finally:  # A change that raised has left its sample's stage.
+            self.journal.set_stage(stages.IDLE)
+
+    def _analysed(self) -> Analysed:
         timer = LineTimer()
         if not self.request.change:
             read = self._reader(self.dataset, self.collate_fn)

@@ -7,6 +7,8 @@ from typing import Any
 
 from loaderdoctor.model.secrets import redact
 
+_LONGEST_CALL = 56
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -48,6 +50,9 @@ class Change:
     @property
     def code(self) -> str:
         arguments = ", ".join(f"{name}={value}" for name, value in self.arguments.items())
+        call = f"dataset, ..., {arguments}"
+        if len(call) > _LONGEST_CALL:
+            call = f"\n    {call}\n"
         blocks = [self.definitions and f"# At the top level of your module:\n{self.definitions}"]
         for edit in self.edits:
             kept = textwrap.dedent("\n".join(filter(str.strip, edit.lines)))
@@ -55,7 +60,7 @@ class Change:
             blocks.append(f"# In place of {edit.location}{last}:\n{redact(kept)}")
         blocks += [
             self.statements and f"# Before you make the DataLoader:\n{redact(self.statements)}",
-            arguments and f"loader = DataLoader(dataset, ..., {arguments})",
+            arguments and f"loader = DataLoader({call})",
             self.in_loop and f"# In the training loop, for each batch:\n{self.in_loop}",
         ]
         return "\n\n".join(filter(None, blocks))

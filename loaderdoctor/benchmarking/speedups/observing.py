@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -113,7 +114,7 @@ class ImageWatch(Stopwatch):
     def __init__(self, generators: list[Generator]) -> None:
         super().__init__()
         self.generators = generators
-        self.seed = 0
+        self.call_counts: Counter[Label] = Counter()
         self.seen = Seen()
         sys.addaudithook(self._on_audit)
         if pillow := sys.modules.get("PIL.Image"):
@@ -124,8 +125,8 @@ class ImageWatch(Stopwatch):
     def time(self, label: Label, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         is_method = bool(args) and callable(args[0])
         given = _image_in([*args[is_method:], *kwargs.values()])
-        self.seed += 0 if given else 1
-        with pinned(self.generators, zlib.crc32(f"{label}{self.seed}".encode())):
+        self.call_counts[label] += 1
+        with pinned(self.generators, zlib.crc32(f"{label}{self.call_counts[label]}".encode())):
             result = function(*args, **kwargs)
         call = Call(*label, given, _image_in(result))
         self.seen.calls.append(call)

@@ -59,7 +59,8 @@ class Pipeline:
     def read(self, change: Change | None) -> Reading:
         """The same few batches each time, with the same random draws."""
         watch, batches, draws = self._watch, [], False
-        watch.seen, watch.seed, written = Seen(), 0, bytes_written()
+        watch.seen, written = Seen(), bytes_written()
+        watch.call_counts.clear()
         with applied(change, self.dataset, self.collate_fn) as changed, pinned(watch.generators, 0):
             before = [one.fingerprint() for one in watch.generators]
             fetch = self._reader(*changed)

@@ -14,5 +14,5 @@ def propose(pipeline: Pipeline) -> Iterator[Change]:
             "Keep the workers alive between epochs",
             arguments={"persistent_workers": "True"},
             settings={"persistent": True, "whole_epochs": True},
-            remark="They then do not see changes that you make to the dataset between epochs.",
+            remark="The workers then miss changes that you make to the dataset between epochs.",
         )

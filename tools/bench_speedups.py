@@ -1,0 +1,151 @@
+"""`bench --speedups` and `--own-step` against known answers.
+
+python -m tools.bench_speedups FILE [NAME ...]   FILE has functions NAME(repaired=False)
+python -m tools.bench_speedups --own-step
+
+Each printed speed-up is pasted into a copy of FILE, and timed in a plain loop beside the original
+and the loader that was repaired by hand.
+"""
+
+import argparse
+import inspect
+import re
+import statistics
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+from torch.utils.data import DataLoader
+
+import loaderdoctor
+
+STEP_MS = 40
+SCRIPT = f"""
+import time, torch
+model = torch.nn.Linear(8, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+class Slow(torch.utils.data.TensorDataset):
+    def __getitem__(self, index):
+        time.sleep(0.005)
+        return super().__getitem__(index)
+for (batch,) in torch.utils.data.DataLoader(Slow(torch.rand(10_000, 8)), 16):
+    started = time.perf_counter()
+    model(batch).mean().backward()
+    optimizer.step()
+    time.sleep(max(0, {STEP_MS} / 1000 - (time.perf_counter() - started)))
+    torch.save(model.state_dict(), "model.pt")
+"""
+
+
+def module_of(source):
+    exec(source, names := {"__name__": "pipelines"})
+    return names
+
+
+def pasted(source, name, code):
+    """The loader, with each block of the code where its comment says. The loop's is left out."""
+    lines, top, before = source.splitlines(), "", ""
+    for block in re.split(r"\n\n(?=# (?:In|Before)|loader = )", code):
+        heading, _, body = block.partition("\n")
+        if span := re.search(r"In place of .*:(\d+)(?: to (\d+))?:", heading):
+            first, last = int(span[1]), int(span[2] or span[1])
+            margin = re.match(r"\s*", lines[first - 1])[0]
+            lines[first - 1 : last] = [textwrap.indent(body, margin)] + [""] * (last - first)
+        elif "top level" in heading:
+            top = body
+        elif "training loop" not in heading:
+            before += block + "\n"
+    names = module_of("\n".join([top, *lines]))
+    names["loader"] = old = names[name]()
+    names |= {"dataset": old.dataset, "DataLoader": DataLoader, "old": old}
+    exec(before.replace("...", "batch_sampler=old.batch_sampler"), names)
+    return names["loader"]
+
+
+def gains(original, *others):
+    """In turns, for a second and a half each."""
+
+    def pace(loader):
+        next(batches := iter(loader))
+        started, count = time.perf_counter(), 0
+        while time.perf_counter() - started < 1.5 and next(batches, None) is not None:
+            count += 1
+        return (time.perf_counter() - started) / count
+
+    rounds = [[pace(one) for one in (original, *others)] for _ in range(3)]
+    return [
+        statistics.median(one[0] / one[at] for one in rounds) for at in range(1, len(others) + 1)
+    ]
+
+
+def speedups(file, name):
+    source = Path(file).read_text()
+    build, report = module_of(source)[name], loaderdoctor.bench(f"{file}:{name}", speedups=True)
+    hot = "".join(f"{one.share:.0%} at `{one.source}`" for one in report.hot_lines[:1])
+    print(f"{name}: {hot}")
+    for one in report.speedups:
+        print(f"  {one.gain:.1f}x, {one.output}: {one.change}. {one.detail}")
+    passed = True
+    for best in report.speedups[:1]:
+        twin, own = gains(build(), build(True), pasted(source, name, best.code))
+        passed = best.gain >= 0.8 * twin and abs(own / best.gain - 1) <= 0.2
+        print(
+            f"  {'ok' if passed else 'MISS'}: the best gives {own:.1f}x pasted in; the twin {twin:.1f}x"
+        )
+    offered = loaderdoctor.bench(f"{file}:{name}(True)", speedups=True).speedups
+    for one in offered:
+        (own,) = (
+            gains(
+                build(True),
+                pasted(
+                    source.replace("repaired: bool = False", "repaired: bool = True"),
+                    name,
+                    one.code,
+                ),
+            )
+            if not one.workers
+            else (one.gain,)
+        )
+        passed &= own > 1
+        print(f"  the twin is offered {one.gain:.2f}x, and gets {own:.2f}x: {one.change}")
+    sys.stdout.flush()
+    return passed
+
+
+def own_step():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "train.py").write_text(
+            SCRIPT.replace('"model.pt"', repr(f"{folder}/model.pt"))
+        )
+        command = loaderdoctor.Command(sys.executable, Path(folder, "train.py"))
+        report = loaderdoctor.bench(command, own_step=True)
+        written = [one.name for one in Path(folder).iterdir() if one.name != "train.py"]
+    print(
+        report,
+        f"A {STEP_MS} ms step was timed at {report.own_step.milliseconds:.1f} ms; written: {written}",
+    )
+    return abs(report.own_step.milliseconds / STEP_MS - 1) <= 0.1 and not written
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?")
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--own-step", action="store_true")
+    options = parser.parse_args()
+    results = [own_step()] if options.own_step else []
+    if options.file:
+        functions = module_of(Path(options.file).read_text()).items()
+        names = [
+            name
+            for name, one in functions
+            if inspect.isfunction(one) and "repaired" in inspect.signature(one).parameters
+        ]
+        results += [speedups(options.file, name) for name in options.names or names]
+    return not all(results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
