@@ -88,12 +88,10 @@ def speedups(file, name):
     for one in report.speedups:
         print(f"  {one.gain:.1f}x, {one.output}: {one.change}. {one.detail}")
     passed = True
-    for best in report.speedups[:1]:
+    for best in [one for one in report.speedups if not one.workers][:1]:
         twin, own = gains(build(), build(True), pasted(source, name, best.code))
         passed = best.gain >= 0.8 * twin and abs(own / best.gain - 1) <= 0.2
-        print(
-            f"  {'ok' if passed else 'MISS'}: the best gives {own:.1f}x pasted in; the twin {twin:.1f}x"
-        )
+        print(f"  {'ok' if passed else 'MISS'}: pasted in, {own:.1f}x; the twin, {twin:.1f}x")
     offered = loaderdoctor.bench(f"{file}:{name}(True)", speedups=True).speedups
     for one in offered:
         (own,) = (
@@ -124,7 +122,7 @@ def own_step():
         written = [one.name for one in Path(folder).iterdir() if one.name != "train.py"]
     print(
         report,
-        f"A {STEP_MS} ms step was timed at {report.own_step.milliseconds:.1f} ms; written: {written}",
+        f"A {STEP_MS} ms step took {report.own_step.milliseconds:.1f} ms; written: {written}",
     )
     return abs(report.own_step.milliseconds / STEP_MS - 1) <= 0.1 and not written
 

@@ -1,6 +1,7 @@
 """Imports point down this list, and no module reaches itself through others."""
 
 import ast
+import configparser
 import graphlib
 import re
 
@@ -94,3 +95,12 @@ def test_each_way_to_torch_is_seen(source):
 
 def test_every_folder_is_a_package_that_a_wheel_would_hold():
     assert [file for file in FILES.values() if not file.with_name("__init__.py").exists()] == []
+
+
+def test_install_without_torch_names_every_other_requirement():
+    (config := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    required = set(re.findall(r"^[\w-]+", config["options"]["install_requires"], re.MULTILINE))
+    named = re.search(
+        r"--no-deps \. && pip install (.*)", (ROOT / "docs/frameworks.md").read_text()
+    )
+    assert set(named[1].split()) == required - {"torch"}

@@ -6,6 +6,7 @@ import functools
 import itertools
 import threading
 
+from typing import Literal
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -162,7 +163,7 @@ def values_of(kind):
         return st.none() | values_of(inner[0])
     if ... in inner:
         return st.lists(values_of(inner[0]), max_size=2).map(tuple)
-    if getattr(kind, "__origin__", None) is typing.Literal:
+    if getattr(kind, "__origin__", None) is Literal:
         return st.sampled_from(kind.__args__)
     if getattr(kind, "__origin__", None) is dict:
         return st.dictionaries(st.text(max_size=3), values_of(inner[1]), max_size=2)

@@ -200,12 +200,19 @@ class Trials:
         self.outcome.hot_lines = analysed.hot_lines
         if analysed.obstacle:
             self.outcome.notes.append(f"The dataset was not changed, as {analysed.obstacle}.")
-        to_workers = [change for change in analysed.changes if change.settings]
-        by_epoch = [change for change in to_workers if "whole_epochs" in change.settings]
-        winners = self._try([one for one in to_workers if one not in by_epoch], advised)
-        winners += self._try(by_epoch, advised)
         own = self._own or advised
-        settings = advised if winners else own
-        winners += self._try([change for change in analysed.changes if not change.settings], own)
-        if len(winners) > 1:
-            self._try_together(winners, timings, settings)
+        count = {"num_workers": str(advised.workers)} if own.workers != advised.workers else {}
+        to_workers = [
+            replace(one, arguments=count | one.arguments)
+            for one in analysed.changes
+            if one.settings
+        ]
+        by_epoch = [change for change in to_workers if "whole_epochs" in change.settings]
+        winners = {advised: self._try([one for one in to_workers if one not in by_epoch], advised)}
+        winners[advised] += self._try(by_epoch, advised)
+        to_reading = [change for change in analysed.changes if not change.settings]
+        winners.setdefault(own, []).extend(self._try(to_reading, own))
+        # Gains that were measured against different originals cannot be set beside each other.
+        for settings, alike in reversed(winners.items()):
+            if len(alike) > 1:
+                self._try_together(alike, timings, settings)

@@ -131,9 +131,7 @@ def _in_class(remedy: SeedInWorkers, context: Context) -> Proposal:
     marker, method_name = f"_{stem}_seeded_for", f"_seed_{stem}_in_worker"
     if method_name in cls.methods:
         raise NoRepair(f"{cls.node.name} has {method_name} already")
-    test = " and ".join(
-        filter(None, ("info is not None", f"self.{marker} != info.seed", condition))
-    )
+    test = " and ".join(filter(None, ("info", f"self.{marker} != info.seed", condition)))
     lines = [
         f"self.{marker} = info.seed",
         "# torch's own generator differs in each worker and epoch.",
