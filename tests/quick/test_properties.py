@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import itertools
 import threading
-
 from typing import Literal
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
