@@ -1,11 +1,5 @@
-import pytest
+import os
 
-
-@pytest.fixture(autouse=True)
-def offline_and_strict(monkeypatch):
-    for name in (
-        "NO_ALBUMENTATIONS_UPDATE",
-        "HF_HUB_OFFLINE",
-        "LOADERDOCTOR_RAISE_INTERNAL_ERRORS",
-    ):
-        monkeypatch.setenv(name, "1")
+# Set before collection, since libraries read the first two as they are imported.
+for name in ("NO_ALBUMENTATIONS_UPDATE", "HF_HUB_OFFLINE", "LOADERDOCTOR_RAISE_INTERNAL_ERRORS"):
+    os.environ[name] = "1"

@@ -1,7 +1,7 @@
 """`bench --speedups` and `--own-step` against known answers.
 
 python -m tools.bench_speedups FILE [NAME ...]   FILE has functions NAME(repaired=False)
-python -m tools.bench_speedups --own-step
+python -m tools.bench_speedups --own-step --sleeping
 
 Each printed speed-up is pasted into a copy of FILE, and timed in a plain loop beside the original
 and the loader that was repaired by hand.
@@ -9,6 +9,7 @@ and the loader that was repaired by hand.
 
 import argparse
 import inspect
+import itertools
 import re
 import statistics
 import sys
@@ -65,16 +66,17 @@ def pasted(source, name, code):
 
 
 def gains(original, *others):
-    """In turns, for a second and a half each."""
+    """In turns, for a second each. Short epochs repeat, so their shuffling counts too."""
 
     def pace(loader):
-        next(batches := iter(loader))
+        next(batches := itertools.chain.from_iterable(itertools.repeat(loader)))
         started, count = time.perf_counter(), 0
-        while time.perf_counter() - started < 1.5 and next(batches, None) is not None:
+        while time.perf_counter() - started < 1:
+            next(batches)
             count += 1
         return (time.perf_counter() - started) / count
 
-    rounds = [[pace(one) for one in (original, *others)] for _ in range(3)]
+    rounds = [[pace(one) for one in (original, *others)] for _ in range(7)]
     return [
         statistics.median(one[0] / one[at] for one in rounds) for at in range(1, len(others) + 1)
     ]
@@ -112,6 +114,12 @@ def speedups(file, name):
     return passed
 
 
+def sleeping():
+    offered = loaderdoctor.bench("fixtures.workloads:steady", speedups=True).speedups
+    print(f"A loader that only sleeps is offered {[one.change for one in offered] or 'nothing'}.")
+    return not offered
+
+
 def own_step():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(
@@ -132,8 +140,9 @@ def main():
     parser.add_argument("file", nargs="?")
     parser.add_argument("names", nargs="*")
     parser.add_argument("--own-step", action="store_true")
+    parser.add_argument("--sleeping", action="store_true")
     options = parser.parse_args()
-    results = [own_step()] if options.own_step else []
+    results = [part() for part in (own_step, sleeping) if getattr(options, part.__name__)]
     if options.file:
         functions = module_of(Path(options.file).read_text()).items()
         names = [

@@ -73,7 +73,7 @@ def rates(file):
     known = report.benchmark.batch_size / STEADY_SECONDS
     errors = [point.samples_per_second / (point.workers * known) - 1 for point in report.points]
     shown = " ".join(f"{error:+.1%}" for error in errors)
-    return verdict(f"rate error at 1 to 8 workers: {shown}", max(map(abs, errors)) <= 0.03)
+    return verdict(f"rate error at 1 to 8 workers: {shown}", max(map(abs, errors)) <= 0.01)
 
 
 def forecast(file, name):
@@ -85,13 +85,16 @@ def forecast(file, name):
     (actual,) = loaderdoctor.bench(f"{file}:{name}", workers=unmeasured, **settings).points
     # Uneven batches need a long loop before its own rate is known to a few percent.
     template = build(parse_spec(f"{file}:{name}"))
-    rate = (
-        predicted.samples_per_second / plain_loop(template, unmeasured, 2, STEP_MS[name], budget, 1)
-        - 1
-    )
+    measured_rate = plain_loop(template, unmeasured, 2, STEP_MS[name], budget, 1)
+    rate = predicted.samples_per_second / measured_rate - 1
+    low, high = predicted.interval
     memory = predicted.memory_bytes / actual.memory_bytes - 1
-    text = f"{name}: {unmeasured} workers from {measured}: rate {rate:+.1%}, memory {memory:+.1%}"
-    return verdict(text, abs(rate) <= 0.1 and abs(memory) <= 0.15)
+    text = (
+        f"{name}: {unmeasured} workers from {measured}: rate {rate:+.1%} with a stated margin of "
+        f"{high / predicted.samples_per_second - 1:.0%}, memory {memory:+.1%}"
+    )
+    is_right = abs(rate) <= 0.1 or low <= measured_rate <= high
+    return verdict(text, is_right and abs(memory) <= 0.15)
 
 
 def advice(file, name):

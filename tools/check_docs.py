@@ -16,7 +16,11 @@ class Cls(Vectors):
     def __init__(self, root="", split=""): super().__init__(10_000)
 def make_loader(): return as_loader(Cls())
 """,
-    "train.py": "import mydataset\nif __name__ == '__main__': list(mydataset.make_loader())",
+    "train.py": """
+import itertools, time, mydataset
+if __name__ == "__main__":
+    for batch in itertools.islice(mydataset.make_loader(), 100): time.sleep(0.01)
+""",
 }
 
 
@@ -50,7 +54,9 @@ def main():
                     stderr=subprocess.PIPE,
                     text=True,
                 )
-                if done.returncode not in codes or "Traceback" in done.stderr:
+                # A job with a planted fault prints its own traceback.
+                crashed = "Traceback" in done.stderr and "--fault" not in command
+                if done.returncode not in codes or crashed:
                     failures += 1
                     print(f"FAILED with exit code {done.returncode}\n{done.stderr}", flush=True)
     print(f"\n{failures} failed")

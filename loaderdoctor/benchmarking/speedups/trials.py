@@ -48,7 +48,7 @@ def is_decided(ratios: Sequence[float]) -> bool:
     low, gain, high = _gain(ratios)
     if len(ratios) >= 2 and max(ratios) < 1 + TOLERANCE:
         return True
-    is_clear = high < _SMALLEST_GAIN or (low > 1 and high / gain - 1 < 2 * _PRECISE)
+    is_clear = high < _SMALLEST_GAIN or (low > 1 and high / gain - 1 < _PRECISE)
     return len(ratios) >= _MOST_ROUNDS or (len(ratios) >= _FEWEST_ROUNDS and is_clear)
 
 
