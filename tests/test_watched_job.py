@@ -49,7 +49,7 @@ def test_stdin_stdout_and_exit_code_are_the_jobs():
     watcher = start("--", "sh", "-c", "cat; exit 7")
     out, err = watcher.communicate("typed\n")
     assert (out, watcher.returncode) == ("typed\n", 7)
-    assert "no torch DataLoader was seen" in " ".join(err.split())
+    assert "no DataLoader was seen" in " ".join(err.split())
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])

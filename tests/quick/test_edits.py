@@ -134,6 +134,23 @@ def test_subclass_in_another_file_that_sets_the_handle_is_not_broken(edit, tmp_p
         edit(rows(), lambda at: remedies.OpenInEachProcess(handle(at)))
 
 
+def test_only_the_test_that_opens_a_lazy_handle_asks_for_the_process(edit):
+    more = """
+    def open(self):
+        if self.file is None:
+            self.file = open(self.path)
+
+    def close(self):
+        if self.file is None:
+            return
+        self.file.close()"""
+    source = rows("self.file = None", more=more)
+    text = text_of(edit(source, lambda at: remedies.OpenInEachProcess(handle(at), for_fork=True)))
+    assert text.count("!= os.getpid()") == 1 and text.endswith(
+        more[more.index("    def close") :] + "\n"
+    )
+
+
 def test_part_of_a_local_handle_is_opened_through_it(edit):
     source = rows("self.path = path; store = h5py.File(path, 'r'); self.file = store['rows']")
     text = text_of(edit(source, lambda at: remedies.OpenInEachProcess(handle(at))))

@@ -115,8 +115,15 @@ def _as_property(cls: UserClass, place: Place, name: str) -> Proposal:
 
 
 def _lazy_tests(cls: UserClass, name: str) -> list[ast.If]:
+    """Those that go on to open it, and not such as the one that close() starts with."""
     forms = (f"self.{name} is None", f"not self.{name}", f"not hasattr(self, '{name}')")
-    return [one for one in nodes_of(ast.If, cls.node) if ast.unparse(one.test) in forms]
+    openers = [one.name for one in cls.methods.values() if _stores(name, one)]
+    return [
+        one
+        for one in nodes_of(ast.If, cls.node)
+        if ast.unparse(one.test) in forms
+        and (_stores(name, *one.body) or any(uses_of(opener, *one.body) for opener in openers))
+    ]
 
 
 def _opened_again(cls: UserClass, remedy: OpenInEachProcess, name: str) -> Proposal:
