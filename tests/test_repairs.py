@@ -121,3 +121,28 @@ def build():
 def test_object_that_exists_already_is_refused():
     with pytest.raises(loaderdoctor.UsageError, match="patched copy"):
         loaderdoctor.fix([1, 2, 3])
+
+
+CURSOR = """
+import sqlite3
+
+class Rows:
+    def __init__(self):
+        self.connection = sqlite3.connect("rows.db")
+        self.cursor = self.connection.cursor()
+
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return self.cursor.execute("select ?", (index,)).fetchone()[0]
+"""
+
+
+def test_handle_that_another_is_made_from_is_not_left_out(tmp_path):
+    (tmp_path / "rows.py").write_text(CURSOR)
+    code, report = cli_json("fix", "rows:Rows", cwd=tmp_path)
+    assert (code, {path for _, path in repaired(report)}) == (
+        0,
+        {"dataset.connection", "dataset.cursor"},
+    )

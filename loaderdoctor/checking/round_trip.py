@@ -70,7 +70,10 @@ def _sizes(tracer: Tracer) -> tuple[int, int]:
     return tracer.size, sum(obj.nbytes() for obj in tracer.lent if tensors.is_storage(obj))
 
 
-def _part(link: Link, depth: int, culprits: list[Culprit], owners: list[Link], ok: bool) -> Part:
+def _part(
+    link: Link, depth: int, culprits: list[Culprit], owners: list[Link], ok: bool
+) -> Part | None:
+    """None if it will not pickle and is no culprit, so that __getstate__ must leave it out."""
     tracer = dry_run(link.obj)
     # A bound method carries its object, whose culprits are reported under that object's path.
     paths = [link.safe_path] + [one.safe_path for one in owners if one.obj is _self_of(link.obj)]
@@ -80,6 +83,9 @@ def _part(link: Link, depth: int, culprits: list[Culprit], owners: list[Link], o
         for found_at in (culprit.path, *culprit.also_at)
         if any(is_within(found_at, path) for path in paths)
     }
+    in_culprit = any(is_within(link.safe_path, culprit.path) for culprit in culprits)
+    if ok and depth and (tracer.failed or tracer.cut_short_by) and not (sides or in_culprit):
+        return None
     result = "ok" if ok else "not loaded"
     if tracer.failed or tracer.cut_short_by or "dump" in sides:
         result = "unpicklable"
@@ -147,9 +153,8 @@ def round_trip(
     results = []
     for link, depth in links:
         journal.set_stage(stages.ROUND_TRIP)
-        results.append(_part(link, depth, culprits, owners, workers_started or bool(culprits)))
-    if workers_started:  # Then a part that will not pickle is one that __getstate__ leaves out.
-        results = [part for part in results if part.result == "ok" or not part.depth]
+        if part := _part(link, depth, culprits, owners, workers_started or bool(culprits)):
+            results.append(part)
     total = max(part.pickled_bytes for part in results)
     roots = root_links(parts.sent)
     trip = RoundTrip(tuple(results), tuple(culprits), total)

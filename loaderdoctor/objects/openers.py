@@ -27,6 +27,8 @@ _WRITING_NAME = re.compile(r"mode|flags|O_(WRONLY|RDWR|CREAT|APPEND|TRUNC)")
 _CHANGING = (ast.Expr, ast.AugAssign, ast.Delete)
 _KEEPS_A_POSITION = ("open", "socket", "connection")
 """A later line that reads from one of these, such as past a header, would not be repeated."""
+_READ_BY_KEY = ("lmdb.open", "tarfile.open")
+_NEVER_READ = ("__init__", "__del__", "__exit__", "close")
 
 
 class Opener(NamedTuple):
@@ -58,11 +60,36 @@ def _is_repeatable(value: ast.expr) -> bool:
     return not (writes or has_mode or any("Temporary" in _called(one) for one in calls))
 
 
-def _is_set_up_later(method: ast.AST, made: ast.stmt, value: ast.expr, target: str) -> bool:
+def _readers_seek(classes: Sequence[ast.ClassDef], target: str) -> bool:
+    """Whether each method starts with a seek, so that where __init__ left the file is no matter."""
+    seeks = []
+    for method in (one for cls in classes for one in cls.body if isinstance(one, ast.FunctionDef)):
+        lines = method.body
+        while lines := [one for one in lines if re.search(rf"{target}\b", ast.unparse(one))]:
+            if not isinstance(lines[0], ast.With):
+                break
+            lines = lines[0].body
+        if lines and method.name not in _NEVER_READ:
+            call = getattr(lines[0], "value", None)
+            seeks.append(
+                isinstance(call, ast.Call)
+                and ast.unparse(call.func) == f"{target}.seek"
+                and len(call.args) + len(call.keywords) == 1
+                and f"{target}." not in ast.unparse(call).partition("(")[2]
+            )
+    return bool(seeks) and all(seeks)
+
+
+def _is_set_up_later(
+    method: ast.AST, made: ast.stmt, value: ast.expr, target: str, readers_seek: bool = False
+) -> bool:
     called = ast.unparse(value.func) if isinstance(value, ast.Call) else ""
-    any_use_counts = called.endswith(_KEEPS_A_POSITION) and called != "lmdb.open"
+    any_use_counts = called.endswith(_KEEPS_A_POSITION) and called not in _READ_BY_KEY
+    any_use_counts = any_use_counts and not readers_seek
     for statement in ast.walk(method):
         if not isinstance(statement, ast.stmt) or statement in (method, made):
+            continue
+        if readers_seek and re.match(rf"{target}\.(seek|read|readline)\(", ast.unparse(statement)):
             continue
         # `self.count = len(self.file)` only reads. A call on its own line changes something.
         parts: list[ast.AST] = (
@@ -125,9 +152,12 @@ def _with_local_handle_opened(method: ast.FunctionDef, value: ast.expr) -> ast.e
 
 
 def repeatable_opener(
-    method: ast.FunctionDef, statement: ast.stmt, name: str
+    classes: Sequence[ast.ClassDef], method: ast.FunctionDef, statement: ast.stmt, name: str
 ) -> tuple[str, tuple[str, ...]] | None:
-    """For `self.name = ...` in __init__: the expression, and the local variables in it."""
+    """For `self.name = ...` in __init__: the expression, and the local variables in it.
+
+    `classes` are those whose methods may use it.
+    """
     target = f"self.{name}"
     targets = getattr(statement, "targets", None) or [statement.target]  # type: ignore[attr-defined]
     if (
@@ -137,7 +167,8 @@ def repeatable_opener(
     ):
         return None
     value = _with_local_handle_opened(method, statement.value)  # type: ignore[attr-defined]
-    if not _is_repeatable(value) or _is_set_up_later(method, statement, value, target):
+    seeks = _readers_seek(classes, target)
+    if not _is_repeatable(value) or _is_set_up_later(method, statement, value, target, seeks):
         return None
     expression, variables = ast.unparse(value), set(local_names(method)) - {"self"}
     used = [
@@ -164,11 +195,13 @@ def opener_of(cls: type, name: str, found: list[Assignment]) -> Opener | None:
         or set(code.co_freevars) - {"__class__"}
     ):
         return None
-    nodes, statement = ast.walk(syntax_of(code.co_filename)), found[0].statement
+    nodes, statement = list(ast.walk(syntax_of(code.co_filename))), found[0].statement
+    names = {one.__name__ for one in cls.__mro__}
+    classes = [one for one in nodes if isinstance(one, ast.ClassDef) and one.name in names]
     method = next(
         (one for one in nodes if isinstance(one, ast.FunctionDef) and statement in one.body), None
     )
-    if not method or not (opener := repeatable_opener(method, statement, name)):
+    if not method or not (opener := repeatable_opener(classes, method, statement, name)):
         return None
     owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
     return Opener(*opener, vars(sys.modules[owner.__module__]).get("os") is sys.modules["os"])

@@ -4,7 +4,6 @@ import ast
 import difflib
 import os
 import shutil
-import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -90,8 +89,6 @@ class Project:
         staged = {}
         try:
             for path, data in self.patched.items():
-                if not (os.access(path, os.W_OK) and path.stat().st_mode & stat.S_IWUSR):
-                    raise UsageError(f"{shown(path)} is read-only, so nothing was written.")
                 descriptor, staged[path] = tempfile.mkstemp(".tmp", f".{path.name}.", path.parent)
                 with open(descriptor, "wb") as file:
                     file.write(data)
@@ -99,13 +96,13 @@ class Project:
                     os.fsync(descriptor)
                 with suppress(AttributeError, PermissionError):
                     os.chown(staged[path], path.stat().st_uid, path.stat().st_gid)
-                shutil.copymode(path, staged[path])
             for path in staged:
                 if path.read_bytes() != self.originals[path]:
                     raise UsageError(
                         f"{shown(path)} has changed meanwhile, so nothing was written."
                     )
             for path, name in staged.items():
+                shutil.copymode(path, name)
                 os.replace(name, path)
         except OSError as error:
             raise UsageError(f"Cannot write {shown(path)}: {error.strerror}.") from None

@@ -101,7 +101,8 @@ class Search:
             )
             return next((one.at for one in events if isinstance(one, LoaderMade)), None)
 
-        context = Context(state.project, made_at, state.evidence.of_command)
+        culprits = frozenset(key[2] for one in state.faults for key in _keys(one))
+        context = Context(state.project, made_at, state.evidence.of_command, culprits)
         try:
             yield from EDITORS[type(remedy)](remedy, context)
         except NoRepair:

@@ -103,6 +103,9 @@ class Rows:
 """
 
 
+INDEXED = "self.file = open(path); self.sizes = list(map(len, self.file)); self.file.seek(0)"
+
+
 def rows(init="self.file = open(path)", read="self.file.read()", more=""):
     return ROWS.format(init=init.replace("; ", "\n        "), read=read, more=more)
 
@@ -115,6 +118,15 @@ def rows(init="self.file = open(path)", read="self.file.read()", more=""):
         rows("self.file = gzip.open(path); self.header = self.file.readline()"),
         rows("self.file = connect(path); self.file.row_factory = dict"),
         rows("self.file = path"),
+        rows(INDEXED, "self.file.seek(index, 1)"),
+        rows(
+            INDEXED, "self.file.seek(index)", "    def rest(self):\n        return list(self.file)"
+        ),
+        rows(
+            "self.file = self.store['x']",
+            more="    def __getstate__(self):\n        state = dict(vars(self))\n"
+            "        del state['store']\n        return state",
+        ),
         rows(read="self.file.write('x')"),
         rows(more="def swap(rows):\n    rows.file = None"),
         rows(more="    def close(self):\n        self.file = None"),
@@ -124,6 +136,18 @@ def rows(init="self.file = open(path)", read="self.file.read()", more=""):
 def test_handle_that_cannot_safely_be_opened_again_is_declined(source, edit):
     with pytest.raises(NoRepair):
         edit(source, lambda at: remedies.OpenInEachProcess(handle(at)))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        rows(INDEXED, "self.file.seek(sum(self.sizes[:index]))"),
+        rows("self.file = tarfile.open(path); self.members = self.file.getmembers()"),
+    ],
+)
+def test_handle_that_init_reads_is_opened_again_if_its_position_is_no_matter(source, edit):
+    text = text_of(edit(source, lambda at: remedies.OpenInEachProcess(handle(at))))
+    assert "def file(self):" in text
 
 
 def test_subclass_in_another_file_that_sets_the_handle_is_not_broken(edit, tmp_path):
@@ -144,8 +168,10 @@ def test_only_the_test_that_opens_a_lazy_handle_asks_for_the_process(edit):
         if self.file is None:
             return
         self.file.close()"""
-    source = rows("self.file = None", more=more)
+    source = rows("self.path, self.file = path, None", more=more)
     text = text_of(edit(source, lambda at: remedies.OpenInEachProcess(handle(at), for_fork=True)))
+    spawned = text_of(edit(text, lambda at: remedies.OpenInEachProcess(handle(at))))
+    assert 'state["file"] = None' in spawned
     assert text.count("!= os.getpid()") == 1 and text.endswith(
         more[more.index("    def close") :] + "\n"
     )
@@ -228,17 +254,18 @@ LATIN = "#!/usr/bin/env python\r\n# coding: latin-1\r\n"
 LATIN += "def build(scale):\r\n\treturn lambda x: x * scale  # \xe9"
 
 
-def test_writing_keeps_encoding_line_ends_mode_and_links(edit, tmp_path):
+@pytest.mark.parametrize("mode", [0o750, 0o444])
+def test_writing_keeps_encoding_line_ends_mode_and_links(mode, edit, tmp_path):
     (tmp_path / "data.py").symlink_to(real := tmp_path / "real.py")
     project = edit(LATIN, move, "latin-1")
-    real.chmod(0o750)
+    real.chmod(mode)
     project.write()
     data = real.read_bytes()
     assert data.startswith(b"#!/usr/bin/env python\r\n# coding: latin-1\r\n") and data.endswith(
         b"# \xe9"
     )
     assert data.count(b"\n") == data.count(b"\r\n") and b"partial(" in data
-    assert stat.S_IMODE(real.stat().st_mode) == 0o750 and (tmp_path / "data.py").is_symlink()
+    assert stat.S_IMODE(real.stat().st_mode) == mode and (tmp_path / "data.py").is_symlink()
     assert sorted(os.listdir()) == ["data.py", "real.py"]
 
 
@@ -248,12 +275,11 @@ def test_diff_applies_to_a_file_with_a_mark_and_no_last_line_end(edit, tmp_path)
     assert [(tmp_path / "data.py").read_bytes()] == list(project.patched.values())
 
 
-@pytest.mark.parametrize("what", ["changed meanwhile", "read-only"])
-def test_file_that_must_not_be_replaced_is_refused(what, edit, tmp_path):
+def test_file_that_changed_meanwhile_is_refused(edit, tmp_path):
     project, file = edit("step = lambda x: x\n", move), tmp_path / "data.py"
-    file.chmod(0o444) if what == "read-only" else file.write_text("# Mine.\n")
+    file.write_text("# Mine.\n")
     before = file.read_bytes()
-    with pytest.raises(UsageError, match=what):
+    with pytest.raises(UsageError, match="changed meanwhile"):
         project.write()
     assert (file.read_bytes(), os.listdir()) == (before, ["data.py"])
 

@@ -25,6 +25,8 @@ class Context:
     """Gives the line that makes the loader, if the user's code does."""
     has_all_loaders: bool
     """Whether the proof covers the program's other loaders too, as it does for a command."""
+    culprits: frozenset[str] = frozenset()
+    """The paths of all the findings."""
 
     def class_at(self, frame: Frame | None) -> "UserClass":
         source = self.project.source(frame)

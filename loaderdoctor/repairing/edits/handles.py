@@ -28,10 +28,19 @@ def _stores(name: str, *trees: ast.AST) -> list[ast.Attribute]:
 def _require_only_read(cls: UserClass, name: str) -> None:
     for use in uses_of(name, cls.node):
         above = cls.source.parents[use]
-        if _WRITES.search(getattr(above, "attr", "")) or isinstance(
-            getattr(above, "ctx", None), ast.Store
-        ):
+        is_set = isinstance(above, (ast.Attribute, ast.Subscript)) and above.value is use
+        is_set = is_set and isinstance(getattr(above, "ctx", None), ast.Store)
+        if is_set or _WRITES.search(getattr(above, "attr", "")):
             raise NoRepair(f"line {use.lineno} changes it, which a second one would not see")
+
+
+def _require_sources_sent(cls: UserClass, made: ast.Assign) -> None:
+    """The proof cannot show this while another culprit keeps workers from starting."""
+    getstate = [one for name, one in cls.methods.items() if name == "__getstate__"]
+    named = {one.value for one in nodes_of(ast.Constant, *getstate)}
+    for use in filter(is_on_self, nodes_of(ast.Attribute, made.value)):
+        if use.attr in named:
+            raise NoRepair(f"it is made from {use.attr}, which __getstate__ may leave out")
 
 
 def _keep_other_assignments_working(cls: UserClass, name: str) -> None:
@@ -82,7 +91,8 @@ def _drop_unused_local(cls: UserClass, name: str) -> None:
 
 def _as_property(cls: UserClass, place: Place, name: str) -> Proposal:
     made, init, source = cls.assignments(name), cls.methods.get("__init__"), cls.source
-    opener = repeatable_opener(init, made[0], name) if init and len(made) == 1 else None
+    family = [cls.node, *cls.subclasses, *(one for _, one in cls.subclasses_elsewhere())]
+    opener = repeatable_opener(family, init, made[0], name) if init and len(made) == 1 else None
     if not opener:
         raise NoRepair(
             f"no single line of {cls.node.name}.__init__ can be run again in a worker "
@@ -91,6 +101,7 @@ def _as_property(cls: UserClass, place: Place, name: str) -> Proposal:
     _require_only_read(cls, name)
     _keep_other_assignments_working(cls, name)
     expression, needs = opener
+    _require_sources_sent(cls, made[0])
     if expression == ast.unparse(made[0].value):
         expression = source.text(made[0].value)
     else:
@@ -121,7 +132,7 @@ def _lazy_tests(cls: UserClass, name: str) -> list[ast.If]:
     return [
         one
         for one in nodes_of(ast.If, cls.node)
-        if ast.unparse(one.test) in forms
+        if ast.unparse(one.test).partition(" or ")[0] in forms
         and (_stores(name, *one.body) or any(uses_of(opener, *one.body) for opener in openers))
     ]
 

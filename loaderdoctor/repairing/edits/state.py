@@ -90,6 +90,14 @@ def _is_read_in_workers(cls: UserClass, attribute: str, member: str | None) -> b
     return is_text or any(isinstance(one.ctx, ast.Load) for one in uses)
 
 
+def _makes_another_culprit(place: Place, context: Context) -> bool:
+    """As a connection makes a cursor. Workers will need it once they make their own."""
+    cls, holder = context.owner_of(place), place.path.rpartition(".")[0]
+    others = (path.removeprefix(f"{holder}.") for path in context.culprits - {place.path})
+    made = (line for name in others for line in cls.assignments(name))
+    return bool(uses_of(str(place.attribute), *made))
+
+
 def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
     place, cls = remedy.place, context.class_at(remedy.place.owner_at)
     attribute = str(place.attribute)
@@ -101,6 +109,8 @@ def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
         context.owner_of(place), attribute, member
     ):
         raise NoRepair("workers may need it, and your code does not say how to make it again")
+    if not member and _makes_another_culprit(place, context):
+        raise NoRepair("another attribute that workers need is made from it")
     held = attribute + (step[0] if step and member else "")
     lines = [f"# Workers never use {held}, and it cannot be sent to them."]
     if step and member:
