@@ -28,7 +28,7 @@ _CHANGING = (ast.Expr, ast.AugAssign, ast.Delete)
 _KEEPS_A_POSITION = ("open", "socket", "connection")
 """A later line that reads from one of these, such as past a header, would not be repeated."""
 _READ_BY_KEY = ("lmdb.open", "tarfile.open")
-_NEVER_READ = ("__init__", "__del__", "__exit__", "close")
+CLOSING_METHODS = ("__del__", "__exit__", "close")
 
 
 class Opener(NamedTuple):
@@ -43,6 +43,11 @@ def _called(call: ast.Call) -> str:
 
 def _is_repeatable(value: ast.expr) -> bool:
     """One call that makes something, with parts of it perhaps taken, from plain arguments."""
+    if isinstance(value, (ast.ListComp, ast.DictComp)):
+        element = value.elt if isinstance(value, ast.ListComp) else value.value
+        calls = [one for one in ast.walk(value) if isinstance(one, ast.Call)]
+        others = set(calls) - set(ast.walk(element))
+        return _is_repeatable(element) and all(_called(one) in _PURE_CALLS for one in others)
     chain, node = [], value
     while isinstance(node, (ast.Call, ast.Subscript, ast.Attribute)):
         chain.append(node)
@@ -69,7 +74,7 @@ def _readers_seek(classes: Sequence[ast.ClassDef], target: str) -> bool:
             if not isinstance(lines[0], ast.With):
                 break
             lines = lines[0].body
-        if lines and method.name not in _NEVER_READ:
+        if lines and method.name not in ("__init__", *CLOSING_METHODS):
             call = getattr(lines[0], "value", None)
             seeks.append(
                 isinstance(call, ast.Call)
@@ -95,9 +100,10 @@ def _is_set_up_later(
         parts: list[ast.AST] = (
             [statement] if any_use_counts or isinstance(statement, _CHANGING) else []
         )
-        parts += getattr(statement, "targets", ()) or [
-            item.context_expr for item in getattr(statement, "items", ())
-        ]
+        # `with self.file:` closes it, but `with self.env.begin():` does not.
+        contexts = (item.context_expr for item in getattr(statement, "items", ()))
+        parts += [one for one in contexts if not ast.unparse(one).startswith(f"{target}.")]
+        parts += getattr(statement, "targets", ())
         nodes = (node for part in parts for node in ast.walk(part))
         if any(
             isinstance(node, (ast.Attribute, ast.Name)) and ast.unparse(node) == target
@@ -170,7 +176,8 @@ def repeatable_opener(
     seeks = _readers_seek(classes, target)
     if not _is_repeatable(value) or _is_set_up_later(method, statement, value, target, seeks):
         return None
-    expression, variables = ast.unparse(value), set(local_names(method)) - {"self"}
+    expression = ast.unparse(value)
+    variables = set(local_names(method)) - {"self", *local_names(value)}
     used = [
         node.id for node in ast.walk(value) if isinstance(node, ast.Name) and node.id in variables
     ]

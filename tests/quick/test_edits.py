@@ -1,5 +1,6 @@
 """The edits that remedies make, when they are declined, and how files are written."""
 
+import copy
 import os
 import stat
 import subprocess
@@ -129,7 +130,9 @@ def rows(init="self.file = open(path)", read="self.file.read()", more=""):
         ),
         rows(read="self.file.write('x')"),
         rows(more="def swap(rows):\n    rows.file = None"),
-        rows(more="    def close(self):\n        self.file = None"),
+        rows(more="    def use(self, other):\n        self.file = other"),
+        rows("self.file = [open(one) for one in shuffled(path)]"),
+        rows("self.file = [open(one, 'w') for one in path]"),
         rows(more="    def __getstate__(self):\n        return self.__dict__"),
     ],
 )
@@ -143,11 +146,24 @@ def test_handle_that_cannot_safely_be_opened_again_is_declined(source, edit):
     [
         rows(INDEXED, "self.file.seek(sum(self.sizes[:index]))"),
         rows("self.file = tarfile.open(path); self.members = self.file.getmembers()"),
+        rows(
+            "self.file = lmdb.open(path); with self.file.begin() as txn:;     self.size = txn.id()"
+        ),
     ],
 )
 def test_handle_that_init_reads_is_opened_again_if_its_position_is_no_matter(source, edit):
     text = text_of(edit(source, lambda at: remedies.OpenInEachProcess(handle(at))))
     assert "def file(self):" in text
+
+
+def test_list_of_handles_is_opened_again_and_can_be_reset(edit, tmp_path):
+    more = "    def close(self):\n        self.file = None"
+    source = rows("self.file = [open(one) for one in path]", "self.file[index].read()", more)
+    project = edit(source, lambda at: remedies.OpenInEachProcess(handle(at)))
+    dataset = names_of(project)["Rows"](["data.py"])
+    assert dataset[0] == source == copy.copy(dataset)[0]
+    dataset.close()
+    assert dataset.file is None
 
 
 def test_subclass_in_another_file_that_sets_the_handle_is_not_broken(edit, tmp_path):

@@ -5,7 +5,7 @@ import re
 
 from loaderdoctor.model.code import Place
 from loaderdoctor.model.remedies import OpenInEachProcess
-from loaderdoctor.objects.openers import local_names, repeatable_opener
+from loaderdoctor.objects.openers import CLOSING_METHODS, local_names, repeatable_opener
 from loaderdoctor.repairing.edits.base import (
     Context,
     Proposal,
@@ -89,8 +89,15 @@ def _drop_unused_local(cls: UserClass, name: str) -> None:
             cls.source.remove(line)
 
 
+def _resets(cls: UserClass, name: str) -> list[ast.Assign]:
+    closing = [method for one, method in cls.methods.items() if one in CLOSING_METHODS]
+    lines = nodes_of(ast.Assign, *closing)
+    return [one for one in lines if ast.unparse(one) == f"self.{name} = None"]
+
+
 def _as_property(cls: UserClass, place: Place, name: str) -> Proposal:
-    made, init, source = cls.assignments(name), cls.methods.get("__init__"), cls.source
+    init, source, resets = cls.methods.get("__init__"), cls.source, _resets(cls, name)
+    made = [one for one in cls.assignments(name) if one not in resets]
     family = [cls.node, *cls.subclasses, *(one for _, one in cls.subclasses_elsewhere())]
     opener = repeatable_opener(family, init, made[0], name) if init and len(made) == 1 else None
     if not opener:
@@ -116,7 +123,8 @@ def _as_property(cls: UserClass, place: Place, name: str) -> Proposal:
     )
     os_name = source.imported("os")
     source.replace(made[0], handle.in_init)
-    source.add_method(cls.node, handle.method.replace("os.getpid", f"{os_name}.getpid"))
+    for method in (handle.method, handle.setter) if resets else (handle.method,):
+        source.add_method(cls.node, method.replace("os.getpid", f"{os_name}.getpid"))
     lines = (one for one in cls.node.body if isinstance(one, ast.Assign))
     if slots := next((one for one in lines if ast.unparse(one.targets[0]) == "__slots__"), None):
         _add_slots(cls, slots, handle)
@@ -178,7 +186,9 @@ def open_in_each_process(remedy: OpenInEachProcess, context: Context) -> Proposa
         yield _emptied_in_forks(place, context)
         return
     cls = context.owner_of(place)
-    if not place.directly_held:
+    values = [getattr(one, "value", None) for one in cls.assignments(name)]
+    is_many = any(isinstance(one, (ast.ListComp, ast.DictComp)) for one in values)
+    if not (place.directly_held or is_many):
         raise NoRepair(f"it lies inside {place.owner}.{name}, and is no attribute of its own")
     if place.kind in ("pool", "thread", "queue", "event-loop", "subprocess", "tracker"):
         raise NoRepair("a second one would not be connected to what the first one runs")

@@ -43,6 +43,11 @@ class PerProcess(NamedTuple):
         return "\n".join(lines)
 
     @property
+    def setter(self) -> str:
+        header = f"@{self.name}.setter\ndef {self.name}(self, value):"
+        return f"{header}\n    self.{self.values}[os.getpid()] = value"
+
+    @property
     def in_getstate(self) -> str:
         return f'state["{self.values}"] = {{}}'
 
