@@ -44,7 +44,7 @@ HANDLES = {
     "h5py": ("write_table()", "h5py.File(path, 'r')", "self.thing['rows'][index]"),
     "lmdb": (
         "write_store()",
-        "lmdb.open(path, readonly=True, lock=False)",
+        "lmdb.open(path, readonly=True, lock=False)\n        self.size = self.thing.stat()",
         "self.thing.begin().get(b'key')",
     ),
     "sqlite": ("':memory:'", "sqlite3.connect(path)", "self.thing.execute('SELECT 1').fetchone()"),
@@ -79,8 +79,9 @@ def check_all(sources, write_module, methods):
 def with_reopening(source, code):
     top, _, rest = code.partition("# In Held.__init__")
     in_init, _, methods = f"#{rest}".partition("# In class Held:")
-    source = re.sub(r"        self\.(thing|other) = .*\n", "", source)
-    return top + source + textwrap.indent(in_init, " " * 8) + textwrap.indent(methods, " " * 4)
+    before, *_, after = re.split(r"        self\.(?:thing|other) = .*\n", source)
+    source = before + textwrap.indent(in_init, " " * 8) + after
+    return top + source + textwrap.indent(methods, " " * 4)
 
 
 def test_code_that_reopens_handles(write_module):

@@ -119,9 +119,12 @@ def _as_property(cls: UserClass, place: Place, name: str) -> Proposal:
             _drop_unused_local(cls, base.id)
     kept = kept_on_self(cls, made[0])
     handle = PerProcess(
-        name, with_names(expression, kept), tuple(one for one in needs if one not in kept)
+        name,
+        with_names(expression, kept),
+        tuple(one for one in needs if one not in kept),
+        place.kind,
     )
-    os_name = source.imported("os")
+    os_name = source.imported("os") if "os.getpid" in handle.method else "os"
     source.replace(made[0], handle.in_init)
     for method in (handle.method, handle.setter) if resets else (handle.method,):
         source.add_method(cls.node, method.replace("os.getpid", f"{os_name}.getpid"))

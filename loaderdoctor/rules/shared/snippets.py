@@ -14,6 +14,11 @@ class PerProcess(NamedTuple):
     name: str
     expression: str
     needs: tuple[str, ...]
+    kind: str
+
+    @property
+    def _is_kept_in_forks(self) -> bool:
+        return self.kind == "lmdb"
 
     @property
     def values(self) -> str:
@@ -24,32 +29,43 @@ class PerProcess(NamedTuple):
         return f"_{self.name.lstrip('_')}_from"
 
     @property
+    def _nothing(self) -> str:
+        return "None" if self._is_kept_in_forks else "{}"
+
+    @property
+    def _own(self) -> str:
+        return f"self.{self.values}" + "[os.getpid()]" * (not self._is_kept_in_forks)
+
+    @property
     def in_init(self) -> str:
         needs = [f"self.{self.arguments} = {', '.join(self.needs)}"] * bool(self.needs)
-        return "\n".join([*needs, f"self.{self.values} = {{}}"])
+        return "\n".join([*needs, f"self.{self.values} = {self._nothing}"])
 
     @property
     def method(self) -> str:
-        own, needs = f"self.{self.values}", ", ".join(self.needs)
+        why = "Each process makes its own, since workers cannot share one."
+        is_missing = f"os.getpid() not in self.{self.values}"
+        if self._is_kept_in_forks:
+            why = "Made on first use. A forked worker keeps it, as lmdb will not open one twice."
+            is_missing = f"{self._own} is None"
         lines = [
             "@property",
             f"def {self.name}(self):",
-            '    """Each process makes its own, since workers cannot share one."""',
-            f"    if os.getpid() not in {own}:",
-            *[f"        {needs} = self.{self.arguments}"] * bool(needs),
-            f"        {own}[os.getpid()] = {self.expression}",
-            f"    return {own}[os.getpid()]",
+            f'    """{why}"""',
+            f"    if {is_missing}:",
+            *[f"        {', '.join(self.needs)} = self.{self.arguments}"] * bool(self.needs),
+            f"        {self._own} = {self.expression}",
+            f"    return {self._own}",
         ]
         return "\n".join(lines)
 
     @property
     def setter(self) -> str:
-        header = f"@{self.name}.setter\ndef {self.name}(self, value):"
-        return f"{header}\n    self.{self.values}[os.getpid()] = value"
+        return f"@{self.name}.setter\ndef {self.name}(self, value):\n    {self._own} = value"
 
     @property
     def in_getstate(self) -> str:
-        return f'state["{self.values}"] = {{}}'
+        return f'state["{self.values}"] = {self._nothing}'
 
 
 def getstate_code(lines: str, copy: str = "self.__dict__.copy()") -> str:
@@ -59,9 +75,13 @@ def getstate_code(lines: str, copy: str = "self.__dict__.copy()") -> str:
 def reopening_code(places: Sequence[Place]) -> str:
     """For attributes of one class."""
     owner = places[0].owner
-    handles = [PerProcess(str(one.attribute), str(one.opener), one.opener_needs) for one in places]
+    handles = [
+        PerProcess(str(one.attribute), str(one.opener), one.opener_needs, one.kind)
+        for one in places
+    ]
+    lacks_os = not places[0].has_os and any("os.getpid" in one.method for one in handles)
     sections = [
-        *["# At the top of the file:\nimport os"] * (not places[0].has_os),
+        *["# At the top of the file:\nimport os"] * lacks_os,
         "\n".join(
             f"# In {owner}.__init__, in place of `self.{one.name} = ...`:\n{one.in_init}"
             for one in handles
