@@ -102,7 +102,10 @@ def test_live_objects():
 
 def test_command(tmp_path):
     command = loaderdoctor.Command(sys.executable, ROOT / "fixtures" / "train.py", "--tracker")
-    assert alarms(check(command)) == {("unloadable", "dataset.args.run")}
+    assert alarms(check(command)) == {
+        ("unloadable", "dataset.args.run"),
+        ("unpicklable", "dataset.scale"),
+    }
     assert not (tmp_path / "checkpoint.pt").exists()
 
 
