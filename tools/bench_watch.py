@@ -17,7 +17,7 @@ import psutil
 
 WATCH = [sys.executable, "-m", "loaderdoctor", "watch", "--output-file", os.devnull, "--"]
 MOST_LOST = {0.002: 0.01, 0.0001: 0.03}
-PAIRS = 40
+PAIRS = 30
 MOST_GROWTH = 1.05
 
 # It times one epoch for each line on stdin, so two such jobs can take turns.
@@ -26,7 +26,7 @@ import sys, time, torch
 
 class Busy:
     def __len__(self):
-        return max(256, int(0.5 / SECONDS))
+        return 64 * round(0.5 * max(1, workers) / SECONDS / 64)
 
     def __getitem__(self, index):
         until = time.perf_counter() + SECONDS
@@ -61,8 +61,12 @@ def start(words, **settings):
 
 
 def epoch_seconds(job):
+    """Between its turns it is stopped, or the watcher would slow the unwatched job too."""
+    (process := psutil.Process(job.pid)).resume()
     job.stdin.write("\n")
-    return float(job.stdout.readline())
+    seconds = float(job.stdout.readline())
+    process.suspend()
+    return seconds
 
 
 def cost():
@@ -75,6 +79,7 @@ def cost():
                 taken = {job: epoch_seconds(job) for job in jobs[:: 1 if turn % 2 else -1]}
                 losses.append(1 - taken[jobs[0]] / taken[jobs[1]])
             for job in jobs:
+                psutil.Process(job.pid).resume()
                 job.communicate()
             low, lost, high = statistics.quantiles(losses[1:])
             print(

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from enum import Enum
 from itertools import chain, repeat
 from pathlib import PurePath
@@ -77,10 +77,12 @@ def is_inside_handle(link: Link) -> bool:
     )
 
 
-def state_links(roots: list[Link]) -> dict[str, Link]:
+def state_links(roots: list[Link], paths: Container[str] | None = None) -> dict[str, Link]:
     """Roots and globals are walked apart: what they share here is two objects after pickling."""
     links: dict[str, Link] = {}
-    for link in chain(walk(roots), walk(user_globals()), _library_switches()):
+    for link in chain(
+        walk(roots, None, paths), walk(user_globals(), None, paths), _library_switches()
+    ):
         if link.edge != UNNAMEABLE:
             links.setdefault(link.path, link)
     return links

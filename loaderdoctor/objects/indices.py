@@ -17,8 +17,9 @@ def label(index: Any) -> str:
         return str(int(index))
     if is_readable(index):
         return label(index.tolist())
-    if type(index) is list and set(map(type, index)) == {int}:  # Redacting takes long.
-        return shortened(repr(index[:_LONGEST_LABEL]), _LONGEST_LABEL)
+    # A benchmark labels each batch, so only what can be shown is looked at, and not redacted.
+    if type(index) is list and set(map(type, first := index[: _LONGEST_LABEL // 2])) == {int}:
+        return shortened(repr(first), _LONGEST_LABEL)
     if is_literal(index) or (type(index) is list and all(map(is_literal, index))):
         return shortened(redact(repr(index)), _LONGEST_LABEL)
     return f"<{type(index).__name__}>"

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from types import (
@@ -141,14 +141,18 @@ def user_globals() -> list[Link]:
     return links
 
 
-def walk(roots: Iterable[Link], seen: set[int] | None = None) -> Iterator[Link]:
-    """Every reference within reach, nearest first. Each object is entered once."""
+def walk(
+    roots: Iterable[Link], seen: set[int] | None = None, paths: Container[str] | None = None
+) -> Iterator[Link]:
+    """Every reference in reach, or on `paths`, nearest first. Each object is entered once."""
     seen = set() if seen is None else seen
     queue = deque(roots)
     for _ in range(_MOST_STEPS):
         if not queue:
             return
         link = queue.popleft()
+        if paths is not None and link.path not in paths:
+            continue
         yield link
         if type(link.obj) not in SCALARS and id(link.obj) not in seen and link.depth < _DEEPEST:
             seen.add(id(link.obj))

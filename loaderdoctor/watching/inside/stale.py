@@ -6,6 +6,7 @@ process compares those with what they were when the workers started.
 
 import dis
 import sys
+from collections.abc import Container
 from time import perf_counter
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -27,8 +28,8 @@ _TIME_SHARE = 0.003
 """Comparing may take the free seconds, and this share of the job's time."""
 
 
-def _links(reader: Any) -> dict[str, Link]:
-    return state.state_links(root_links(sent_to_workers(reader.dataset, reader.collate_fn)))
+def _links(reader: Any, paths: Container[str] | None = None) -> dict[str, Link]:
+    return state.state_links(root_links(sent_to_workers(reader.dataset, reader.collate_fn)), paths)
 
 
 class _Names:
@@ -112,7 +113,8 @@ class StaleValues:
         if self._spent > _FREE_SECONDS + _TIME_SHARE * (started - self._began):
             return None
         try:
-            in_worker, links = get(self._file) or {}, _links(loader)
+            in_worker = get(self._file) or {}
+            links = _links(loader, in_worker)
             same_at_start = {p for p, mark in in_worker.items() if self._at_start.get(p) == mark}
             now = state.snapshot({p: link for p, link in links.items() if p in same_at_start})
             changed = (links[path] for path, mark in now.items() if mark != self._at_start[path])
