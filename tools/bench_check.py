@@ -38,7 +38,7 @@ def main():
         "the four imports that a check needs": unavoidable_imports,
         **{name: partial(run_together, TOOL + words) for name, words in commands.items()},
     }
-    return not print_ratios(median_seconds(actions, repeats=5), {"check": 4})
+    return not print_ratios(median_seconds(actions, repeats=5), {"check": 2.5})
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ from fixtures.scratch import scratch_file
 
 ROWS = 64
 BAD = 21
-SAMPLE_SECONDS = 0.02
+SAMPLE_SECONDS = 0.05
+"""Long enough that a framework's own work on a sample hardly lowers the known rate."""
 
 
 class Rows:
