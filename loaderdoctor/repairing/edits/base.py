@@ -87,6 +87,11 @@ class UserClass:
         for path, tree in self.project.others_mentioning(self.source, self.node.name):
             yield from ((shown(path), cls) for cls in _derived({self.node.name}, tree))
 
+    @property
+    def family(self) -> list[ast.ClassDef]:
+        """Itself, and its subclasses in any file."""
+        return [self.node, *self.subclasses, *(one for _, one in self.subclasses_elsewhere())]
+
     def assignments(self, name: str) -> list[Any]:
         """The statements that set or delete self.name."""
         uses = (one for one in uses_of(name, self.node) if is_on_self(one))

@@ -98,8 +98,7 @@ def _resets(cls: UserClass, name: str) -> list[ast.Assign]:
 def _as_property(cls: UserClass, place: Place, name: str) -> Proposal:
     init, source, resets = cls.methods.get("__init__"), cls.source, _resets(cls, name)
     made = [one for one in cls.assignments(name) if one not in resets]
-    family = [cls.node, *cls.subclasses, *(one for _, one in cls.subclasses_elsewhere())]
-    opener = repeatable_opener(family, init, made[0], name) if init and len(made) == 1 else None
+    opener = repeatable_opener(cls.family, init, made[0], name) if init and len(made) == 1 else None
     if not opener:
         raise NoRepair(
             f"no single line of {cls.node.name}.__init__ can be run again in a worker "

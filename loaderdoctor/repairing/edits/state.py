@@ -61,9 +61,8 @@ def _add_to_setstate(cls: UserClass, place: Place, lines: str) -> None:
 def _is_read_in_workers(cls: UserClass, attribute: str, member: str | None) -> bool:
     """By what the source says, since a rare sample may need what the checked ones did not."""
     name, source = member or attribute, cls.source
-    family = [cls.node, *cls.subclasses, *(one for _, one in cls.subclasses_elsewhere())]
     methods = [
-        one for one in nodes_of(ast.FunctionDef, *family) if one.name not in _OUTSIDE_WORKERS
+        one for one in nodes_of(ast.FunctionDef, *cls.family) if one.name not in _OUTSIDE_WORKERS
     ]
     trees: list[ast.AST] = list(methods)
     for use in uses_of(attribute, *methods) if member else ():
