@@ -14,13 +14,13 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.throughput import OwnStep
 from loaderdoctor.model.words import duration
-from loaderdoctor.probe.build_problems import build_problem
+from loaderdoctor.probe.build_problems import build_problem, with_refusal
 from loaderdoctor.probe.session import Plan
 from loaderdoctor.probe.supervisor import Supervisor
 
 NOTICE = (
-    f"The command will now train for up to {MOST_STEPS} steps, or about {MOST_SECONDS} s. It is "
-    "stopped\nbefore its epoch ends, and saves no checkpoint. Its logs and trackers do run."
+    f"The command will now train for up to {MOST_STEPS} steps, or about {MOST_SECONDS} s. The "
+    "files\nthat it writes are thrown away. What it sends to a tracker or a server does arrive."
 )
 
 
@@ -39,7 +39,8 @@ def time_own_step(supervisor: Supervisor, plan: Plan, progress: Callable[[str], 
         what = (
             f"made no progress for {duration(stall.seconds)} (if it is only slow, raise --patience)"
         )
-    raise UsageError(f"The command {what} before its step was timed.{supervisor.last_output()}")
+    problem = f"The command {what} before its step was timed.{supervisor.last_output()}"
+    raise UsageError(with_refusal(problem, session, supervisor))
 
 
 def announce() -> None:

@@ -23,6 +23,8 @@ _PROBE_ENTRIES = ("run_session", "_guarded")
 _MULTIPROCESSING = f"{STANDARD_LIBRARY}multiprocessing"
 _PROCESS_ENTRIES = ("_main", "_bootstrap")
 """Above these is the line that multiprocessing starts a Python with, which is not the user's."""
+_FILE_FUNCTIONS = f"{OUR_FOLDER}private_files"
+"""Frames of these stand for built-in functions, which have none."""
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -49,6 +51,8 @@ def user_stack(entries: Iterable[tuple[str, int, str]]) -> tuple[Frame, ...]:
     for entry in entries:
         if entry[0].startswith(_MULTIPROCESSING) and entry[2] in _PROCESS_ENTRIES:
             kept.clear()
+        elif entry[0].startswith(_FILE_FUNCTIONS):
+            continue
         elif is_our_file(entry[0]):
             in_users_code = any(is_user_file(file) and file != "<string>" for file, _, _ in kept)
             if entry[2] in _PROBE_ENTRIES or not in_users_code:

@@ -30,8 +30,7 @@ def _command_problem(session: SessionHandle, output: str) -> str:
     return f"The command finished without iterating a {loader}."
 
 
-def build_problem(session: SessionHandle, supervisor: Supervisor, target: Target) -> str | None:
-    """For a session that is over. None if it built the target."""
+def _build_problem(session: SessionHandle, supervisor: Supervisor, target: Target) -> str | None:
     for unusable in session.own(evidence.Unusable):
         return unusable.message
     if session.own(evidence.Built):
@@ -52,3 +51,15 @@ def build_problem(session: SessionHandle, supervisor: Supervisor, target: Target
         if isinstance(stop, evidence.Died):
             return f"Building the target ended the process with {stop.ending}.{lines}"
     return f"The probe ended before it had built the target.{supervisor.last_output()}"
+
+
+def with_refusal(problem: str, session: SessionHandle, supervisor: Supervisor) -> str:
+    """A shell goes on after a write that was refused, so the cause may be further up."""
+    reason = session.refusals.explain(problem + supervisor.last_output())
+    return f"{problem}\nThe cause may be that {reason}." if reason else problem
+
+
+def build_problem(session: SessionHandle, supervisor: Supervisor, target: Target) -> str | None:
+    """For a session that is over. None if it built the target."""
+    problem = _build_problem(session, supervisor, target)
+    return problem and with_refusal(problem, session, supervisor)

@@ -8,8 +8,11 @@ import psutil
 
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.log import log
+from loaderdoctor.private_files.entering import remove_tree
 from loaderdoctor.probe import server
 from loaderdoctor.probe.command.launching import HOOK_LOST, has_lost_the_hook
+from loaderdoctor.probe.refusals import Refusals
+from loaderdoctor.probe.session import STORE_FOLDER
 from loaderdoctor.process import reaping, stacks, stopping
 from loaderdoctor.process.journal import RunKey, Status, get, read_statuses
 from loaderdoctor.process.monitor import Monitor
@@ -29,6 +32,7 @@ class SessionHandle(Monitor):
         self.shm_managers: reaping.ShmManagers = {}
         self.abandoned: list[stopping.Hung] = []
         """Processes that were killed in a sample, and that no event names."""
+        self.refusals = Refusals(folder / STORE_FOLDER)
         self._pid: int | None = None
         self._process: psutil.Process | None = None
         self._finished_at: float | None = None
@@ -115,7 +119,18 @@ class SessionHandle(Monitor):
 
     def _family(self) -> list[psutil.Process]:
         tree = [self._process, *reaping.descendants(self._process)] if self._process else []
-        return tree + (reaping.in_session_of(self._pid) if self._pid else [])
+        members = tree + (reaping.in_session_of(self._pid) if self._pid else [])
+        return members + self._started_by_a_scheduler({process.pid for process in members})
+
+    def _started_by_a_scheduler(self, known: set[int]) -> list[psutil.Process]:
+        """Ranks that srun starts are its daemon's children. They have our session's variable."""
+        found = []
+        for pid in {*self.statuses, *(built.pid for built in self.own(evidence.Built))} - known:
+            with suppress(*reaping.UNREADABLE):
+                process = psutil.Process(pid)
+                if process.environ().get("LOADERDOCTOR_SESSION") == str(self.folder):
+                    found += [process, *reaping.descendants(process)]
+        return found
 
     def ask_to_stop(self) -> None:
         if not self.over:
@@ -143,3 +158,12 @@ class SessionHandle(Monitor):
             log.info("Session %s is ended. Its exit code was %s.", self.folder.name, self.exit_code)
             self.over = True
             self.shm_managers = reaping.kill_family(self._family)
+            self.refusals = Refusals(self.folder / STORE_FOLDER)
+            remove_tree(self.folder / STORE_FOLDER)
+            self._excuse_refused_writes()
+
+    def _excuse_refused_writes(self) -> None:
+        for key, event in list(self.events):
+            error = str(event.error) if isinstance(event, evidence.Raised) else ""
+            if reason := self.refusals.explain(error):
+                self.add(key, evidence.NotChecked(reason, whole_run=True))

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from itertools import product
 from pathlib import Path
@@ -21,8 +22,10 @@ import psutil
 from loaderdoctor.frameworks.pytorch import distributed
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
 from loaderdoctor.objects.ownership import user_modules
+from loaderdoctor.private_files import entering, inherited, overlay
+from loaderdoctor.private_files.areas import Areas, shared_and_protected
 from loaderdoctor.probe.command import launching
-from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, run_session
+from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, STORE_FOLDER, run_session
 from loaderdoctor.probe.workers import PRELOAD
 from loaderdoctor.process import isolation, leftovers, reaping, stopping
 from loaderdoctor.process.journal import get, put
@@ -56,23 +59,44 @@ def _can_fork() -> bool:
     return hasattr(os, "fork") and sys.platform != "darwin"
 
 
-def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str] | None] | None:
+def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str]] | None:
     """The command line and environment of the session, unless it can be forked from here."""
     if isinstance(target.source, Command):
         return list(target.source.words), launching.hooked_environment(folder)
     ours = python_command(fresh_session, folder)
     if target.ranks:
-        return distributed.under_torchrun(ours, target.ranks, folder), None
-    return None if _can_fork() else (ours, None)
+        return distributed.under_torchrun(ours, target.ranks, folder), dict(os.environ)
+    return None if _can_fork() else (ours, dict(os.environ))
 
 
-def _start(folder: Path, target: Target) -> tuple[int, ExitPoll]:
+def _run_forked_session(folder: Path, areas: Areas, with_overlay: bool) -> NoReturn:
+    try:
+        os.setsid()
+        entering.confine(areas, with_overlay)
+        os.environ.update(entering.variables_for(areas))
+        entering.install()
+        if sys.platform == "linux":
+            inherited.make_private(areas)
+        run_session(folder)
+    except Exception as error:
+        print(f"Could not keep its files private: {error}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(1)
+
+
+def _start(folder: Path, target: Target, areas: Areas, with_overlay: bool) -> tuple[int, ExitPoll]:
     if program := _program(folder, target):
-        child = subprocess.Popen(program[0], env=program[1], start_new_session=True)
+        words, environment = program
+        confine = partial(entering.confine, areas, with_overlay)
+        child = subprocess.Popen(
+            words,
+            env=environment | entering.variables_for(areas),
+            start_new_session=True,
+            preexec_fn=confine if sys.platform == "linux" else None,
+        )
         return child.pid, child.poll
     if (pid := os.fork()) == 0:
-        os.setsid()
-        run_session(folder)
+        _run_forked_session(folder, areas, with_overlay)
 
     def poll() -> int | None:
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -98,9 +122,12 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
     started = 0
     try:
         reaping.adopt_orphans()
+        shared, protected = shared_and_protected(str(scratch))
+        with_overlay = overlay.works_in(str(scratch))
         while reaping.is_alive(supervisor):
             if plan := get((folder := scratch / str(started)) / PLAN_FILE):
-                pid, running[folder] = _start(folder, plan.target)
+                areas = entering.make_store(str(folder / STORE_FOLDER), shared, protected)
+                pid, running[folder] = _start(folder, plan.target, areas, with_overlay)
                 put(folder / PID_FILE, pid)
                 started += 1
             for folder, poll in list(running.items()):
@@ -111,7 +138,7 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
         _let_samples_finish(list(running))
         reaping.kill_descendants(psutil.Process())
         leftovers.remove_all(scratch)
-    except OSError as error:
+    except (OSError, subprocess.SubprocessError) as error:
         print(f"Could not start it: {error}", file=sys.stderr, flush=True)
         reaping.kill_descendants(psutil.Process())
     finally:

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 PLAN_FILE = "plan"
 PID_FILE = "pid"
+STORE_FOLDER = "files"
+"""What the session has written. It is removed when the session is ended."""
 
 
 @dataclass
@@ -89,7 +91,7 @@ def note_cuda_use() -> None:
 
 
 def prepare_process(plan: Plan, folder: Path) -> None:
-    temporaries.keep_sockets_in(folder, leftovers.note)
+    temporaries.keep_sockets_in(folder)
     processes.watch_start_method()
     if plan.before_build:
         plan.before_build()
@@ -194,7 +196,7 @@ def run_session(folder: Path) -> NoReturn:
                 record_own_failure(journal, error)
         if os.getpid() == session_pid:  # User code may have forked and returned twice.
             finish(journal)
-            processes.run_exit_handlers()  # These remove the user's temporary files.
+            processes.run_exit_handlers()  # These may stop a server that the target started.
     except OSError as error:
         print(f"The probe could not keep its journal: {error}", file=sys.stderr, flush=True)
     finally:

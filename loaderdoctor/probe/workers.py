@@ -23,6 +23,7 @@ from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.links import Link
+from loaderdoctor.private_files import entering
 from loaderdoctor.probe.boundary import call_user_code
 from loaderdoctor.process import leftovers, stacks, stopping
 from loaderdoctor.process.journal import Journal, RunKey, read_status, read_statuses
@@ -100,6 +101,7 @@ def flush_output() -> None:
 
 
 def _prepare_child(folder: Path, scripts: tuple[processes.MainScript, ...]) -> None:
+    entering.install()  # A Python that was started with -I or -E has not done so yet.
     leftovers.keep_ledger_in(folder)
     for script in scripts:
         processes.run_only_part_of_main(script)

@@ -1,11 +1,11 @@
-"""A ledger of the temporary things that probes make, since a killed one cannot remove them."""
+"""A ledger of the semaphores and shared memory that probes make. A killed one removes none."""
 
 import json
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from loaderdoctor.internals import temporaries
+from loaderdoctor.private_files.entering import remove_tree
 
 _LEDGER = "leftovers"
 _ledgers: list[Path] = []
@@ -25,7 +25,7 @@ def keep_ledger_in(folder: Path) -> None:
 
 def sweep(scratch: Path) -> None:
     """Only while no session runs, as one may be using shared memory that another made."""
-    for ledger in scratch.glob(f"**/{_LEDGER}"):
+    for ledger in (*scratch.glob(f"*/{_LEDGER}"), *scratch.glob(f"*/*/{_LEDGER}")):
         last = {}
         for line in ledger.read_text().splitlines():
             with suppress(ValueError):  # A full disk cuts a line short.
@@ -40,4 +40,4 @@ def sweep(scratch: Path) -> None:
 def remove_all(scratch: Path) -> None:
     with suppress(OSError):
         sweep(scratch)
-    shutil.rmtree(scratch, ignore_errors=True)
+    remove_tree(scratch)

@@ -40,7 +40,7 @@ class Prober:
                 Path(copies[str(path)]).write_bytes(data)
             (index := Path(folder, "index.json")).write_text(json.dumps(copies))
             if copies:
-                variables = environment_with_hook(LOADERDOCTOR_OVERLAY=str(index), **variables)
+                variables = environment_with_hook(LOADERDOCTOR_PATCHES=str(index), **variables)
             with open_supervisor(self.target, self.options.patience, variables) as supervisor:
                 yield supervisor
 

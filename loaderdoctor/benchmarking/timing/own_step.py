@@ -1,9 +1,6 @@
-"""Inside a command: let it train for a few steps, time them, and stop before it saves anything."""
+"""Inside a command: let it train for a few steps, time them, and stop it."""
 
-import os
-import re
 import statistics
-import sys
 import threading
 from time import perf_counter, process_time
 from typing import Any, NamedTuple, NoReturn
@@ -18,13 +15,6 @@ MOST_SECONDS = 20
 _WARM_UP_STEPS = 5
 _FEWEST_STEPS = 3
 _OUTLIER = 5
-_CHECKPOINT = re.compile(
-    r"\.(pth?|ckpt|bin|safetensors|pkl|pickle|tar|npz|h5|onnx|distcp)(\.\w+)?$"
-    r"|(checkpoint|ckpt|weights|model|best|last)[^/\\.]*(\.te?mp)?$",
-    re.IGNORECASE,
-)
-_COMPILER_CACHE = re.compile(r"torchinductor|triton|__pycache__")
-_REMOVING = ("os.remove", "os.rename", "shutil.rmtree")
 
 
 class StepsTimed(evidence.Event):
@@ -95,7 +85,6 @@ class _LoaderSteps:
             self.gaps.append(self._pending._replace(wait=perf_counter() - self._asked))
         self._pending = None
         self.end_wait()
-        self.timer.has_begun = True
         if self.is_training and threading.current_thread() is not threading.main_thread():
             self.timer.refuse("a thread reads its loader ahead, which hides where a step ends")
         self.timer.hook.journal().set_stage(stages.STEP)
@@ -113,20 +102,17 @@ class _StepTimer:
         self.hook = hook
         self.training: _LoaderSteps | None = None
         self.backward_passes = 0
-        self.is_waiting = self.has_begun = self._has_skipped_a_save = self._is_over = False
-        self._pid = os.getpid()
+        self.is_waiting = False
 
     def waits_for(self, loader: Any) -> _LoaderSteps | None:
         if self.is_waiting or loaders.worker_info() is not None:
             return None  # It is a loader that a dataset runs itself.
-        self._pid = os.getpid()
         return _LoaderSteps(self, loader)
 
     def count_backward(self) -> None:
         self.backward_passes += 1
 
     def refuse(self, reason: str) -> NoReturn:
-        self._is_over = True
         message = f"The command's step cannot be timed, as {reason}. Give --step-ms instead."
         self.hook.end_with(evidence.Unusable(message))
 
@@ -134,39 +120,14 @@ class _StepTimer:
         gaps, steps = _summary(self.training.gaps if self.training else [])
         if not self.training or steps < _FEWEST_STEPS:
             self.refuse(f"{reason} before {_FEWEST_STEPS} steps had been timed")
-        self._is_over = True
         step, wait, cpu, _ = (sum(one) / len(gaps) for one in zip(*gaps, strict=True))
         on_gpu, size = training.uses_device(), self.training.batch_size
         self.hook.end_with(
             StepsTimed(OwnStep(1000 * step, 1000 * wait, len(gaps), size, on_gpu, cpu / step))
         )
 
-    @property
-    def _is_in_the_loop(self) -> bool:
-        """A dataset may write its cache, and a script its own before it trains."""
-        return (
-            self.has_begun and os.getpid() == self._pid and not (self.is_waiting or self._is_over)
-        )
-
-    def skips_saving(self) -> bool:
-        self._has_skipped_a_save |= self._is_in_the_loop
-        return self._is_in_the_loop
-
-    def on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            paths, after_skip = arguments[:1], False
-        elif event in _REMOVING:
-            paths, after_skip = arguments[:2], self._has_skipped_a_save
-        else:
-            return
-        names = [str(path) for path in paths if not _COMPILER_CACHE.search(str(path))]
-        if self._is_in_the_loop and names and (after_skip or any(map(_CHECKPOINT.search, names))):
-            self.stop("it was about to write or remove a checkpoint")
-
 
 def follow_command(hook: CommandHook) -> None:
     timer = _StepTimer(hook)
     iterators.watch_iterators(timer.waits_for)
     training.before_backward(timer.count_backward)
-    training.skip_saving_if(timer.skips_saving)
-    sys.addaudithook(timer.on_audit)

@@ -6,10 +6,8 @@ from collections.abc import Callable
 from loaderdoctor.internals.patching import call_before
 
 
-def before_training_or_saving(action: Callable[[], None]) -> None:
-    mindspore = sys.modules["mindspore"]
-    call_before(mindspore, "save_checkpoint", action)
-    call_before(mindspore.nn.Optimizer, "__call__", action)
+def before_training(action: Callable[[], None]) -> None:
+    call_before(sys.modules["mindspore"].nn.Optimizer, "__call__", action)
 
 
 def has_optimizer() -> bool:

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from loaderdoctor.internals.patching import call_before
 
 
-def before_training_or_saving(action: Callable[[], None]) -> None:
-    paddle = sys.modules["paddle"]
-    call_before(paddle.Tensor, "backward", action)
-    call_before(paddle, "save", action)
+def before_training(action: Callable[[], None]) -> None:
+    call_before(sys.modules["paddle"].Tensor, "backward", action)
 
 
 def has_optimizer() -> bool:

@@ -15,6 +15,8 @@ from time import sleep
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import psutil
+
 from loaderdoctor import frameworks
 from loaderdoctor.frameworks import loaders
 from loaderdoctor.frameworks.pytorch import distributed, tensors
@@ -27,7 +29,7 @@ from loaderdoctor.probe import local_ranks, session, workers
 from loaderdoctor.probe.command.naming import name_of, running_frames
 from loaderdoctor.probe.command.own_reading import OwnReading
 from loaderdoctor.probe.command.sites import Sites, callers, is_constructing, is_users
-from loaderdoctor.process import isolation, leftovers
+from loaderdoctor.process import isolation, leftovers, reaping
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import unguarded_statement
 from loaderdoctor.targets.command import MOST_LOADERS, Command
@@ -52,10 +54,15 @@ class _Seen:
 
 
 def _wait_until_killed(journal: Journal) -> NoReturn:
-    """Exiting would run the script's handlers, which may save, and torchrun would end the rest."""
+    """Exiting would run the script's handlers, and torchrun would end the other ranks.
+
+    A rank that srun started is out of the session server's reach, and so sees to its own end.
+    """
     session.finish(journal)
-    while True:
-        sleep(60)
+    while (journal.folder / session.STORE_FOLDER).exists():
+        sleep(0.5)
+    reaping.kill_descendants(psutil.Process())
+    os._exit(0)
 
 
 def _training_is_ahead(role: str | None, frames: list[FrameType]) -> bool:
@@ -236,7 +243,7 @@ class LoaderHook:
         _wait_until_killed(journal)
 
     def _before_training(self) -> None:
-        """The program is about to train or save, so the loader that we let through was the one."""
+        """The program is about to train, so the loader that we let through was the one."""
         if not self._is_ours_to_ignore():
             self.reading.probing = True
             self._probe_and_stop(
@@ -272,7 +279,7 @@ class LoaderHook:
         ahead = _training_is_ahead(role_in(label), frames)
         if self.wanted == 1 and ahead and seen.number + 1 < MOST_LOADERS:
             if self._last_passed is None:
-                frameworks.adapter("training").before_training_or_saving(self._before_training)
+                frameworks.adapter("training").before_training(self._before_training)
             self._last_passed = loader
             journal.leave_run()
             journal.record(evidence.LoaderPassed())

@@ -1,24 +1,28 @@
 """The command line and environment of a session that is not forked from the session server."""
 
 import os
+import re
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
 
 from loaderdoctor.model.version import VERSION
+from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, with_bootstrap
 from loaderdoctor.process.reaping import UNREADABLE
 
 FOREIGN_PYTHON_FILE = "foreign-python"
 HOOK_LOST = (
-    "The command overwrites PYTHONPATH, which loaderdoctor needs to catch its loaders, so it was "
-    "stopped. Extend the variable instead: PYTHONPATH=src:$PYTHONPATH"
+    "The command overwrites PYTHONPATH, which loaderdoctor needs to catch its loaders, or runs "
+    "Python with -I or -E, which ignore it. So it was stopped. Extend the variable instead: "
+    "PYTHONPATH=src:$PYTHONPATH"
 )
-_BOOTSTRAP = Path(__file__).with_name("bootstrap")
+_FRAMEWORK_LIBRARIES = ("libtorch", "libpaddle", "libmindspore")
 
 
 def environment_with_hook(**variables: str) -> dict[str, str]:
     """For a command whose Pythons should import our sitecustomize."""
-    path = os.pathsep.join(filter(None, (str(_BOOTSTRAP), os.environ.get("PYTHONPATH"))))
+    path = with_bootstrap(os.environ.get("PYTHONPATH"))
     return {**os.environ, "LOADERDOCTOR_VERSION": VERSION, "PYTHONPATH": path, **variables}
 
 
@@ -32,16 +36,29 @@ def _is_python(process: psutil.Process) -> bool:
     return Path(process.exe()).name.lower().startswith("python")
 
 
+def _ignores_the_environment(process: psutil.Process) -> bool:
+    options = takewhile(lambda word: word.startswith("-"), process.cmdline()[1:])
+    return any(re.fullmatch(r"-[a-zA-Z]*[IE][a-zA-Z]*", option) for option in options)
+
+
+def _has_loaded_a_framework(process: psutil.Process) -> bool:
+    maps = process.memory_maps() if hasattr(process, "memory_maps") else ()
+    return any(Path(one.path).name.startswith(_FRAMEWORK_LIBRARIES) for one in maps)
+
+
 def has_lost_the_hook(process: psutil.Process) -> bool:
-    """Whether a launcher started this Python with another PYTHONPATH, so that it would train."""
+    """Whether a launcher started this Python without our sitecustomize, so that it would train."""
     try:
         if not _is_python(process):
             return False
         variables, parent = process.environ(), process.parent()
-        hooked = str(_BOOTSTRAP) in variables.get("PYTHONPATH", "")
+        is_in_session = "LOADERDOCTOR_SESSION" in variables
+        has_path = BOOTSTRAP_FOLDER in variables.get("PYTHONPATH", "")
+        if has_path and not _ignores_the_environment(process):
+            return False
         # A hooked script may start helpers as it likes. The session server is not hooked.
         above = parent.environ() if parent and _is_python(parent) else {}
-        is_helper = "LOADERDOCTOR_SESSION" in above
-        return "LOADERDOCTOR_SESSION" in variables and not hooked and not is_helper
+        is_launched = is_in_session and not has_path and "LOADERDOCTOR_SESSION" not in above
+        return is_launched or _has_loaded_a_framework(process)
     except UNREADABLE:
         return False

@@ -4,31 +4,75 @@ import contextlib
 import os
 import sys
 
+OLDEST_PYTHON = (3, 10)
+NO_STORE = (
+    "loaderdoctor stopped this Python, as the check that started it is over or is on another "
+    "machine.\nTo check a job of several nodes, run loaderdoctor on each.\n"
+)
+
+
+def stop(message: str) -> None:
+    sys.stderr.write(message)
+    sys.stderr.flush()
+    os._exit(2)
+
 
 class StopAtFramework:
     """A Python that we cannot hook must not go on to train."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in ("torch", "paddle", "mindspore"):
-            sys.stderr.flush()
-            os._exit(2)
+            stop("")
+
+
+def has_our_version() -> bool:
+    try:
+        from loaderdoctor.model.version import VERSION
+    except (ImportError, SyntaxError):
+        return False
+    return os.environ.get("LOADERDOCTOR_VERSION") == VERSION
+
+
+def forget_our_package() -> None:
+    for name in [name for name in sys.modules if name.partition(".")[0] == "loaderdoctor"]:
+        del sys.modules[name]
+
+
+def keep_files_private(is_installed: bool) -> None:
+    """A launcher's own Python may lack loaderdoctor, and may remove files all the same."""
+    if not is_installed:
+        forget_our_package()
+    sys.path.insert(0, os.path.abspath(os.path.join(__file__, *[os.pardir] * 5)))
+    try:
+        __import__("loaderdoctor")
+    finally:
+        del sys.path[0]
+    from loaderdoctor.private_files import entering
+
+    entering.install()
 
 
 def install() -> None:
     probed = os.environ.get("LOADERDOCTOR_SESSION")
     folder = probed or os.environ.get("LOADERDOCTOR_WATCH")
+    is_installed = has_our_version()
+    store = os.environ.get("LOADERDOCTOR_FILES")
+    if store:
+        if not os.path.isdir(store):
+            stop(NO_STORE)
+        try:
+            if sys.version_info >= OLDEST_PYTHON:
+                keep_files_private(is_installed)
+        except Exception as error:  # Python would only print it, and run the program unprotected.
+            stop(f"loaderdoctor could not keep this Python's files private: {error!r}\n")
     if not folder:
         return
-    try:
-        from loaderdoctor.model.version import VERSION
-
-        if os.environ["LOADERDOCTOR_VERSION"] == VERSION:
+    if is_installed:
+        with contextlib.suppress(ImportError):
             __import__(
                 "loaderdoctor." + ("probe.command" if probed else "watching.inside") + ".entry"
             )
             return
-    except (ImportError, SyntaxError):
-        pass
     if probed:
         sys.meta_path.insert(0, StopAtFramework())
     with contextlib.suppress(OSError), open(os.path.join(folder, "foreign-python"), "w") as note:
@@ -49,8 +93,8 @@ def run_the_one_we_hide() -> None:
 
 
 if __name__ == "sitecustomize":
-    if "LOADERDOCTOR_OVERLAY" in os.environ:
-        __import__("loaderdoctor_overlay").install(os.environ["LOADERDOCTOR_OVERLAY"])
+    if "LOADERDOCTOR_PATCHES" in os.environ:
+        __import__("loaderdoctor_patches").install(os.environ["LOADERDOCTOR_PATCHES"])
     try:
         run_the_one_we_hide()
     finally:

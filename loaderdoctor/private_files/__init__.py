@@ -1,0 +1,19 @@
+"""Gives each session a private view of the file system, so that a probe changes no user's file.
+
+A session sees its own writes, and nobody else does. They are kept in the session's store, which is
+thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment loses nothing.
+
+    areas.py         which folders are shared, which are under an overlay, and where the store is
+    view.py          where a path really leads
+    changes.py       writing, renaming and removing, without touching an original
+    os_functions.py  routes Python's own file operations through those two
+    libraries.py     the same for libraries that open files in native code
+    children.py      keeps the view in the Pythons that a session starts
+    inherited.py     files that the caller had open for writing before the fork
+    overlay.py       on Linux, the kernel gives the same view to every other program
+    landlock.py      on Linux, the kernel refuses a write that went round all of the above
+    audit.py         elsewhere, Python refuses such a write if it can see it
+    entering.py      sets all of this up
+
+It runs in every Python of a probed command, so it imports only the standard library.
+"""

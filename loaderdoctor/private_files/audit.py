@@ -1,0 +1,45 @@
+"""Refuses a write that goes round the session's view, where the kernel cannot do that.
+
+Python announces each of its own file operations. This catches the few that os_functions.py cannot
+replace: io.FileIO, sqlite3.Connection, and a function that an object took before the probe began.
+"""
+
+import errno
+import os
+import sys
+from typing import Any
+
+from loaderdoctor.private_files import system
+from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
+
+_OUR_FOLDER = os.path.dirname(__file__)
+_PATHS_CHANGED = {
+    "open": (0,),
+    "os.remove": (0,),
+    "os.rmdir": (0,),
+    "os.mkdir": (0,),
+    "os.truncate": (0,),
+    "os.rename": (0, 1),
+    "os.link": (0, 1),
+    "os.symlink": (1,),
+    "sqlite3.connect": (0,),
+}
+"""For each event, the positions of its paths."""
+
+
+def install(changes: Changes) -> None:
+    def refuse_direct_changes(event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _PATHS_CHANGED or (event == "open" and not arguments[2] & WRITING_FLAGS):
+            return
+        if sys._getframe(1).f_code.co_filename.startswith(_OUR_FOLDER):
+            return
+        for path in (arguments[position] for position in _PATHS_CHANGED[event]):
+            if isinstance(path, int) or os.fsdecode(path) in ("", ":memory:"):
+                continue
+            entry = changes.view.find(os.fsdecode(path), to_change=True)
+            is_there = system.exists(entry.plain_location)
+            changed = entry.plain_location if is_there else entry.folder
+            if entry.is_redirected or not changes.can_change(changed):
+                raise PermissionError(errno.EACCES, "Permission denied by loaderdoctor", path)
+
+    sys.addaudithook(refuse_direct_changes)

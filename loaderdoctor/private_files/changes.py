@@ -1,0 +1,298 @@
+"""Writing, renaming and removing in a session's view, so that no original is touched."""
+
+import errno
+import os
+import stat
+import sys
+from contextlib import suppress
+from typing import NamedTuple
+
+from loaderdoctor.private_files import system
+from loaderdoctor.private_files.areas import Area, Areas
+from loaderdoctor.private_files.view import Entry, View
+
+LARGEST_COPY_BYTES = 500_000_000
+"""A larger file can be replaced, renamed and removed, but not changed in place."""
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+REFUSALS_FILE = "opened-read-only"
+
+
+class Opening(NamedTuple):
+    """How to open a file that the session means to write."""
+
+    location: str
+    is_read_only: bool = False
+    """Whether it is an original that is too large to copy."""
+
+
+class Changes:
+    def __init__(self, areas: Areas) -> None:
+        self.areas = areas
+        self.view = View(areas.store)
+
+    def _location_in_overlay(self, location: str) -> str | None:
+        """Where the kernel keeps its copy, once it has made one."""
+        if root := self.areas.overlay_root(location):
+            return os.path.join(self.areas.overlays[root], os.path.relpath(location, root))
+        return None
+
+    def _overlay_can_copy(self, location: str) -> bool:
+        """In a user namespace it cannot copy what has another owner or group, or lies in that."""
+        while self.areas.has_user_namespace and (copy := self._location_in_overlay(location)):
+            if system.exists(copy):
+                break
+            status = system.lstat(location)
+            if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+                return False
+            location = os.path.dirname(location)
+        return True
+
+    def can_change(self, location: str) -> bool:
+        """Whether what is at `location` can be changed where it is."""
+        area = self.areas.of(location)
+        return area is Area.SHARED or (area is Area.OVERLAID and self._overlay_can_copy(location))
+
+    def is_too_large_to_copy(self, location: str) -> bool:
+        """Whether changing it would cost a copy, by us or by the kernel, of a large original."""
+        status, area = system.lstat(location), self.areas.of(location)
+        is_large = stat.S_ISREG(status.st_mode) and status.st_size > LARGEST_COPY_BYTES
+        if not is_large or area is Area.SHARED:
+            return False
+        copy = self._location_in_overlay(location) if area is Area.OVERLAID else None
+        if not (copy and system.exists(copy)):
+            return True
+        # A shell may have renamed it, for which the kernel copies none of the data.
+        return sys.platform == "linux" and "trusted.overlay.metacopy" in os.listxattr(copy)
+
+    def _temporary_location(self) -> str:
+        return os.path.join(self.areas.store, f"staged-{os.urandom(8).hex()}")
+
+    def _prepare(self, folder: str) -> None:
+        """Make the store's folder for the changes to `folder`."""
+        changes = self.view.changes_of(folder)
+        if not system.exists(changes):
+            staged = self._temporary_location()
+            for part in ("own", "marks"):
+                system.make_folders(os.path.join(staged, part))
+            system.append_bytes(os.path.join(staged, "origin"), os.fsencode(folder))
+            system.make_folders(os.path.dirname(changes))
+            try:
+                system.replace(staged, changes)
+            except OSError:
+                if not system.exists(changes):  # Or another process of the session has made it.
+                    raise
+        self.view.count_change()
+
+    def _mark(self, entry: Entry, original: str) -> None:
+        """Have the name stand for `original`, or for nothing if that is empty."""
+        self._prepare(entry.folder)
+        system.append_bytes(staged := self._temporary_location(), os.fsencode(original))
+        system.replace(staged, self.view.mark_location(entry.folder, entry.name))
+        self.view.count_change()
+
+    def _hide_what_is_left(self, entry: Entry) -> None:
+        if self.view.member(entry.folder, entry.name):
+            self._mark(entry, "")
+
+    def _own_location(self, entry: Entry) -> str:
+        if not self.view.is_in_store(entry.folder):
+            self._prepare(entry.folder)
+        return self.view.own_location(entry.folder, entry.name)
+
+    def _can_move(self, entry: Entry) -> bool:
+        """Whether the thing itself may be moved or removed, rather than only its name."""
+        own = self.view.own_location(entry.folder, entry.name)
+        is_in_place = entry.location in (own, entry.plain_location)
+        return bool(entry.location and is_in_place and self.can_change(entry.location))
+
+    @staticmethod
+    def _require_permission(location: str) -> None:
+        """A program may rely on being refused, and then write elsewhere."""
+        if not system.access(location, os.W_OK):
+            raise system.error(errno.EACCES)
+
+    def new_location(self, entry: Entry) -> str:
+        """Where to make something under this name, in place of whatever has it now."""
+        self._require_permission(entry.folder)
+        if entry.location and self._can_move(entry):
+            return entry.location
+        is_free = not entry.location and not system.exists(entry.plain_location)
+        is_marked = system.exists(self.view.mark_location(entry.folder, entry.name))
+        # Some folders are protected although the one that holds them is shared.
+        is_protected = self.areas.of(entry.plain_location) is Area.PROTECTED
+        if is_free and not is_marked and not is_protected and self.can_change(entry.folder):
+            return entry.plain_location
+        return self._own_location(entry)
+
+    def location_to_create(self, entry: Entry) -> str:
+        if entry.location:
+            raise system.error(errno.EEXIST)
+        return self.new_location(entry)
+
+    def _own_copy(self, entry: Entry, with_contents: bool) -> str:
+        assert entry.location
+        staged, own = self._temporary_location(), self._own_location(entry)
+        if with_contents:
+            system.copy_file(entry.location, staged)
+        else:
+            system.append_bytes(staged, b"")
+            system.chmod(staged, stat.S_IMODE(system.stat(entry.location).st_mode))
+        with suppress(FileExistsError):  # Two processes that open one lock file must share it.
+            system.link(staged, own)
+        system.unlink(staged)
+        return own
+
+    def open(self, entry: Entry, flags: int) -> Opening:
+        """`flags` are those of os.open."""
+        if entry.location is None:
+            if not flags & os.O_CREAT:
+                raise system.error(errno.ENOENT)
+            return Opening(self.new_location(entry))
+        if flags & os.O_CREAT and flags & os.O_EXCL:
+            raise system.error(errno.EEXIST)
+        if not stat.S_ISREG(system.mode_of(entry.location) or 0):
+            return Opening(entry.location)
+        self._require_permission(entry.location)
+        keeps_contents = not flags & os.O_TRUNC
+        if self.is_too_large_to_copy(entry.location):
+            return self._open_large(entry, flags)
+        if self.can_change(entry.location):
+            return Opening(entry.location)
+        return Opening(self._own_copy(entry, keeps_contents))
+
+    def _open_large(self, entry: Entry, flags: int) -> Opening:
+        assert entry.location
+        if flags & os.O_TRUNC and self._can_move(entry):
+            system.unlink(entry.location)  # The kernel may copy a file before it empties it.
+            system.append_bytes(entry.location, b"")
+            return Opening(entry.location)
+        if flags & os.O_TRUNC:
+            return Opening(self._own_copy(entry, with_contents=False))
+        if flags & os.O_APPEND and flags & os.O_WRONLY:  # A long log: its new lines are dropped.
+            system.append_bytes(dropped := self._temporary_location(), b"")
+            return Opening(dropped)
+        self.note_read_only(entry.location)
+        return Opening(entry.location, is_read_only=True)
+
+    def note_read_only(self, location: str) -> None:
+        """So that a report can say why a write into it failed."""
+        refusals = os.path.join(self.areas.store, REFUSALS_FILE)
+        if not system.exists(refusals):
+            system.append_bytes(refusals, os.fsencode(location))
+
+    def location_for_attributes(self, entry: Entry) -> str | None:
+        """Where to change a mode, an owner or a time. None if the change is to be dropped."""
+        if entry.location is None:
+            raise system.error(errno.ENOENT)
+        if self.is_too_large_to_copy(entry.location):
+            return None
+        if self.can_change(entry.location):
+            return entry.location
+        is_file = stat.S_ISREG(system.mode_of(entry.location) or 0)
+        return self._own_copy(entry, with_contents=True) if is_file else None
+
+    def _require_removable(self, entry: Entry, as_folder: bool) -> str:
+        if entry.location is None:
+            raise system.error(errno.ENOENT)
+        if system.is_folder(entry.location) != as_folder:
+            raise system.error(errno.ENOTDIR if as_folder else errno.EISDIR)
+        if as_folder and self.view.members(entry.location):
+            raise system.error(errno.ENOTEMPTY)
+        self._require_permission(entry.folder)
+        return entry.location
+
+    def remove(self, entry: Entry, as_folder: bool) -> None:
+        location = self._require_removable(entry, as_folder)
+        # An original that was renamed away still lies in its old folder.
+        holds_hidden_things = as_folder and system.listdir(location)
+        if self._can_move(entry) and not holds_hidden_things:
+            (system.rmdir if as_folder else system.unlink)(location)
+            if self.view.is_in_store(location):
+                self.view.count_change()
+        self._hide_what_is_left(entry)
+
+    def _can_move_to(self, source: Entry, target: Entry) -> bool:
+        assert source.location
+        if not self._can_move(source) or self.is_too_large_to_copy(source.location):
+            return False
+        if self.view.is_in_store(source.location):
+            return True
+        if system.is_folder(source.location) and self.view.has_changes(source.location):
+            return False  # Those changes are filed under its present path.
+        # A file that is really shared must not disappear into the store.
+        is_shared = self.areas.of(source.location) is Area.SHARED
+        stays_shared = self.areas.of(target.plain_location) is Area.SHARED
+        return not is_shared or (stays_shared and not self.view.is_in_store(target.folder))
+
+    def _move(self, source: str, target: str) -> bool:
+        """False if it is a folder that would have to be copied, with originals in it."""
+        try:
+            system.replace(source, target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # Each overlay is a file system of its own.
+                raise
+            if system.is_folder(source) and not self.view.is_in_store(source):
+                return False
+            self._move_by_copying(source, target)
+        if self.view.is_in_store(source) or self.view.is_in_store(target):
+            self.view.count_change()
+        return True
+
+    def _move_by_copying(self, source: str, target: str) -> None:
+        if system.is_folder(source):
+            system.make_folders(target)
+            for name, location in self.view.members(source).items():
+                self.rename(Entry(source, name, location, True), Entry(target, name, None, True))
+            system.rmdir(source)
+            return
+        with suppress(FileNotFoundError):
+            system.unlink(target)
+        if stat.S_ISLNK(system.mode_of(source) or 0):
+            system.symlink(system.readlink(source), target)
+        else:
+            system.copy_file(source, target)
+        system.unlink(source)
+
+    def rename(self, source: Entry, target: Entry) -> None:
+        """As os.replace. An original is not copied, but only given the new name."""
+        if source.location is None:
+            raise system.error(errno.ENOENT)
+        if source.plain_location == target.plain_location:
+            return
+        is_folder = system.is_folder(source.location)
+        if is_folder and system.is_inside(target.folder, source.location):
+            raise system.error(errno.EINVAL)
+        self._require_permission(source.folder)
+        self._require_permission(target.folder)
+        if target.location:
+            self._require_removable(target, is_folder)
+        if is_folder and target.location:
+            self.remove(target, as_folder=True)
+            target = target._replace(location=None)
+        can_move = self._can_move_to(source, target)
+        if not (can_move and self._move(source.location, self.new_location(target))):
+            self.give_name(source.location, target)
+        self._hide_what_is_left(source)
+
+    def give_name(self, original: str, target: Entry) -> None:
+        """Have `target` stand for `original`, which stays where it is."""
+        self._mark(target, original)
+        if target.location == self.view.own_location(target.folder, target.name):
+            system.unlink(target.location)
+
+    def link(self, source: Entry, target: Entry) -> None:
+        """A real link to an original would let a later write reach it."""
+        if source.location is None:
+            raise system.error(errno.ENOENT)
+        if target.location:
+            raise system.error(errno.EEXIST)
+        if not self._can_move_to(source, target):
+            self.give_name(source.location, target)
+            return
+        location = self.new_location(target)
+        try:
+            system.link(source.location, location)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            system.copy_file(source.location, location)

@@ -1,0 +1,70 @@
+"""Keeps our sitecustomize in the Pythons that a session starts, whatever environment they get."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from loaderdoctor.internals.patching import when_imported
+from loaderdoctor.private_files.replacing import replace_function, replace_method
+from loaderdoctor.private_files.view import View
+
+BOOTSTRAP_FOLDER = os.path.join(
+    os.path.dirname(os.path.dirname(__file__)), "probe", "command", "bootstrap"
+)
+_OUR_PREFIX = "LOADERDOCTOR_"
+Original = Callable[..., Any]
+
+
+def with_bootstrap(python_path: str | None) -> str:
+    """A value for PYTHONPATH that has our sitecustomize first."""
+    others = [one for one in (python_path or "").split(os.pathsep) if one != BOOTSTRAP_FOLDER]
+    return os.pathsep.join([BOOTSTRAP_FOLDER, *others] if python_path else [BOOTSTRAP_FOLDER])
+
+
+class Children:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._ours = {
+            name: text for name, text in os.environ.items() if name.startswith(_OUR_PREFIX)
+        }
+
+    def _hooked(self, environment: Mapping[Any, Any]) -> dict[str, str]:
+        given = {os.fsdecode(name): os.fsdecode(text) for name, text in environment.items()}
+        return {**given, **self._ours, "PYTHONPATH": with_bootstrap(given.get("PYTHONPATH"))}
+
+    def putenv(self, original: Original, name: Any, value: Any) -> None:
+        """os.environ shows what the program set, and a child gets our folder ahead of that."""
+        if os.fsdecode(name) == "PYTHONPATH":
+            name, value = "PYTHONPATH", with_bootstrap(os.fsdecode(value))
+        original(name, value)
+
+    def unsetenv(self, original: Original, name: Any) -> None:
+        if os.fsdecode(name) == "PYTHONPATH":
+            os.putenv(name, "")
+        elif os.fsdecode(name) not in self._ours:
+            original(name)
+
+    def execute(self, original: Original, path: Any, argv: Any, env: Any, **keywords: Any) -> Any:
+        return original(path, argv, None if env is None else self._hooked(env), **keywords)
+
+    def popen(self, original: Original, process: Any, *arguments: Any, **keywords: Any) -> None:
+        if keywords.get("env") is not None:
+            keywords["env"] = self._hooked(keywords["env"])
+        if keywords.get("cwd") is not None:
+            entry = self._view.find(os.fsdecode(keywords["cwd"]))
+            if entry.is_redirected and entry.location:
+                keywords["cwd"] = entry.location
+        original(process, *arguments, **keywords)
+
+
+def install(view: View) -> None:
+    children = Children(view)
+    replace_function(os, "putenv", children.putenv)
+    replace_function(os, "unsetenv", children.unsetenv)
+    for name in ("execve", "posix_spawn", "posix_spawnp"):
+        replace_function(os, name, children.execute)
+    when_imported(
+        "subprocess",
+        lambda: replace_method(sys.modules["subprocess"].Popen, "__init__", children.popen),
+    )

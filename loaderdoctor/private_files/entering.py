@@ -1,0 +1,108 @@
+"""Making a session's store, and putting a process into its view."""
+
+import os
+import shutil
+import stat
+import sys
+from contextlib import suppress
+from typing import Any
+
+from loaderdoctor.internals.patching import when_imported
+from loaderdoctor.private_files import (
+    audit,
+    children,
+    landlock,
+    libraries,
+    os_functions,
+    overlay,
+    replacing,
+)
+from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas, mount_namespace
+from loaderdoctor.private_files.changes import Changes
+
+_TEMPORARY_VARIABLE = "TMPDIR"
+_USERS_TEMPORARY_VARIABLE = "LOADERDOCTOR_TMPDIR"
+_installed: list[Areas] = []
+
+
+def make_store(store: str, shared: list[str], protected: list[str]) -> Areas:
+    areas = Areas(os.path.realpath(store), shared, list(protected))
+    os.makedirs(areas.temporary_folder)
+    areas.save()
+    return areas
+
+
+def variables_for(areas: Areas) -> dict[str, str]:
+    """With these, a Python enters the view as it starts."""
+    return {
+        STORE_VARIABLE: areas.store,
+        _USERS_TEMPORARY_VARIABLE: os.environ.get(_TEMPORARY_VARIABLE, ""),
+        "PYTHONPATH": children.with_bootstrap(os.environ.get("PYTHONPATH")),
+    }
+
+
+def confine(areas: Areas, with_overlay: bool) -> None:
+    """The kernel's part. It is for a session's first process, and holds for all its children."""
+    if with_overlay:
+        overlay.cover(areas)
+        areas.save()
+    landlock.allow_writes_only_in([*areas.shared, *areas.overlays])
+
+
+def _use_own_temporary_folder(areas: Areas) -> None:
+    """New temporary files get real paths in the store, so that native code can use them.
+
+    The program still sees its usual temporary folder, where its data may have been staged.
+    """
+
+    def choose_folder(original: Any, prefix: Any, suffix: Any, folder: Any) -> Any:
+        prefix, suffix, chosen, kind = original(prefix, suffix, folder)
+        if folder is None:
+            chosen = areas.temporary_folder if kind is str else os.fsencode(areas.temporary_folder)
+        return prefix, suffix, chosen, kind
+
+    when_imported(
+        "tempfile",
+        lambda: replacing.replace_function(
+            sys.modules["tempfile"], "_sanitize_params", choose_folder
+        ),
+    )
+    if os.environ.get(_TEMPORARY_VARIABLE) == areas.temporary_folder:
+        os.environ[_TEMPORARY_VARIABLE] = os.environ[_USERS_TEMPORARY_VARIABLE]
+        if not os.environ[_TEMPORARY_VARIABLE]:
+            del os.environ[_TEMPORARY_VARIABLE]
+    os.putenv(_TEMPORARY_VARIABLE, areas.temporary_folder)
+
+
+def install() -> Areas:
+    """Python's part, for this process and its forks. The environment names the store."""
+    if _installed:
+        return _installed[0]
+    _installed.append(areas := Areas.saved_in(os.environ[STORE_VARIABLE]))
+    if areas.mount_namespace != mount_namespace():
+        areas.overlays = {}  # A scheduler's daemon started this process, outside our mounts.
+    changes = Changes(areas)
+    temporary_folder = os.path.dirname(os.path.dirname(os.path.dirname(areas.store)))
+    is_overlaid = areas.of(temporary_folder) is Area.OVERLAID
+    if not is_overlaid and not landlock.is_refusing(temporary_folder):
+        audit.install(changes)
+    os_functions.install(changes)
+    children.install(changes.view)
+    libraries.install(changes)
+    if not is_overlaid:
+        _use_own_temporary_folder(areas)
+    replacing.rebind(sys.modules)
+    return areas
+
+
+def remove_tree(folder: str | os.PathLike[str]) -> None:
+    """A store may hold folders that even their owner cannot enter."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):
+        for above, folders, files in os.walk(folder):
+            # Windows does not remove a file that is read-only.
+            for name in folders + files if sys.platform == "win32" else folders:
+                if not os.path.islink(path := os.path.join(above, name)):
+                    with suppress(OSError):
+                        os.chmod(path, stat.S_IRWXU)
+        shutil.rmtree(folder, ignore_errors=True)

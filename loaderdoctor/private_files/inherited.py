@@ -1,0 +1,65 @@
+"""In a fork of the caller: the files that it had open, or mapped, for writing become private."""
+
+import ctypes
+import mmap
+import os
+import stat
+from contextlib import suppress
+
+from loaderdoctor.private_files.areas import Area, Areas
+
+_MAP_FIXED = 0x10
+
+
+def _is_users_file(path: str, areas: Areas) -> bool:
+    """Shared memory is meant to be shared with workers, and is not in the view."""
+    is_memory = path.startswith("/dev/")
+    return path.startswith("/") and not is_memory and areas.of(path) is not Area.SHARED
+
+
+def _reopen(descriptor: int, areas: Areas) -> None:
+    import fcntl
+
+    path = os.readlink(f"/proc/self/fd/{descriptor}")
+    status = os.fstat(descriptor)
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+    is_writable_file = stat.S_ISREG(status.st_mode) and flags & os.O_ACCMODE != os.O_RDONLY
+    if not (is_writable_file and status.st_nlink and _is_users_file(path, areas)):
+        return
+    try:
+        own = os.open(path, flags)
+    except OSError:  # It must not go on leading to the real file.
+        own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+    os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+    os.dup2(own, descriptor, os.get_inheritable(descriptor))
+    os.close(own)
+
+
+def _map_privately(start: int, end: int, offset: int, path: str) -> None:
+    """In the same place, so that the arrays that use this memory stay valid."""
+    library = ctypes.CDLL(None)
+    descriptor = os.open(path, os.O_RDONLY)
+    library.mmap(
+        ctypes.c_void_p(start),
+        ctypes.c_size_t(end - start),
+        mmap.PROT_READ | mmap.PROT_WRITE,
+        mmap.MAP_PRIVATE | _MAP_FIXED | getattr(mmap, "MAP_NORESERVE", 0x4000),
+        descriptor,
+        ctypes.c_long(offset),
+    )
+    os.close(descriptor)
+
+
+def make_private(areas: Areas) -> None:
+    """Once os.open goes through the view."""
+    with open("/proc/self/maps", errors="surrogateescape") as table:
+        maps = [line.rstrip("\n").split(None, 5) for line in table]
+    for addresses, permissions, offset, _, _, *named in maps:
+        path = "".join(named)
+        if permissions[1] == "w" and permissions[3] == "s" and _is_users_file(path, areas):
+            start, end = (int(address, 16) for address in addresses.split("-"))
+            with suppress(FileNotFoundError):  # A file that has been deleted is nobody's.
+                _map_privately(start, end, int(offset, 16), path)
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):  # The listing's own descriptor is closed by now.
+            _reopen(int(name), areas)

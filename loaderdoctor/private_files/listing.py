@@ -1,0 +1,68 @@
+"""What os.scandir gives for a folder in which the session has changed something."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+class ListedEntry:
+    """An os.DirEntry, of which Python code cannot make one."""
+
+    def __init__(self, name: Any, path: Any, status: Callable[[bool], os.stat_result]) -> None:
+        """`status` is told whether to follow a link."""
+        self.name = name
+        self.path = path
+        self._status = status
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"<DirEntry {self.name!r}>"
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return self._status(follow_symlinks)
+
+    def _is(self, test: Callable[[int], bool], follow_symlinks: bool) -> bool:
+        try:
+            return test(self.stat(follow_symlinks=follow_symlinks).st_mode)
+        except FileNotFoundError:
+            return False
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return self._is(stat.S_ISDIR, follow_symlinks)
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return self._is(stat.S_ISREG, follow_symlinks)
+
+    def is_symlink(self) -> bool:
+        return self._is(stat.S_ISLNK, False)
+
+    def is_junction(self) -> bool:
+        return False
+
+    def inode(self) -> int:
+        return self.stat(follow_symlinks=False).st_ino
+
+
+class Listing:
+    """An iterator that can be closed, also by a `with` block."""
+
+    def __init__(self, entries: Iterable[ListedEntry]) -> None:
+        self._entries = iter(entries)
+
+    def __iter__(self) -> "Listing":
+        return self
+
+    def __next__(self) -> ListedEntry:
+        return next(self._entries)
+
+    def __enter__(self) -> "Listing":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries = iter(())

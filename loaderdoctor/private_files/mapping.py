@@ -1,0 +1,25 @@
+"""Memory maps of a large file that the program opened for update, and that was not copied."""
+
+import functools
+import mmap
+from typing import Any
+
+
+@functools.cache
+def map_read_only_files_privately() -> None:
+    """np.memmap asks for a writable map by default, even if the program only reads it."""
+    real: Any = mmap.mmap
+
+    class AnyMap(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real)
+
+    class Map(real, metaclass=AnyMap):
+        def __new__(cls, fileno: int, length: int, *arguments: Any, **keywords: Any) -> Any:
+            try:
+                return real(fileno, length, *arguments, **keywords)
+            except PermissionError:
+                offset = keywords.get("offset", 0)
+                return real(fileno, length, access=mmap.ACCESS_COPY, offset=offset)
+
+    vars(mmap)["mmap"] = Map

@@ -1,0 +1,262 @@
+"""Routes Python's own file operations through the session's view.
+
+pathlib, shutil, tempfile, glob, NumPy, Pillow and the import system all end in these functions.
+Each method takes the function that it replaces, and then that function's own arguments.
+"""
+
+import errno
+import genericpath
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from loaderdoctor.private_files import system
+from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
+from loaderdoctor.private_files.listing import ListedEntry, Listing
+from loaderdoctor.private_files.mapping import map_read_only_files_privately
+from loaderdoctor.private_files.replacing import replace_function, replacement_of
+from loaderdoctor.private_files.view import Entry, path_of_descriptor
+
+Original = Callable[..., Any]
+_NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
+_NAMELESS_FILE = getattr(os, "O_TMPFILE", None)
+_READERS = ("stat", "access", "statvfs", "getxattr", "listxattr")
+_ATTRIBUTE_SETTERS = ("chmod", "chown", "utime", "chflags", "setxattr", "removexattr")
+
+
+@contextmanager
+def _errors_naming(path: Any, other: Any = None) -> Iterator[None]:
+    """An error shows the path that the program gave, and never one in the store."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = path if isinstance(path, int) else os.fspath(path)
+        if other is not None:
+            error.filename2 = os.fspath(other)
+        raise
+
+
+class OsFunctions:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._view = changes.view
+
+    def _to_read(self, path: Any, follow: bool = True, dir_fd: int | None = None) -> Any:
+        """The path that the kernel needs. Unless it is redirected, that is the very one given."""
+        if isinstance(path, int) or not self._view.change_count():
+            return path
+        entry = self._view.find(os.fsdecode(path), follow, dir_fd)
+        if not entry.is_redirected:
+            return path
+        if entry.location is None:
+            raise system.error(errno.ENOENT)
+        return os.fsencode(entry.location) if isinstance(path, bytes) else entry.location
+
+    def _to_change(self, path: Any, follow: bool = False, dir_fd: int | None = None) -> Entry:
+        return self._view.find(os.fsdecode(path), follow, dir_fd, to_change=True)
+
+    def read(self, original: Original, path: Any, *arguments: Any, **keywords: Any) -> Any:
+        follow, dir_fd = keywords.get("follow_symlinks", True), keywords.get("dir_fd")
+        with _errors_naming(path):
+            return original(self._to_read(path, follow, dir_fd), *arguments, **keywords)
+
+    def read_link(self, original: Original, path: Any, *, dir_fd: int | None = None) -> Any:
+        with _errors_naming(path):
+            return original(self._to_read(path, False, dir_fd), dir_fd=dir_fd)
+
+    def access(self, original: Original, path: Any, *arguments: Any, **keywords: Any) -> bool:
+        try:
+            return bool(self.read(original, path, *arguments, **keywords))
+        except OSError:
+            return False
+
+    def getcwd(self, original: Original) -> Any:
+        here = original()
+        shown = self._view.shown(os.fsdecode(here))
+        return os.fsencode(shown) if isinstance(here, bytes) else shown
+
+    def _changed_members(self, path: Any) -> tuple[str, list[Any]] | None:
+        """Where the folder is, and its names. None if the kernel would list the same."""
+        if not self._view.change_count():
+            return None
+        if isinstance(path, int):
+            folder = path_of_descriptor(path)
+            if not self._view.has_changes(folder):
+                return None
+            return folder, list(self._view.members(folder))
+        with _errors_naming(path):
+            entry = self._view.find(os.fsdecode(path))
+            if entry.location is None:
+                raise system.error(errno.ENOENT)
+            if not entry.is_redirected and not self._view.has_changes(entry.location):
+                return None
+            names = list(self._view.members(entry.location))
+        is_bytes = isinstance(os.fspath(path), bytes)
+        return entry.location, list(map(os.fsencode, names)) if is_bytes else names
+
+    def listdir(self, original: Original, path: Any = None) -> Any:
+        changed = self._changed_members(os.curdir if path is None else path)
+        return changed[1] if changed else original(path)
+
+    def scandir(self, original: Original, path: Any = None) -> Any:
+        given = os.curdir if path is None else path
+        if not (changed := self._changed_members(given)):
+            return original(path)
+        folder, names = changed
+        return Listing(
+            ListedEntry(
+                name,
+                name if isinstance(given, int) else os.path.join(given, name),
+                partial(self._view.status_of_member, folder, os.fsdecode(name)),
+            )
+            for name in names
+        )
+
+    def open_descriptor(
+        self, original: Original, path: Any, flags: int, mode: int = 0o777, *, dir_fd: Any = None
+    ) -> Any:
+        is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        follow = not (flags & _NO_FOLLOW or is_exclusive)
+        with _errors_naming(path):
+            if not flags & WRITING_FLAGS:
+                return original(self._to_read(path, follow, dir_fd), flags, mode, dir_fd=dir_fd)
+            if _NAMELESS_FILE and flags & _NAMELESS_FILE == _NAMELESS_FILE:
+                return original(self._changes.areas.temporary_folder, flags, mode)
+            opening = self._changes.open(self._to_change(path, follow, dir_fd), flags)
+            if opening.is_read_only:
+                map_read_only_files_privately()
+                flags &= ~(WRITING_FLAGS | os.O_APPEND)
+            return original(opening.location, flags, mode)
+
+    def _opener(self, path: Any, flags: int) -> int:
+        return int(self.open_descriptor(system.open, path, flags, 0o666))
+
+    def open_file(
+        self,
+        original: Original,
+        file: Any,
+        mode: str = "r",
+        buffering: int = -1,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        closefd: bool = True,
+        opener: Any = None,
+    ) -> Any:
+        """With an opener, the file object keeps the name that the program gave."""
+        only_reads = mode in ("r", "rb", "rt")
+        if opener is None and (not only_reads or self._view.change_count()):
+            opener = self._opener
+        return original(file, mode, buffering, encoding, errors, newline, closefd, opener)
+
+    def truncate(self, original: Original, path: Any, length: int) -> None:
+        if isinstance(path, int):
+            original(path, length)
+            return
+        flags = os.O_WRONLY if length else os.O_WRONLY | os.O_TRUNC
+        descriptor = self.open_descriptor(system.open, path, flags)
+        try:
+            original(descriptor, length)
+        finally:
+            system.close(descriptor)
+
+    def create(
+        self, original: Original, path: Any, *arguments: Any, dir_fd: Any = None, **keywords: Any
+    ) -> None:
+        with _errors_naming(path):
+            entry = self._to_change(os.fsdecode(path).rstrip("/") or "/", False, dir_fd)
+            original(self._changes.location_to_create(entry), *arguments, **keywords)
+
+    def symlink(
+        self, original: Original, src: Any, dst: Any, *arguments: Any, **keywords: Any
+    ) -> None:
+        def make(location: str, *more: Any, **options: Any) -> None:
+            original(src, location, *more, **options)
+
+        self.create(make, dst, *arguments, **keywords)
+
+    def unlink(self, original: Original, path: Any, *, dir_fd: int | None = None) -> None:
+        with _errors_naming(path):
+            self._changes.remove(self._to_change(path, False, dir_fd), as_folder=False)
+
+    def rmdir(self, original: Original, path: Any, *, dir_fd: int | None = None) -> None:
+        with _errors_naming(path):
+            if os.path.basename(os.fsdecode(path)) == os.curdir:
+                raise system.error(errno.EINVAL)
+            self._changes.remove(self._to_change(path, False, dir_fd), as_folder=True)
+
+    def rename(
+        self,
+        original: Original,
+        src: Any,
+        dst: Any,
+        *,
+        src_dir_fd: Any = None,
+        dst_dir_fd: Any = None,
+    ) -> None:
+        with _errors_naming(src, dst):
+            source = self._to_change(src, False, src_dir_fd)
+            target = self._to_change(dst, False, dst_dir_fd)
+            if sys.platform == "win32" and original.__name__ == "rename" and target.location:
+                raise system.error(errno.EEXIST)
+            self._changes.rename(source, target)
+
+    def link(self, original: Original, src: Any, dst: Any, **keywords: Any) -> None:
+        with _errors_naming(src, dst):
+            follow = keywords.get("follow_symlinks", True)
+            source = self._to_change(src, follow, keywords.get("src_dir_fd"))
+            self._changes.link(source, self._to_change(dst, False, keywords.get("dst_dir_fd")))
+
+    def set_attributes(
+        self, original: Original, path: Any, *arguments: Any, **keywords: Any
+    ) -> None:
+        if isinstance(path, int):
+            if sys.platform == "win32" or self._changes.can_change(path_of_descriptor(path)):
+                original(path, *arguments, **keywords)
+            return
+        follow = keywords.get("follow_symlinks", not original.__name__.startswith("l"))
+        with _errors_naming(path):
+            entry = self._to_change(path, follow, keywords.get("dir_fd"))
+            if location := self._changes.location_for_attributes(entry):
+                original(location, *arguments, **keywords)
+
+
+def _bypass_windows_shortcuts() -> None:
+    """From Python 3.12, these go to Windows directly, and not through os.stat and open."""
+    for name in ("exists", "lexists", "isdir", "isfile", "islink"):
+        if hasattr(genericpath, name):
+            setattr(os.path, name, getattr(genericpath, name))
+    vars(sys.modules["_winapi"]).pop("CopyFile2", None)
+
+
+def install(changes: Changes) -> None:
+    functions = OsFunctions(changes)
+    methods: dict[str, Any] = {
+        **dict.fromkeys((*_READERS, "chdir"), functions.read),
+        **dict.fromkeys(("lstat", "readlink"), functions.read_link),
+        **dict.fromkeys(("getcwd", "getcwdb"), functions.getcwd),
+        **dict.fromkeys(("mkdir", "mkfifo", "mknod"), functions.create),
+        **dict.fromkeys(("unlink", "remove"), functions.unlink),
+        **dict.fromkeys(("rename", "replace"), functions.rename),
+        **dict.fromkeys((*_ATTRIBUTE_SETTERS, "lchmod", "lchown"), functions.set_attributes),
+        "access": functions.access,
+        "listdir": functions.listdir,
+        "scandir": functions.scandir,
+        "open": functions.open_descriptor,
+        "truncate": functions.truncate,
+        "symlink": functions.symlink,
+        "link": functions.link,
+        "rmdir": functions.rmdir,
+    }
+    for name, method in methods.items():
+        replace_function(os, name, method)
+    replace_function(io, "open", functions.open_file)
+    for name in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
+        supporting = getattr(os, f"supports_{name}")  # shutil looks its functions up in these.
+        supporting.update([replacement_of(function) for function in supporting])
+    if sys.platform == "win32":
+        _bypass_windows_shortcuts()

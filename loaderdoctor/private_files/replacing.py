@@ -1,0 +1,88 @@
+"""Putting a function of ours in the place of one of Python's or a library's, under every name."""
+
+import copyreg
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+_replacements: dict[int, "Replacement"] = {}
+"""By the id of the original."""
+_implementations: dict[int, tuple[Callable[..., Any], Callable[..., Any], str]] = {}
+"""By the id of a Replacement: our function, the original, and the module that defines it."""
+_CLASSES_THAT_KEEP_FUNCTIONS = ("pathlib", "glob")
+
+
+class Replacement:
+    """Stands for a built-in function. Like one, it is no method in a class, and pickles by name.
+
+    It holds nothing itself, so that a walk through the user's objects finds nothing in it.
+    """
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        function, original, _ = _implementations[id(self)]
+        return function(original, *arguments, **keywords)
+
+    def __reduce__(self) -> str:
+        return str(_implementations[id(self)][1].__name__)
+
+    def __repr__(self) -> str:
+        return repr(_implementations[id(self)][1])
+
+
+def _reduce_built_in(function: Any) -> Any:
+    """A live dataset may hold the original, which pickle no longer finds under its name."""
+    if id(function) not in _replacements:
+        return function.__reduce__()
+    from pkgutil import resolve_name
+
+    module = _implementations[id(_replacements[id(function)])][2]
+    return resolve_name, (f"{module}:{function.__name__}",)
+
+
+def replace_function(module: ModuleType, name: str, function: Callable[..., Any]) -> None:
+    """`function` is called with the original, and then with the caller's arguments."""
+    if original := getattr(module, name, None):
+        _replacements[id(original)] = replacement = Replacement()
+        _implementations[id(replacement)] = function, original, module.__name__
+        for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
+            setattr(replacement, attribute, getattr(original, attribute, None))
+        setattr(module, name, replacement)
+        copyreg.pickle(BuiltinFunctionType, _reduce_built_in)
+
+
+def replace_method(cls: Any, name: str, function: Callable[..., Any]) -> None:
+    """`function` is called with the original, the instance, and the caller's arguments."""
+    if original := getattr(cls, name, None):
+
+        def method(*arguments: Any, **keywords: Any) -> Any:
+            return function(original, *arguments, **keywords)
+
+        is_static = isinstance(vars(cls).get(name), staticmethod)
+        with suppress(TypeError):  # Some builds of a library have classes that cannot be changed.
+            setattr(cls, name, staticmethod(method) if is_static else method)
+
+
+def replacement_of(original: object) -> object:
+    return _replacements.get(id(original), original)
+
+
+def _rebind_in(holder: Any) -> None:
+    for name, value in list(vars(holder).items()):
+        function = value.__func__ if type(value) is staticmethod else value
+        if id(function) in _replacements:
+            setattr(holder, name, _replacements[id(function)])
+
+
+def rebind(module_names: Iterable[str]) -> None:
+    """For modules that took a function by name, as `from os import remove` does, before it went."""
+    for name in list(module_names):
+        module = sys.modules.get(name)
+        if type(module) is not ModuleType or name.startswith(str(__package__)):
+            continue
+        _rebind_in(module)
+        if name.partition(".")[0] in _CLASSES_THAT_KEEP_FUNCTIONS:
+            for value in list(vars(module).values()):
+                if isinstance(value, type) and value.__module__ == name:
+                    _rebind_in(value)

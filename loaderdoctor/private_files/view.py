@@ -1,0 +1,192 @@
+"""Where a path really leads, given what the session has written, moved and removed.
+
+The state is on disk, so every process of a session has the same view. For each folder in which
+something was changed, the store has:
+
+    changes/KEY/origin      the folder's own path
+    changes/KEY/own/NAME    the session's own file, link or folder of that name
+    changes/KEY/marks/NAME  empty if the name was removed, or the path of an original that was
+                            renamed to it
+
+What the session owns comes first, then a mark, then the original. Inside a folder that the session
+owns, files lie in their plain places, so native code can be handed the whole folder.
+
+Importing a module goes through the view, so nothing in it may import one late.
+"""
+
+import errno
+import os
+import stat
+import sys
+from hashlib import blake2s
+from typing import NamedTuple
+
+from loaderdoctor.private_files import system
+
+if sys.platform == "darwin":
+    import fcntl
+
+_MOST_LINKS = 40
+_MOST_CACHED_FOLDERS = 10_000
+_KERNEL_FOLDERS = ("/proc/", "/sys/")
+"""Their links name no path that could be followed by hand."""
+
+
+class Entry(NamedTuple):
+    """A name in a folder."""
+
+    folder: str
+    """Where the folder really is."""
+    name: str
+    location: str | None
+    """Where the thing of that name really is. None if there is no such thing."""
+    is_redirected: bool
+    """Whether the path that was given would lead the kernel anywhere else."""
+
+    @property
+    def plain_location(self) -> str:
+        return os.path.join(self.folder, self.name)
+
+
+def path_of_descriptor(descriptor: int) -> str:
+    if sys.platform == "darwin":
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return system.readlink(f"/proc/self/fd/{descriptor}")
+
+
+class View:
+    def __init__(self, store: str) -> None:
+        self.store = store
+        self._changes = os.path.join(store, "changes")
+        self._counter = os.path.join(store, "change-count")
+        self._cached_at = 0
+        self._folders: dict[tuple[str, str], tuple[str, bool]] = {}
+
+    def change_count(self) -> int:
+        """While it is 0, every path leads where it says."""
+        try:
+            return system.stat(self._counter).st_size
+        except FileNotFoundError:
+            return 0
+
+    def count_change(self) -> None:
+        system.append_bytes(self._counter, b".")
+
+    def is_in_store(self, location: str) -> bool:
+        return system.is_inside(location, self.store)
+
+    def changes_of(self, folder: str) -> str:
+        """A folder of the session's own keeps its inode when it is renamed, but not its path."""
+        if self.is_in_store(folder):
+            return os.path.join(self._changes, str(system.stat(folder).st_ino))
+        key = blake2s(os.fsencode(os.path.normcase(folder)), digest_size=12).hexdigest()
+        return os.path.join(self._changes, key)
+
+    def own_location(self, folder: str, name: str) -> str:
+        if self.is_in_store(folder):
+            return os.path.join(folder, name)
+        return os.path.join(self.changes_of(folder), "own", name)
+
+    def mark_location(self, folder: str, name: str) -> str:
+        return os.path.join(self.changes_of(folder), "marks", name)
+
+    def shown(self, location: str) -> str:
+        """The path by which the session knows something in the store."""
+        if not system.is_inside(location, self._changes):
+            return location
+        key, _, *rest = os.path.relpath(location, self._changes).split(os.sep)
+        origin = system.read_bytes(os.path.join(self._changes, key, "origin"))
+        return os.path.join(os.fsdecode(origin), *rest)
+
+    def member(self, folder: str, name: str) -> str | None:
+        """Where the thing of that name really is."""
+        plain = os.path.join(folder, name)
+        if system.exists(self.changes_of(folder)):
+            if system.exists(own := self.own_location(folder, name)):
+                return own
+            if system.exists(mark := self.mark_location(folder, name)):
+                return os.fsdecode(system.read_bytes(mark)) or None
+        return plain if system.exists(plain) else None
+
+    def has_changes(self, folder: str) -> bool:
+        return system.exists(self.changes_of(folder))
+
+    def members(self, folder: str) -> dict[str, str]:
+        """By name, where each thing in the folder really is."""
+        found = {name: os.path.join(folder, name) for name in system.listdir(folder)}
+        if self.has_changes(folder):
+            changes = self.changes_of(folder)
+            for kind in ("marks", "own"):
+                for name in system.listdir(os.path.join(changes, kind)):
+                    if location := self.member(folder, name):
+                        found[name] = location
+                    else:
+                        found.pop(name, None)
+        return found
+
+    def find(
+        self, path: str, follow: bool = True, dir_fd: int | None = None, to_change: bool = False
+    ) -> Entry:
+        """Raises what the kernel would if a folder on the way is missing.
+
+        Other programs may have swapped a link since it was last followed, so for a change the path
+        is always walked anew.
+        """
+        if not path:
+            raise system.error(errno.ENOENT)
+        count = self.change_count()
+        if to_change or count != self._cached_at or len(self._folders) > _MOST_CACHED_FOLDERS:
+            self._folders, self._cached_at = {}, count
+        start = ""
+        if sys.platform == "win32":  # Windows settles ".." and drive letters by the text alone.
+            path = os.path.abspath(os.path.join(self.shown(system.getcwd()), path))
+        elif not os.path.isabs(path):
+            start = system.getcwd() if dir_fd is None else path_of_descriptor(dir_fd)
+        return self._find(start, path, follow, _MOST_LINKS)
+
+    def status_of_member(self, folder: str, name: str, follow: bool) -> os.stat_result:
+        """`folder` is where it really is, which may be under a name that has been removed."""
+        if location := self._find(folder, name, follow, _MOST_LINKS).location:
+            return system.lstat(location)
+        raise system.error(errno.ENOENT)
+
+    def _find(self, start: str, path: str, follow: bool, links_left: int) -> Entry:
+        above, name = os.path.split(path)
+        if not name and above == path:
+            return Entry(path, "", path, False)  # The root.
+        if not name:
+            return self._find(start, above, True, links_left)  # It ends with a slash.
+        folder, is_redirected = self._folder(start, above, links_left)
+        if name == os.curdir:
+            return Entry(*os.path.split(folder), folder, is_redirected)
+        if name == os.pardir:
+            shown = self.shown(folder)
+            entry = self._find("", os.path.dirname(shown), True, links_left)
+            is_redirected = is_redirected or entry.is_redirected or shown != folder
+            return entry._replace(is_redirected=is_redirected)
+        plain = os.path.join(folder, name)
+        if plain.startswith(_KERNEL_FOLDERS):
+            return Entry(folder, name, plain, is_redirected)
+        location = self.member(folder, name)
+        if location != plain and (location or system.exists(plain)):
+            is_redirected = True
+        if not (follow and location and stat.S_ISLNK(system.mode_of(location) or 0)):
+            return Entry(folder, name, location, is_redirected)
+        if not links_left:
+            raise system.error(errno.ELOOP)
+        entry = self._find(folder, system.readlink(location), True, links_left - 1)
+        return entry._replace(is_redirected=is_redirected or entry.is_redirected)
+
+    def _folder(self, start: str, path: str, links_left: int) -> tuple[str, bool]:
+        """Where the folder really is, and whether that is not where the path says."""
+        if not path:
+            return start, False
+        if known := self._folders.get((start, path)):
+            return known
+        entry = self._find(start, path, True, links_left)
+        if entry.location is None:
+            raise system.error(errno.ENOENT)
+        if not stat.S_ISDIR(system.stat(entry.location).st_mode):
+            raise system.error(errno.ENOTDIR)
+        self._folders[start, path] = entry.location, entry.is_redirected
+        return entry.location, entry.is_redirected

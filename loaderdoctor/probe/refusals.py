@@ -1,0 +1,46 @@
+"""Recognising a failure that we caused, by refusing a write that could not be kept private."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from loaderdoctor.private_files.areas import WRITABLE_VARIABLE, Area, Areas
+from loaderdoctor.private_files.changes import REFUSALS_FILE
+
+_WRITE_TO_READ_ONLY = re.compile(
+    r"Bad file descriptor|read-?only|no write intent|Permission denied", re.IGNORECASE
+)
+_REFUSED_BY_KERNEL = re.compile(r"Permission denied|Value too large for defined data type")
+_REFUSED_TO_PYTHON = re.compile(r"PermissionError.*\[Errno 13\] Permission denied:")
+"""Python's own writes are redirected, so this is a refusal that a real run would meet too."""
+_WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
+
+
+class Refusals:
+    """Read from a session's store, before that is removed."""
+
+    def __init__(self, store: Path) -> None:
+        self._too_large = ""
+        with suppress(OSError):
+            self._too_large = os.fsdecode((store / REFUSALS_FILE).read_bytes())
+        self._has_full_overlay = False
+        with suppress(OSError, ValueError):
+            areas = Areas.saved_in(str(store))
+            is_covered = areas.of(os.getcwd()) is Area.OVERLAID
+            self._has_full_overlay = is_covered and not areas.has_user_namespace
+
+    def explain(self, error: str) -> str | None:
+        """If the error's text may come from a refusal of ours: why that was made."""
+        if self._too_large and _WRITE_TO_READ_ONLY.search(error):
+            return (
+                f"{os.path.basename(self._too_large)} is too large to be copied, so it was opened "
+                f"read-only to keep it safe. {_WAY_OUT}"
+            )
+        is_refusal = _REFUSED_BY_KERNEL.search(error) and not _REFUSED_TO_PYTHON.search(error)
+        if is_refusal and not self._has_full_overlay:
+            return (
+                "this machine lets loaderdoctor keep only Python's writes private, so one by a "
+                f"shell or by native code was refused. {_WAY_OUT}"
+            )
+        return None

@@ -1,0 +1,354 @@
+"""A probe sees its own writes, and leaves every file as it found it."""
+
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+import textwrap
+from contextlib import closing, suppress
+
+import numpy as np
+import psutil
+import pytest
+
+import loaderdoctor
+from fixtures import file_operations
+from fixtures.file_operations import describe_tree, make_tree
+from fixtures.restricted import forbid
+from loaderdoctor.private_files import landlock, overlay
+from loaderdoctor.process.reaping import is_alive
+from tests.support import COMMAND, environment, interruptible, wait_until
+
+MACHINES = {
+    "as it is": (),
+    "no namespaces": ("namespaces",),
+    "no namespaces or Landlock": ("namespaces", "landlock"),
+}
+on_each_machine = pytest.mark.parametrize("lacks", MACHINES.values(), ids=MACHINES)
+TRAINING = """
+from torch.utils.data import DataLoader
+for batch in DataLoader(range(8), 4):
+    pass
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    return folder
+
+
+@pytest.fixture
+def needs_overlay(tmp_path):
+    if not overlay.works_in(str(tmp_path)):
+        pytest.skip("needs the right to make a mount namespace")
+
+
+@pytest.fixture
+def needs_landlock():
+    if landlock.version() < 2:
+        pytest.skip("needs Landlock")
+
+
+def start(folder, *words, lacks=(), **variables):
+    def prepare():
+        interruptible()
+        forbid(*lacks)
+
+    (temporary := folder.with_name("tmp")).mkdir(exist_ok=True)
+    return subprocess.Popen(
+        [*COMMAND, *map(str, words)],
+        cwd=folder,
+        env=environment(TMPDIR=str(temporary), **variables),
+        preexec_fn=prepare,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def probe(folder, *command, **settings):
+    """What a check of the command prints. The folder must be as it was afterwards."""
+    before = describe_tree(folder)
+    tool = start(folder, "check", "--start-method=fork", "--", *command, **settings)
+    output = tool.communicate(timeout=300)[0]
+    assert describe_tree(folder) == before, output
+    assert list(folder.with_name("tmp").iterdir()) == []
+    return output
+
+
+def probe_script(folder, source, **settings):
+    """For a script that asserts what it sees. It need not have a loader."""
+    (folder / "train.py").write_text(textwrap.dedent(source) + "\nprint('reached the end')")
+    output = probe(folder, sys.executable, "train.py", **settings)
+    assert "reached the end" in output.splitlines(), output
+
+
+@on_each_machine
+@pytest.mark.parametrize("seed", range(8))
+def test_random_operations_come_out_as_they_do_for_real(seed, lacks, project, tmp_path):
+    command = sys.executable, file_operations.__file__, str(seed), "150"
+    make_tree(project)
+    make_tree(twin := tmp_path / "twin")
+    for_real = subprocess.run(command, cwd=twin, capture_output=True, text=True, check=True).stdout
+    probed = probe(project, *command, lacks=lacks).splitlines()
+    assert [line for line in probed if line.startswith("did")] == for_real.splitlines()
+    assert describe_tree(twin) != describe_tree(project)
+
+
+@on_each_machine
+@pytest.mark.parametrize("seed", range(8))
+def test_random_operations_ended_at_a_random_moment_change_nothing(seed, lacks, project):
+    make_tree(project)
+    before, choices = describe_tree(project), random.Random(seed)
+    script = sys.executable, file_operations.__file__, seed, 100_000, 0.001
+    tool = start(project, "check", "--", *script, lacks=lacks)
+    for _ in range(choices.randrange(10, 200)):
+        assert tool.stdout.readline().startswith("did")
+    processes = [psutil.Process(tool.pid), *psutil.Process(tool.pid).children(recursive=True)]
+    ending = choices.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL, "all at once"])
+    for process in processes if ending == "all at once" else processes[:1]:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(signal.SIGKILL if ending == "all at once" else ending)
+    assert describe_tree(project) == before
+    tool.communicate(timeout=60)
+    wait_until(lambda: not any(map(is_alive, processes)))
+    assert describe_tree(project) == before
+
+
+NATIVE_WRITERS = """
+import cv2, dbm, h5py, lmdb, multiprocessing, numpy as np, os, shelve, shutil, sqlite3, sys, torch
+import safetensors.torch
+
+def save_and_load(folder, value):
+    os.makedirs(folder, exist_ok=True)
+    tensor = torch.full((3,), float(value))
+    torch.save(tensor, f"{folder}/a.pt")
+    assert torch.load(f"{folder}/a.pt", mmap=True)[0] == value
+    (model := torch.nn.Linear(3, 3)).bias.data = tensor
+    torch.jit.trace(model, tensor).save(f"{folder}/script.pt")
+    assert torch.jit.load(f"{folder}/script.pt").bias[0] == value
+    safetensors.torch.save_file({"w": tensor}, f"{folder}/a.safetensors")
+    assert safetensors.torch.load_file(f"{folder}/a.safetensors")["w"][0] == value
+    with h5py.File(f"{folder}/a.h5", "a") as file:
+        file[str(value)] = value
+    with h5py.File(f"{folder}/a.h5") as file:
+        assert file[str(value)][()] == value
+    with sqlite3.connect(f"{folder}/a.db") as database:
+        database.execute("PRAGMA journal_mode=WAL")
+        database.execute(f"CREATE TABLE t{value} (a)")
+    sqlite3.connect(f"file:{folder}/a.db?mode=ro", uri=True).execute(f"SELECT * FROM t{value}")
+    with lmdb.open(f"{folder}/lmdb") as store, store.begin(write=True) as writer:
+        writer.put(b"key", bytes([value]))
+    with lmdb.open(f"{folder}/lmdb", readonly=True) as store:
+        assert store.begin().get(b"key") == bytes([value])
+    with shelve.open(f"{folder}/shelf") as shelf:
+        shelf["key"] = value
+    with shelve.open(f"{folder}/shelf", "r") as shelf:
+        assert shelf["key"] == value
+    cv2.imwrite(f"{folder}/a.png", np.full((4, 4), value, np.uint8))
+    assert cv2.imread(f"{folder}/a.png").max() == value
+    np.save(f"{folder}/a.npy", np.zeros(3))
+    np.load(f"{folder}/a.npy", mmap_mode="r+")[:] = value
+    assert np.load(f"{folder}/a.npy")[0] == value
+
+if __name__ == "__main__" and sys.argv[1:]:
+    save_and_load("old", 1)
+elif __name__ == "__main__":
+    assert sqlite3.connect("file:old/a.db?mode=ro", uri=True).execute("SELECT * FROM t1")
+    assert lmdb.open("old/lmdb", readonly=True).begin().get(b"key") == bytes([1])
+    save_and_load("old", 2)
+    save_and_load("runs/new", 3)
+    child = multiprocessing.get_context("spawn").Process(target=save_and_load, args=("old", 4))
+    child.start()
+    child.join()
+    assert child.exitcode == 0 and sorted(h5py.File("old/a.h5")) == ["1", "2", "4"]
+"""
+
+
+@on_each_machine
+def test_libraries_that_write_in_native_code(lacks, project):
+    (project / "train.py").write_text(NATIVE_WRITERS)
+    subprocess.run([sys.executable, "train.py", "first"], cwd=project, check=True)
+    probe_script(project, NATIVE_WRITERS, lacks=lacks)
+
+
+@on_each_machine
+def test_large_file_is_never_copied(lacks, project):
+    """A copy would not fit under the script's limit on the size of files."""
+    with open(large := project.with_name("large.bin"), "wb") as file:
+        file.write(b"weights")
+        file.truncate(5 * 10**9)
+    before = large.stat()
+    script = """
+        import numpy as np, os, resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+        os.chdir("..")
+        os.utime("large.bin")
+        (mapped := np.memmap("large.bin"))[0] = 0
+        print("a line", file=open("large.bin", "a"), flush=True)
+        os.rename("large.bin", "older.bin")
+        open("large.bin", "w").write("new")
+        assert open("older.bin", "rb").read(7) == b"weights" and open("large.bin").read() == "new"
+        open("older.bin", "w").write("newer")
+        assert os.path.getsize("older.bin") == 5
+        os.remove("older.bin")
+    """
+    probe_script(project, script, lacks=lacks)
+    assert (large.stat().st_size, large.stat().st_mtime_ns) == (before.st_size, before.st_mtime_ns)
+    with open(large, "rb") as file:
+        assert file.read(7) == b"weights"
+
+
+def test_write_into_a_large_file_is_refused_and_is_no_finding(project):
+    with open(project / "cache.bin", "wb") as file:
+        file.truncate(10**9)
+
+    class Caching:
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            with open(project / "cache.bin", "r+b") as file:
+                return file.write(b"x")
+
+    report = loaderdoctor.check(Caching(), start_methods="fork")
+    assert report.findings == () and "too large to be copied" in " ".join(report.not_checked)
+
+
+@on_each_machine
+def test_job_that_writes_beside_a_probe_keeps_what_it_wrote(lacks, project):
+    (project / "last.pt").write_text("step 1")
+    script = """
+        import os, time
+        os.mkdir("run")
+        for name in ("last.pt", "run/best.pt"):
+            open(name, "w").write("the probe's")
+        print("written", flush=True)
+        time.sleep(60)
+    """
+    tool = start(project, "check", "--", sys.executable, "-c", textwrap.dedent(script), lacks=lacks)
+    assert tool.stdout.readline() == "written\n"
+    assert (project / "last.pt").read_text() == "step 1"
+    (project / "run").mkdir()
+    for name in ("last.pt", "run/best.pt"):
+        (project / name).write_text("step 2")
+    tool.terminate()
+    tool.communicate(timeout=60)
+    assert describe_tree(project) == {"last.pt": b"step 2", "run": False, "run/best.pt": b"step 2"}
+
+
+LAUNCHER = 'set -e; rm -r out; mkdir -p out/logs; "$0" -c "$1" > out/logs/train.log'
+
+
+def test_shell_launcher_has_the_same_view(needs_overlay, project):
+    (project / "out").mkdir()
+    (project / "out/best.pt").write_text("kept")
+    script = f"import os; assert os.listdir('out') == ['logs']\n{TRAINING}"
+    assert "No problems found" in probe(project, "sh", "-c", LAUNCHER, sys.executable, script)
+
+
+def test_shell_is_refused_where_it_cannot_have_the_view(needs_landlock, project):
+    (project / "log").write_text("kept")
+    output = probe(project, "sh", "-c", "echo lost > log", lacks=["namespaces"])
+    assert "LOADERDOCTOR_WRITABLE" in output
+
+
+def test_write_that_goes_round_the_view_is_refused_without_the_kernel(project):
+    (project / "best.pt").write_text("kept")
+    script = """
+        import io, pytest
+        with pytest.raises(PermissionError):
+            io.FileIO("best.pt", "w")
+    """
+    probe_script(project, script, lacks=["namespaces", "landlock"])
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "subprocess.run(command, env={'PYTHONPATH': 'src'})",
+        "os.environ['PYTHONPATH'] = 'src'; subprocess.run(command)",
+        "os.execve(sys.executable, command, {})",
+    ],
+)
+def test_python_launcher_that_replaces_the_environment_is_followed(launch, project):
+    (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
+    launcher = f"import os, subprocess, sys; command = [sys.executable, 'train.py']; {launch}"
+    output = probe(project, sys.executable, "-c", launcher, lacks=["namespaces", "landlock"])
+    assert "No problems found" in output
+
+
+def test_python_that_ignores_the_environment_is_stopped(project):
+    script = "import torch, time; time.sleep(200)"
+    assert "-I or -E" in probe(project, sys.executable, "-I", "-c", script)
+
+
+@on_each_machine
+def test_downloads_stay_in_the_cache_folder_and_what_was_there_is_safe(lacks, project, tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    for name in ("huggingface", "my-trainer"):
+        (cache / name).mkdir()
+    script = """
+        import os
+        os.chdir(os.environ["XDG_CACHE_HOME"])
+        os.mkdir("new")
+        for name in ("huggingface", "my-trainer", "new", "../allowed"):
+            open(f"{name}/file", "w").close()
+    """
+    (allowed := tmp_path / "allowed").mkdir()
+    variables = {"XDG_CACHE_HOME": str(cache), "LOADERDOCTOR_WRITABLE": str(allowed)}
+    probe_script(project, script, lacks=lacks, **variables)
+    assert {file.parent.name for file in tmp_path.rglob("file")} == {
+        "huggingface",
+        "new",
+        "allowed",
+    }
+
+
+def test_live_object_does_not_write_through_what_the_caller_has_open(project):
+    np.zeros(8).tofile(project / "seen.bin")
+
+    class Logged:
+        seen = np.memmap(project / "seen.bin", float, "r+")
+        log = open(project / "log", "a", buffering=1)  # noqa: SIM115
+        opener = open
+
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            self.seen[index] = 1
+            self.log.write("read\n")
+            with closing(sqlite3.connect(project / "made.db")) as database:
+                database.execute("CREATE TABLE IF NOT EXISTS t (a)")
+            return index
+
+    before = describe_tree(project)
+    with Logged.log:
+        report = loaderdoctor.check(Logged(), start_methods="fork")
+    assert report.coverage.samples_read == 8 and describe_tree(project) == before
+
+
+def test_rank_that_a_scheduler_started_is_ended(project, tmp_path):
+    """As with srun, the command only asks a daemon to start the script, and waits."""
+    (mailbox := tmp_path / "mailbox").mkdir()
+    os.mkfifo(requests := mailbox / "requests")
+    (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
+    ask = f"import os, time; print(dict(os.environ), file=open({str(requests)!r}, 'w')); time.sleep(99)"
+    tool = start(
+        project,
+        *("check", "--start-method=fork", "--", sys.executable, "-c", ask),
+        LOADERDOCTOR_WRITABLE=str(mailbox),
+    )
+    rank = subprocess.Popen(
+        [sys.executable, "train.py"], cwd=project, env=eval(requests.read_text())
+    )
+    try:
+        assert "No problems found" in tool.communicate(timeout=120)[0]
+        rank.wait(10)
+    finally:
+        rank.kill()
+    assert os.listdir(project) == ["train.py"]
