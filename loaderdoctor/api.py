@@ -351,7 +351,7 @@ def fix(
     """Repair the source of `target`, and prove each repair by checking a patched copy.
 
     The report's `repairs` hold the diffs, and its `findings` are what remains with them in place.
-    No file is written without `apply`. `unsafe` allows repairs that change the data or its order.
+    No file is written without `apply`. `unsafe` allows repairs that may change what worked.
     """
     options = _check_options(locals() | {"start_methods": START_METHODS})
     from loaderdoctor.repairing.probing import Prober

@@ -8,10 +8,11 @@ import pytest
 import loaderdoctor
 
 SOURCE = """
-import sqlite3, threading
+import shelve, sqlite3
 import cv2, h5py, lmdb, numpy as np
 from fixtures.scratch import scratch_file
-from fixtures.video import read_frame, write_video
+
+MODE = "w"
 
 def write_table():
     with h5py.File(path := scratch_file("table.h5"), "w") as file:
@@ -35,36 +36,23 @@ class Held:
         {make}
 """
 HANDLES = {
-    "mp4": (
-        "write_video('a.mp4', 'mp4v')",
-        "cv2.VideoCapture(path)",
-        "read_frame(self.thing, index)",
-    ),
     "clahe": ("None", "cv2.createCLAHE(clipLimit=2.0)", "self.thing.getClipLimit()"),
     "h5py": ("write_table()", "h5py.File(path, 'r')", "self.thing['rows'][index]"),
     "lmdb": (
         "write_store()",
-        "lmdb.open(path, readonly=True, lock=False)\n        self.size = self.thing.stat()",
+        "lmdb.open(path, readonly=True, lock=False)",
         "self.thing.begin().get(b'key')",
     ),
-    "sqlite": ("':memory:'", "sqlite3.connect(path)", "self.thing.execute('SELECT 1').fetchone()"),
-    "file": ("__file__", "open(path, 'rb')", "self.thing.seek(index), self.thing.read(1)"),
-    "two": (
-        "None",
-        "threading.Lock()\n        self.other = threading.RLock()",
-        "self.thing.locked()",
-    ),
+    "module": ("None", "np", "self.thing.zeros(2)"),
+    "view": ("None", "{1: 2}.items()", "list(self.thing)"),
 }
-# Running these lines again in each process would fail, lose a setting or destroy data.
+# Opening these again in each worker would lose a setting or destroy data.
 NOT_REPEATABLE = {
-    "handed in": "self.thing = path",
-    "written to": "self.thing = open(scratch_file('log'), 'w')",
+    "written to": "self.thing = open(scratch_file('log'), MODE)",
+    "video": "self.thing = cv2.VideoWriter(str(scratch_file('a.avi')), 0, 25, (8, 8))",
+    "shelf": "self.thing = shelve.open(str(scratch_file('shelf')), 'n')\n"
+    "        self.thing.log = open(scratch_file('log'), MODE)",
     "set up later": "self.thing = sqlite3.connect(''); self.thing.execute('CREATE TABLE t(a)')",
-    "past a header": "self.thing = open(__file__); self.header = self.thing.readline()",
-    "in a tuple": "self.count, self.thing = 16, threading.Lock()",
-    "from a handle": "db = sqlite3.connect(':memory:'); self.thing = db.cursor()",
-    "with a secret": "self.thing = sqlite3.connect('file:a?mode=memory&password=Zq81xW', uri=True)",
-    "own hook": "self.thing = threading.Lock()\n    def __getstate__(self): return vars(self)",
 }
 
 
@@ -76,15 +64,7 @@ def check_all(sources, write_module, methods):
     )
 
 
-def with_reopening(source, code):
-    top, _, rest = code.partition("# In Held.__init__")
-    in_init, _, methods = f"#{rest}".partition("# In class Held:")
-    before, *_, after = re.split(r"        self\.(?:thing|other) = .*\n", source)
-    source = before + textwrap.indent(in_init, " " * 8) + after
-    return top + source + textwrap.indent(methods, " " * 4)
-
-
-def test_code_that_reopens_handles(write_module):
+def test_code_that_sends_handles(write_module):
     sources = {
         kind: SOURCE.format(path=path, make=f"self.thing = {make}", use=use)
         for kind, (path, make, use) in HANDLES.items()
@@ -92,8 +72,12 @@ def test_code_that_reopens_handles(write_module):
     report = check_all(sources, write_module, "forkserver")
     codes = {(one.loader, one.fix_code) for one in report.findings}
     assert sorted(kind for kind, _ in codes) == sorted(HANDLES)
-    sources = {kind: with_reopening(sources[kind], code) for kind, code in codes}
-    repaired = check_all(sources, write_module, ["fork", "forkserver"])
+    sources = {kind: sources[kind] + code for kind, code in codes}
+
+    def build():  # Pasted code must not teach this process's pickler anything.
+        return {kind: write_module(source).Held() for kind, source in sources.items()}
+
+    repaired = loaderdoctor.check(build, start_methods=["fork", "forkserver"])
     assert (repaired.findings, len(repaired.loaders)) == ((), len(HANDLES))
 
 

@@ -337,7 +337,8 @@ def test_rank_that_a_scheduler_started_is_ended(project, tmp_path):
     (mailbox := tmp_path / "mailbox").mkdir()
     os.mkfifo(requests := mailbox / "requests")
     (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
-    ask = f"import os, time; print(dict(os.environ), file=open({str(requests)!r}, 'w')); time.sleep(99)"
+    ask = f"import os, time; print(dict(os.environ), file=open({str(requests)!r}, 'w'))"
+    ask += "; time.sleep(200)"
     tool = start(
         project,
         *("check", "--start-method=fork", "--", sys.executable, "-c", ask),

@@ -42,7 +42,8 @@ def test_tracker_script_is_repaired_in_place(tmp_path):
 
 def test_main_guard(tmp_path):
     (tmp_path / "train.py").write_text(example("unguarded-main", "Faulty"))
-    code, report = cli_json("fix", "--apply", "--", sys.executable, "train.py", cwd=tmp_path)
+    command = "--", sys.executable, "train.py"
+    code, report = cli_json("fix", "--apply", "--unsafe", *command, cwd=tmp_path)
     assert (code, repaired(report)) == (0, [("unguarded-main", None)])
     assert 'if __name__ == "__main__":' in (tmp_path / "train.py").read_text()
 
@@ -69,29 +70,56 @@ def test_unsafe_repair_needs_the_flag_and_says_what_changes(write_module):
     assert 'class="added">+' in html.render(report)
 
 
-def test_change_that_alters_the_samples_is_refused(write_module):
-    """These samples depend on what the repair would rename."""
-    module = write_module(
-        """
+STEP = """
+from decimal import Decimal
+
 class Lines:
     def __init__(self):
-        self.file = open(__file__)
+        self.step = lambda index: index
 
     def __len__(self):
         return 8
 
     def __getitem__(self, index):
-        return len(self.file.name) + self.size
+        return {sample}
 
 def build():
-    lines = Lines()
-    lines.size = len(*vars(lines))
-    return lines
+    from torch.utils.data import DataLoader
+    return DataLoader(Lines(), 4, collate_fn=list)
 """
+
+
+@pytest.mark.parametrize(
+    ("sample", "reason"),
+    [("Decimal(len(self.step.__code__.co_name))", "gave other"), ("lambda: 1", "")],
+    ids=["a Decimal that depends on what is renamed", "a value with no pickle"],
+)
+def test_change_is_refused_unless_the_samples_are_shown_to_be_the_same(
+    sample, reason, write_module
+):
+    module = write_module(STEP.format(sample=sample))
+    report = loaderdoctor.fix(module.build, select="unpicklable", patience=2)
+    assert report.repairs == ()
+    assert (reason or "cannot be compared") in report.fixing.declined[0].reason
+
+
+def test_repair_is_not_proved_while_another_culprit_keeps_workers_from_starting(write_module):
+    source = STEP.format(sample="self.step(index) + self.source.gi_running")
+    source = source.replace("index\n", "index\n        self.source = (n for n in ())\n", 1)
+    report = loaderdoctor.fix(write_module(source).build)
+    reasons = {one.path: one.reason for one in report.fixing.declined}
+    assert report.repairs == () and "still keep workers from starting" in reasons["dataset.step"]
+
+
+def test_command_that_changes_its_folder_is_repaired(tmp_path):
+    (tmp_path / "src").mkdir()
+    source = (
+        STEP.format(sample="self.step(index)") + "if __name__ == '__main__':\n    list(build())\n"
     )
-    report = loaderdoctor.fix(module.build, apply=True)
-    assert (report.repairs, report.ok) == ((), False)
-    assert "gave other" in report.fixing.declined[0].reason
+    (tmp_path / "src/train.py").write_text(source)
+    command = "sh", "-c", 'cd src && "$0" train.py', sys.executable
+    code, report = cli_json("fix", "--apply", "--", *command, cwd=tmp_path)
+    assert (code, report["fixing"]["written"]) == (0, ["src/train.py"])
 
 
 def test_repair_that_uncovers_a_fault_with_no_repair_is_taken_back(write_module):
@@ -139,10 +167,8 @@ class Rows:
 """
 
 
-def test_handle_that_another_is_made_from_is_not_left_out(tmp_path):
+def test_one_repair_serves_a_connection_and_its_cursor(tmp_path):
     (tmp_path / "rows.py").write_text(CURSOR)
-    code, report = cli_json("fix", "rows:Rows", cwd=tmp_path)
-    assert (code, {path for _, path in repaired(report)}) == (
-        0,
-        {"dataset.connection", "dataset.cursor"},
-    )
+    (tmp_path / "rows.db").touch()
+    code, report = cli_json("fix", "rows:Rows", "--unsafe", cwd=tmp_path)
+    assert (code, report["findings"], report["repairs"][-1]["safe"]) == (0, [], False)

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
     parser.add_argument("--apply", action="store_true", help="write the repairs to your files")
     parser.add_argument(
-        "--unsafe", action="store_true", help="allow repairs that change the data or its order"
+        "--unsafe", action="store_true", help="allow repairs that may change what worked before"
     )
     add_workers_argument(parser)
     add_rule_arguments(parser)

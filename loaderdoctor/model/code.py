@@ -53,12 +53,8 @@ class Place:
     directly_held: bool = False
     """Whether that attribute is the object itself, rather than something that contains it."""
     source: Frame | None = None
-    opener: str | None = None
-    """The expression that made it, if running that again in each process makes the same thing."""
-    opener_needs: tuple[str, ...] = ()
-    """The local variables in that expression."""
-    has_os: bool = True
-    """Whether the file with that expression imports os."""
+    class_name: str = ""
+    """The name of the object's own class, even if it is a function or a class itself."""
     owner_at: Frame | None = None
     class_at: Frame | None = None
     """Where the owner is defined, and the object's own class if that is the user's."""

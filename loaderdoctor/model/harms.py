@@ -18,6 +18,8 @@ class Seeding:
     """With {it} and {seed} to fill in."""
     module: str | None
     """The module to import, if it is a global."""
+    item_types: tuple[str, ...] = ()
+    """For each list or tuple on the path to it, the class of the item that the path takes."""
 
 
 class SharedRandomness(Event):

@@ -1,4 +1,9 @@
-"""The changes to source that rules propose. `repairing/` makes and proves them."""
+"""The changes to source that rules propose. `repairing/` makes and proves them.
+
+A remedy is safe only if its edit cannot change what worked before: the main process, its copies and
+saves, a start method that passed, and other callers of the code. Every other one says what it may
+change, and needs --unsafe.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -10,16 +15,26 @@ from loaderdoctor.model.harms import Seeding
 @dataclass(frozen=True)
 class Remedy:
     changes: ClassVar[str] = ""
-    """What it must change in the data or its order. If anything, it is unsafe."""
+    """What every edit of this kind may change. An editor may add to it for one edit."""
     keeps: ClassVar[Literal["batches", "samples", "nothing"]] = "batches"
     """What has to stay the same without workers."""
 
 
 @dataclass(frozen=True)
-class OpenInEachProcess(Remedy):
+class RegisterReducer(Remedy):
+    """Teach multiprocessing's own pickler a type, from the state that each object has by then."""
+
     place: Place
-    for_fork: bool = False
-    """Whether forked workers are harmed, rather than those that are sent a pickle."""
+    helper: str
+    """The name of its code in rules/shared/helpers/."""
+
+
+@dataclass(frozen=True)
+class OpenForWorkers(Remedy):
+    """Open a file or a video through a helper that gives each worker a position of its own."""
+
+    place: Place
+    helper: str
 
 
 @dataclass(frozen=True)
@@ -28,12 +43,7 @@ class LeaveOutOfPickle(Remedy):
 
 
 @dataclass(frozen=True)
-class RebuildInWorker(Remedy):
-    place: Place
-
-
-@dataclass(frozen=True)
-class SendClassAttribute(Remedy):
+class NewLockInWorker(Remedy):
     place: Place
 
 
@@ -45,11 +55,31 @@ class MoveToModule(Remedy):
 @dataclass(frozen=True)
 class GuardGetattr(Remedy):
     class_at: Frame
-    guard: str
+
+
+@dataclass(frozen=True)
+class RebuildInWorker(Remedy):
+    changes = (
+        "Workers, copies and loaded saves will make the attribute again as __init__ does, without "
+        "any later change to it."
+    )
+    place: Place
+
+
+@dataclass(frozen=True)
+class SendClassAttribute(Remedy):
+    changes = (
+        "Copies and saves will carry the attribute's value too, and no longer follow the class."
+    )
+    place: Place
 
 
 @dataclass(frozen=True)
 class AddSetstate(Remedy):
+    changes = (
+        "Workers, copies and saves will have only what __getstate__ returns, and an array may come "
+        "back with another dtype. Subclasses inherit the new method."
+    )
     class_at: Frame
 
 
@@ -60,7 +90,7 @@ _NEW_DRAWS = "Workers will draw other random numbers than before, and new ones i
 class SeedInWorkers(Remedy):
     changes = _NEW_DRAWS
     seedings: tuple[Seeding, ...]
-    """None of them stands for OpenCV's generator."""
+    """Empty if the generator is OpenCV's, which no object holds."""
     init_fn: Frame | None
     reads_at: Frame | None
 
@@ -82,6 +112,10 @@ class ShardStream(Remedy):
 
 @dataclass(frozen=True)
 class ReturnCopy(Remedy):
+    changes = (
+        "Batches will hold other data, also without workers, and code that changes the dataset "
+        "through a sample will change only a copy."
+    )
     keeps = "samples"
     reads_at: Frame
     field: str
@@ -89,16 +123,28 @@ class ReturnCopy(Remedy):
 
 @dataclass(frozen=True)
 class CopyBeforeChange(Remedy):
+    changes = (
+        "Changes to a sample will no longer reach the stored data, so later epochs will differ "
+        "from before, also without workers."
+    )
     place: Place
 
 
 @dataclass(frozen=True)
 class CloneView(Remedy):
+    changes = (
+        "A change to the sample will no longer reach the tensor that it came from, and the line "
+        "will fail for a caller whose data is no tensor."
+    )
     reads_at: Frame
 
 
 @dataclass(frozen=True)
 class GuardMain(Remedy):
+    changes = (
+        "Importing the script will no longer run those lines, and a spawned worker will not see "
+        "what they set up outside the dataset."
+    )
     reached_at: Frame
 
 

@@ -12,7 +12,7 @@ class Repair:
     safe: bool
     summary: str = ""
     changes: str = ""
-    """What an unsafe repair changes in the data or its order."""
+    """What an unsafe repair may change."""
     proof: str = ""
 
 

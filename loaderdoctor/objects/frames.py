@@ -15,6 +15,7 @@ from loaderdoctor.model.secrets import redact, redact_message
 from loaderdoctor.model.words import shortened
 from loaderdoctor.objects.ownership import OUR_FOLDER, STANDARD_LIBRARY, is_our_file, is_user_file
 
+START_FOLDER_VARIABLE = "LOADERDOCTOR_FOLDER"
 _MOST_FRAMES = 30
 _LONGEST_MESSAGE = 500
 _LONGEST_LINE = 200
@@ -29,14 +30,17 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 def _display_name(file: str) -> str:
-    """Relative where that is shorter, which also keeps home folders out of reports."""
+    """Relative where that is shorter, which also keeps home folders out of reports.
+
+    A command may change its folder, so this starts from the one that loaderdoctor was run in.
+    """
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     name_cell = getattr(getattr(shell, "compile", None), "format_code_name", None)
     if name_cell and (cell := name_cell(file)):
         return " ".join(cell)
     file = re.sub(r".*[/\\](site|dist)-packages[/\\]", "", file).removeprefix(STANDARD_LIBRARY)
     with suppress(OSError):
-        file = file.removeprefix(os.getcwd() + os.sep)
+        file = file.removeprefix((os.environ.get(START_FOLDER_VARIABLE) or os.getcwd()) + os.sep)
     return file
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from argparse import Namespace
-from dataclasses import replace
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -10,11 +9,17 @@ from loaderdoctor.model.code import Place
 from loaderdoctor.objects import source
 from loaderdoctor.objects.kinds import is_torch_dataset, kind_of, type_name
 from loaderdoctor.objects.links import UNNAMEABLE, Link
-from loaderdoctor.objects.openers import opener_of, pickle_hooks
 from loaderdoctor.objects.ownership import is_user_class, is_user_module
 from loaderdoctor.objects.walk import CONTAINERS, defines, is_a
 
 _HOLDERS = (*CONTAINERS, Namespace, SimpleNamespace, ModuleType, functools.partial)
+_PICKLE_HOOKS = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__slots__")
+
+
+def _pickle_hooks(classes: tuple[type, ...]) -> tuple[str, ...]:
+    """Abstract bases such as Iterable have empty __slots__, which bear on nothing."""
+    own = [cls for cls in classes if cls is not object]
+    return tuple(hook for hook in _PICKLE_HOOKS if any(vars(cls).get(hook) for cls in own))
 
 
 def _is_users(obj: object) -> bool:
@@ -46,7 +51,7 @@ def held_link(leaf: Link) -> Link:
 
 
 def place_of(link: Link) -> Place:
-    owner = attribute = opener = owner_at = None
+    owner = attribute = owner_at = None
     hooks: tuple[str, ...] = ()
     found: list[source.Assignment] = []
     above = link
@@ -62,14 +67,13 @@ def place_of(link: Link) -> Place:
         if is_user_class(cls) and not name.startswith("__"):
             owner, attribute = cls.__name__, name
             found = source.attribute_assignments(cls, name)
-            owner_at, hooks = source.definition(cls), pickle_hooks(cls.__mro__[1:])
-            opener = opener_of(cls, name, found) if above is link else None
+            owner_at, hooks = source.definition(cls), _pickle_hooks(cls.__mro__[1:])
             break
     line = source.first_real(found)
     if is_a(link.obj, (type, FunctionType)):
         line = source.definition(link.obj) or line
     class_at = source.definition(type(link.obj))
-    place = Place(
+    return Place(
         path=link.safe_path,
         type_name=type_name(link.obj),
         kind=kind_of(link.obj),
@@ -77,12 +81,8 @@ def place_of(link: Link) -> Place:
         attribute=attribute,
         directly_held=attribute is not None and above is link and link.edge != UNNAMEABLE,
         source=line or class_at,
+        class_name=type(link.obj).__name__,
         owner_at=owner_at,
         class_at=class_at,
         inherited_hooks=hooks,
-    )
-    if not opener:
-        return place
-    return replace(
-        place, opener=opener.expression, opener_needs=opener.local_names, has_os=opener.has_os
     )

@@ -20,6 +20,7 @@ from loaderdoctor.internals.processes import PACKAGE_PARENT
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.secrets import redact_message
 from loaderdoctor.model.words import duration
+from loaderdoctor.objects.frames import START_FOLDER_VARIABLE
 from loaderdoctor.probe import server
 from loaderdoctor.probe.handle import SessionHandle
 from loaderdoctor.probe.session import PLAN_FILE, Plan
@@ -79,7 +80,7 @@ class Supervisor:
             stdin=subprocess.DEVNULL,
             stdout=self.output.write_end,
             stderr=self.output.write_end,
-            env=os.environ | _SERVER_VARIABLES | variables,
+            env=os.environ | _SERVER_VARIABLES | {START_FOLDER_VARIABLE: os.getcwd()} | variables,
             # Ctrl-C reaches only us, and we end everything in order.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

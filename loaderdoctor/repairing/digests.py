@@ -1,6 +1,8 @@
 """In a probe: checksums of what each loader gives without workers, from fixed seeds."""
 
+import pickle
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import monotonic
@@ -11,7 +13,8 @@ from loaderdoctor.model import stages
 from loaderdoctor.model.code import Error, Frame, innermost_of_yours
 from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.options import NO_WORKERS
-from loaderdoctor.objects.fields import Digest, digest
+from loaderdoctor.objects.arrays import is_array
+from loaderdoctor.objects.fields import Digest, checksum, fields
 from loaderdoctor.objects.frames import describe_error, stack_from
 from loaderdoctor.probe import workers
 from loaderdoctor.probe.boundary import samples_of
@@ -53,6 +56,27 @@ def before_build() -> None:
     for generator in global_generators():
         generator.seed(0)
     loaders.on_loader_made(note)
+
+
+def _checksum(value: Any) -> int | None:
+    """A value that cannot be taken apart, such as a Decimal, is compared by its pickle."""
+    try:
+        known = checksum(value)
+        if known is None and is_array(value):
+            return None  # It is on a device, where nothing of ours reads it.
+        data = pickle.dumps(value) if known is None else str(known).encode()
+        return zlib.crc32(
+            f"{type(value).__name__} {value.dtype if is_array(value) else ''}".encode() + data
+        )
+    except Exception:
+        return None
+
+
+def digest(sample: Any) -> Digest:
+    try:
+        return {path: _checksum(value) for path, value in fields(sample)}
+    except Exception:
+        return {"": None}
 
 
 class _DigestTap(Tap):

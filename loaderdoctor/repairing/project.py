@@ -3,10 +3,10 @@
 import ast
 import difflib
 import os
-import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -40,6 +40,23 @@ def _python_files(folders: list[Path]) -> Iterator[Path]:
                     yield Path(entry).resolve()
 
 
+@contextmanager
+def _staged(path: Path, data: bytes) -> Iterator[str]:
+    """A file beside `path`, with its owner and mode, that is ready to take its place."""
+    descriptor, name = tempfile.mkstemp(".tmp", f".{path.name}.", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        with suppress(AttributeError, PermissionError):
+            os.chown(name, path.stat().st_uid, path.stat().st_gid)
+        os.chmod(name, stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR)
+        yield name
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
 @dataclass(frozen=True)
 class Project:
     patched: dict[Path, bytes] = field(default_factory=dict)
@@ -68,6 +85,13 @@ class Project:
                 if word.encode() in (data := self.patched.get(path) or path.read_bytes()):
                     yield path, ast.parse(data)
 
+    def mentions(self, source: SourceFile, *words: str) -> bool:
+        """Whether this file or another of the project has any of the words."""
+        return any(
+            word.encode() in self.data(source.path) or any(self.others_mentioning(source, word))
+            for word in words
+        )
+
     def with_edits(self, *sources: SourceFile) -> "Project":
         return Project(self.patched | {one.path: one.result() for one in sources}, self.originals)
 
@@ -84,28 +108,34 @@ class Project:
             lines += difflib.diff_bytes(difflib.unified_diff, old, new, b"a/" + name, b"b/" + name)
         return b"".join(lines).decode("utf-8", "surrogateescape")
 
+    def _require_unchanged_and_writable(self, path: Path) -> None:
+        if path.read_bytes() != self.originals[path]:
+            raise UsageError(f"{shown(path)} has changed meanwhile, so nothing was written.")
+        if not path.stat().st_mode & stat.S_IWUSR or not os.access(path, os.W_OK):
+            raise UsageError(f"{shown(path)} is read-only, so nothing was written.")
+
     def write(self) -> None:
-        """Every file is staged before any is replaced, so a full disk changes none."""
-        staged = {}
-        try:
-            for path, data in self.patched.items():
-                descriptor, staged[path] = tempfile.mkstemp(".tmp", f".{path.name}.", path.parent)
-                with open(descriptor, "wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(descriptor)
-                with suppress(AttributeError, PermissionError):
-                    os.chown(staged[path], path.stat().st_uid, path.stat().st_gid)
-            for path in staged:
-                if path.read_bytes() != self.originals[path]:
-                    raise UsageError(
-                        f"{shown(path)} has changed meanwhile, so nothing was written."
-                    )
-            for path, name in staged.items():
-                shutil.copymode(path, name)
-                os.replace(name, path)
-        except OSError as error:
-            raise UsageError(f"Cannot write {shown(path)}: {error.strerror}.") from None
-        finally:
-            for name in staged.values():
-                Path(name).unlink(missing_ok=True)
+        """All of the files are replaced, or none.
+
+        The new and the old contents are both staged first, so neither a full disk nor a file that
+        Windows has locked can leave half of a repair.
+        """
+        replaced: list[Path] = []
+        with ExitStack() as stack:
+            try:
+                new, old = {}, {}
+                for path, data in self.patched.items():
+                    new[path] = stack.enter_context(_staged(path, data))
+                    old[path] = stack.enter_context(_staged(path, self.originals[path]))
+                for path in self.patched:
+                    self._require_unchanged_and_writable(path)
+                for path in self.patched:
+                    os.replace(new[path], path)
+                    replaced.append(path)
+            except OSError as error:
+                message = f"Cannot write {shown(path)}: {error.strerror}. Nothing was written."
+                raise UsageError(message) from None
+            finally:
+                if len(replaced) < len(self.patched):
+                    for path in replaced:
+                        os.replace(old[path], path)

@@ -61,10 +61,12 @@ def require_same(
         raise NoRepair("the patched copy's samples had other fields")
     compared: dict[object, int] = {}
     for loader, _, kind, path in (one for one in old if not one[1] and one[2] in kinds):
+        if None in old[loader, False, kind, path]:
+            raise NoRepair(f"{f'field {path} of ' if path else ''}the {kind} cannot be compared")
         # A field that a private, unseeded generator decides is compared with that one seeded.
         for field in ((loader, False, kind, path), (loader, True, kind, path)):
             if _agree(old.get(field), new.get(field)):
-                if kind == "samples" and None not in old[field]:
+                if kind == "samples":
                     compared[loader] = min(len(old[field]), len(new[field]))
                 break
             if _agree(old.get(field), _columns(again()).get(field)):

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import Evidence, InternalError
-from loaderdoctor.model.remedies import CallSetEpoch, Remedy
+from loaderdoctor.model.evidence import Compared, Evidence, InternalError, Run
+from loaderdoctor.model.remedies import CallSetEpoch, OpenForWorkers, Remedy
 from loaderdoctor.model.repairs import Declined, Repair
 from loaderdoctor.model.words import counted, listed, method_name, path_shape
 from loaderdoctor.objects.frames import describe_own_error
@@ -23,6 +24,8 @@ from loaderdoctor.rules.selection import wanted_part
 MOST_CHECKS = 40
 _MOST_HIDDEN_LEVELS = 3
 _COMPARED = {"batches": ("samples", "batches"), "samples": ("samples",), "nothing": ()}
+_KEEP_WORKERS_FROM_STARTING = ("unpicklable", "unloadable", "unguarded-main", "too-many-fds")
+_NEEDS_UNSAFE = "it needs --unsafe"
 Key = tuple[int, str, str]
 
 
@@ -38,6 +41,10 @@ def _shapes(*faults: Judged) -> set[Key]:
 
 def _named(fault: Judged) -> str:
     return " at ".join(filter(None, (fault.finding.rule, fault.finding.path)))
+
+
+def _blocked_by(blocker: Judged, reason: str) -> str:
+    return f"{_named(blocker)} would still keep workers from starting, and {reason}"
 
 
 @dataclass(frozen=True)
@@ -75,8 +82,45 @@ class State:
             if not run.skipped and not run.all(InternalError)
         }
 
+    def runs_of(self, fault: Judged) -> list[Run]:
+        return [
+            run
+            for run in self.evidence.runs
+            if run.loader.number == fault.loader and run.method in fault.finding.start_methods
+        ]
+
+    def blockers_of(self, fault: Judged) -> list[Judged]:
+        """The other faults that keep workers from starting where this one shows."""
+        return [
+            other
+            for other in self.faults
+            if other.loader == fault.loader and other.finding.rule in _KEEP_WORKERS_FROM_STARTING
+            if set(other.finding.start_methods) & set(fault.finding.start_methods)
+            if _keys(fault)[0] not in _keys(other)
+        ]
+
     def like(self, fault: Judged) -> Judged | None:
         return next((one for one in self.faults if _keys(fault)[0] in _keys(one)), None)
+
+
+def _require_workers_read_the_same(patched: State, fault: Judged) -> None:
+    """A dataset that ignores its index would now give every worker the file's first records."""
+    for run in patched.runs_of(fault):
+        if run.loader.shape == "map" and any(one.differing for one in run.all(Compared)):
+            raise NoRepair("workers of the patched copy read other samples than the main process")
+
+
+def _methods_that_ran(patched: State, fault: Judged) -> str:
+    """Those of the fault itself are among them, or else the repair is taken back."""
+    blocked = {
+        method
+        for other in patched.faults
+        if other.loader == fault.loader and other.finding.rule in _KEEP_WORKERS_FROM_STARTING
+        for method in other.finding.start_methods
+        if method not in fault.finding.start_methods
+    }
+    runs = (run for run in patched.evidence.runs if not run.skipped and run.method not in blocked)
+    return listed(dict.fromkeys(method_name(run.method) for run in runs))
 
 
 class Search:
@@ -101,10 +145,14 @@ class Search:
             )
             return next((one.at for one in events if isinstance(one, LoaderMade)), None)
 
-        culprits = frozenset(key[2] for one in state.faults for key in _keys(one))
-        context = Context(state.project, made_at, state.evidence.of_command, culprits)
+        is_stream = any(run.loader.shape == "stream" for run in state.runs_of(fault))
+        context = Context(state.project, made_at, state.evidence.of_command, is_stream)
         try:
-            yield from EDITORS[type(remedy)](remedy, context)
+            for proposal in EDITORS[type(remedy)](remedy, context):
+                changes = f"{remedy.changes} {proposal.changes}".strip()
+                if changes and not self.unsafe:
+                    raise NoRepair(f"{_NEEDS_UNSAFE}. {changes.rstrip('.')}")
+                yield proposal._replace(changes=changes)
         except NoRepair:
             raise
         except Exception as error:
@@ -131,17 +179,12 @@ class Search:
             raise NoRepair("the change that was tried did not cure it")
         if state.ran - patched.ran:
             raise NoRepair("the patched copy could not be checked under every start method")
-        methods = listed(
-            dict.fromkeys(
-                method_name(run.method) for run in patched.evidence.runs if not run.skipped
-            )
-        )
-        proof = f"A patched copy was checked with {methods}.{same}"
-        diff = project.diff_from(state.project)
-        finding, is_safe = fault.finding, not remedy.changes
-        repair = Repair(
-            finding.rule, finding.path, diff, is_safe, proposal.summary, remedy.changes, proof
-        )
+        if isinstance(remedy, OpenForWorkers):
+            _require_workers_read_the_same(patched, fault)
+        proof = f"A patched copy was checked with {_methods_that_ran(patched, fault)}.{same}"
+        finding, diff = fault.finding, project.diff_from(state.project)
+        is_safe, summary = not proposal.changes, proposal.summary
+        repair = Repair(finding.rule, finding.path, diff, is_safe, summary, proposal.changes, proof)
         return replace(patched, repairs=(*state.repairs, repair))
 
     def _without_new_faults(self, state: State, patched: State, depth: int) -> State:
@@ -163,21 +206,50 @@ class Search:
                 raise NoRepair(f"{_named(new)} shows once this is mended, and {refusal}") from None
         return patched
 
-    def _repaired(self, state: State, fault: Judged, depth: int = 0) -> State:
-        """The reason that is raised is that of the remedy that got furthest."""
-        reason, was_tried = "the right change depends on what your code is meant to do", False
+    def _why_nothing_to_try(self, state: State, fault: Judged) -> str | None:
+        """None if some edit can be tried. This runs no check."""
+        reasons = []
         for remedy in fault.remedies:
             try:
+                if next(self._proposals(state, fault, remedy), None):
+                    return None
+            except NoRepair as refusal:
+                reasons.append(str(refusal))
+        unsafe = [reason for reason in reasons if reason.startswith(_NEEDS_UNSAFE)]
+        return next(
+            iter(unsafe + reasons), "the right change depends on what your code is meant to do"
+        )
+
+    def _require_blockers_repairable(self, state: State, fault: Judged) -> None:
+        for blocker in state.blockers_of(fault):
+            if not wanted_part(blocker.finding, self.prober.options):
+                raise NoRepair(_blocked_by(blocker, "you chose to leave that"))
+            if reason := self._why_nothing_to_try(state, blocker):
+                raise NoRepair(_blocked_by(blocker, reason))
+
+    def _with_workers_started(self, patched: State, fault: Judged) -> State:
+        """A repair is not proved until real workers have run with it."""
+        while blocker := next(iter(patched.blockers_of(fault)), None):
+            try:
+                patched = self._repaired(patched, blocker)
+            except NoRepair as refusal:
+                raise NoRepair(_blocked_by(blocker, str(refusal))) from None
+        return patched
+
+    def _repaired(self, state: State, fault: Judged, depth: int = 0) -> State:
+        """The reason that is raised is that of the last edit that was tried."""
+        if reason := self._why_nothing_to_try(state, fault):
+            raise NoRepair(reason)
+        self._require_blockers_repairable(state, fault)
+        for remedy in fault.remedies:
+            with suppress(NoRepair):
                 for proposal in self._proposals(state, fault, remedy):
-                    if remedy.changes and not self.unsafe:
-                        raise NoRepair(f"it needs --unsafe. {remedy.changes.rstrip('.')}")
                     try:
                         patched = self._proved(state, fault, remedy, proposal)
-                        return self._without_new_faults(state, patched, depth)
+                        patched = self._without_new_faults(state, patched, depth)
+                        return self._with_workers_started(patched, fault)
                     except NoRepair as refusal:
-                        reason, was_tried = str(refusal), True
-            except NoRepair as refusal:
-                reason = reason if was_tried else str(refusal)
+                        reason = str(refusal)
         raise NoRepair(reason)
 
     def _wanted(self) -> list[Judged]:

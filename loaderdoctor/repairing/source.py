@@ -12,8 +12,6 @@ from typing import Any
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from loaderdoctor.objects.openers import local_names
-
 Located = ast.stmt | ast.expr
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -148,17 +146,13 @@ class SourceFile:
 
         self.edit(node, expression if isinstance(node, ast.expr) else statement)
 
-    def remove(self, node: ast.stmt) -> None:
-        """The statement after it takes its place."""
-        above = self.parents[node]
-        block = next(
-            one
-            for name in ("body", "orelse", "finalbody")
-            if node in (one := getattr(above, name, []))
-        )
-        self.edit(node, lambda old: [])
-        if block[0] is node and len(block) > 1:
-            self.edit(block[1], lambda old: spaced(old, 0))
+    def call_through(self, call: ast.Call, function: str) -> None:
+        """`open(path)` becomes `function(open, path)`."""
+
+        def changed(old: cst.Call) -> cst.Call:
+            return old.with_changes(func=cst.Name(function), args=[cst.Arg(old.func), *old.args])
+
+        self.edit(call, changed)
 
     def insert_before(self, node: ast.stmt, code: str) -> None:
         self.edit(node, lambda old: [*statements(code), old])
@@ -181,6 +175,51 @@ class SourceFile:
     def add_definition(self, before: ast.AST, definition: Any) -> None:
         """At the top level, ahead of the statement that holds `before`."""
         self.edit(self.top_level(before), lambda old: [spaced(definition, 2), spaced(old, 2)])
+
+    def add_after_imports(self, code: str) -> None:
+        """At the top level, ahead of the first definition."""
+        first = next((one for one in self.tree.body if not self._is_preamble(one)), None)
+        if first is None:
+            raise NoRepair(f"{self.path.name} has nothing but imports")
+        self.edit(first, lambda old: [*statements(code, 2), spaced(old, 2)])
+
+    def _is_preamble(self, statement: ast.stmt) -> bool:
+        """Whether it is the docstring, a leading import, or code between those imports."""
+        imports = self._leading_imports()
+        if imports:
+            return statement.lineno <= imports[-1].lineno
+        return statement is self.tree.body[0] and ast.get_docstring(self.tree) is not None
+
+    def require_import(self, module: str | None, name: str) -> None:
+        """Have `name` mean `import name`, or `from module import name`, throughout the file."""
+        line = f"from {module} import {name}" if module else f"import {name}"
+
+        def is_same(node: ast.Import | ast.ImportFrom, alias: ast.alias) -> bool:
+            bound = alias.name if module else alias.name.partition(".")[0]
+            return (getattr(node, "module", None), bound, alias.asname) == (module, name, None)
+
+        def count_in(nodes: Sequence[ast.Import | ast.ImportFrom]) -> int:
+            return sum(is_same(node, alias) for node in nodes for alias in node.names)
+
+        same = count_in(nodes_of((ast.Import, ast.ImportFrom), self.tree))
+        comes_from_a_star = not same and name in names_in([self.tree])
+        if comes_from_a_star or local_names(self.tree).count(name) > same:
+            raise NoRepair(f"{self.path.name} uses the name {name} for something else")
+        if count_in(self._leading_imports()):
+            return
+        package = (module or name).partition(".")[0]
+        if package not in sys.stdlib_module_names and package not in self._imported_packages():
+            # Another caller of this file may lack the library, or need it to be imported late.
+            raise NoRepair(f"{self.path.name} does not import {package} at its top")
+        if line not in self._imports:
+            self._imports.append(line)
+
+    def _imported_packages(self) -> set[str]:
+        return {
+            (getattr(node, "module", None) or alias.name).partition(".")[0]
+            for node in self._leading_imports()
+            for alias in node.names
+        }
 
     def imported(self, module: str, name: str | None = None) -> str:
         """How to write the module, or the name from it. It is imported if need be."""
@@ -210,11 +249,12 @@ class SourceFile:
         return name or module
 
     def _leading_imports(self) -> list[ast.Import | ast.ImportFrom]:
-        found = []
+        found: list[ast.Import | ast.ImportFrom] = []
         for node in self.tree.body:
-            if isinstance(node, DEFINITIONS):
+            if isinstance(node, DEFINITIONS) or (found and nodes_of(ast.Lambda, node)):
                 break
-            found += [node] if isinstance(node, (ast.Import, ast.ImportFrom)) else []
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                found.append(node)
         return found
 
     def _add_import(self, line: str) -> None:
@@ -282,3 +322,29 @@ def own_nodes(function: ast.AST) -> Iterator[ast.AST]:
 
 def names_in(nodes: Sequence[ast.AST], context: type = ast.Load) -> set[str]:
     return {one.id for one in nodes_of(ast.Name, *nodes) if isinstance(one.ctx, context)}
+
+
+def local_names(function: ast.AST) -> list[str]:
+    """With a name for each time that it is bound."""
+    names = []
+    for node in ast.walk(function):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.append(node.id)
+        elif isinstance(node, ast.arg):
+            names.append(node.arg)
+        elif isinstance(node, ast.alias):
+            names.append((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)) and node is not function:
+            names.append(node.name)
+    return names
+
+
+def module_level_names(tree: ast.Module) -> set[str]:
+    """Those that the module binds, outside its functions and classes or through `global`."""
+    names = {name for node in nodes_of(ast.Global, tree) for name in node.names}
+    for node in own_nodes(tree):
+        if isinstance(node, DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, (ast.Name, ast.alias)):
+            names.update(local_names(node))
+    return names

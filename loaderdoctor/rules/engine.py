@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 from loaderdoctor.model.evidence import Failure, InternalError, Run, SampleFailed
 from loaderdoctor.model.frameworks import FRAMEWORKS, TORCH
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
-from loaderdoctor.model.remedies import OpenInEachProcess, Remedy, SeedInWorkers
+from loaderdoctor.model.remedies import RegisterReducer, Remedy, SeedInWorkers
 from loaderdoctor.model.report import SEVERITIES, Finding
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.rules.base import Case, Fault, Rule
 from loaderdoctor.rules.catalogue import RULES
-from loaderdoctor.rules.shared.snippets import reopening_code, seeding_code
+from loaderdoctor.rules.shared.snippets import REDUCER_CHANGES, helper_code, seeding_code
 
 R = TypeVar("R", bound=Remedy)
 _WITHOUT_WORKERS = {
@@ -93,18 +93,17 @@ def _in_same_loader(lead: _FaultInRun, everything: list[_FaultInRun], kind: type
 
 
 def _code(lead: _FaultInRun, everything: list[_FaultInRun]) -> str:
-    """The fix's code, which also covers the other culprits in the same class or loader."""
+    """The fix's code, which also covers the other culprits of its kind."""
     for remedy in _remedies(lead, everything):
         if isinstance(remedy, SeedInWorkers):
             return seeding_code(remedy.seedings, remedy.init_fn)
-        if isinstance(remedy, OpenInEachProcess) and remedy.place.opener:
-            places = (one.place for one in _in_same_loader(lead, everything, OpenInEachProcess))
-            by_name = {
-                str(one.attribute): one
-                for one in places
-                if one.opener and one.owner == remedy.place.owner
-            }
-            return reopening_code([by_name[name] for name in sorted(by_name)])
+        is_torch = lead.run.loader.framework == TORCH
+        if (
+            isinstance(remedy, RegisterReducer)
+            and remedy.helper not in REDUCER_CHANGES
+            and is_torch
+        ):
+            return f"# Or add this to the file, at its top level:\n{helper_code(remedy.helper)}"
     return lead.fault.fix.code
 
 

@@ -1,5 +1,5 @@
 from loaderdoctor.model import evidence
-from loaderdoctor.model.remedies import OpenInEachProcess
+from loaderdoctor.model.remedies import RegisterReducer
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.scaling import in_all_workers
 
@@ -20,7 +20,9 @@ def detect(run: Run, case: Case) -> Faults:
                 f"each spawned worker gets its own copy of {place.path}",
                 Fix(
                     _FIXES.get(place.type_name, _OTHERWISE),
-                    remedies=(OpenInEachProcess(place),) * (place.type_name == "memmap"),
+                    remedies=(RegisterReducer(place, "memmap"),)
+                    if place.type_name == "memmap"
+                    else (),
                 ),
                 detail=f"The pickle puts {in_all_workers(trip.pickled_bytes, run)}, and is sent "
                 "to one worker after another.",

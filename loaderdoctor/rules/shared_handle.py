@@ -58,7 +58,7 @@ def detect(run: Run, case: Case) -> Faults:
         yield Fault(
             place.path if place else None,
             f"workers read through one {what}{f', {place.path}' if place else ''}",
-            open_in_each_process(place, for_fork=True)
+            open_in_each_process(place)
             if place
             else Fix("Open the file on first use in each process, not before workers start."),
             detail=_DETAILS[first.medium],

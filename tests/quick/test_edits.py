@@ -2,37 +2,29 @@
 
 import copy
 import os
+import random
 import stat
 import subprocess
-import textwrap
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from loaderdoctor.model import remedies
 from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.repairing.edits.base import Context
-from loaderdoctor.repairing.edits.table import EDITORS
+from loaderdoctor.model.harms import Seeding
+from loaderdoctor.objects.links import Link
+from loaderdoctor.objects.places import place_of
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair
+from loaderdoctor.rules.shared.snippets import seeding_lines
 
 
 @pytest.fixture
-def edit(tmp_path, monkeypatch):
-    """`make` gets a function from a piece of a line to its Frame."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(source, make, encoding="utf-8"):
-        (tmp_path / "data.py").write_bytes((source := textwrap.dedent(source)).encode(encoding))
-
-        def at(piece, function=""):
-            return Frame("data.py", source[: source.index(piece)].count("\n") + 1, function, "")
-
-        remedy = make(at)
-        return next(EDITORS[type(remedy)](remedy, Context(Project(), lambda: None, False))).project
-
-    return run
+def edit(propose):
+    return lambda *arguments: propose(*arguments).project
 
 
 def text_of(project):
@@ -80,15 +72,45 @@ def test_moved_function_keeps_its_variables_and_comments(body, edit):
 
 
 @pytest.mark.parametrize(
+    ("source", "is_safe"),
+    [
+        ("def build():\n    return lambda x: x + 1", True),
+        ("def build(by):\n    return lambda x: x + by", False),
+        ("def build():\n    return lambda x, seen=[]: x", False),
+        ("def build():\n    step = lambda x: x\n    step.calls = 0", False),
+        ("def build():\n    return lambda x: x\nKEY = build().__name__", False),
+    ],
+)
+def test_only_a_plain_function_is_moved_safely(source, is_safe, propose):
+    assert (propose(source, move).changes == "") == is_safe
+
+
+def test_moved_class_is_unsafe_and_keeps_its_local_name(propose):
+    source = "def build():\n    class Rows:\n        cache = {}\n    return Rows()\n"
+    proposal = propose(source, lambda at: remedies.MoveToModule(at("class")))
+    assert "share one class" in proposal.changes
+    assert type(names_of(proposal.project)["build"]()).__qualname__ == "_Rows"
+
+
+def test_moved_function_takes_no_name_that_another_file_has(edit, tmp_path):
+    (tmp_path / "other.py").write_text("import data\ndata._times = 2")
+    source = "def build():\n    def times(x):\n        return x\n    return times\n"
+    names = names_of(edit(source, lambda at: remedies.MoveToModule(at("def times"))))
+    assert names["build"]() is names["_times_2"] and "times" not in names
+
+
+@pytest.mark.parametrize(
     "body",
     [
+        "return lambda x: x * SCALE\nSCALE = 1\nSCALE = 2",
+        "return lambda x: x.__hidden",
         "step = lambda x: x * scale\n    scale = 2",
         "steps = [lambda x: x * one for one in range(scale)]",
         "for one in range(scale):\n        step = lambda x: x * one",
         "step = lambda x, by=scale: x * by",
     ],
 )
-def test_closure_that_a_partial_would_change_is_declined(body, edit):
+def test_function_that_would_mean_something_else_is_not_moved(body, edit):
     with pytest.raises(NoRepair):
         edit(f"def build(scale):\n    {body}\n", move)
 
@@ -104,121 +126,8 @@ class Rows:
 """
 
 
-INDEXED = "self.file = open(path); self.sizes = list(map(len, self.file)); self.file.seek(0)"
-
-
 def rows(init="self.file = open(path)", read="self.file.read()", more=""):
     return ROWS.format(init=init.replace("; ", "\n        "), read=read, more=more)
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        rows("self.file = open(path, 'w')"),
-        rows("self.file = os.open(path, os.O_RDWR | os.O_TRUNC)"),
-        rows("self.file = gzip.open(path); self.header = self.file.readline()"),
-        rows("self.file = connect(path); self.file.row_factory = dict"),
-        rows("self.file = path"),
-        rows(INDEXED, "self.file.seek(index, 1)"),
-        rows(
-            INDEXED, "self.file.seek(index)", "    def rest(self):\n        return list(self.file)"
-        ),
-        rows(
-            "self.file = self.store['x']",
-            more="    def __getstate__(self):\n        state = dict(vars(self))\n"
-            "        del state['store']\n        return state",
-        ),
-        rows(read="self.file.write('x')"),
-        rows(more="def swap(rows):\n    rows.file = None"),
-        rows(more="    def use(self, other):\n        self.file = other"),
-        rows("self.file = [open(one) for one in shuffled(path)]"),
-        rows("self.file = [open(one, 'w') for one in path]"),
-        rows(more="    def __getstate__(self):\n        return self.__dict__"),
-    ],
-)
-def test_handle_that_cannot_safely_be_opened_again_is_declined(source, edit):
-    with pytest.raises(NoRepair):
-        edit(source, lambda at: remedies.OpenInEachProcess(handle(at)))
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        rows(INDEXED, "self.file.seek(sum(self.sizes[:index]))"),
-        rows("self.file = tarfile.open(path); self.members = self.file.getmembers()"),
-        rows(
-            "self.file = lmdb.open(path); with self.file.begin() as txn:;     self.size = txn.id()"
-        ),
-    ],
-)
-def test_handle_that_init_reads_is_opened_again_if_its_position_is_no_matter(source, edit):
-    text = text_of(edit(source, lambda at: remedies.OpenInEachProcess(handle(at))))
-    assert "def file(self):" in text
-
-
-def test_list_of_handles_is_opened_again_and_can_be_reset(edit, tmp_path):
-    more = "    def close(self):\n        self.file = None"
-    source = rows("self.file = [open(one) for one in path]", "self.file[index].read()", more)
-    project = edit(source, lambda at: remedies.OpenInEachProcess(handle(at)))
-    dataset = names_of(project)["Rows"](["data.py"])
-    assert dataset[0] == source == copy.copy(dataset)[0]
-    dataset.close()
-    assert dataset.file is None
-
-
-def test_subclass_in_another_file_that_sets_the_handle_is_not_broken(edit, tmp_path):
-    (tmp_path / "more.py").write_text(
-        "class More(Rows):\n    def use(self, f):\n        self.file = f\n"
-    )
-    with pytest.raises(NoRepair, match="More in more.py"):
-        edit(rows(), lambda at: remedies.OpenInEachProcess(handle(at)))
-
-
-def test_only_the_test_that_opens_a_lazy_handle_asks_for_the_process(edit):
-    more = """
-    def open(self):
-        if self.file is None:
-            self.file = open(self.path)
-
-    def close(self):
-        if self.file is None:
-            return
-        self.file.close()"""
-    source = rows("self.path, self.file = path, None", more=more)
-    text = text_of(edit(source, lambda at: remedies.OpenInEachProcess(handle(at), for_fork=True)))
-    spawned = text_of(edit(text, lambda at: remedies.OpenInEachProcess(handle(at))))
-    assert 'state["file"] = None' in spawned
-    assert text.count("!= os.getpid()") == 1 and text.endswith(
-        more[more.index("    def close") :] + "\n"
-    )
-
-
-def test_part_of_a_local_handle_is_opened_through_it(edit):
-    source = rows("self.path = path; store = h5py.File(path, 'r'); self.file = store['rows']")
-    text = text_of(edit(source, lambda at: remedies.OpenInEachProcess(handle(at))))
-    assert 'h5py.File(self.path, "r")["rows"]' in text and "store" not in text
-
-
-@pytest.mark.parametrize(
-    "read", ["index > 99 and self.args.run", "vars(self.args)['run']", "log(self.args)"]
-)
-def test_member_that_a_rare_sample_may_read_stays_in_the_pickle(read, edit):
-    def leave_out(at):
-        return remedies.LeaveOutOfPickle(
-            Place(
-                "dataset.args.run",
-                "",
-                "tracker",
-                "Rows",
-                "args",
-                False,
-                at("self.args"),
-                owner_at=at("class"),
-            )
-        )
-
-    with pytest.raises(NoRepair, match="may need it"):
-        edit(rows("self.args = path", read, "def log(args):\n    args.run.log()"), leave_out)
 
 
 STREAM = """
@@ -266,12 +175,132 @@ def test_stored_sample_is_copied_before_it_changes(edit):
     assert dataset[0] == dataset[0] == [2]
 
 
+def test_reused_buffer_is_copied(edit):
+    source = rows("self.buffer = [0]", "self.buffer, index")
+    project = edit(source, lambda at: remedies.ReturnCopy(at("def __getitem__"), "[0]"))
+    dataset = names_of(project)["Rows"](None)
+    assert dataset[3] == ([0], 3) and dataset[3][0] is not dataset.buffer
+
+
+def test_view_is_cloned(edit):
+    source = rows("self.clip = path", "self.clip[index : index + 2], 0")
+    project = edit(source, lambda at: remedies.CloneView(at("def __getitem__")))
+    view, _ = names_of(project)["Rows"](torch.arange(100, dtype=torch.uint8))[5]
+    assert view.tolist() == [5, 6] and view.untyped_storage().nbytes() == 2
+
+
+def test_dropped_attribute_is_made_again_unless_that_opens_a_file(edit):
+    more = "    def __getstate__(self):\n        return {'path': self.path}"
+
+    def rebuilt(line):
+        source = rows(f"self.path = path; self.table = {line}", more=more)
+        return edit(source, lambda at: remedies.RebuildInWorker(handle(at, "table")))
+
+    assert copy.copy(names_of(rebuilt("list(path)"))["Rows"]("ab")).table == ["a", "b"]
+    with pytest.raises(NoRepair, match="may not give the same"):
+        rebuilt("open(path, MODE)")
+
+
+def test_class_attribute_is_sent_by_a_stream_too(edit):
+    source = "import collections.abc\nclass Rows(collections.abc.Iterable):\n    size = 1\n"
+    source += "    def __iter__(self):\n        yield self.size\n"
+    exec(source, names := {"__name__": "__main__"})
+    hooks = place_of(Link(1, ".size", Link(names["Rows"](), "dataset"))).inherited_hooks
+
+    def send(at):
+        place = Place("Rows.size", "int", "object", "Rows", "size", owner_at=at("class Rows"))
+        return remedies.SendClassAttribute(replace(place, inherited_hooks=hooks))
+
+    assert names_of(edit(source, send))["Rows"]().__getstate__() == {"size": 1}
+
+
+def test_setstate_undoes_getstate(edit):
+    more = "    def __getstate__(self):\n        return [self.low, self.high]"
+    source = rows("self.low, self.high = path", more=more)
+    project = edit(source, lambda at: remedies.AddSetstate(at("class Rows")))
+    assert vars(copy.copy(names_of(project)["Rows"]((1, 2)))) == {"low": 1, "high": 2}
+
+
+def test_guarded_getattr_still_forwards_every_other_name(edit):
+    more = "    def __getattr__(self, name):\n        return getattr(self.inner, name)"
+    source = rows("self.inner = path", more=more)
+    project = edit(source, lambda at: remedies.GuardGetattr(at("class Rows")))
+    wrapper = copy.copy(names_of(project)["Rows"](SimpleNamespace(__getitems__=1, units="eV")))
+    assert (wrapper.__getitems__, wrapper.units) == (1, "eV")
+
+
+SCRIPT = """
+SCALE = 1
+def read():
+    return SCALE
+print(read())
+{later}
+"""
+
+
+def test_main_guard_leaves_out_what_workers_read(edit, capsys):
+    def guard(at):
+        return remedies.GuardMain(at("print"))
+
+    assert names_of(edit(SCRIPT.format(later=""), guard))["read"]() == 1
+    assert capsys.readouterr().out == ""
+    with pytest.raises(NoRepair, match="sets `SCALE`"):
+        edit(SCRIPT.format(later="SCALE = 2"), guard)
+
+
+def test_set_epoch_is_called_in_each_epoch(edit):
+    source = """
+        def train(make):
+            loader = make()
+            for epoch in range(3):
+                print(loader)
+    """
+    project, epochs = edit(source, lambda at: remedies.CallSetEpoch(at("loader ="))), []
+    sampler = SimpleNamespace(set_epoch=epochs.append)
+    names_of(project)["train"](lambda: SimpleNamespace(sampler=sampler))
+    assert epochs == [0, 1, 2]
+
+
+def test_seeds_of_an_init_function_follow_the_worker(edit):
+    source = "import random\ndef seed(worker):\n    random.seed(worker)\n"
+    names = names_of(edit(source, lambda at: remedies.VaryWorkerSeeds(at("def seed"))))
+    names["get_worker_info"] = lambda: SimpleNamespace(seed=40)
+    names["seed"](2)
+    assert random.random() == random.Random(42).random()
+
+
+def test_generator_of_a_class_is_seeded_in_workers_alone(edit):
+    def seed(at):
+        seeding = Seeding(handle(at, "rng"), "{it}.seed({seed})", None)
+        return remedies.SeedInWorkers((seeding,), None, at("def __getitem__"))
+
+    names = names_of(
+        edit("import random" + rows("self.rng = random.Random(0)", "self.rng.random()"), seed)
+    )
+    assert names["Rows"](None)[0] == random.Random(0).random()
+    names["get_worker_info"] = lambda: SimpleNamespace(seed=40)
+    assert names["Rows"](None)[0] != random.Random(0).random()
+
+
+def test_transform_is_seeded_wherever_it_stands_in_its_list():
+    class Jitter:
+        rng = random.Random(0)
+
+    seeding = Seeding(
+        Place("dataset.steps[3].rng", "Random"), "{it}.seed({seed})", None, ("Jitter",)
+    )
+    info = SimpleNamespace(seed=40, num_workers=2, dataset=SimpleNamespace(steps=[abs, Jitter()]))
+    lines = seeding_lines([seeding], ["info.dataset.steps[3].rng"])
+    exec("\n".join(lines), {"get_worker_info": lambda: info})
+    assert Jitter.rng.random() == random.Random(42).random()
+
+
 LATIN = "#!/usr/bin/env python\r\n# coding: latin-1\r\n"
 LATIN += "def build(scale):\r\n\treturn lambda x: x * scale  # \xe9"
 
 
-@pytest.mark.parametrize("mode", [0o750, 0o444])
-def test_writing_keeps_encoding_line_ends_mode_and_links(mode, edit, tmp_path):
+def test_writing_keeps_encoding_line_ends_mode_and_links(edit, tmp_path):
+    mode = 0o750
     (tmp_path / "data.py").symlink_to(real := tmp_path / "real.py")
     project = edit(LATIN, move, "latin-1")
     real.chmod(mode)
@@ -298,6 +327,27 @@ def test_file_that_changed_meanwhile_is_refused(edit, tmp_path):
     with pytest.raises(UsageError, match="changed meanwhile"):
         project.write()
     assert (file.read_bytes(), os.listdir()) == (before, ["data.py"])
+
+
+@pytest.mark.parametrize("obstacle", ["read-only", "locked"])
+def test_no_file_is_written_unless_all_can_be(obstacle, tmp_path, monkeypatch):
+    files = [tmp_path / "a.py", tmp_path / "b.py"]
+    for file in files:
+        file.write_text("old")
+    replace_file = os.replace
+
+    def refuse_the_second(source, target):
+        if target == files[1]:
+            raise PermissionError(13, "It is locked")
+        replace_file(source, target)
+
+    if obstacle == "locked":  # As Windows does for a file that another program has open.
+        monkeypatch.setattr(os, "replace", refuse_the_second)
+    else:
+        files[1].chmod(0o444)
+    with pytest.raises(UsageError, match=obstacle):
+        Project(dict.fromkeys(files, b"new"), dict.fromkeys(files, b"old")).write()
+    assert [file.read_text() for file in sorted(tmp_path.iterdir())] == ["old", "old"]
 
 
 def test_installed_package_is_never_edited(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from loaderdoctor.model.version import VERSION
+from loaderdoctor.objects.frames import START_FOLDER_VARIABLE
 from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, with_bootstrap
 from loaderdoctor.process.reaping import UNREADABLE
 
@@ -23,7 +24,8 @@ _FRAMEWORK_LIBRARIES = ("libtorch", "libpaddle", "libmindspore")
 def environment_with_hook(**variables: str) -> dict[str, str]:
     """For a command whose Pythons should import our sitecustomize."""
     path = with_bootstrap(os.environ.get("PYTHONPATH"))
-    return {**os.environ, "LOADERDOCTOR_VERSION": VERSION, "PYTHONPATH": path, **variables}
+    ours = {"LOADERDOCTOR_VERSION": VERSION, START_FOLDER_VARIABLE: os.getcwd(), "PYTHONPATH": path}
+    return {**os.environ, **ours, **variables}
 
 
 def hooked_environment(folder: Path) -> dict[str, str]:

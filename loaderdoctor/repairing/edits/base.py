@@ -13,6 +13,8 @@ from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
 class Proposal(NamedTuple):
     summary: str
     project: Project
+    changes: str = ""
+    """What this edit may change, beyond what its remedy always may. If anything, it is unsafe."""
 
 
 Proposals = Iterator[Proposal]
@@ -25,8 +27,7 @@ class Context:
     """Gives the line that makes the loader, if the user's code does."""
     has_all_loaders: bool
     """Whether the proof covers the program's other loaders too, as it does for a command."""
-    culprits: frozenset[str] = frozenset()
-    """The paths of all the findings."""
+    is_stream: bool = False
 
     def class_at(self, frame: Frame | None) -> "UserClass":
         source = self.project.source(frame)
@@ -91,6 +92,23 @@ class UserClass:
     def family(self) -> list[ast.ClassDef]:
         """Itself, and its subclasses in any file."""
         return [self.node, *self.subclasses, *(one for _, one in self.subclasses_elsewhere())]
+
+    @property
+    def bases(self) -> list[ast.ClassDef]:
+        """The project's classes that it may derive from, by their names."""
+        found, waiting = [self.node], [self.node]
+        while waiting:
+            for base in waiting.pop().bases:
+                name = ast.unparse(base).partition("[")[0].rpartition(".")[2]
+                others = self.project.others_mentioning(self.source, f"class {name}")
+                classes = nodes_of(ast.ClassDef, self.source.tree, *(tree for _, tree in others))
+                known = {(cls.name, cls.lineno) for cls in found}
+                new = [
+                    cls for cls in classes if cls.name == name and (name, cls.lineno) not in known
+                ]
+                found += new
+                waiting += new
+        return found[1:]
 
     def assignments(self, name: str) -> list[Any]:
         """The statements that set or delete self.name."""

@@ -1,20 +1,20 @@
 """Moving a lambda, a local function or a local class to where a worker can import it."""
 
 import ast
-import builtins
-import keyword
 import re
+from itertools import chain, count
 from typing import Any
 
 import libcst as cst
 
 from loaderdoctor.model.remedies import MoveToModule
-from loaderdoctor.objects.openers import local_names
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals
+from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import (
     DEFINITIONS,
     NoRepair,
     SourceFile,
+    local_names,
     names_in,
     nodes_of,
     own_nodes,
@@ -22,6 +22,18 @@ from loaderdoctor.repairing.source import (
 )
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FOR_A_CLASS = (
+    "All calls will share one class, with its attributes, and it will be made when the module is "
+    "imported."
+)
+_FOR_A_CLOSURE = (
+    "It becomes a functools.partial or a method, so a deep copy will copy what it captured, and it "
+    "will have another name and signature."
+)
+_FOR_A_SHARED_FUNCTION = (
+    "All calls will share one function, with its defaults, decorators and attributes, under "
+    "another name."
+)
 
 
 def _scopes(source: SourceFile, node: ast.AST) -> list[ast.AST]:
@@ -118,55 +130,112 @@ def _name_for(source: SourceFile, node: ast.Lambda) -> str:
         )
     else:
         name = f"{called.strip('_') or 'transform'}_{subject or 'sample'}"
-    is_usable = name.isidentifier() and not keyword.iskeyword(name) and not hasattr(builtins, name)
-    return source.unused_name(name if is_usable else f"apply_{name}")
+    return name if f"_{name}".isidentifier() else "function"
 
 
-def _move_lambda(source: SourceFile, node: ast.Lambda) -> str:
-    captured, name = _captured(source, node), _name_for(source, node)
+def _trees_mentioning(project: Project, source: SourceFile, word: str) -> list[ast.Module]:
+    return [source.tree, *(tree for _, tree in project.others_mentioning(source, word))]
+
+
+def _is_used(project: Project, source: SourceFile, name: str) -> bool:
+    trees = _trees_mentioning(project, source, name)
+    return any(re.search(rf"\b{name}\b", ast.unparse(tree)) for tree in trees)
+
+
+def _asks_for_function_names(project: Project, source: SourceFile) -> bool:
+    """As a cache's key may be made from them. A class's name is no matter."""
+    attributes = nodes_of(ast.Attribute, *_trees_mentioning(project, source, "name__"))
+    return any(
+        not re.search(r"^type\(|__class__$|^cls$", ast.unparse(one.value))
+        for one in attributes
+        if one.attr in ("__name__", "__qualname__")
+    )
+
+
+def _free_name(project: Project, source: SourceFile, wanted: str) -> str:
+    """No file of the project has the word, and the underscore keeps it out of `import *`."""
+    stem = f"_{wanted.lstrip('_')}"
+    names = chain([stem], (f"{stem}_{number}" for number in count(2)))
+    return next(name for name in names if not _is_used(project, source, name))
+
+
+def _require_same_meaning_elsewhere(source: SourceFile, node: Any) -> None:
+    words = names_in([node]) | {one.attr for one in nodes_of(ast.Attribute, node)}
+    is_mangled = any(word.startswith("__") and not word.endswith("__") for word in words)
+    if (
+        is_mangled
+        or not words.isdisjoint(("locals", "eval", "exec"))
+        or "__class__" in names_in([node])
+    ):
+        raise NoRepair("it would mean something else outside the code around it")
+    rebound = {name for one in nodes_of(ast.Global, source.tree) for name in one.names}
+    for name in sorted(names_in([node]) - set(local_names(node))):
+        if name in rebound or len(_bindings(source.tree, name)) > 1:
+            raise NoRepair(
+                f"it reads the global `{name}`, whose changes a spawned worker would miss"
+            )
+
+
+def _what_may_change(project: Project, source: SourceFile, node: Any, captured: list[str]) -> str:
+    """Nothing, for a function that takes only its arguments and whose name no code asks for."""
+    if isinstance(node, ast.ClassDef):
+        return _FOR_A_CLASS
+    if captured:
+        return _FOR_A_CLOSURE
+    defaults = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
+    has_state = getattr(node, "decorator_list", None) or not all(
+        isinstance(default, ast.Constant) for default in defaults
+    )
+    statement = source.statement_of(node)
+    own_names = {getattr(node, "name", ""), *map(ast.unparse, getattr(statement, "targets", ()))}
+    attributes = nodes_of(ast.Attribute, source.top_level(node))
+    has_attributes = any(ast.unparse(one.value) in own_names for one in attributes)
+    has_attributes = has_attributes and getattr(statement, "value", node) is node
+    if has_state or has_attributes or _asks_for_function_names(project, source):
+        return _FOR_A_SHARED_FUNCTION
+    return ""
+
+
+def _move_lambda(source: SourceFile, node: ast.Lambda, name: str, captured: list[str]) -> None:
     body, parameters = source.text(node.body), ast.unparse(node.args)
     body = ast.unparse(node.body) if "\n" in body else body
     body = f"({body})" if isinstance(node.body, ast.NamedExpr) else body
     method, cls = source.function_around(node), source.top_level(node)
     if captured == ["self"] and isinstance(cls, ast.ClassDef) and method in cls.body:
-        name = f"_{name}"
-        if re.search(rf"\b{name}\b", ast.unparse(source.tree)):
-            raise NoRepair(f"the name {name} is taken")
         source.add_method(
             cls, f"def {name}({', '.join(filter(None, ('self', parameters)))}):\n    return {body}"
         )
         source.replace(node, f"self.{name}")
-        return name
+        return
     (function,) = statements(f"def {name}({parameters}):\n    return {body}")
     source.add_definition(node, _with_parameters(function, captured))
     source.replace(node, _bound(source, name, captured))
-    return name
 
 
-def _move_definition(source: SourceFile, node: Any) -> str:
-    name, captured = node.name, _captured(source, node)
+def _move_definition(source: SourceFile, node: Any, name: str, captured: list[str]) -> None:
+    """Its old name is bound where it stood, so the code around it is left as it is."""
     if captured and (isinstance(node, ast.ClassDef) or node.decorator_list):
-        raise NoRepair(f"{name} depends on `{captured[0]}` of the function around it")
-    is_shared = local_names(source.tree).count(name) > 1 or hasattr(builtins, name)
-    if is_shared and isinstance(node, ast.ClassDef):
-        raise NoRepair(f"the name {name} is taken")
-    new_name = source.unused_name(f"_{name}") if is_shared else name
-    concrete = source.concrete(node).with_changes(name=cst.Name(new_name))
+        raise NoRepair(f"{node.name} depends on `{captured[0]}` of the function around it")
+    if node.name in names_in(node.body):
+        raise NoRepair(f"{node.name} refers to itself")
+    concrete = source.concrete(node).with_changes(name=cst.Name(name))
     source.add_definition(node, _with_parameters(concrete, captured) if captured else concrete)
-    bound = _bound(source, new_name, captured)
-    scope = _scopes(source, node)[0]
-    uses = [
-        one
-        for one in nodes_of(ast.Name, scope)
-        if one.id == name and node not in source.around(one)
-    ]
-    if is_shared:
-        source.edit(node, lambda old: statements(f"{name} = {bound}"))
+    binding = f"{node.name} = {_bound(source, name, captured)}"
+    source.edit(node, lambda old: statements(binding))
+
+
+def _moved(project: Project, source: SourceFile, node: Any) -> Proposal:
+    captured = _captured(source, node)
+    _require_same_meaning_elsewhere(source, node)
+    changes = _what_may_change(project, source, node, captured)
+    if isinstance(node, ast.Lambda):
+        name = _free_name(project, source, _name_for(source, node))
+        _move_lambda(source, node, name, captured)
+        summary = f"Replace the lambda with the function {name}."
     else:
-        source.remove(node)
-        for use in uses if captured else ():
-            source.replace(use, bound)
-    return new_name
+        _move_definition(source, node, _free_name(project, source, node.name), captured)
+        summary = f"Move {node.name} to the top level of its module."
+    return Proposal(summary, project.with_edits(source), changes)
 
 
 def move_to_module(remedy: MoveToModule, context: Context) -> Proposals:
@@ -177,15 +246,9 @@ def move_to_module(remedy: MoveToModule, context: Context) -> Proposals:
         for number in range(len(found)):
             source = context.project.source(remedy.defined_at)
             node = [one for one in nodes_of(ast.Lambda, source.tree) if one.lineno == line][number]
-            name = _move_lambda(source, node)
-            yield Proposal(
-                f"Replace the lambda with the function {name}.", context.project.with_edits(source)
-            )
+            yield _moved(context.project, source, node)
         return
     node = source.definition_at(line)
     if not _scopes(source, node):
         raise NoRepair(f"{node.name} is at the top level already")
-    name = _move_definition(source, node)
-    yield Proposal(
-        f"Move {name} to the top level of its module.", context.project.with_edits(source)
-    )
+    yield _moved(context.project, source, node)

@@ -13,6 +13,7 @@ from loaderdoctor.repairing.source import (
     DEFINITIONS,
     NoRepair,
     SourceFile,
+    local_names,
     names_in,
     nodes_of,
     spaced,
@@ -47,7 +48,7 @@ def guard_main(remedy: GuardMain, context: Context) -> Proposals:
         at for at, one in enumerate(body) if (one.end_lineno or 0) >= remedy.reached_at.line
     )
     definitions = [one for one in body if isinstance(one, DEFINITIONS)]
-    shared = names_in(definitions) - names_in(definitions, ast.Store)
+    shared = set[str]().union(*(names_in([one]) - set(local_names(one)) for one in definitions))
     start = reached
     while (
         start
@@ -55,6 +56,11 @@ def guard_main(remedy: GuardMain, context: Context) -> Proposals:
         and not names_in(list(earlier.targets), ast.expr_context) & shared
     ):
         start -= 1
+    guarded = [one for one in body[start:] if not _stays(one)]
+    if lost := names_in(guarded, ast.Store) & shared:
+        raise NoRepair(
+            f"the training code sets `{min(lost)}`, which a spawned worker would not see"
+        )
     for stays, run in groupby(body[start:], _stays):
         if not stays:
             _guard(source, list(run))

@@ -8,9 +8,15 @@ import libcst as cst
 
 from loaderdoctor.model.harms import Seeding
 from loaderdoctor.model.remedies import SeedInWorkers, VaryWorkerSeeds
-from loaderdoctor.objects.openers import local_names
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, uses_of
-from loaderdoctor.repairing.source import NoRepair, SourceFile, names_in, nodes_of, statements
+from loaderdoctor.repairing.source import (
+    NoRepair,
+    SourceFile,
+    local_names,
+    names_in,
+    nodes_of,
+    statements,
+)
 from loaderdoctor.rules.shared.snippets import seeding_lines
 
 _WHY = '"""Each worker starts with a copy of one generator, so seed each copy differently."""'

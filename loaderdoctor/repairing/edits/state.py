@@ -8,22 +8,21 @@ from loaderdoctor.model.code import Place
 from loaderdoctor.model.remedies import (
     AddSetstate,
     GuardGetattr,
-    LeaveOutOfPickle,
     RebuildInWorker,
     SendClassAttribute,
 )
-from loaderdoctor.objects.openers import local_names
 from loaderdoctor.repairing.edits.base import Context, Proposals, UserClass, is_on_self, uses_of
-from loaderdoctor.repairing.source import NoRepair, names_in, nodes_of, statements
-from loaderdoctor.rules.shared.snippets import getstate_code
+from loaderdoctor.repairing.source import NoRepair, local_names, names_in, nodes_of, statements
+from loaderdoctor.rules.shared.snippets import GETATTR_GUARD
 
 _A_COPY = re.compile(r"\.copy\(|^copy\(|^dict\(|^\{")
-_OUTSIDE_WORKERS = ("__init__", "__del__", "__repr__", "__str__", "__getstate__", "close")
-_ONE_STEP = re.compile(r"\.(\w+)|\['(\w+)'\]")
-_RANDOM = re.compile(r"rand|shuffle|permut|choice|sample|time|uuid|temp", re.IGNORECASE)
+_NOT_REPEATABLE = re.compile(
+    r"rand|shuffle|permut|choice|sample|time|uuid|temp|open|File|Writer|connect", re.IGNORECASE
+)
+"""Such a line gives something else when it is run again, or may empty a file."""
 
 
-def add_to_getstate(cls: UserClass, place: Place, lines: str) -> None:
+def _add_to_getstate(cls: UserClass, place: Place, lines: str) -> None:
     """`lines` change `state`."""
     name = cls.node.name
     if {"__reduce__", "__reduce_ex__", "__slots__"} & {
@@ -34,7 +33,8 @@ def add_to_getstate(cls: UserClass, place: Place, lines: str) -> None:
     if not (method := cls.methods.get("__getstate__")):
         inherits = "__getstate__" in place.inherited_hooks
         copy = "dict(super().__getstate__())" if inherits else "self.__dict__.copy()"
-        cls.source.add_method(cls.node, getstate_code(lines, copy))
+        body = indent(f"state = {copy}\n{lines}\nreturn state", "    ")
+        cls.source.add_method(cls.node, f"def __getstate__(self):\n{body}")
         return
     last, returns = method.body[-1], nodes_of(ast.Return, method)
     variable = getattr(getattr(last, "value", None), "id", None)
@@ -58,71 +58,7 @@ def _add_to_setstate(cls: UserClass, place: Place, lines: str) -> None:
     cls.source.add_method(cls.node, f"def __setstate__(self, state):\n{body}")
 
 
-def _is_read_in_workers(cls: UserClass, attribute: str, member: str | None) -> bool:
-    """By what the source says, since a rare sample may need what the checked ones did not."""
-    name, source = member or attribute, cls.source
-    methods = [
-        one for one in nodes_of(ast.FunctionDef, *cls.family) if one.name not in _OUTSIDE_WORKERS
-    ]
-    trees: list[ast.AST] = list(methods)
-    for use in uses_of(attribute, *methods) if member else ():
-        above = source.parents.get(use)
-        is_named = isinstance(above, ast.Attribute) and above.attr not in (
-            "items",
-            "values",
-            "__dict__",
-        )
-        if not is_named and not isinstance(getattr(above, "slice", None), ast.Constant):
-            # The whole of it is handed on, so any function may read the member.
-            others = cls.project.others_mentioning(source, name)
-            trees += [source.tree, *(tree for _, tree in others)]
-    # Another class may reach into this one as it reads.
-    readers = nodes_of(ast.FunctionDef, source.tree)
-    outside = [
-        one for one in readers if re.search("getitem|iter__|next__|call__|collate", one.name)
-    ]
-    uses = [
-        *uses_of(name, *trees),
-        *(one for one in uses_of(name, *outside) if not is_on_self(one)),
-    ]
-    is_text = any(one.value == name for one in nodes_of(ast.Constant, *trees))
-    return is_text or any(isinstance(one.ctx, ast.Load) for one in uses)
-
-
-def _makes_another_culprit(place: Place, context: Context) -> bool:
-    """As a connection makes a cursor. Workers will need it once they make their own."""
-    cls, holder = context.owner_of(place), place.path.rpartition(".")[0]
-    others = (path.removeprefix(f"{holder}.") for path in context.culprits - {place.path})
-    made = (line for name in others for line in cls.assignments(name))
-    return bool(uses_of(str(place.attribute), *made))
-
-
-def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
-    place, cls = remedy.place, context.class_at(remedy.place.owner_at)
-    attribute = str(place.attribute)
-    step = _ONE_STEP.fullmatch(place.path.rpartition(f".{attribute}")[2])
-    if not (place.directly_held or step):
-        raise NoRepair(f"it lies deep inside {place.owner}.{attribute}")
-    member = None if place.directly_held or not step else step[1] or step[2]
-    if _is_read_in_workers(cls, attribute, member) or _is_read_in_workers(
-        context.owner_of(place), attribute, member
-    ):
-        raise NoRepair("workers may need it, and your code does not say how to make it again")
-    if not member and _makes_another_culprit(place, context):
-        raise NoRepair("another attribute that workers need is made from it")
-    held = attribute + (step[0] if step and member else "")
-    lines = [f"# Workers never use {held}, and it cannot be sent to them."]
-    if step and member:
-        holder = f'vars(state["{attribute}"])' if step[1] else f'state["{attribute}"]'
-        lines.append(f'state["{attribute}"] = {cls.source.imported("copy")}.copy(self.{attribute})')
-        lines.append(f'{holder}.pop("{member}", None)')
-    else:
-        lines.append(f'state.pop("{attribute}", None)')
-    add_to_getstate(cls, place, "\n".join(lines))
-    yield cls.proposal(f"Keep {held} out of what {cls.node.name} sends to workers.")
-
-
-def kept_on_self(cls: UserClass, before: ast.stmt) -> dict[str, str]:
+def _kept_on_self(cls: UserClass, before: ast.stmt) -> dict[str, str]:
     """The variables of __init__ that `self.x = x` has kept by then, and that never change."""
     method, kept = cls.methods["__init__"], {}
     for one in method.body[: method.body.index(before)]:
@@ -138,7 +74,7 @@ def kept_on_self(cls: UserClass, before: ast.stmt) -> dict[str, str]:
     return kept
 
 
-def with_names(code: str, names: dict[str, str]) -> str:
+def _with_names(code: str, names: dict[str, str]) -> str:
     """An expression with other text for some of its variables."""
     code = code if "\n" not in code else ast.unparse(ast.parse(f"({code})", mode="eval"))
     found = [one for one in nodes_of(ast.Name, ast.parse(code, mode="eval")) if one.id in names]
@@ -160,11 +96,11 @@ def _made_again(cls: UserClass, attribute: str) -> str:
         raise NoRepair(f"no single line of {cls.node.name}.__init__ makes it")
     changed = (cls.source.parents[one] for one in uses_of(attribute, cls.node))
     is_changed = any(isinstance(getattr(one, "ctx", None), ast.Store) for one in changed)
-    kept, code = kept_on_self(cls, made[0]), cls.source.text(made[0].value)
+    kept, code = _kept_on_self(cls, made[0]), cls.source.text(made[0].value)
     needs = names_in([made[0].value]) & set(local_names(init)) - {"self", *kept}
-    if needs or is_changed or len(uses_of(attribute, init)) > 1 or _RANDOM.search(code):
+    if needs or is_changed or len(uses_of(attribute, init)) > 1 or _NOT_REPEATABLE.search(code):
         raise NoRepair("running the line that makes it again may not give the same thing")
-    return with_names(code, kept)
+    return _with_names(code, kept)
 
 
 def rebuild(remedy: RebuildInWorker, context: Context) -> Proposals:
@@ -172,40 +108,7 @@ def rebuild(remedy: RebuildInWorker, context: Context) -> Proposals:
     cls, name = context.owner_of(place), str(place.attribute)
     if not place.directly_held:
         raise NoRepair(f"it lies deep inside {place.owner}.{name}")
-    source, own, sent = cls.source, f"self.{name}", f'state["{name}"]'
-    if place.kind == "dict-view":
-        for made in cls.assignments(name):
-            if ast.unparse(made.value).endswith((".keys()", ".values()", ".items()")):
-                source.replace(made.value, f"list({source.text(made.value)})")
-                yield cls.proposal(
-                    f"Keep a list in {cls.node.name}.{name}, and not a view of a dict."
-                )
-        return
-    if place.kind == "module":
-        kind, key = source.imported("types", "ModuleType"), f"_{name.lstrip('_')}_name"
-        dump = f'if isinstance(state.get("{name}"), {kind}):\n'
-        dump += f'    state["{key}"] = state.pop("{name}").__name__'
-        importlib = source.imported("importlib")
-        load = f'if "{key}" in vars(self):\n'
-        load += f'    {own} = {importlib}.import_module(vars(self).pop("{key}"))'
-    elif place.kind == "torch-generator":
-        torch = source.imported("torch")
-        dump = (
-            "# A torch.Generator does not survive the trip to a spawned worker.\n"
-            f'if isinstance(state.get("{name}"), {torch}.Generator):\n'
-            f"    {sent} = bytes({own}.get_state().tolist())"
-        )
-        load = (
-            f'if isinstance(vars(self).get("{name}"), bytes):\n'
-            f"    saved = {torch}.tensor(list({own}), dtype={torch}.uint8)\n"
-            f"    {own} = {torch}.Generator()\n    {own}.set_state(saved)"
-        )
-    else:
-        load = f"{own} = {_made_again(cls, name)}"
-        dump = f'state.pop("{name}", None)' if place.kind == "lock" else ""
-    if dump:
-        add_to_getstate(cls, place, dump)
-    _add_to_setstate(cls, place, load)
+    _add_to_setstate(cls, place, f"self.{name} = {_made_again(cls, name)}")
     yield cls.proposal(f"Make {cls.node.name}.{name} again in each worker.")
 
 
@@ -215,7 +118,7 @@ def send_class_attribute(remedy: SendClassAttribute, context: Context) -> Propos
     if not all(map(is_on_self, uses_of(name, *readers))):
         raise NoRepair("it is read through the class, and not through self")
     comment = "# Pickle leaves out class attributes, and this one is set at run time."
-    add_to_getstate(cls, remedy.place, f'{comment}\nstate["{name}"] = self.{name}')
+    _add_to_getstate(cls, remedy.place, f'{comment}\nstate["{name}"] = self.{name}')
     yield cls.proposal(f"Send {cls.node.name}.{name} to workers with each instance.")
 
 
@@ -224,18 +127,19 @@ def guard_getattr(remedy: GuardGetattr, context: Context) -> Proposals:
     method = cls.methods.get("__getattr__")
     if method and len(method.args.args) == 2 and method.args.args[0].arg == "self":
         name = method.args.args[1].arg
-        comment = "# Pickle asks for special methods, even before the attributes are restored."
-        guard = f"if {remedy.guard.format(name=name)}:\n    raise AttributeError({name})"
-        cls.source.insert_first(method, f"{comment}\n{guard}")
+        comment = "# Pickle asks for these, even before the attributes are restored."
+        cls.source.insert_first(method, f"{comment}\n{GETATTR_GUARD.format(name=name)}")
     else:
-        lines = (one for one in cls.node.body if isinstance(one, ast.Assign))
-        alias = next(
-            (one for one in lines if ast.unparse(one) == "__getattr__ = dict.__getitem__"), None
+        aliases = (
+            one
+            for one in cls.node.body
+            if re.fullmatch(r"__getattr__ = dict\.(__getitem__|get)", ast.unparse(one))
         )
-        if not alias:
+        if not isinstance(alias := next(aliases, None), ast.Assign):
             raise NoRepair(f"{cls.node.name} does not define __getattr__ itself")
-        guard = 'if name.startswith("__"):\n        raise AttributeError(name)'
-        code = f"def __getattr__(self, name):\n    {guard}\n    return self[name]"
+        lookup = f"return {ast.unparse(alias.value)}(self, name)"
+        body = indent(f"{GETATTR_GUARD.format(name='name')}\n{lookup}", "    ")
+        code = f"def __getattr__(self, name):\n{body}"
         cls.source.edit(alias, lambda old: statements(code, alias is not cls.node.body[0]))
     yield cls.proposal(f"Make {cls.node.name}.__getattr__ safe to call while it is unpickled.")
 

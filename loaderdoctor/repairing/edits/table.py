@@ -4,12 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 from loaderdoctor.model import remedies
-from loaderdoctor.repairing.edits import copies, handles, moving, scripts, seeding, state, streams
+from loaderdoctor.repairing.edits import (
+    copies,
+    handles,
+    moving,
+    scripts,
+    seeding,
+    stand_ins,
+    state,
+    streams,
+)
 from loaderdoctor.repairing.edits.base import Context, Proposals
 
 EDITORS: dict[type[remedies.Remedy], Callable[[Any, Context], Proposals]] = {
-    remedies.OpenInEachProcess: handles.open_in_each_process,
-    remedies.LeaveOutOfPickle: state.leave_out,
+    remedies.RegisterReducer: handles.register_reducer,
+    remedies.OpenForWorkers: handles.open_for_workers,
+    remedies.LeaveOutOfPickle: stand_ins.leave_out,
+    remedies.NewLockInWorker: stand_ins.new_lock,
     remedies.RebuildInWorker: state.rebuild,
     remedies.SendClassAttribute: state.send_class_attribute,
     remedies.GuardGetattr: state.guard_getattr,

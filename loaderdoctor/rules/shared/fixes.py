@@ -8,12 +8,14 @@ from loaderdoctor.model.remedies import (
     GuardGetattr,
     LeaveOutOfPickle,
     MoveToModule,
-    OpenInEachProcess,
-    RebuildInWorker,
+    NewLockInWorker,
+    OpenForWorkers,
+    RegisterReducer,
     Remedy,
 )
 from loaderdoctor.model.words import with_article
 from loaderdoctor.rules.base import Fix
+from loaderdoctor.rules.shared.snippets import GETATTR_GUARD, REDUCER_CHANGES
 
 _HANDLES = {
     "opencv": "OpenCV objects wrap C++ state, which cannot be pickled.",
@@ -35,9 +37,24 @@ _HANDLE_ADVICE = {
     "event-loop": " Start its thread there too, or call asyncio.run() for each request.",
     "lock": " To guard against other workers, use multiprocessing.Lock() instead.",
 }
-_ATTRIBUTE_GUARDS = {
-    "attribute-dict": '{name}.startswith("__")',
-    "forwarding-getattr": '{name}.startswith("__") or not self.__dict__',
+_NEVER_A_WRITER = " If it writes, that would empty its file: give each worker a file of its own."
+_MAY_WRITE = ("file", "h5py", "opencv", "object")
+_GETATTR_CAUSES = ("attribute-dict", "forwarding-getattr")
+_REDUCERS = {
+    "h5py": ("hdf5", ("File", "Group", "Dataset")),
+    "opencv": ("clahe", ("CLAHE",)),
+    "lmdb": ("lmdb", ("Environment",)),
+    "sqlite": ("sqlite", ("Connection", "Cursor")),
+    "torch-generator": ("generator", ("Generator",)),
+    "module": ("module", ("module",)),
+    "dict-view": ("dict_view", ("dict_keys", "dict_values", "dict_items")),
+}
+"""For each kind of object, the helper that can send it, and the classes that this knows."""
+_OPENERS = {
+    "VideoCapture": "capture",
+    **dict.fromkeys(
+        ("BufferedReader", "FileIO", "TextIOWrapper", "NpzFile", "ZipFile", "TarFile"), "open_file"
+    ),
 }
 _TRACKER_FIX = (
     "Keep the tracker out of what the dataset holds: log from the training loop, and give "
@@ -88,7 +105,7 @@ _CAUSES: dict[str, tuple[str, str]] = {
     ),
     "dict-view": (
         "A view of a dict, such as .keys() or .values(), cannot be pickled.",
-        "Wrap it in list(...) or dict(...) where {held} is made.",
+        "Keep the dict itself in {held}, or a list if the dict never changes.",
     ),
     "match": (
         "A regular expression's match object cannot be pickled.",
@@ -107,14 +124,13 @@ _CAUSES: dict[str, tuple[str, str]] = {
     "attribute-dict": (
         "Pickle looks up optional methods, and {subject}.__getattr__ does not raise "
         "AttributeError for a name that it lacks.",
-        "Have {subject}.__getattr__ raise AttributeError for names that start with two "
-        "underscores, or give {holder} a plain dict.",
+        "Have {subject}.__getattr__ raise AttributeError for __getstate__ and __setstate__, or "
+        "give {holder} a plain dict.",
     ),
     "forwarding-getattr": (
         "Pickle looks up __setstate__ before any attribute is restored, so "
         "{subject}.__getattr__ calls itself without end.",
-        "Have {subject}.__getattr__ raise AttributeError while the object has no attributes, "
-        "and for names that start with two underscores.",
+        "Have {subject}.__getattr__ raise AttributeError for __getstate__ and __setstate__.",
     ),
     "unready-key": (
         "Its keys are {subject} objects that lead back to it, so pickle must hash one before "
@@ -159,33 +175,49 @@ def held_name(place: Place) -> str:
     return f"{place.owner}.{place.attribute}" if place.owner else f"`{place.path}`"
 
 
-def open_in_each_process(place: Place, for_fork: bool = False) -> Fix:
+def _opening_remedies(place: Place) -> tuple[Remedy, ...]:
+    helper = _OPENERS.get(place.class_name)
+    return (OpenForWorkers(place, helper),) if helper and place.attribute else ()
+
+
+def open_in_each_process(place: Place) -> Fix:
     """The repair for anything that must not cross processes, by fork or by pickle."""
-    return _how_to_open(place)._replace(remedies=(OpenInEachProcess(place, for_fork),))
+    return _how_to_open(place)._replace(remedies=_opening_remedies(place))
 
 
 def _remedies(culprit: Culprit) -> Iterator[Remedy]:
+    """Sending the thing is better than leaving it out, unless sending it is unsafe."""
     place, cause = culprit.place, culprit.cause
     if cause in ("lambda", "local-function", "local-class", "main-definition") and place.source:
         yield MoveToModule(place.source)
-    if cause in _ATTRIBUTE_GUARDS and place.class_at:
-        yield GuardGetattr(place.class_at, _ATTRIBUTE_GUARDS[cause])
+    if cause in _GETATTR_CAUSES and place.class_at:
+        yield GuardGetattr(place.class_at)
+    helper, classes = _REDUCERS.get(place.kind, ("", ()))
+    reducers = [RegisterReducer(place, helper)] if place.class_name in classes else []
+    if helper not in REDUCER_CHANGES:
+        yield from reducers
+    yield from _opening_remedies(place)
+    if place.owner and place.class_name in ("lock", "RLock"):
+        yield NewLockInWorker(place)
+    elif place.owner:
+        yield LeaveOutOfPickle(place)
+    if helper in REDUCER_CHANGES:
+        yield from reducers
     if cause == "odd-state" and place.class_at:
         yield AddSetstate(place.class_at)
-    if place.owner:
-        yield LeaveOutOfPickle(place)
-    if cause in ("module", "torch-generator", "lock", "dict-view"):
-        yield RebuildInWorker(place)
 
 
 def explain_culprit(culprit: Culprit) -> tuple[str, Fix]:
     """Why it fails, and the repair."""
     why, fix = _explained(culprit)
-    return why, fix._replace(remedies=(*_remedies(culprit), *fix.remedies))
+    return why, fix._replace(remedies=tuple(_remedies(culprit)))
 
 
 def _how_to_open(place: Place) -> Fix:
     advice = _HANDLE_ADVICE.get(place.kind, "")
+    only_reads = place.class_name in ("BufferedReader", "NpzFile", "VideoCapture", "CLAHE")
+    if place.kind in _MAY_WRITE and not only_reads:
+        advice += _NEVER_A_WRITER
     if not place.owner:
         if place.attribute:
             return Fix(
@@ -232,11 +264,7 @@ def _explained(culprit: Culprit) -> tuple[str, Fix]:
     if culprit.cloudpickle_carries:
         why += " cloudpickle could carry it, but a DataLoader uses plain pickle."
     code = ""
-    if culprit.getattr_parameter and culprit.cause in _ATTRIBUTE_GUARDS:
-        name = culprit.getattr_parameter
-        code = (
-            f"# At the start of {culprit.subject}.__getattr__:\n"
-            f"if {_ATTRIBUTE_GUARDS[culprit.cause].format(name=name)}:\n"
-            f"    raise AttributeError({name})"
-        )
+    if culprit.getattr_parameter and culprit.cause in _GETATTR_CAUSES:
+        guard = GETATTR_GUARD.format(name=culprit.getattr_parameter)
+        code = f"# At the start of {culprit.subject}.__getattr__:\n{guard}"
     return why, Fix(text.format(**names), code)

@@ -1,109 +1,60 @@
-"""Code to paste. One piece serves every culprit of a class, since a second would override it."""
+"""Code that a report prints, and that `fix` writes."""
 
+import re
 from collections.abc import Sequence
+from importlib import resources
 from textwrap import indent
-from typing import NamedTuple
 
-from loaderdoctor.model.code import Frame, Place
+from loaderdoctor.model.code import Frame
 from loaderdoctor.model.harms import Seeding
 
+GETATTR_GUARD = 'if {name} in ("__getstate__", "__setstate__"):\n    raise AttributeError({name})'
+"""Pickle asks for these, and __getattr__ sees the question only if the class has no such method."""
 
-class PerProcess(NamedTuple):
-    """An attribute as a property. Values are kept by process id: freeing the parent's can hang."""
-
-    name: str
-    expression: str
-    needs: tuple[str, ...]
-    kind: str
-
-    @property
-    def _is_kept_in_forks(self) -> bool:
-        return self.kind == "lmdb"
-
-    @property
-    def values(self) -> str:
-        return f"_own_{self.name.lstrip('_')}"
-
-    @property
-    def arguments(self) -> str:
-        return f"_{self.name.lstrip('_')}_from"
-
-    @property
-    def _nothing(self) -> str:
-        return "None" if self._is_kept_in_forks else "{}"
-
-    @property
-    def _own(self) -> str:
-        return f"self.{self.values}" + "[os.getpid()]" * (not self._is_kept_in_forks)
-
-    @property
-    def in_init(self) -> str:
-        needs = [f"self.{self.arguments} = {', '.join(self.needs)}"] * bool(self.needs)
-        return "\n".join([*needs, f"self.{self.values} = {self._nothing}"])
-
-    @property
-    def method(self) -> str:
-        why = "Each process makes its own, since workers cannot share one."
-        is_missing = f"os.getpid() not in self.{self.values}"
-        if self._is_kept_in_forks:
-            why = "Made on first use. A forked worker keeps it, as lmdb will not open one twice."
-            is_missing = f"{self._own} is None"
-        lines = [
-            "@property",
-            f"def {self.name}(self):",
-            f'    """{why}"""',
-            f"    if {is_missing}:",
-            *[f"        {', '.join(self.needs)} = self.{self.arguments}"] * bool(self.needs),
-            f"        {self._own} = {self.expression}",
-            f"    return {self._own}",
-        ]
-        return "\n".join(lines)
-
-    @property
-    def setter(self) -> str:
-        return f"@{self.name}.setter\ndef {self.name}(self, value):\n    {self._own} = value"
-
-    @property
-    def in_getstate(self) -> str:
-        return f'state["{self.values}"] = {self._nothing}'
+REDUCER_CHANGES = {
+    "sqlite": "A worker connects anew, without the functions, converters and pragmas that were set "
+    "on the main process's connection, and without the rows that a cursor has yet to fetch.",
+    "memmap": "A spawned worker maps the file by its name, so it reads other data if the file is "
+    "replaced while the job runs.",
+}
+"""What the helpers that are not safe may change. They are never printed to be pasted."""
+_INDEX = re.compile(r"\[\d+\]")
 
 
-def getstate_code(lines: str, copy: str = "self.__dict__.copy()") -> str:
-    return f"def __getstate__(self):\n    state = {copy}\n{indent(lines, '    ')}\n    return state"
+def helper_code(name: str) -> str:
+    """It decides at run time whether an object can be carried. If not, that fails as it did."""
+    return (
+        (resources.files(str(__package__)) / "helpers" / f"{name}.txt").read_text("utf-8").strip()
+    )
 
 
-def reopening_code(places: Sequence[Place]) -> str:
-    """For attributes of one class."""
-    owner = places[0].owner
-    handles = [
-        PerProcess(str(one.attribute), str(one.opener), one.opener_needs, one.kind)
-        for one in places
-    ]
-    lacks_os = not places[0].has_os and any("os.getpid" in one.method for one in handles)
-    sections = [
-        *["# At the top of the file:\nimport os"] * lacks_os,
-        "\n".join(
-            f"# In {owner}.__init__, in place of `self.{one.name} = ...`:\n{one.in_init}"
-            for one in handles
-        ),
-        f"# In class {owner}:\n" + "\n\n".join(one.method for one in handles),
-        getstate_code("\n".join(one.in_getstate for one in handles)),
-    ]
-    return "\n\n".join(sections)
+def _seeding_block(seeding: Seeding, name: str, seed_lines: list[str]) -> list[str]:
+    """A generator in a list is looked for by its holder's class, since positions get edited."""
+    first, *parts = _INDEX.split(name) if seeding.item_types else [name]
+    lines, depth = [], 0
+    for type_name, part in zip(seeding.item_types, parts, strict=True):
+        item = f"item_{depth + 1}" if depth else "item"
+        loop = f'for {item} in {first}:\n    if type({item}).__name__ == "{type_name}":'
+        lines += indent(loop, "        " * depth).splitlines()
+        first, depth = item + part, depth + 1
+    code = "\n".join([*seed_lines, seeding.code.format(it=first, seed="seed")])
+    return lines + indent(code, "        " * depth).splitlines()
 
 
 def seeding_lines(seedings: Sequence[Seeding], names: Sequence[str]) -> list[str]:
     """`names` has an expression for each generator. With no generator, it seeds OpenCV's."""
     if not seedings:
         return ["cv2.setRNGSeed(get_worker_info().seed % 2**31)"]
-    if len(seedings) == 1:
+    if len(seedings) == 1 and not seedings[0].item_types:
         return ["info = get_worker_info()", seedings[0].code.format(it=names[0], seed="info.seed")]
-    lines = ["info = get_worker_info()", "seed = info.seed"]
-    for number, (one, name) in enumerate(zip(seedings, names, strict=True)):
-        # Workers' seeds are consecutive, so a plain offset would give one worker the next one's.
-        lines += ["seed += info.num_workers"] * bool(number)
-        lines.append(one.code.format(it=name, seed="seed"))
-    return lines
+    # Workers' seeds are consecutive, so a plain offset would give one worker the next one's.
+    next_seed = ["seed += info.num_workers"]
+    blocks = dict.fromkeys(
+        tuple(_seeding_block(seeding, name, next_seed))
+        for seeding, name in zip(seedings, names, strict=True)
+    )
+    lines = [line for block in blocks for line in block]
+    return ["info = get_worker_info()", "seed = info.seed", *lines]
 
 
 def seeding_code(seedings: Sequence[Seeding], init_fn: Frame | None) -> str:

@@ -1,13 +1,23 @@
 """How a worker_init_fn could reach and seed a private generator."""
 
+import re
 from types import ModuleType
 
 from loaderdoctor.model.harms import Seeding
-from loaderdoctor.objects.links import UNNAMEABLE
+from loaderdoctor.objects.links import UNNAMEABLE, Link
 from loaderdoctor.objects.ownership import is_user_class
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.objects.walk import defines, is_a
 from loaderdoctor.probe.generators import Generator
+
+
+def _item_types(link: Link) -> tuple[str, ...]:
+    """Empty if a number on the path is a dict's key or a module's, which stays as it is."""
+    numbered = [one for one in link.from_root() if re.fullmatch(r"\[\d+\]", one.edge)]
+    in_lists = all(one.parent and is_a(one.parent.obj, (list, tuple)) for one in numbered)
+    if not in_lists or len(numbered) != len(re.findall(r"\[\d+\]", link.path)):
+        return ()
+    return tuple(type(one.obj).__name__ for one in numbered)
 
 
 def how_to_seed(generator: Generator) -> Seeding | None:
@@ -28,4 +38,4 @@ def how_to_seed(generator: Generator) -> Seeding | None:
     call = (
         generator.seeding_code if link is generator.link else "{it}.set_random_seed({seed} % 2**32)"
     )
-    return Seeding(place_of(link), call, module)
+    return Seeding(place_of(link), call, module, _item_types(link))

@@ -1,0 +1,113 @@
+"""Sending workers something else in place of one attribute. Copies and saves keep the real one."""
+
+import ast
+import re
+
+from loaderdoctor.model.code import Place
+from loaderdoctor.model.remedies import LeaveOutOfPickle, NewLockInWorker
+from loaderdoctor.repairing.edits.base import Context, Proposals, UserClass, is_on_self, uses_of
+from loaderdoctor.repairing.edits.helpers import add_helper
+from loaderdoctor.repairing.source import NoRepair, names_in, nodes_of
+
+_OUTSIDE_WORKERS = ("__init__", "__repr__", "__str__", "__getstate__", "__reduce_ex__", "close")
+_READING_FUNCTION = re.compile("getitem|iter__|next__|call__|collate")
+_ONE_STEP = re.compile(r"\.(\w+)|\['(\w+)'\]")
+_REDUCE_EX = """\
+def __reduce_ex__(self, protocol):
+    reduced = super().__reduce_ex__(protocol)
+    {line}
+    return reduced"""
+
+
+def _names_to(place: Place) -> list[str]:
+    """The owner's attribute, and the member of that if the culprit is one."""
+    attribute = str(place.attribute)
+    if place.directly_held:
+        return [attribute]
+    if step := _ONE_STEP.fullmatch(place.path.rpartition(f".{attribute}")[2]):
+        return [attribute, step[1] or step[2]]
+    raise NoRepair(f"it lies deep inside {place.owner}.{attribute}")
+
+
+def _send_instead(cls: UserClass, place: Place, stand_in: str) -> None:
+    if any("slots" in ast.unparse(decorator) for decorator in cls.node.decorator_list):
+        raise NoRepair(f"{cls.node.name} has __slots__")
+    names = ", ".join(f'"{name}"' for name in _names_to(place))
+    line = f'reduced = _send_instead(reduced, [{names}], "{place.class_name}", {stand_in})'
+    method = cls.methods.get("__reduce_ex__")
+    if method is None:
+        cls.source.add_method(cls.node, _REDUCE_EX.format(line=line))
+    elif "_send_instead" in names_in([method]):
+        cls.source.insert_before(method.body[-1], line)
+    else:
+        raise NoRepair(f"{cls.node.name} has a __reduce_ex__ of its own")
+    add_helper(cls.source, "send_instead")
+
+
+def _is_handed_on(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
+    """Whether the whole object is used, rather than one member that the source names."""
+    above = parents.get(node)
+    if isinstance(above, ast.Attribute):
+        return above.attr in ("items", "values", "__dict__", "__getattribute__")
+    return not isinstance(getattr(above, "slice", None), ast.Constant)
+
+
+def _looks_up_names_at_run_time(methods: list[ast.FunctionDef]) -> bool:
+    for call in nodes_of(ast.Call, *methods):
+        if ast.unparse(call.func) in ("getattr", "hasattr") and len(call.args) > 1:
+            is_ours = ast.unparse(call.args[0]).partition(".")[0] == "self"
+            if is_ours and not isinstance(call.args[1], ast.Constant):
+                return True
+    return bool(re.search(r"vars\(self\)|self\.__dict__", "\n".join(map(ast.unparse, methods))))
+
+
+def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
+    """A use that this misses raises in the worker. But a repair that does so is of no use."""
+    source, name = cls.source, names[-1]
+    functions = nodes_of(ast.FunctionDef, *cls.family, *cls.bases)
+    methods = [one for one in functions if one.name not in _OUTSIDE_WORKERS]
+    if _looks_up_names_at_run_time(methods):
+        return True
+    parents = {
+        child: node for node in nodes_of(ast.AST, *methods) for child in ast.iter_child_nodes(node)
+    }
+    holders = [one for one in nodes_of(ast.Name, *methods) if one.id == "self"]
+    holders += uses_of(names[0], *methods) if len(names) > 1 else []
+    project = [source.tree, *(tree for _, tree in cls.project.others_mentioning(source, name))]
+    trees: list[ast.AST] = list(methods)
+    if any(_is_handed_on(holder, parents) for holder in holders):
+        trees += [
+            function
+            for function in nodes_of(ast.FunctionDef, *project)
+            if function.name not in _OUTSIDE_WORKERS
+        ]
+    # Another class, a collate_fn or a worker_init_fn may reach into this one.
+    readers = [
+        function
+        for function in nodes_of(ast.FunctionDef, *project)
+        if _READING_FUNCTION.search(function.name) or "get_worker_info" in ast.unparse(function)
+    ]
+    uses = [
+        *uses_of(name, *trees),
+        *(use for use in uses_of(name, *readers) if not is_on_self(use)),
+    ]
+    is_text = any(constant.value == name for constant in nodes_of(ast.Constant, *trees))
+    return is_text or any(isinstance(use.ctx, ast.Load) for use in uses)
+
+
+def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
+    place, cls = remedy.place, context.class_at(remedy.place.owner_at)
+    names = _names_to(place)
+    if _workers_may_use(cls, names):
+        raise NoRepair("workers may need it, and your code does not say how to make it again")
+    held = ".".join(names)
+    _send_instead(cls, place, f'_NotSent("{held}")')
+    add_helper(cls.source, "not_sent")
+    yield cls.proposal(f"Keep {held} out of what {cls.node.name} sends to workers.")
+
+
+def new_lock(remedy: NewLockInWorker, context: Context) -> Proposals:
+    place, cls = remedy.place, context.class_at(remedy.place.owner_at)
+    _send_instead(cls, place, f'_NewLock("{place.class_name}")')
+    add_helper(cls.source, "new_lock")
+    yield cls.proposal(f"Give each spawned worker a new {cls.node.name}.{place.attribute}.")

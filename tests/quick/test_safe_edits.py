@@ -1,0 +1,229 @@
+"""A safe edit leaves the main process as it was, and gives a worker the object as it is by then.
+
+Each script runs in a Python of its own, since a helper registers itself with multiprocessing.
+"""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from loaderdoctor.model import remedies
+from loaderdoctor.model.code import Place
+from loaderdoctor.repairing.source import NoRepair
+
+DATA = """
+{imports}
+
+class Base:
+    thing = None
+    {in_base}
+
+class Rows(Base):
+    def __init__(self, path=None):
+        self.thing = {make}
+
+    def __getitem__(self, index):
+        return {read}
+"""
+USE = """
+import copy, multiprocessing, os, pickle
+from data import *
+
+def send(rows, index, connection):
+    try:
+        connection.send(rows[index])
+    except Exception as error:
+        connection.send(str(error))
+
+def in_worker(rows, index=0, method="spawn"):
+    ours, theirs = multiprocessing.Pipe()
+    worker = multiprocessing.get_context(method).Process(target=send, args=(rows, index, theirs))
+    try:
+        worker.start()
+    except TypeError:
+        return "not sent"
+    theirs.close()
+    return ours.recv()
+
+if __name__ == "__main__":
+"""
+
+
+def data(make, read, imports="", in_base=""):
+    return DATA.format(imports=imports, make=make, read=read, in_base=in_base)
+
+
+def thing(at, class_name, member=""):
+    return Place(
+        f"dataset.thing{member}",
+        class_name,
+        owner="Rows",
+        attribute="thing",
+        directly_held=not member,
+        source=at("self.thing = "),
+        class_name=class_name,
+        owner_at=at("class Rows"),
+    )
+
+
+def use(proposal, script):
+    assert proposal.changes == ""
+    proposal.project.write()
+    Path("use.py").write_text(USE + textwrap.indent(textwrap.dedent(script), "    "))
+    done = subprocess.run([sys.executable, "use.py"], capture_output=True, text=True, timeout=100)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def reducer(helper):
+    return lambda at: remedies.RegisterReducer(thing(at, ""), helper)
+
+
+def opening(helper, class_name):
+    return lambda at: remedies.OpenForWorkers(thing(at, class_name), helper)
+
+
+def test_native_object_arrives_with_its_later_settings(propose):
+    source = data("cv2.createCLAHE(1.0)", "self.thing.getClipLimit()", "import cv2")
+    script = """
+        (rows := Rows()).thing.setClipLimit(8.0)
+        assert in_worker(rows) == 8.0 and copy.copy(rows).thing is rows.thing
+    """
+    use(propose(source, reducer("clahe")), script)
+
+
+def test_hdf5_file_is_sent_only_if_it_is_read_only_and_still_there(propose):
+    source = data("path", "int(self.thing['x'][()])", "import h5py")
+    script = """
+        os.mkdir("run")
+        for name, value in (("a.h5", 1), ("run/a.h5", 2)):
+            with h5py.File(name, "w") as file:
+                file["x"] = file["group/x"] = value
+                assert in_worker(Rows(file)) == "not sent"
+        file = h5py.File("a.h5")
+        assert in_worker(Rows(file)) == in_worker(Rows(file["group"])) == 1
+        os.chdir("run")
+        assert in_worker(Rows(file)) == "not sent"
+    """
+    use(propose(source, reducer("hdf5")), script)
+
+
+def test_view_still_follows_its_dict_in_a_worker(propose):
+    source = data("path, path.keys()", "self.thing[0].setdefault(index) or list(self.thing[1])")
+    use(propose(source, reducer("dict_view")), "assert in_worker(Rows({1: 2}), 5) == [1, 5]")
+
+
+def test_module_of_the_project_is_not_sent(propose):
+    script = """
+        import data, json
+        assert (in_worker(Rows(json)), in_worker(Rows(data))) == ("json", "not sent")
+    """
+    use(propose(data("path", "self.thing.__name__"), reducer("module")), script)
+
+
+def test_generator_arrives_in_its_present_state(propose):
+    source = data("torch.Generator()", "torch.rand(1, generator=self.thing).item()", "import torch")
+    script = "(rows := Rows())[0]\nassert in_worker(rows) == rows[0]"
+    use(propose(source, reducer("generator")), script)
+
+
+def test_reducer_adds_no_library_to_a_file(propose):
+    with pytest.raises(NoRepair, match="does not import h5py"):
+        propose(data("path", "index"), reducer("hdf5"))
+
+
+@pytest.mark.parametrize(
+    "imports", ["from tools import *\nos.list()", "operator = 1", "def type(): pass"]
+)
+def test_helper_is_not_added_where_its_names_mean_something_else(imports, propose):
+    with pytest.raises(NoRepair, match="for something else"):
+        propose(data("path", "index", f"import h5py\n{imports}"), reducer("hdf5"))
+
+
+@pytest.mark.parametrize("helper", ["sqlite", "memmap"])
+def test_reducer_that_cannot_see_all_of_the_state_is_unsafe(helper, propose):
+    assert propose(data("path", "index", "import numpy"), reducer(helper)).changes
+
+
+def test_open_file_keeps_its_place_in_each_worker(propose):
+    read = "self.thing.seek(index) * '' + self.thing.read(2) if index else self.thing.read(2)"
+    script = """
+        open("a.txt", "w").write("abcdef" + "z" * 20_000)
+        (rows := Rows("a.txt"))[0]
+        assert type(rows.thing) is type(open("a.txt")) and copy.copy(rows).thing is rows.thing
+        os.mkdir("run"), os.chdir("run")
+        assert in_worker(rows, 15_000, "fork") == "zz"
+        assert os.lseek(rows.thing.fileno(), 0, os.SEEK_CUR) < 10_000
+        assert in_worker(rows, 0, "fork") == in_worker(rows) == rows[0] == "cd"
+        rows.thing = open("../a.txt", "r+")
+        assert in_worker(rows) == "not sent"
+    """
+    use(propose(data("open(path)", read), opening("open_file", "TextIOWrapper")), script)
+
+
+def test_file_that_is_read_in_order_is_unsafe(propose):
+    source = data("open(path)", "self.thing.readline()")
+    assert "each epoch" in propose(source, opening("open_file", "TextIOWrapper")).changes
+
+
+def test_capture_follows_later_calls(propose):
+    read = "self.thing.set(1, index) and int(self.thing.read()[1].mean().round())"
+    script = """
+        import numpy as np
+        for name, shade in (("a.avi", 50), ("b.avi", 150)):
+            writer = cv2.VideoWriter(name, cv2.VideoWriter_fourcc(*"MJPG"), 25, (32, 32))
+            for number in range(4):
+                writer.write(np.full((32, 32, 3), shade + 20 * number, np.uint8))
+            writer.release()
+        (rows := Rows("a.avi")).thing.open("b.avi")
+        assert isinstance(rows.thing, cv2.VideoCapture) and copy.copy(rows).thing is rows.thing
+        os.mkdir("run"), os.chdir("run")
+        assert in_worker(rows, 2) == in_worker(rows, 2, "fork") == rows[2] > 180
+        rows.thing.release()
+        assert in_worker(rows) == "not sent" and not rows.thing.isOpened()
+    """
+    source = data("cv2.VideoCapture(path)", read, "import cv2")
+    use(propose(source, opening("capture", "VideoCapture")), script)
+
+
+def leave_out(member=""):
+    return lambda at: remedies.LeaveOutOfPickle(thing(at, "lock", member))
+
+
+def test_what_is_left_out_raises_in_a_worker_and_stays_in_copies(propose):
+    script = """
+        import argparse, threading
+        rows = Rows(argparse.Namespace(run=threading.Lock()))
+        assert in_worker(rows, "1") == 1 and copy.copy(rows).thing.run.acquire()
+        for use in ("it.locked()", "bool(it)", "isinstance(it, int)", "it == 1", "str(it)"):
+            assert "thing.run cannot be sent" in in_worker(rows, f"(it := self.thing.run, {use})")
+        assert in_worker(Rows(argparse.Namespace(run=5)), "self.thing.run") == 5
+    """
+    use(propose(data("path", "eval(index)"), leave_out(".run")), script)
+
+
+@pytest.mark.parametrize(
+    ("read", "in_base", "member"),
+    [
+        ("index", "def rare(self): return self.thing", ""),
+        ("getattr(self, f'{index}ing')", "", ""),
+        ("log(self)", "", ""),
+        ("index > 99 and self.thing.run", "", ".run"),
+        ("vars(self.thing)['run']", "", ".run"),
+        ("log(self.thing)", "", ".run"),
+    ],
+)
+def test_what_workers_may_use_is_not_left_out(read, in_base, member, propose):
+    source = data("path", read, "def log(given):\n    given.thing, given.run", in_base)
+    with pytest.raises(NoRepair, match="may need it"):
+        propose(source, leave_out(member))
+
+
+def test_worker_gets_a_lock_of_its_own(propose):
+    source = data(
+        "threading.RLock()", "self.thing.acquire() and self.thing.acquire()", "import threading"
+    )
+    script = "assert in_worker(rows := Rows()) is True and copy.copy(rows).thing is rows.thing"
+    use(propose(source, lambda at: remedies.NewLockInWorker(thing(at, "RLock"))), script)
