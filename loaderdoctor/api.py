@@ -18,6 +18,7 @@ from loaderdoctor.benchmarking.timing.task import BenchTask
 from loaderdoctor.checking.collector import Collector, methods_to_run
 from loaderdoctor.checking.live_limits import searched_in_place
 from loaderdoctor.debugging import debugging, keep_evidence
+from loaderdoctor.frameworks.pytorch import tensors
 from loaderdoctor.internals.processes import is_starting_up
 from loaderdoctor.machine.environment import describe_environment, has_gpu_driver
 from loaderdoctor.model import report as model
@@ -135,7 +136,8 @@ def _bench(
     _require_one_step(target, options)
     step = str(target.step or (f"a {options.step_ms:g} ms step" if options.step_ms else ""))
     # A fork of a process that has touched CUDA cannot use it.
-    if not target.forks_caller or (options.device != "cpu" and has_gpu_driver()):
+    may_use_gpu = options.device != "cpu" and has_gpu_driver() and tensors.may_use_a_gpu()
+    if not target.forks_caller or may_use_gpu:
         target = target.copied()
     if isinstance(target.source, Command):  # A benchmark takes over at the training loader.
         target = replace(target, source=Command(*target.source.words))

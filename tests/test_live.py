@@ -16,6 +16,7 @@ import loaderdoctor
 from fixtures import faulty, healthy, video
 from fixtures.basic import Numbers, Vectors
 from loaderdoctor.targets import target
+from loaderdoctor.targets.live import holding
 from tests.support import alarms, environment
 from tests.test_rules import FAULTY
 
@@ -170,3 +171,12 @@ def test_script_with_no_main_guard(tmp_path):
         text=True,
     )
     assert (done.stdout, (tmp_path / "runs").read_text()) == ("ok\n", "x"), done.stderr
+
+
+def test_copy_of_a_live_object_holds_each_storage_once():
+    inputs, labels = torch.rand(200, 500), torch.arange(200)
+    with holding(list(zip(inputs, labels, strict=True))) as live:
+        copied = live.copied()
+    assert len(copied.payload) < 2 * inputs.nbytes
+    row, label = copied.get()[150]
+    assert row.equal(inputs[150]) and label == 150

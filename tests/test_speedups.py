@@ -44,6 +44,11 @@ def outputs(report):
         ("WithBoxes", {}),
         ("blurred", {}),
         ("NoisyTable", {}),
+        ("StandardisedTable", {}),
+        ("WithMask", {}),
+        ("WithFlags", {}),
+        ("rarely_augmented", {DECODE: "different"}),
+        ("WithRareBranch", {DECODE: "different"}),
     ],
 )
 def test_changes_that_apply(name, expected, speedups):

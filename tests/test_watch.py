@@ -90,7 +90,13 @@ def test_long_checkpoint_is_no_stall(watch):
 
 
 @pytest.mark.parametrize(
-    "fault, rules", [("leaks", ["memory-leak"]), ("keeps-files", ["fd-leak"]), ("fills-cache", [])]
+    "fault, rules",
+    [
+        ("leaks", ["memory-leak"]),
+        ("keeps-files", ["fd-leak"]),
+        ("fills-cache", []),
+        ("caches-each", []),
+    ],
 )
 def test_growth_is_reported_only_if_it_goes_on(fault, rules, watch):
     findings = watch(f"--fault={fault}", *LONG)[1].findings

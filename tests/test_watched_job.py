@@ -103,3 +103,122 @@ def test_job_goes_on_when_the_report_cannot_be_written(tmp_path):
 def test_call_without_a_job_is_refused(arguments):
     done = cli("watch", *arguments)
     assert done.returncode == 2 and done.stderr.startswith("error: ")
+
+
+NOTICES = """
+import gc, os, sys, threading, torch, weakref
+from torch.utils.data import DataLoader
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        try:
+            yield from range(100)
+        finally:
+            print("the stream was closed")
+
+class Threads:
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return threading.active_count()
+
+def main():
+    settings = locals()
+    for batch in DataLoader(Stream(), 2):
+        break
+    print("after the loop", sorted(settings))
+
+def frees(workers):
+    teacher, student = torch.ones(8), torch.ones(8)
+    class Distilled(list):
+        model = student
+    alive = weakref.ref(teacher), weakref.ref(student)
+    settings = {"num_workers": workers, "persistent_workers": workers > 0}
+    for batch in DataLoader(Distilled(range(4)), 2, **settings):
+        pass
+    del teacher, student, Distilled
+    print("freed at once", alive[0]() is None)
+    gc.collect()
+    print("freed by a collection", alive[1]() is None)
+
+gc.disable()
+main()
+print("threads", threading.active_count(), len(sys._current_frames()))
+frees(0)
+frees(1)
+print("threads in a worker", list(DataLoader(Threads(), num_workers=1)))
+"""
+
+
+def test_job_frees_the_same_objects_at_the_same_moments_and_has_the_same_threads(tmp_path):
+    (tmp_path / "job.py").write_text(NOTICES)
+    alone = subprocess.check_output([sys.executable, "job.py"], cwd=tmp_path, text=True)
+    assert cli("watch", "--", sys.executable, "job.py", cwd=tmp_path).stdout == alone
+
+
+def test_signal_to_every_process_that_names_the_script_arrives_once(tmp_path):
+    (script := tmp_path / "train.py").write_text(COUNTS_SIGNALS)
+    watcher = start("--", sys.executable, script, int(signal.SIGTERM))
+    watcher.stdout.readline()
+    for process in (own := psutil.Process(watcher.pid), *own.children()):
+        if str(script) in process.cmdline():  # As `pkill -f` chooses them.
+            process.terminate()
+    watcher.communicate()
+    assert watcher.returncode == 41
+
+
+def test_ctrl_c_ends_watch_as_it_ends_the_job():
+    watcher = start("--", sys.executable, "-c", "print(flush=True); input()")
+    watcher.stdout.readline()
+    os.killpg(watcher.pid, signal.SIGINT)
+    assert watcher.wait(60) == -signal.SIGINT
+    watcher.communicate()
+
+
+STALLS = """
+import ctypes, time
+from torch.utils.data import DataLoader
+
+class Slow:
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return ctypes.CDLL(None).sleep(4) if index else time.sleep(4) or 0
+
+print([int(batch) for batch in DataLoader(Slow())])
+"""
+
+
+def test_stall_without_workers_cuts_no_sleep_short(tmp_path):
+    (tmp_path / "job.py").write_text(STALLS)
+    flags = "--stall=1", "--output-file=out.json"
+    done = cli("watch", *flags, "--", sys.executable, "job.py", cwd=tmp_path)
+    assert done.stdout == "[0, 0]\n"
+    first = loaderdoctor.load(tmp_path / "out.json").findings[0]
+    assert first.path == "dataset[0]" and (first.stack or sys.version_info < (3, 11))
+
+
+ODD_BATCHES = """
+import torch
+from torch.utils.data import DataLoader
+
+class Downloads:
+    def __getitem__(self, url):
+        if url.endswith("bad"):
+            raise OSError("refused")
+        return torch.nested.nested_tensor([torch.ones(1)]), {1: torch.ones(1).to_sparse()}
+
+urls = ["https://me:" + "s3cret" * 40 + f"@example.com/{name}" for name in ("good", "bad")]
+for batch in DataLoader(Downloads(), None, sampler=urls):
+    print("a batch")
+"""
+
+
+def test_long_password_in_an_index_is_hidden(tmp_path):
+    (tmp_path / "job.py").write_text(ODD_BATCHES)
+    done = cli("watch", "--output-file=out.json", "--", sys.executable, "job.py", cwd=tmp_path)
+    (finding,) = loaderdoctor.load(tmp_path / "out.json").findings
+    assert done.stdout == "a batch\n" and "example.com/bad" in finding.path
+    assert "s3crets3cret" not in (tmp_path / "out.json").read_text()

@@ -38,10 +38,16 @@ class Mark(NamedTuple):
 Snapshot = dict[str, Mark]
 
 
+def filled_entries(values: list[Any]) -> int:
+    if len(values) > _LONGEST_COUNTED:
+        return len(values)
+    return len(values) - sum(map(operator.is_, values, repeat(None)))
+
+
 def _entries(obj: Any) -> int | None:
     """A list that is made full of None, and an unbounded lru_cache, also count as growing."""
-    if type(obj) is list and len(obj) <= _LONGEST_COUNTED:
-        return len(obj) - sum(map(operator.is_, obj, repeat(None)))
+    if type(obj) is list:
+        return filled_entries(obj)
     if type(obj).__name__ == "_lru_cache_wrapper" and obj.cache_info().maxsize is None:
         return int(obj.cache_info().currsize)
     return length(obj)

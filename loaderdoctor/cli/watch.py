@@ -1,6 +1,7 @@
 """run a whole job, and explain what goes wrong in its loaders"""
 
 import argparse
+import signal
 import sys
 from contextlib import suppress
 
@@ -40,7 +41,7 @@ def _warn(text: str) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from loaderdoctor.render import text
-    from loaderdoctor.watching.watch import watch
+    from loaderdoctor.watching.watch import as_shell_code, watch
 
     if options.target or options.command is None:
         raise UsageError("watch takes a command, after `--`: loaderdoctor watch -- python train.py")
@@ -66,4 +67,8 @@ def run(options: argparse.Namespace) -> int:
         elif new:
             _tell(f"\nloaderdoctor:\n{text.render_findings(new)}\n")
 
-    return watch(Command(*options.command), options.stall, publish, _warn)
+    code = watch(Command(*options.command), options.stall, publish, _warn)
+    if code == -signal.SIGINT:  # A shell leaves its loop only if the command dies of Ctrl-C.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return as_shell_code(code)

@@ -215,19 +215,33 @@ def child_settings() -> dict[str, Any]:
 
 
 def on_child_exit(action: Callable[[int, int], None]) -> None:
-    """Call `action` with a child's id and exit code, whenever multiprocessing finds it ended."""
+    """Call `action` with a child's id and exit code, whenever multiprocessing finds it ended.
+
+    A child that its parent has terminated, as it does with persistent workers at exit, is left out.
+    """
+
+    def noting(terminate: Callable[[Any], None]) -> Callable[[Any], None]:
+        def call(child: Any) -> None:
+            if child.poll() is None:
+                terminated.add(child)
+            terminate(child)
+
+        return call
 
     def watched(poll: Callable[..., int | None]) -> Callable[..., int | None]:
         def call(child: Any, *arguments: Any, **keywords: Any) -> int | None:
-            if (code := poll(child, *arguments, **keywords)) is not None:
+            if (
+                code := poll(child, *arguments, **keywords)
+            ) is not None and child not in terminated:
                 action(child.pid, code)
             return code
 
         return call
 
+    terminated: weakref.WeakSet[Any] = weakref.WeakSet()
     for name in ("popen_spawn_win32",) if os.name == "nt" else ("popen_fork", "popen_forkserver"):
         launcher = import_module(f"multiprocessing.{name}").Popen
-        launcher.poll = watched(launcher.poll)
+        launcher.poll, launcher.terminate = watched(launcher.poll), noting(launcher.terminate)
 
 
 def on_queue_error(action: Callable[[Exception], None]) -> None:

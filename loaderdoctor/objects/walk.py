@@ -77,6 +77,12 @@ def _container_base(cls: Any) -> Any:
     return next((kind for kind in CONTAINERS if issubclass(cls, kind)), None)
 
 
+def forget_classes() -> None:
+    """A class that was defined in a function holds its variables, which a job may want freed."""
+    _descriptors.cache_clear()
+    _container_base.cache_clear()
+
+
 def container_type(obj: Any) -> Any:
     return _container_base(type(obj))  # type: ignore[arg-type]
 

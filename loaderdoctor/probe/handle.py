@@ -1,5 +1,6 @@
 """Owning one session: ending it when it is done, dead or stuck."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -8,6 +9,7 @@ import psutil
 
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.log import log
+from loaderdoctor.private_files.areas import STORE_VARIABLE
 from loaderdoctor.private_files.entering import remove_tree
 from loaderdoctor.probe import server
 from loaderdoctor.probe.command.launching import HOOK_LOST, has_lost_the_hook
@@ -120,15 +122,18 @@ class SessionHandle(Monitor):
     def _family(self) -> list[psutil.Process]:
         tree = [self._process, *reaping.descendants(self._process)] if self._process else []
         members = tree + (reaping.in_session_of(self._pid) if self._pid else [])
-        return members + self._started_by_a_scheduler({process.pid for process in members})
+        return members + self._outside_our_tree({process.pid for process in members})
 
-    def _started_by_a_scheduler(self, known: set[int]) -> list[psutil.Process]:
+    def _outside_our_tree(self, known: set[int]) -> list[psutil.Process]:
         """Ranks that srun starts are its daemon's children. They have our session's variable."""
-        found = []
-        for pid in {*self.statuses, *(built.pid for built in self.own(evidence.Built))} - known:
+        pids = {*self.statuses, *(built.pid for built in self.own(evidence.Built))}
+        if psutil.MACOS and self.over:  # There, a daemon leaves our tree when its parent ends.
+            pids.update(psutil.pids())
+        found, store = [], os.path.realpath(self.folder / STORE_FOLDER)
+        for pid in pids - known:
             with suppress(*reaping.UNREADABLE):
                 process = psutil.Process(pid)
-                if process.environ().get("LOADERDOCTOR_SESSION") == str(self.folder):
+                if process.environ().get(STORE_VARIABLE) == store:
                     found += [process, *reaping.descendants(process)]
         return found
 

@@ -1,6 +1,8 @@
 """Sees each read of a loader, in the process that makes it, and passes it through unchanged."""
 
+import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from loaderdoctor.frameworks import loaders
@@ -30,9 +32,14 @@ class Tap:
         self.dataset, self.batched, self.collate_fn = dataset, batched, collate_fn
         self.is_stream = loaders.is_stream(dataset)
         self.reads_batches = batched and not self.is_stream and loaders.reads_whole_batches(dataset)
-        self.__getitems__ = self.read_batch if self.reads_batches else None
-        self._settings = self.is_stream, self, batched, self.collate, drop_last
+        # In a cycle with its fetcher, a tap would keep a stream open after a `break`.
+        self._weakly = tap = weakref.proxy(self)
+        self._settings = self.is_stream, tap, batched, partial(type(self).collate, tap), drop_last
         self.start_epoch()
+
+    @property
+    def __getitems__(self) -> Callable[[Any], Any] | None:
+        return self.read_batch if self.reads_batches else None
 
     def start_epoch(self) -> None:
         self._fetcher = loaders.stock_fetcher(*self._settings)

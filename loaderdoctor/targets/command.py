@@ -9,6 +9,17 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.options import require_positive
 
 MOST_LOADERS = 16
+_RUN_ELSEWHERE = (
+    "docker",
+    "docker-compose",
+    "podman",
+    "nerdctl",
+    "kubectl",
+    "ssh",
+    "sbatch",
+    "qsub",
+    "bsub",
+)
 
 
 @dataclass(frozen=True, init=False)
@@ -40,6 +51,15 @@ class Command:
         elif " " in program or "=" in program:
             hint = " Write its words unquoted, and set variables before `loaderdoctor`."
         raise UsageError(f"Command not found, or not executable: {secrets.redact(program)}.{hint}")
+
+    def require_running_here(self) -> None:
+        """What a daemon or another machine runs could be neither stopped nor kept from saving."""
+        program = os.path.basename(next((one for one in self.words if one != "sudo"), ""))
+        if program.removesuffix(".exe") in _RUN_ELSEWHERE:
+            raise UsageError(
+                f"{program} would run the job out of loaderdoctor's reach, where it would train "
+                "and save. Run loaderdoctor inside the container or the job instead."
+            )
 
     def __str__(self) -> str:
         """The program and its script. The other words may be secret."""

@@ -18,6 +18,7 @@ from typing import Any
 
 from loaderdoctor import frameworks
 from loaderdoctor.frameworks.loaders import dataset_of, is_loader
+from loaderdoctor.frameworks.pytorch import tensors
 from loaderdoctor.model.errors import NotCopied
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.kinds import type_name
@@ -47,7 +48,7 @@ class Live:
     def copied(self) -> "Live":
         import cloudpickle
 
-        definitions = {}
+        definitions, reduce_storage = {}, tensors.SharedStorages().reduce
 
         class Copier(cloudpickle.Pickler):
             def reducer_override(self, obj: Any) -> Any:
@@ -55,7 +56,7 @@ class Live:
                 name = obj.__qualname__ if defined else ""
                 if defined and vars(sys.modules["__main__"]).get(name) is obj:
                     definitions[name] = obj
-                return super().reducer_override(obj)
+                return reduce_storage(obj) or super().reducer_override(obj)
 
         obj = _held[self.token]
         if framework := frameworks.of_loader(obj):

@@ -98,6 +98,7 @@ def open_target(
         named = source if isinstance(source, Command) else refer(source)
         target = Target(named, batch_size, extras[0], extras[1], ranks)
         if isinstance(named, Command):
+            named.require_running_here()
             named.require_program()
         if ranks and not isinstance(named, Spec):
             raise UsageError(

@@ -15,7 +15,8 @@ from loaderdoctor.model.watched import Epochs, SlowSample, WatchedLoader
 from loaderdoctor.process import stacks
 from loaderdoctor.process.reaping import UNREADABLE, is_alive
 from loaderdoctor.watching import status
-from loaderdoctor.watching.growth import Reading, Series
+from loaderdoctor.watching.growth import Rate, Reading, Series
+from loaderdoctor.watching.interruption import can_be_signalled
 from loaderdoctor.watching.notes import LargeBatch, LoaderNotes, ReaderNotes
 from loaderdoctor.watching.status import BATCHES, EPOCH, LOOPED, WAITED, Stage, StatusFile
 
@@ -24,6 +25,9 @@ _SLOWEST = 5
 _LARGE_KEPT = 64
 _LEAKED_BYTES, _LEAKED_DESCRIPTORS = 64_000_000, 32
 _STACK_SECONDS = 1.0
+_PASSES_TO_FILL = 2
+_PAST_THE_END = 1.5
+"""What still grows steadily this long after it should have been full is no cache."""
 
 
 def _process(pid: int) -> psutil.Process | None:
@@ -174,17 +178,47 @@ class FollowedReader:
                 return text[found.start() :]
         return None
 
+    def _signal(self, thread: int) -> bool:
+        tgkill = getattr(ctypes.CDLL(None), "tgkill", None) if psutil.LINUX else None
+        if not (tgkill and self.process and is_alive(self.process)):
+            return False
+        return bool(tgkill(self.notes.pid, thread, int(stacks.STACK_SIGNAL or 0)) == 0)
+
+    def _stack_of_worker(self, folder: Path) -> str | None:
+        (request := folder / f"{self.notes.pid}.ask").touch()
+        text = self._written_stack(folder)
+        request.unlink(missing_ok=True)
+        # C code has the GIL, so the stacks stand still and are safe to read without it.
+        if text is None and self._signal(self.notes.stack_thread):
+            return self._written_stack(folder)
+        return text
+
     def ask_for_stack(self, folder: Path) -> tuple[Frame, ...]:
-        pid, text = self.notes.pid, None
+        pid, thread, text = self.notes.pid, self.notes.native_thread, None
         with suppress(OSError):
             (folder / f"{pid}.stack").write_bytes(b"")
-            (request := folder / f"{pid}.ask").touch()
-            text = self._written_stack(folder)
-            request.unlink(missing_ok=True)
-            # C code has the GIL, so the stacks stand still and are safe to read without it.
-            tgkill = psutil.LINUX and getattr(ctypes.CDLL(None), "tgkill", None)
-            if text is None and tgkill and self.process and is_alive(self.process):
-                tgkill(pid, self.notes.stack_thread, int(stacks.STACK_SIGNAL or 0))
+            if self.notes.stack_thread:
+                text = self._stack_of_worker(folder)
+            elif can_be_signalled(pid, thread) and self._signal(thread):
                 text = self._written_stack(folder)
             (folder / f"{pid}.stack").write_bytes(b"")
         return stacks.parse_stack(text or "")
+
+    def is_growth_harmful(self, rate: Rate, free_bytes: int) -> bool:
+        """A cache is not, if it will be full, or its worker gone, before memory runs out.
+
+        The worker is asked what grows. Until it has answered, nothing is reported.
+        """
+        if not (owner := self.notes.growth_owner):
+            self.file.numbers[status.ASKS_ABOUT_GROWTH] = 1
+            return False
+        loader, ends = self.loader.notes, [owner.full_at]
+        if owner.samples:
+            # A worker that persists meets every sample in the end, after a few passes over them.
+            share = _PASSES_TO_FILL if loader.persistent else 1 / max(1, loader.workers)
+            ends.append(owner.samples * share)
+        end = min((one for one in ends if one is not None), default=None)
+        if not owner.is_cache or end is None or self.samples > _PAST_THE_END * end:
+            return True
+        samples_left = min(end - self.samples, owner.samples or end)
+        return rate.per_sample * samples_left * max(1, loader.workers) > free_bytes

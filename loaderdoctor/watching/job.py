@@ -16,7 +16,7 @@ _ASK_TO_END = _NAMES[:4]
 _WITNESS_SECONDS = 0.1
 _WITNESS = """
 import os, signal, sys
-for number in sys.argv[1:]:
+for number in sys.argv[1].split():
     signal.signal(int(number), lambda number, frame: os.write(1, bytes([number])))
 os.write(1, bytes(1))
 os.read(0, 1)
@@ -36,10 +36,11 @@ class Job:
         self._witness: subprocess.Popen[bytes] | None = None
         self._witnessed: list[int] = []
         self._early: list[int] = []
+        self._being_handled: set[int] = set()
         numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
         # One that is ignored, as under nohup, stays so for the job.
         numbers = [one for one in numbers if signal.getsignal(one) != signal.SIG_IGN]
-        self._start_witness(numbers)
+        self._start_witness(numbers, words)
         for number in numbers:
             signal.signal(number, self._on_signal)
         try:
@@ -51,15 +52,25 @@ class Job:
         for number in self._early:
             self._process.send_signal(number)
 
-    def _start_witness(self, numbers: list[int]) -> None:
+    def _start_witness(self, numbers: list[int], words: Sequence[str]) -> None:
+        """It has the job's words as arguments, so `pkill -f train.py` reaches it along with us."""
         if os.name == "posix":
             with suppress(OSError):
-                command = [sys.executable, "-I", "-S", "-c", _WITNESS, *map("{:d}".format, numbers)]
+                command = [
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    "-c",
+                    _WITNESS,
+                    " ".join(map("{:d}".format, numbers)),
+                    *words,
+                ]
                 self._witness = subprocess.Popen(
                     command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
                 )
                 assert self._witness.stdout
                 self._witness.stdout.read(1)
+                os.set_blocking(self._witness.stdout.fileno(), False)
 
     def _reached_the_group(self, number: int) -> bool:
         if os.name != "posix":  # There, Ctrl-C reaches every process of the console.
@@ -77,8 +88,11 @@ class Job:
         self.was_asked_to_end |= signal.Signals(number).name in _ASK_TO_END
         if not self._process:
             self._early.append(number)
-        elif not self._reached_the_group(number):
-            self._process.send_signal(number)
+        elif number not in self._being_handled:  # A terminal that closes sends SIGHUP twice.
+            self._being_handled.add(number)
+            if not self._reached_the_group(number):
+                self._process.send_signal(number)
+            self._being_handled.remove(number)
 
     def wait(self, seconds: float | None) -> int | None:
         """Its exit code as subprocess gives it, or None if it is still running."""

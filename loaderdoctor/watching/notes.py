@@ -33,6 +33,16 @@ class LargeBatch:
     shapes: str
 
 
+@dataclass(frozen=True)
+class GrowthOwner:
+    is_cache: bool
+    """Whether all that grows is keyed or bounded, rather than appended to or out of sight."""
+    full_at: float | None = None
+    """How many samples the worker will have read when it is full, if it has a bound."""
+    samples: int | None = None
+    """The length of the dataset, which bounds a cache that is keyed by sample."""
+
+
 @dataclass
 class ReaderNotes:
     """Of a worker, or of the main process for a loader without workers."""
@@ -44,9 +54,11 @@ class ReaderNotes:
     """None until worker_init_fn has run."""
     is_stream: bool = False
     thread: int = 0
-    """The one that reads."""
+    native_thread: int = 0
+    """The thread that reads, by Python's id and by the system's."""
     stack_thread: int = 0
-    """The system's id of the thread that writes stacks."""
+    """The system's id of the thread that writes stacks. Only a worker has one."""
+    growth_owner: GrowthOwner | None = None
     errors: list[ReadError] = field(default_factory=list)
     """The latest few."""
     error_count: int = 0
@@ -73,6 +85,8 @@ class LoaderNotes:
     start_method: str | None = None
     persistent: bool = False
     uses_gpu: bool = False
+    is_read_ahead: bool = False
+    """Whether a thread other than the main one takes its batches."""
     error: tuple[int, Error] | None = None
     """The latest that the training loop got from it, with its epoch."""
     outlier: Outlier | None = None

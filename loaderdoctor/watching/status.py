@@ -17,8 +17,10 @@ from typing import Any, Generic, TypeVar
 
 EPOCHS_KEPT = 64
 """The totals at the start of this many epochs, for a watcher that has fallen behind."""
+SHORT_INDEX = 128
+"""An index of up to this many characters is kept whole."""
 _NUMBERS_END = 4096
-_INDEX_END = _NUMBERS_END + 128
+_INDEX_END = _NUMBERS_END + 4 * SHORT_INDEX
 _SIZE = 32768
 _HEADER = struct.Struct("II")
 
@@ -27,8 +29,8 @@ _serials = count()
 
 # The slots of `numbers`. These are plain integers, which index twice as fast as an enum's members.
 NOTES_VERSION, EPOCH, BATCHES = range(3)
-STAGE, INDEX, SAMPLES = range(3, 6)
-"""A reader's. An INDEX below 0 counts the changes of one that is text."""
+STAGE, INDEX, SAMPLES, ASKS_ABOUT_GROWTH = range(3, 7)
+"""The slots of a reader. For an index that is text, INDEX is below 0 and counts downwards."""
 WAITING_SINCE, WAITED, LOOPED, EPOCH_TOTALS = range(3, 7)
 """A loader's. Each epoch has three totals: WAITED, LOOPED and BATCHES."""
 
@@ -91,7 +93,8 @@ class StatusFile(Generic[N]):
     def index(self) -> str:
         if (number := self.numbers[INDEX]) >= 0:
             return str(int(number))
-        return self._map[_NUMBERS_END:_INDEX_END].rstrip(b"\0").decode(errors="replace")
+        text = self._map[_NUMBERS_END:_INDEX_END].rstrip(b"\0").decode(errors="replace")
+        return text[:SHORT_INDEX]
 
     def remove(self) -> None:
         self.numbers.release()

@@ -33,8 +33,12 @@ Publish = Callable[[Report, list[Finding]], None]
 def _notes(watcher: Watcher) -> Iterator[str]:
     worst = {}
     for loader in sorted(watcher.loaders.values(), key=lambda one: one.summary().wait_share):
-        if loader.notes.for_training and (share := loader.summary().wait_share) > _MUCH_WAITING:
-            worst[loader.notes.label] = share
+        notes, share = loader.notes, loader.summary().wait_share
+        if notes.for_training and not notes.is_read_ahead and share > _MUCH_WAITING:
+            worst[notes.label] = share
+    read_ahead = (one.notes.label for one in watcher.loaders.values() if one.notes.is_read_ahead)
+    for label in dict.fromkeys(read_ahead):
+        yield f"A thread reads {label} ahead, so its waits are that thread's and not the loop's."
     for label, share in worst.items():
         yield (
             f"The loop over {label} spent {share:.0%} of its time waiting for batches. "
@@ -86,7 +90,7 @@ class _Reporter:
         self._publish(report, new)
 
 
-def _as_shell_code(code: int) -> int:
+def as_shell_code(code: int) -> int:
     return 128 - code if code < 0 else code
 
 
@@ -97,11 +101,14 @@ def _follow(job: Job, command: Command, folder: Path, stall: float, publish: Pub
         watcher.look()
         reporter.update(None)
     watcher.conclude(code)
-    reporter.update(_as_shell_code(code))
+    reporter.update(as_shell_code(code))
 
 
 def watch(command: Command, stall: float, publish: Publish, warn: Callable[[str], None]) -> int:
-    """Returns the job's exit code. Once it has started, no failure of ours ends it."""
+    """Returns the job's exit code, or minus the signal that ended it.
+
+    Once it has started, no failure of ours ends it.
+    """
     command.require_program()
     with ExitStack() as stack:
         folder = environment = None
@@ -122,4 +129,4 @@ def watch(command: Command, stall: float, publish: Publish, warn: Callable[[str]
                 cause = InternalError.of("", describe_own_error(error), whole_run=True).reason
                 cause = str(error) if isinstance(error, OSError) else cause
                 warn(f"The job goes on unwatched, as {cause}.")
-        return _as_shell_code(job.wait(None) or 0)
+        return job.wait(None) or 0

@@ -134,6 +134,10 @@ class Watcher:
         # One worker's verdict must not withdraw another's.
         who = key, where.loader.rank, reader.notes.worker
         memory, descriptors = reader.memory.steady_rate(), reader.descriptors.steady_rate()
+        if memory and not reader.is_growth_harmful(memory, self._machine[-1].free):
+            if not reader.notes.growth_owner:
+                return  # It has been asked, and an earlier worker's verdict stands till then.
+            memory = None
         for name, rate in (("memory", memory), ("descriptors", descriptors)):
             leakers = self._leakers.setdefault((name, key), set())
             (leakers.add if rate else leakers.discard)(who)

@@ -25,7 +25,7 @@ LAYERS = [
     *("targets.live", "frameworks", "targets", "pickling", "objects"),
     # It imports neither torch nor anything above, so every layer may use it.
     "frameworks.pytorch.tensors",
-    *("internals", "machine", "model"),
+    *("private_files", "internals", "machine", "model"),
 ]
 PACKAGE = ROOT / "loaderdoctor"
 FILES = {

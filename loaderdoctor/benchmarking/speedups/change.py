@@ -44,6 +44,9 @@ class Change:
     remark: str = ""
     may_differ: bool = False
     """Whether pixels that are not close to the original ones are to be expected."""
+    must_be_identical: bool = False
+    not_compared: str = ""
+    """What it may affect, but did not act on the samples that were read."""
     output: str = "identical"
     comparison: str = ""
 
@@ -80,4 +83,5 @@ def together(changes: Sequence[Change]) -> Change:
         in_loop=joined("in_loop", "\n"),
         settings={name: value for one in changes for name, value in one.settings.items()},
         may_differ=any(change.may_differ for change in changes),
+        must_be_identical=any(change.must_be_identical for change in changes),
     )

@@ -16,7 +16,7 @@ import psutil
 from loaderdoctor.benchmarking.speedups.editing import Site
 from loaderdoctor.benchmarking.timing.stopwatch import Label, Stopwatch
 from loaderdoctor.objects import arrays
-from loaderdoctor.objects.fields import fields
+from loaderdoctor.objects.fields import checksum, fields
 from loaderdoctor.objects.generators import Generator
 from loaderdoctor.objects.ownership import is_user_file
 from loaderdoctor.probe.generators import pinned
@@ -46,6 +46,8 @@ class Call(NamedTuple):
     type_name: str
     given: Image | None
     returned: Image | None
+    has_acted: bool
+    """Whether it returned anything other than what it was given."""
 
 
 class Resize(NamedTuple):
@@ -88,6 +90,10 @@ def _image_in(value: Any) -> Image | None:
     return None
 
 
+def _pixels_in(value: Any) -> list[int | None]:
+    return [checksum(one) for _, one in fields(value) if _image_in(one)]
+
+
 def _callers_site() -> Site | None:
     frame = sys._getframe(2)
     return Site.of(frame) if is_user_file(frame.f_code.co_filename) else None
@@ -125,10 +131,11 @@ class ImageWatch(Stopwatch):
     def time(self, label: Label, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         is_method = bool(args) and callable(args[0])
         given = _image_in([*args[is_method:], *kwargs.values()])
+        before = _pixels_in([*args[is_method:], *kwargs.values()])
         self.call_counts[label] += 1
         with pinned(self.generators, zlib.crc32(f"{label}{self.call_counts[label]}".encode())):
             result = function(*args, **kwargs)
-        call = Call(*label, given, _image_in(result))
+        call = Call(*label, given, _image_in(result), _pixels_in(result) != before)
         self.seen.calls.append(call)
         # Resizing a tensor goes through no function that can be patched.
         resizes = "Resize" in call.type_name and "Crop" not in call.type_name

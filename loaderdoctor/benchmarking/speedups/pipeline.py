@@ -9,10 +9,18 @@ from typing import Any, NamedTuple
 
 from loaderdoctor.benchmarking.speedups import outputs
 from loaderdoctor.benchmarking.speedups.applying import applied, loop_statement
+from loaderdoctor.benchmarking.speedups.branches import LinesRun
 from loaderdoctor.benchmarking.speedups.change import Change
-from loaderdoctor.benchmarking.speedups.observing import Call, ImageWatch, Seen, bytes_written
+from loaderdoctor.benchmarking.speedups.observing import (
+    Call,
+    Image,
+    ImageWatch,
+    Seen,
+    bytes_written,
+)
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.transforms import transforms_in
+from loaderdoctor.objects.walk import length
 from loaderdoctor.probe.generators import find_generators, pinned
 
 _PRINTED_BYTES = 4096
@@ -54,7 +62,10 @@ class Pipeline:
         """The dataset, inner datasets and transforms."""
         self._watch = ImageWatch(find_generators([*roots, Link(collate_fn, "collate_fn")]))
         self._watch.attach(roots)
-        self.original = self.read(None)
+        with (lines := LinesRun()).recording():
+            self.original = self.read(None)
+        self.branch_not_taken = lines.first_branch_not_taken()
+        """A place in the user's code whose effect no comparison of these samples can show."""
 
     def read(self, change: Change | None) -> Reading:
         """The same few batches each time, with the same random draws."""
@@ -85,14 +96,34 @@ class Pipeline:
         )
         return None if first == second else "it caches what it reads, which would hide a change"
 
+    def calls_of(self, link: Link) -> list[Call]:
+        return [call for call in self.original.seen.calls if call.path == link.safe_path]
+
+    def idle_transforms(self) -> list[tuple[Link, Image]]:
+        """Those that changed no sample, as a rare augmentation does, and the image that they meet.
+
+        One that was never called meets what the transform around it was given.
+        """
+        found = []
+        for link in self.parts:
+            if callable(link.obj) and not any(call.has_acted for call in self.calls_of(link)):
+                calls = (call for above in link.upwards() for call in self.calls_of(above))
+                if image := next((call.given for call in calls if call.given), None):
+                    found.append((link, image))
+        return found
+
     def step_lists(self) -> dict[str, dict[int, list[Call]]]:
         """For each list of transforms, by its path: the calls of each member, by its position."""
         found: dict[str, dict[int, list[Call]]] = defaultdict(dict)
         for link in self.parts:
             if link.parent and type(link.parent.obj) is list:
-                calls = [one for one in self.original.seen.calls if one.path == link.safe_path]
-                found[link.parent.path][int(link.edge[1:-1])] = calls
+                found[link.parent.path][int(link.edge[1:-1])] = self.calls_of(link)
         return found
+
+    def length_of(self, step_list: str) -> int:
+        """With any members that were not recognised as transforms."""
+        lists = (link.parent for link in self.parts if link.parent)
+        return next(length(one.obj) or 0 for one in lists if one.path == step_list)
 
     def judged(self, change: Change) -> Change | None:
         """The change with what it does to the output. None if it fails or spoils the batches."""
@@ -105,4 +136,10 @@ class Pipeline:
         comparison = outputs.compare(self.original.batches, batches)
         if not comparison or (comparison.output == "different" and not change.may_differ):
             return None
+        if change.must_be_identical and comparison.output != "identical":
+            return None
+        if change.not_compared:
+            unknown = f"{change.not_compared} did not act on the samples that were compared"
+            sentence = f"The output may change: {unknown}. On those, t{comparison.sentence[1:]}"
+            return replace(change, output="different", comparison=sentence)
         return replace(change, output=comparison.output, comparison=comparison.sentence)

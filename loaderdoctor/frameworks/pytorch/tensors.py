@@ -29,6 +29,14 @@ def native_attribute(tensor: Any, name: str) -> Any:
         return getattr(_torch().Tensor, name).__get__(tensor)
 
 
+def version_of(tensor: Any) -> int:
+    """It goes up with each change in place. A tensor made in inference mode keeps no count."""
+    try:
+        return int(native_attribute(tensor, "_version"))
+    except RuntimeError:
+        return 0
+
+
 def is_dense(tensor: Any) -> bool:
     """Not sparse or nested, and not a subclass that keeps its data elsewhere, such as DTensor."""
     torch = _torch()
@@ -99,3 +107,27 @@ def plain_tensor_class() -> type | None:
 
 def has_started_cuda() -> bool:
     return "torch" in sys.modules and bool(_torch().cuda.is_initialized())
+
+
+def may_use_a_gpu() -> bool:
+    """False for a CPU build, whatever drivers the machine has."""
+    return "torch" not in sys.modules or bool(_torch().version.cuda or _torch().version.hip)
+
+
+def _typed_storage(storage: Any, dtype: Any) -> Any:
+    untyped = getattr(storage, "_untyped_storage", storage)
+    return _torch().storage.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
+
+
+class SharedStorages:
+    """Has one pickler write a storage once. Plain pickle writes it whole for each view of it."""
+
+    def __init__(self) -> None:
+        self._by_address: dict[int, Any] = {}
+
+    def reduce(self, obj: Any) -> Any:
+        """None for anything but the storage of a tensor."""
+        if "torch" not in sys.modules or type(obj) is not _torch().storage.TypedStorage:
+            return None
+        untyped = obj._untyped_storage
+        return _typed_storage, (self._by_address.setdefault(untyped._cdata, untyped), obj.dtype)

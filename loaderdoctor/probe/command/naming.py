@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+from loaderdoctor.internals.variables import local_variables
 from loaderdoctor.objects.arrays import is_array
 from loaderdoctor.objects.links import Link, attribute_edge
 from loaderdoctor.objects.walk import SCALARS, attributes, defines, is_a, items, length
@@ -45,7 +46,9 @@ def _members(link: Link) -> Iterator[Link]:
 
 def _references(loader: Any, frames: list[FrameType]) -> Iterator[Link]:
     """Every short way from the user's variables to the loader, shortest first."""
-    scopes = [scope for one in frames if is_users(one) for scope in (one.f_locals, one.f_globals)]
+    scopes = [
+        scope for one in frames if is_users(one) for scope in (local_variables(one), one.f_globals)
+    ]
     variables = {
         (name, id(value)): value for scope in scopes for name, value in dict(scope).items()
     }
@@ -69,7 +72,9 @@ def _outermost_wrapper(link: Link) -> Link:
 
 
 def _iterating_wrapper(loader: Any, frames: list[FrameType]) -> Any:
-    selves = (one.f_locals.get("self") for one in frames if one.f_code.co_name == "__iter__")
+    selves = (
+        local_variables(one).get("self") for one in frames if one.f_code.co_name == "__iter__"
+    )
     holders = (one for one in selves if any(v is loader for v in attributes(one).values()))
     return next(filter(_is_wrapper, holders), None)
 

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from loaderdoctor.frameworks.loaders import is_loader
+from loaderdoctor.internals.variables import local_variables
 from loaderdoctor.model.code import Frame
 from loaderdoctor.objects.frames import frame_at
 from loaderdoctor.objects.ownership import is_our_file, is_user_file
@@ -36,7 +37,7 @@ def is_users(frame: FrameType) -> bool:
 
 def is_constructing(frame: FrameType) -> bool:
     """Whether it is the __init__ of a DataLoader or of a subclass."""
-    return frame.f_code.co_name == "__init__" and is_loader(frame.f_locals.get("self"))
+    return frame.f_code.co_name == "__init__" and is_loader(local_variables(frame).get("self"))
 
 
 class Sites:
@@ -60,7 +61,7 @@ class Sites:
         """The loader that a library is rebuilding, to add a sampler or to shard a stream."""
         datasets = {id(dataset), *map(id, attributes(dataset).values())}
         for frame in takewhile(lambda one: not is_users(one), frames):
-            for value in frame.f_locals.values():
+            for value in local_variables(frame).values():
                 if self.of(value).lines and id(attributes(value).get("dataset")) in datasets:
                     return value
         return None

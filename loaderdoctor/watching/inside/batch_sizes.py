@@ -5,6 +5,7 @@ from typing import Any
 from loaderdoctor.frameworks.pytorch.tensors import plain_tensor_class
 from loaderdoctor.objects.arrays import byte_count, is_array
 from loaderdoctor.objects.walk import SCALARS, attributes, is_a, items
+from loaderdoctor.watching.inside.safety import harmless
 
 _TENSOR = plain_tensor_class()
 _DEEPEST = 4
@@ -30,6 +31,16 @@ def size_of(value: Any, depth: int = 0) -> int:
     else:
         members = list(attributes(value).values())[:_MOST_MEMBERS]
     return sum([size_of(one, depth + 1) for one in members if type(one) not in SCALARS])
+
+
+def harmless_size_of(batch: Any) -> int:
+    """`harmless` itself would cost too much for each batch."""
+    try:
+        return size_of(batch)
+    except Exception as error:
+        with harmless("the sizes of batches"):
+            raise error
+    return 0
 
 
 class BatchSizes:

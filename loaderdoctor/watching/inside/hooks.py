@@ -13,6 +13,7 @@ from loaderdoctor.internals import processes
 from loaderdoctor.model import secrets
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.kinds import type_name
+from loaderdoctor.objects.walk import forget_classes
 from loaderdoctor.probe.command.naming import name_of, running_frames
 from loaderdoctor.probe.command.sites import Sites
 from loaderdoctor.targets.roles import EVALUATION, role_in
@@ -42,6 +43,7 @@ class Hooks:
     def on_made(self, loader: Any, dataset: Any) -> None:
         with harmless("the names of loaders"):
             self._sites.note(loader, dataset)
+        forget_classes()
 
     def _new_waits(self, loader: Any) -> LoaderWaits:
         site = self._sites.of(loader)
@@ -62,7 +64,7 @@ class Hooks:
 
     def _find_waits(self, loader: Any) -> LoaderWaits | None:
         """A loader that is made again on one line, in place of the last, is the same loader."""
-        known = self._by_site[self._sites.of(loader).lines, type(loader.dataset)]
+        known = self._by_site[self._sites.of(loader).lines, type_name(loader.dataset)]
         same = [entry for entry in known if entry[1]() is loader]
         for entry in same or [entry for entry in known if entry[1]() is None]:
             entry[1] = weakref.ref(loader)

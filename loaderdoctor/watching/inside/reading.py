@@ -18,10 +18,20 @@ from loaderdoctor.objects.links import is_literal
 from loaderdoctor.objects.walk import length
 from loaderdoctor.probe.tap import Tap
 from loaderdoctor.watching.inside import stack_thread
-from loaderdoctor.watching.inside.batch_sizes import BatchSizes, size_of
+from loaderdoctor.watching.inside.batch_sizes import BatchSizes, harmless_size_of
 from loaderdoctor.watching.inside.safety import FOLDER, harmless
-from loaderdoctor.watching.notes import Assignment, LargeBatch, ReaderNotes, ReadError
-from loaderdoctor.watching.status import BATCHES, EPOCH, INDEX, SAMPLES, STAGE, Stage, StatusFile
+from loaderdoctor.watching.notes import Assignment, GrowthOwner, LargeBatch, ReaderNotes, ReadError
+from loaderdoctor.watching.status import (
+    ASKS_ABOUT_GROWTH,
+    BATCHES,
+    EPOCH,
+    INDEX,
+    SAMPLES,
+    SHORT_INDEX,
+    STAGE,
+    Stage,
+    StatusFile,
+)
 
 _KEPT = 5
 _IDLE, _SAMPLE, _COLLATE = map(float, (Stage.IDLE, Stage.SAMPLE, Stage.COLLATE))
@@ -37,13 +47,32 @@ class Reader:
     """What one process has seen of one loader. It outlives the tap of each epoch."""
 
     def __init__(self, loader: str, in_worker: bool) -> None:
-        notes = ReaderNotes(os.getpid(), loader, in_worker, thread=threading.get_ident())
+        notes = ReaderNotes(os.getpid(), loader, in_worker)
         notes.stack_thread = stack_thread.start(in_worker)
         self.status = StatusFile.create(FOLDER, notes)
         self.sizes = BatchSizes()
         self.slow_seconds = 0.0
         """What a sample must take to be among the slowest."""
         self._is_warm = False
+        self._growth: Any = None
+
+    def note_thread(self) -> None:
+        notes = self.status.notes
+        notes.thread, notes.native_thread = threading.get_ident(), threading.get_native_id()
+        self.status.publish()
+
+    def look_for_growth(self, tap: "WatchTap") -> None:
+        """Between batches, while the watcher asks what this worker's memory grows by."""
+        from loaderdoctor.watching.inside.caches import GrowthSearch
+
+        numbers, owner = self.status.numbers, GrowthOwner(is_cache=False)
+        with harmless("what a worker's memory grows by"):
+            self._growth = self._growth or GrowthSearch(tap, numbers[SAMPLES])
+            if not (found := self._growth.owner(tap, numbers[SAMPLES])):
+                return
+            owner = found
+        self._growth, self.status.notes.growth_owner, numbers[ASKS_ABOUT_GROWTH] = None, owner, 0
+        self.status.publish()
 
     def note_error(self, during: Any, error: BaseException, *more: Any) -> None:
         notes, epoch = self.status.notes, int(self.status.numbers[EPOCH])
@@ -100,14 +129,15 @@ class WatchTap(Tap):
 
     def note_thread(self) -> None:
         """For a framework that makes the fetcher in one thread, and reads in another."""
-        self._reader.status.notes.thread = threading.get_ident()
-        self._reader.status.publish()
+        self._reader.note_thread()
 
     def _mark(self, index: Any) -> None:
         if isinstance(index, numbers.Integral) and int(index) >= 0:
             self._numbers[INDEX] = int(index)
         else:
-            self._reader.status.set_index_text(repr(index) if is_literal(index) else label(index))
+            text = repr(index) if is_literal(index) else label(index)
+            # The watcher redacts it, but would not know a secret that has been cut short.
+            self._reader.status.set_index_text(redact(text) if len(text) > SHORT_INDEX else text)
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is int and index >= 0:
@@ -126,7 +156,7 @@ class WatchTap(Tap):
 
     def __iter__(self) -> Iterator[Any]:
         self._stream = iter(self.dataset)
-        return self
+        return self._weakly
 
     def __next__(self) -> Any:
         self._numbers[INDEX] = self._position
@@ -153,7 +183,7 @@ class WatchTap(Tap):
         except Exception as error:
             self._explain_collate(error, samples)
             raise
-        if self._reader.sizes.is_record(size := size_of(batch)):
+        if self._reader.sizes.is_record(size := harmless_size_of(batch)):
             indices = self._indices if self.batched else [self._indices]
             named = None if self.is_stream else indices
             self._reader.note_large(batch, size, samples if self.batched else [samples], named)
@@ -176,16 +206,16 @@ class WatchTap(Tap):
             numbers[STAGE] = _IDLE
             numbers[BATCHES] += 1
             numbers[SAMPLES] += len(indices) if self.batched and type(indices) is list else 1
+            self._indices = None
+            if numbers[ASKS_ABOUT_GROWTH]:
+                self._reader.look_for_growth(self)
 
 
 def tap_for(reader: Reader, epoch: int, *settings: Any) -> WatchTap:
     """Making it calls a stream's __iter__, whose errors are the job's."""
     status = reader.status
-    status.notes.is_stream, status.notes.thread = (
-        loaders.is_stream(settings[0]),
-        threading.get_ident(),
-    )
-    status.publish()
+    status.notes.is_stream = loaders.is_stream(settings[0])
+    reader.note_thread()
     status.numbers[EPOCH], status.numbers[STAGE] = epoch, Stage.INIT
     try:
         return WatchTap(reader, *settings)

@@ -1,14 +1,16 @@
-"""A thread that writes this process's stacks when the watcher asks.
+"""Has a reading process write its stacks when the watcher asks.
 
-A signal to the reading thread would cut its sleep or its read short, and so change the job. If C
-code holds the GIL, this thread cannot run; the watcher then sends the signal to it, and
-faulthandler writes the stacks without the GIL.
+A signal to the reading thread can cut a native sleep or poll short, and so change the job. So a
+worker has a thread for this, which `threading` does not list. If C code holds the GIL, that thread
+cannot run; the watcher then sends the signal to it, and faulthandler writes the stacks without the
+GIL. The main process gets no thread. The watcher signals it only while that cannot be noticed.
 """
 
+import _thread
 import faulthandler
 import os
 import signal
-import threading
+import time
 from contextlib import suppress
 from typing import IO
 
@@ -19,18 +21,29 @@ POLL_SECONDS = 0.4
 _by_process: dict[int, tuple[int, IO[bytes]]] = {}
 
 
-def _serve(file: IO[bytes]) -> None:
-    if STACK_SIGNAL:  # The job's own signals must wake the job's own threads.
-        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {STACK_SIGNAL})
-    request, never = f"{FOLDER}/{os.getpid()}.ask", threading.Event()
-    while not never.wait(POLL_SECONDS):
-        with suppress(OSError):
-            os.unlink(request)
-            faulthandler.dump_traceback(file, all_threads=True)
+def _start_thread(file: IO[bytes]) -> int:
+    """Returns its id in the system."""
+    request, native_ids = f"{FOLDER}/{os.getpid()}.ask", []
+    (has_started := _thread.allocate_lock()).acquire()
+
+    def serve() -> None:
+        if STACK_SIGNAL:  # The job's own signals must wake the job's own threads.
+            signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {STACK_SIGNAL})
+        native_ids.append(_thread.get_native_id())
+        has_started.release()
+        while True:
+            time.sleep(POLL_SECONDS)
+            with suppress(OSError):
+                os.unlink(request)
+                faulthandler.dump_traceback(file, all_threads=True)
+
+    _thread.start_new_thread(serve, ())
+    has_started.acquire()
+    return native_ids[0]
 
 
 def start(in_worker: bool) -> int:
-    """Returns the thread's id in the system. A crash is written to the same file."""
+    """Returns the thread's id, or 0 if there is none. A crash is written to the same file."""
     if os.getpid() not in _by_process:
         file = (FOLDER / f"{os.getpid()}.stack").open("ab", buffering=0)
         if in_worker or not faulthandler.is_enabled():
@@ -38,7 +51,5 @@ def start(in_worker: bool) -> int:
         if STACK_SIGNAL:
             faulthandler.unregister(STACK_SIGNAL)  # A forked worker inherits its parent's file.
             faulthandler.register(STACK_SIGNAL, file, all_threads=True)
-        thread = threading.Thread(target=_serve, args=(file,), name="loaderdoctor", daemon=True)
-        thread.start()
-        _by_process[os.getpid()] = thread.native_id or 0, file
+        _by_process[os.getpid()] = _start_thread(file) if in_worker else 0, file
     return _by_process[os.getpid()][0]

@@ -13,6 +13,7 @@ from typing import Any
 
 from loaderdoctor.checking import state
 from loaderdoctor.frameworks.parts import root_links, sent_to_workers
+from loaderdoctor.frameworks.pytorch.tensors import is_tensor, version_of
 from loaderdoctor.model.code import Place
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.ownership import is_our_file
@@ -22,6 +23,7 @@ from loaderdoctor.objects.walk import is_a
 from loaderdoctor.process.journal import get, put
 from loaderdoctor.watching.inside.safety import FOLDER, harmless
 
+_UNREAD_TENSOR = "a tensor that was not read"
 _MOST_LINES = 50_000
 _FREE_SECONDS = 0.5
 _TIME_SHARE = 0.003
@@ -77,12 +79,21 @@ def _is_read(link: Link, names: set[str]) -> bool:
     return all(one.edge in names or one.edge[1:-1].isdigit() for one in rest)
 
 
+def _snapshot_in_worker(links: dict[str, Link]) -> state.Snapshot:
+    """No tensor's data is read: a pinned one's memory may not be mapped after a fork."""
+    tensors = {path: link.obj for path, link in links.items() if is_tensor(link.obj)}
+    marks = state.snapshot({path: link for path, link in links.items() if path not in tensors})
+    for path, tensor in tensors.items():
+        marks[path] = state.Mark(_UNREAD_TENSOR, id(tensor), version_of(tensor))
+    return marks
+
+
 def trace_first_batch(tap: Any, loader: str) -> None:
     def fetch(indices: Any) -> Any:
         del tap.fetch
         names, before, previous = _Names(), {}, sys.gettrace()
         with harmless("values that workers never see"):
-            before = state.snapshot(_links(tap))
+            before = _snapshot_in_worker(_links(tap))
         sys.settrace(previous or names.on_event)  # A debugger keeps its place.
         try:
             return tap.fetch(indices)
@@ -90,7 +101,7 @@ def trace_first_batch(tap: Any, loader: str) -> None:
             sys.settrace(previous)
             with harmless("values that workers never see"):
                 links, read = _links(tap), names.read()
-                after = state.snapshot(links)
+                after = _snapshot_in_worker(links)
                 written = {path for path, mark in after.items() if before.get(path) != mark}
                 kept = {
                     path: after[path]
@@ -115,7 +126,12 @@ class StaleValues:
         try:
             in_worker = get(self._file) or {}
             links = _links(loader, in_worker)
-            same_at_start = {p for p, mark in in_worker.items() if self._at_start.get(p) == mark}
+            same_at_start = {
+                path
+                for path, mark in in_worker.items()
+                if path in self._at_start
+                if mark.type_name == _UNREAD_TENSOR or mark == self._at_start[path]
+            }
             now = state.snapshot({p: link for p, link in links.items() if p in same_at_start})
             changed = (links[path] for path, mark in now.items() if mark != self._at_start[path])
             return next((place_of(state.holding_attribute(link)) for link in changed), None)

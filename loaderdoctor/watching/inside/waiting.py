@@ -1,5 +1,6 @@
 """In the main process: one loader's epochs, and the time that the training loop waits for it."""
 
+import threading
 from time import perf_counter
 from typing import Any
 
@@ -7,8 +8,9 @@ from loaderdoctor.frameworks import loaders
 from loaderdoctor.frameworks.pytorch import distributed, tensors
 from loaderdoctor.internals import processes
 from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.walk import forget_classes
 from loaderdoctor.watching import status
-from loaderdoctor.watching.inside.batch_sizes import BatchSizes, size_of
+from loaderdoctor.watching.inside.batch_sizes import BatchSizes, harmless_size_of
 from loaderdoctor.watching.inside.reading import Reader
 from loaderdoctor.watching.inside.safety import FOLDER, harmless, process_status
 from loaderdoctor.watching.notes import Assignment, LoaderNotes, Outlier
@@ -86,6 +88,7 @@ class LoaderWaits:
             if notes.persistent:
                 self._compare_values(loader, has_new_workers)
             self.status.publish()
+        forget_classes()
         self._looped_until = perf_counter()
 
     def begin_wait(self) -> None:
@@ -101,7 +104,10 @@ class LoaderWaits:
     def deliver(self, batch: Any) -> None:
         self._numbers[BATCHES] += 1
         self._in_epoch += 1
-        if self._sizes.is_outlier(size := size_of(batch)):
+        if self._in_epoch == 2:  # A prefetcher may take the first batch in the main thread.
+            self._notes.is_read_ahead = threading.get_ident() != threading.main_thread().ident
+            self.status.publish()
+        if self._sizes.is_outlier(size := harmless_size_of(batch)):
             usual = int(self._sizes.usual)
             self._notes.outlier = Outlier(size, usual, self.epoch, self._in_epoch - 1)
             self._outlier_age = 0

@@ -14,5 +14,7 @@ def propose(pipeline: Pipeline) -> Iterator[Change]:
             "Keep the workers alive between epochs",
             arguments={"persistent_workers": "True"},
             settings={"persistent": True, "whole_epochs": True},
-            remark="The workers then miss changes that you make to the dataset between epochs.",
+            output="different",
+            comparison="Later epochs may change: the workers keep their own state and random "
+            "numbers, and miss changes that you make to the dataset between epochs.",
         )

@@ -16,8 +16,8 @@ _SAME_PART = 0.1
 _OPEN = """\
 from PIL import Image
 
-def open_reduced(file):
-    image = Image.open(file)
+def open_reduced(*args, **kwargs):
+    image = Image.open(*args, **kwargs)
     image.draft(None, ({side}, {side}))  # No side gets shorter than this.
     return image"""
 _LOAD = """
@@ -29,10 +29,16 @@ _OPENCV = """\
 import cv2
 
 def {name}_reduced(source, flags=cv2.IMREAD_COLOR):
-    image = cv2.{name}(source, cv2.IMREAD_REDUCED_COLOR_{factor})
-    if image is None or min(image.shape[:2]) < {side}:
-        return cv2.{name}(source, flags)
-    return image"""
+    if flags == cv2.IMREAD_COLOR and {is_jpeg}:
+        image = cv2.{name}(source, cv2.IMREAD_REDUCED_COLOR_{factor})
+        if image is not None and min(image.shape[:2]) >= {side}:
+            return image
+    return cv2.{name}(source, flags)"""
+_IS_JPEG = {
+    "imread": 'str(source).lower().endswith((".jpg", ".jpeg"))',
+    "imdecode": 'source.tobytes().startswith(b"\\xff\\xd8")',
+}
+_STOCK_LOADERS = ("default_loader", "pil_loader")
 
 
 def _first_resizes(decode: Decode) -> Iterator[Resize]:
@@ -68,23 +74,39 @@ def _calling(site: Site, old: str, new: str) -> Iterator[Edit]:
     nodes = {node for block in site.blocks() for one in block for node in ast.walk(one)}
     for node in nodes:
         called = node.func if isinstance(node, ast.Call) and site.is_in(node) else None
-        if isinstance(called, ast.Attribute) and called.attr == old:
+        if isinstance(called, ast.Attribute) and ast.unparse(called).endswith(old):
             yield site.edit(called.lineno, last_line(called), site.replaced(called, new))
             return
+
+
+def _has_stock_loader(dataset: object) -> bool:
+    """A loader of the user's own may do more than open the file, and is not replaced."""
+    loader = attributes(dataset).get("loader")
+    is_torchvisions = str(getattr(loader, "__module__", "")).startswith("torchvision.")
+    return is_torchvisions and getattr(loader, "__name__", "") in _STOCK_LOADERS
+
+
+def _not_compared(pipeline: Pipeline, side: int) -> str:
+    """Whatever would meet the smaller image, and was not seen to act on it."""
+    idle = (link for link, image in pipeline.idle_transforms() if min(image.sides) >= 2 * side)
+    if link := next(idle, None):
+        return link.safe_path
+    return f"the branch at {pipeline.branch_not_taken}" if pipeline.branch_not_taken else ""
 
 
 def _candidate(pipeline: Pipeline, jpegs: list[Decode], side: int) -> Change | None:
     name = jpegs[0].function
     sites = sorted({one.site for one in jpegs if one.site and one.function == name})
-    old, definitions = "open", _OPEN.format(side=side)
+    old, new, definitions = "Image.open", "open_reduced", _OPEN.format(side=side)
     if name != "PIL":
         usual = sorted(min(one.sides) for one in jpegs)[len(jpegs) // 4]
         factor = max((one for one in (4, 8) if usual / one >= side), default=2)
-        old, definitions = name, _OPENCV.format(name=name, factor=factor, side=side)
-    if edits := tuple(edit for site in sites for edit in _calling(site, old, f"{old}_reduced")):
+        old, new = f".{name}", f"{name}_reduced"
+        definitions = _OPENCV.format(name=name, factor=factor, side=side, is_jpeg=_IS_JPEG[name])
+    if edits := tuple(edit for site in sites for edit in _calling(site, old, new)):
         return Change(_TITLE, definitions, edits)
     # torchvision's datasets take the function that opens their images.
-    holders = [link.path for link in pipeline.parts if callable(attributes(link.obj).get("loader"))]
+    holders = [link.path for link in pipeline.parts if _has_stock_loader(link.obj)]
     if name != "PIL" or not holders:
         return None
     statements = "\n".join(f"{path}.loader = load_reduced" for path in holders)
@@ -101,9 +123,12 @@ def propose(pipeline: Pipeline) -> Iterator[Change]:
     if not (change := _candidate(pipeline, jpegs, side)):
         return
     try:
-        after = _parts_resized(pipeline.read(change).seen.decodes)
+        reduced = pipeline.read(change).seen.decodes
     except Exception:
         return
+    if [one.sides for one in reduced] == [one.sides for one in decodes]:
+        return  # The call has flags, which a reduced decoding would not keep.
+    after = _parts_resized(reduced)
     # A crop of so many pixels would take another part of a smaller image.
     before = _parts_resized(decodes)
     same = (
@@ -115,4 +140,5 @@ def propose(pipeline: Pipeline) -> Iterator[Change]:
             f"Crops keep their relative size but land elsewhere. {side} pixels is what the "
             f"smallest of {len(before)} crops needed, so a rarer one is enlarged a little."
         )
+        change = replace(change, not_compared=_not_compared(pipeline, side))
         yield replace(change, may_differ=crops_at_random, remark=remark * crops_at_random)

@@ -11,9 +11,13 @@ from loaderdoctor.benchmarking.speedups.editing import Site, last_line
 from loaderdoctor.benchmarking.speedups.pipeline import Pipeline
 from loaderdoctor.objects import arrays
 from loaderdoctor.objects.fields import leaves
+from loaderdoctor.objects.walk import attributes
 
 _TITLE = "Send uint8, and convert it on the device"
 _EXACT = 1e-4
+_SCALING_STEPS = ("ToTensor", "Normalize", "ToDtype", "ConvertImageDtype", "ToFloat")
+_LAYOUT_STEPS = ("ToTensorV2", "ToImage", "ToPureTensor")
+_MAKE_ARRAYS = ("array", "asarray", "tensor", "float32")
 _TO_TENSOR = {
     "PIL": ("from torchvision.transforms import PILToTensor", "PILToTensor()"),
     "numpy": (
@@ -29,21 +33,44 @@ def to_float(images):
     return images.to({dtype}).mul_(scale).add_(shift)"""
 
 
+def _is_one_of(step: object, names: tuple[str, ...]) -> bool:
+    is_a_librarys = type(step).__module__.partition(".")[0] in ("torchvision", "albumentations")
+    return is_a_librarys and type(step).__name__ in names and attributes(step).get("p", 1) == 1
+
+
 def _in_lists(pipeline: Pipeline) -> Iterator[Change]:
+    """Only steps that always scale are taken out. Any other may act on a rare sample alone."""
+    objects = {link.path: link.obj for link in pipeline.parts}
     for path, steps in pipeline.step_lists().items():
-        pairs = {at: calls[0][2:] for at, calls in steps.items() if calls}
-        images = {at: (old, new) for at, (old, new) in pairs.items() if old and new}
-        floats = [at for at, (old, new) in images.items() if old.is_uint8 and not new.is_uint8]
-        for first in floats[:1]:
-            old, new = images[first]
-            definitions, kept = "", list[str]()
-            if old.library != new.library and old.library in _TO_TENSOR:
-                definitions, *kept = _TO_TENSOR[old.library]
-            # A later step that changes the layout, such as ToTensorV2, stays.
-            later = ((at, *pair) for at, pair in images.items() if at > first)
-            kept += [f"steps[{at}]" for at, old, new in later if old[:2] != new[:2]]
+        images = {at: (calls[0].given, calls[0].returned) for at, calls in steps.items() if calls}
+        to_floats = (
+            (at, old, new)
+            for at, (old, new) in images.items()
+            if old and new and old.is_uint8 and not new.is_uint8
+        )
+        if not (found := next(to_floats, None)):
+            continue
+        first, old, new = found
+        definitions, kept = "", list[str]()
+        if old.library != new.library and old.library in _TO_TENSOR:
+            definitions, *kept = _TO_TENSOR[old.library]
+        later = {at: objects.get(f"{path}[{at}]") for at in range(first, pipeline.length_of(path))}
+        kept += [f"steps[{at}]" for at, step in later.items() if _is_one_of(step, _LAYOUT_STEPS)]
+        if all(_is_one_of(step, _SCALING_STEPS + _LAYOUT_STEPS) for step in later.values()):
             statements = f"steps = {path}\nsteps[{first}:] = [{', '.join(kept)}]"
             yield Change(_TITLE, definitions, statements=statements, touched=(path,))
+
+
+def _is_fixed(node: ast.AST) -> bool:
+    """Whether it is a number that can be written into the conversion once and for all."""
+    if isinstance(node, ast.Call):
+        is_array = ast.unparse(node.func).rpartition(".")[2] in _MAKE_ARRAYS
+        return is_array and all(map(_is_fixed, node.args))
+    if isinstance(node, (ast.Name, ast.Attribute)):
+        name = ast.unparse(node)
+        return name.isupper() or name in ("self.mean", "self.std")
+    children = (one for one in ast.iter_child_nodes(node) if isinstance(one, ast.expr))
+    return all(map(_is_fixed, children))
 
 
 class _WithoutScaling(ast.NodeTransformer):
@@ -52,6 +79,7 @@ class _WithoutScaling(ast.NodeTransformer):
     def __init__(self) -> None:
         self.scaled: set[str] = set()
         self.has_changed = False
+        self.drops_a_variable = False
 
     def _is_image(self, node: ast.AST) -> bool:
         names = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
@@ -60,6 +88,7 @@ class _WithoutScaling(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         left = self.visit(node.left)
         if self._is_image(left) or ast.unparse(node.right) in ("255", "255.0"):
+            self.drops_a_variable |= not _is_fixed(node.right)
             self.has_changed = True
             return left
         return node
@@ -75,6 +104,7 @@ class _WithoutScaling(ast.NodeTransformer):
             name, given = node.func.attr, "".join(map(ast.unparse, node.args))
             is_cast = name == "float" or (name in ("astype", "to") and "float" in given)
             if is_cast or (name.rstrip("_") in ("div", "sub") and self._is_image(node.func.value)):
+                self.drops_a_variable |= not is_cast and not all(map(_is_fixed, node.args))
                 self.has_changed = True
                 return node.func.value
         return node
@@ -83,7 +113,10 @@ class _WithoutScaling(ast.NodeTransformer):
         """None if it stays as it is."""
         self.has_changed = False
         if isinstance(statement, ast.AugAssign):
-            return "" if self._is_image(statement.target) else None
+            if not self._is_image(statement.target):
+                return None
+            self.drops_a_variable |= not _is_fixed(statement.value)
+            return ""
         if not isinstance(statement, (ast.Assign, ast.Return)):
             return None
         new = self.visit(copy.deepcopy(statement))
@@ -100,7 +133,8 @@ def _in_code(site: Site) -> Iterator[Change]:
             for start in {first, max(0, first - 1)}:
                 remover = _WithoutScaling()
                 texts = [(one, remover.rewritten(one)) for one in block[start:]]
-                if changed := [(one, text) for one, text in texts if text is not None]:
+                changed = [(one, text) for one, text in texts if text is not None]
+                if changed and not remover.drops_a_variable:
                     span = changed[0][0].lineno, last_line(changed[-1][0])
                     lines = (
                         site.text(one.lineno, last_line(one)).rstrip("\n")
@@ -161,6 +195,13 @@ def _with_conversion(pipeline: Pipeline, change: Change) -> Change | None:
 
 
 def propose(pipeline: Pipeline) -> Iterator[Change]:
+    # Whatever did not act on these samples would meet bytes where it expects floats.
+    meets_floats = any(
+        not image.is_uint8 and not _is_one_of(link.obj, _SCALING_STEPS + _LAYOUT_STEPS)
+        for link, image in pipeline.idle_transforms()
+    )
+    if meets_floats or pipeline.branch_not_taken:
+        return
     seen = pipeline.original.seen
     sites = {one.site._replace(line=0) for one in (*seen.decodes, *seen.resizes) if one.site}  # type: ignore[attr-defined]
     in_code = (change for site in sorted(sites) for change in _in_code(site))

@@ -26,10 +26,14 @@ def _name(calls: list[Call]) -> str:
 
 
 def _in_lists(pipeline: Pipeline) -> Iterator[Change]:
+    """A step that acted on none of the samples is not passed: nothing shows that it commutes."""
+    idle = [link.path for link, _ in pipeline.idle_transforms()]
     for path, steps in pipeline.step_lists().items():
         for at, calls in steps.items():
             first = at
             while _kept(steps.get(first - 1, [])) == 1:
+                if any(one.startswith(f"{path}[{first - 1}]") for one in idle):
+                    break
                 first -= 1
             for place in range(first, at) if (_kept(calls) or 1) < _SMALLER else ():
                 passed = listed(_name(steps[one]) for one in range(place, at))
@@ -60,7 +64,11 @@ def _in_code(site: Site) -> Iterator[Change]:
 
 
 def propose(pipeline: Pipeline) -> Iterator[Change]:
+    if pipeline.branch_not_taken:
+        return
     yield from _in_lists(pipeline)
+    if pipeline.idle_transforms():
+        return  # The lines that the resize would pass may call one.
     resizes = pipeline.original.seen.resizes
     sites = {
         one.site for one in resizes if one.site and prod(one.result) < _SMALLER * prod(one.source)

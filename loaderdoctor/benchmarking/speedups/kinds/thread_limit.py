@@ -16,5 +16,7 @@ def propose(pipeline: Pipeline) -> Iterator[Change]:
             LIMIT_THREADS,
             arguments={"worker_init_fn": "limit_threads"},
             settings={"threads_limited": True},
+            output="close",
+            comparison="The batches were not compared. One thread may round a sum differently.",
             remark="If you have a worker_init_fn, add these lines to it.",
         )

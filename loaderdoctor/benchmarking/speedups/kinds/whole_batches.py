@@ -1,12 +1,27 @@
 """Index a table in memory once for a batch, instead of once for each row."""
 
+import ast
 from collections.abc import Iterator
 
 from loaderdoctor.benchmarking.speedups.change import Change
 from loaderdoctor.benchmarking.speedups.pipeline import Pipeline
 from loaderdoctor.frameworks.pytorch import loaders
+from loaderdoctor.objects.source import syntax_of
 
 _QUICK_SAMPLE_SECONDS = 1e-3
+_ROW_BY_ROW = (
+    "tensor",
+    "as_tensor",
+    "from_numpy",
+    "float",
+    "long",
+    "astype",
+    "to",
+    "copy",
+    "clone",
+)
+"""These do to a batch what they do to each of its rows. A mean or a maximum does not."""
+_DECIDES = (ast.If, ast.IfExp, ast.BoolOp, ast.For, ast.While, ast.Try, ast.MatMult)
 _WRAPPER = """\
 import torch
 
@@ -24,6 +39,27 @@ class WholeBatches(torch.utils.data.Dataset):
         return self.dataset[{index}]"""
 
 
+def _only_indexes(dataset: object) -> bool:
+    """Equal batches for a few samples do not show that a list of indices always gives the same."""
+    method = getattr(type(dataset), "__getitem__", None)
+    if getattr(method, "__qualname__", "") == "TensorDataset.__getitem__":
+        return True
+    code = getattr(method, "__code__", None)
+    for function in ast.walk(syntax_of(code.co_filename) if code else ast.Pass()):
+        if (
+            code
+            and isinstance(function, ast.FunctionDef)
+            and function.lineno == code.co_firstlineno
+        ):
+            nodes = list(ast.walk(function))
+            called = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
+            is_plain = all(
+                "." in name and name.rpartition(".")[2] in _ROW_BY_ROW for name in called
+            )
+            return is_plain and not any(isinstance(node, _DECIDES) for node in nodes)
+    return False
+
+
 def propose(pipeline: Pipeline) -> Iterator[Change]:
     read = pipeline.original
     # One random draw for each sample would become one for the whole batch.
@@ -32,6 +68,7 @@ def propose(pipeline: Pipeline) -> Iterator[Change]:
     if (
         is_table
         and is_quick
+        and _only_indexes(pipeline.dataset)
         and loaders.stacks_single_samples(pipeline.dataset, pipeline.collate_fn)
     ):
         for index in ("torch.tensor(indices)", "indices"):
@@ -40,4 +77,5 @@ def propose(pipeline: Pipeline) -> Iterator[Change]:
                 _WRAPPER.format(index=index),
                 statements="dataset = WholeBatches(dataset)",
                 arguments={"collate_fn": "torch.utils.data.default_convert"},
+                must_be_identical=True,
             )
