@@ -32,3 +32,9 @@ def write_module(tmp_path, monkeypatch):
     yield write
     for module in written:
         del sys.modules[module.__name__]
+
+
+@pytest.fixture
+def probes_really_write(tmp_path, monkeypatch):
+    """For a test that follows a probe through the files that it writes under `tmp_path`."""
+    monkeypatch.setenv("LOADERDOCTOR_WRITABLE", str(tmp_path))

@@ -120,6 +120,7 @@ def test_bad_flag_names_the_cause(flag, value, expected):
 
 
 @pytest.mark.parametrize(("ending", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9), (0, 1)])
+@pytest.mark.usefixtures("probes_really_write")
 def test_nothing_is_left_however_the_tool_ends(ending, code, tmp_path):
     log, scratch = tmp_path / "pids", tmp_path / "tmp"
     scratch.mkdir()

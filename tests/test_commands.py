@@ -22,6 +22,7 @@ def project(tmp_path):
     return folder
 
 
+@pytest.mark.usefixtures("probes_really_write")
 def test_tracker_under_the_main_guard_is_one_finding_from_one_start(project):
     launcher = f'echo x >> ../starts; PYTHONPATH=.:$PYTHONPATH {sys.executable} train.py "$@"'
     words = ("sh", "-c", launcher, "sh", "--tracker", "--workers", "0", "--api-key", "sk-123456")

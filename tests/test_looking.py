@@ -201,7 +201,9 @@ def test_decoder_threads_are_missing_in_workers_and_in_our_own_fork(live):
     assert "spawn" not in report.findings[0].fix
 
 
-def test_segment_of_another_job_with_our_process_id_is_kept(tmp_path):
+def test_segment_of_another_job_with_our_process_id_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOADERDOCTOR_WRITABLE", f"{tmp_path}:/dev/shm")
+
     class Neighbour(Numbers):
         def __getitem__(self, index):
             (segment := Path(f"/dev/shm/torch_{os.getpid()}_1_0")).touch()

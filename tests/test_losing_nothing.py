@@ -13,6 +13,8 @@ from fixtures.workloads import Cached
 from loaderdoctor.process.reaping import is_alive
 from tests.support import COMMAND, ROOT, environment, interruptible, wait_until
 
+pytestmark = pytest.mark.usefixtures("probes_really_write")
+
 
 def assert_whole(cache):
     assert {file.read_text() for file in cache.iterdir()} == {"begun, ended"}

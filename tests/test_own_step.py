@@ -11,6 +11,7 @@ SCRIPT = """
 import os, time, torch
 from torch.utils.data import DataLoader
 
+os.makedirs("logs", exist_ok=True)
 model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 train_loader = DataLoader(torch.rand({samples}, 4), 2)
@@ -22,7 +23,7 @@ for step, batch in enumerate(train_loader):
     model(batch).mean().backward()
     optimizer.step()
     time.sleep(0.02)
-    print(step, file=open("steps.log", "a"), flush=True)
+    print(step, file=open("logs/steps.log", "a"), flush=True)
     {each_step}
 torch.save(model.state_dict(), "final.pt")
 """
@@ -38,15 +39,18 @@ SAVES = {
 @pytest.mark.parametrize("how", SAVES)
 def test_steps_are_bounded_and_no_checkpoint_is_touched(how, tmp_path):
     (tmp_path / "old.pt").write_text("kept")
+    (logs := tmp_path / "logs").mkdir()
     script = SCRIPT.format(samples=1000, each_step=SAVES[how])
-    code, report = check_script(tmp_path, script, *FLAGS, command="bench")
+    code, report = check_script(
+        tmp_path, script, *FLAGS, command="bench", LOADERDOCTOR_WRITABLE=str(logs)
+    )
     assert code == 0 and report["own_step"]["milliseconds"] >= 20
     assert (
         "its own" in report["benchmark"]["step"]
         and report["points"][0]["seconds_per_batch"] >= 0.02
     )
-    assert len((tmp_path / "steps.log").read_text().split()) <= 45
-    assert {one.name for one in tmp_path.iterdir()} == {"old.pt", "steps.log", "train.py"}
+    assert len((logs / "steps.log").read_text().split()) <= 45
+    assert {one.name for one in tmp_path.iterdir()} == {"old.pt", "logs", "train.py"}
     assert (tmp_path / "old.pt").read_text() == "kept"
 
 

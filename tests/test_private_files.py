@@ -353,3 +353,8 @@ def test_rank_that_a_scheduler_started_is_ended(project, tmp_path):
     finally:
         rank.kill()
     assert os.listdir(project) == ["train.py"]
+
+
+def test_command_that_runs_elsewhere_is_refused():
+    with pytest.raises(loaderdoctor.UsageError, match="inside the container"):
+        loaderdoctor.check(loaderdoctor.Command("sudo", "docker", "run", "image", "train"))

@@ -98,7 +98,7 @@ def test_change_is_refused_unless_the_samples_are_shown_to_be_the_same(
     sample, reason, write_module
 ):
     module = write_module(STEP.format(sample=sample))
-    report = loaderdoctor.fix(module.build, select="unpicklable", patience=2)
+    report = loaderdoctor.fix(module.build, unsafe=True, select="unpicklable", patience=2)
     assert report.repairs == ()
     assert (reason or "cannot be compared") in report.fixing.declined[0].reason
 

@@ -105,6 +105,7 @@ def test_reading_stdin_closing_stdout_changing_directory_and_forking():
     assert (report.findings, report.coverage.samples_read) == ((), 16)
 
 
+@pytest.mark.usefixtures("probes_really_write")
 def test_what_a_killed_probe_would_have_removed_at_exit_is_removed(tmp_path):
     target = partial(saboteurs.Litters, log := tmp_path / "log")
     report = loaderdoctor.check(target, start_methods="fork", patience=1)
@@ -221,6 +222,7 @@ def logs_its_life(log):
     return Numbers()
 
 
+@pytest.mark.usefixtures("probes_really_write")
 def test_probes_run_one_at_a_time_when_memory_is_short(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "available_memory", lambda: psutil.Process().memory_info().rss)
     target = partial(logs_its_life, log := tmp_path / "log")

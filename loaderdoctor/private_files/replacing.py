@@ -44,7 +44,9 @@ def _reduce_built_in(function: Any) -> Any:
 def replace_function(module: ModuleType, name: str, function: Callable[..., Any]) -> None:
     """`function` is called with the original, and then with the caller's arguments."""
     if original := getattr(module, name, None):
-        _replacements[id(original)] = replacement = Replacement()
+        replacement = Replacement()
+        if not isinstance(original, type):  # lmdb.open is a class, which keeps its other name.
+            _replacements[id(original)] = replacement
         _implementations[id(replacement)] = function, original, module.__name__
         for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
             setattr(replacement, attribute, getattr(original, attribute, None))

@@ -85,12 +85,9 @@ class Project:
                 if word.encode() in (data := self.patched.get(path) or path.read_bytes()):
                     yield path, ast.parse(data)
 
-    def mentions(self, source: SourceFile, *words: str) -> bool:
-        """Whether this file or another of the project has any of the words."""
-        return any(
-            word.encode() in self.data(source.path) or any(self.others_mentioning(source, word))
-            for word in words
-        )
+    def trees_mentioning(self, source: SourceFile, word: str) -> list[ast.Module]:
+        """The file itself, and the project's others that have the word."""
+        return [source.tree, *(tree for _, tree in self.others_mentioning(source, word))]
 
     def with_edits(self, *sources: SourceFile) -> "Project":
         return Project(self.patched | {one.path: one.result() for one in sources}, self.originals)

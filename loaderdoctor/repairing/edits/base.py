@@ -100,8 +100,8 @@ class UserClass:
         while waiting:
             for base in waiting.pop().bases:
                 name = ast.unparse(base).partition("[")[0].rpartition(".")[2]
-                others = self.project.others_mentioning(self.source, f"class {name}")
-                classes = nodes_of(ast.ClassDef, self.source.tree, *(tree for _, tree in others))
+                trees = self.project.trees_mentioning(self.source, f"class {name}")
+                classes = nodes_of(ast.ClassDef, *trees)
                 known = {(cls.name, cls.lineno) for cls in found}
                 new = [
                     cls for cls in classes if cls.name == name and (name, cls.lineno) not in known

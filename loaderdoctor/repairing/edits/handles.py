@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.remedies import OpenForWorkers, RegisterReducer
 from loaderdoctor.objects.source import assignments
-from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals
+from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, uses_of
 from loaderdoctor.repairing.edits.helpers import add_helper
 from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
 from loaderdoctor.rules.shared.snippets import REDUCER_CHANGES
@@ -84,6 +84,12 @@ def _may_read_in_order(remedy: OpenForWorkers, context: Context, scope: ast.AST)
     return context.is_stream or not methods.isdisjoint(("__iter__", "__next__")) or not seeks
 
 
+def _reconfigures_a_file(source: SourceFile, context: Context) -> bool:
+    """A text file does not tell how it treats line ends, so a worker could not follow that."""
+    trees = context.project.trees_mentioning(source, "reconfigure")
+    return any(not ast.unparse(use).startswith("sys.") for use in uses_of("reconfigure", *trees))
+
+
 def open_for_workers(remedy: OpenForWorkers, context: Context) -> Proposals:
     place, name = remedy.place, str(remedy.place.attribute)
     if place.owner:
@@ -96,7 +102,7 @@ def open_for_workers(remedy: OpenForWorkers, context: Context) -> Proposals:
     calls = {call for call in nodes_of(ast.Call, *values) if _opens(call, remedy.helper)}
     if not calls:
         raise NoRepair(f"no line of {place.owner or source.path.name} plainly opens {name}")
-    if context.project.mentions(source, ".reconfigure(", ".setpassword("):
+    if place.class_name == "TextIOWrapper" and _reconfigures_a_file(source, context):
         raise NoRepair("your code may change how the file is read after it has been opened")
     for call in calls:
         if remedy.helper == "capture":

@@ -133,18 +133,14 @@ def _name_for(source: SourceFile, node: ast.Lambda) -> str:
     return name if f"_{name}".isidentifier() else "function"
 
 
-def _trees_mentioning(project: Project, source: SourceFile, word: str) -> list[ast.Module]:
-    return [source.tree, *(tree for _, tree in project.others_mentioning(source, word))]
-
-
 def _is_used(project: Project, source: SourceFile, name: str) -> bool:
-    trees = _trees_mentioning(project, source, name)
+    trees = project.trees_mentioning(source, name)
     return any(re.search(rf"\b{name}\b", ast.unparse(tree)) for tree in trees)
 
 
 def _asks_for_function_names(project: Project, source: SourceFile) -> bool:
     """As a cache's key may be made from them. A class's name is no matter."""
-    attributes = nodes_of(ast.Attribute, *_trees_mentioning(project, source, "name__"))
+    attributes = nodes_of(ast.Attribute, *project.trees_mentioning(source, "name__"))
     return any(
         not re.search(r"^type\(|__class__$|^cls$", ast.unparse(one.value))
         for one in attributes

@@ -73,7 +73,7 @@ def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
     }
     holders = [one for one in nodes_of(ast.Name, *methods) if one.id == "self"]
     holders += uses_of(names[0], *methods) if len(names) > 1 else []
-    project = [source.tree, *(tree for _, tree in cls.project.others_mentioning(source, name))]
+    project = cls.project.trees_mentioning(source, name)
     trees: list[ast.AST] = list(methods)
     if any(_is_handed_on(holder, parents) for holder in holders):
         trees += [
