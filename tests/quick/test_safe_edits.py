@@ -164,7 +164,7 @@ def test_open_file_keeps_its_place_in_each_worker(propose):
 
 
 def test_file_that_is_read_in_order_is_unsafe(propose):
-    source = data("open(path)", "self.thing.readline()")
+    source = data("open(path)", "0") + "    def __iter__(self):\n        return self.thing\n"
     assert "each epoch" in propose(source, opening("open_file", "TextIOWrapper")).changes
 
 

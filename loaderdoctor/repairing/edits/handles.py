@@ -74,14 +74,14 @@ def _opens(call: ast.Call, helper: str) -> bool:
     return has_path and (called in _FILE_OPENERS or called.rpartition(".")[2] == "ZipFile")
 
 
-def _may_read_in_order(remedy: OpenForWorkers, context: Context, scope: ast.AST) -> bool:
-    """With one forked worker, such code goes on in each epoch from where the last one stopped."""
-    classes = context.owner_of(remedy.place).family if remedy.place.owner else [scope]
+def _may_read_in_order(place: Place, context: Context) -> bool:
+    """With one forked worker, a stream goes on in each epoch from where the last one stopped.
+
+    A map-style dataset that does so is declined by the proof, since its workers read other samples.
+    """
+    classes = context.owner_of(place).family if place.owner else []
     methods = {one.name for one in nodes_of(ast.FunctionDef, *classes)}
-    called = {one.attr for one in nodes_of(ast.Attribute, *classes)}
-    is_archive = remedy.place.type_name in ("NpzFile", "ZipFile", "TarFile")
-    seeks = is_archive or not called.isdisjoint(("seek", "set"))
-    return context.is_stream or not methods.isdisjoint(("__iter__", "__next__")) or not seeks
+    return context.is_stream or not methods.isdisjoint(("__iter__", "__next__"))
 
 
 def _reconfigures_a_file(source: SourceFile, context: Context) -> bool:
@@ -113,5 +113,5 @@ def open_for_workers(remedy: OpenForWorkers, context: Context) -> Proposals:
     yield Proposal(
         f"Give each worker a position of its own in {name}.",
         context.project.with_edits(source),
-        _FROM_THE_START if _may_read_in_order(remedy, context, scope) else "",
+        _FROM_THE_START if _may_read_in_order(place, context) else "",
     )
