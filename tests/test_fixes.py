@@ -9,7 +9,7 @@ import loaderdoctor
 
 SOURCE = """
 import shelve, sqlite3
-import cv2, h5py, lmdb, numpy as np
+import cv2, h5py, numpy as np
 from fixtures.scratch import scratch_file
 
 MODE = "w"
@@ -17,11 +17,6 @@ MODE = "w"
 def write_table():
     with h5py.File(path := scratch_file("table.h5"), "w") as file:
         file["rows"] = np.arange(16)
-    return path
-
-def write_store():
-    with lmdb.open(path := str(scratch_file("store"))) as store, store.begin(write=True) as writer:
-        writer.put(b"key", b"value")
     return path
 
 class Held:
@@ -38,12 +33,6 @@ class Held:
 HANDLES = {
     "clahe": ("None", "cv2.createCLAHE(clipLimit=2.0)", "self.thing.getClipLimit()"),
     "h5py": ("write_table()", "h5py.File(path, 'r')", "self.thing['rows'][index]"),
-    "lmdb": (
-        "write_store()",
-        "lmdb.open(path, readonly=True, lock=False)",
-        "self.thing.begin().get(b'key')",
-    ),
-    "module": ("None", "np", "self.thing.zeros(2)"),
     "view": ("None", "{1: 2}.items()", "list(self.thing)"),
 }
 # Opening these again in each worker would lose a setting or destroy data.

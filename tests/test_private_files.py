@@ -9,6 +9,7 @@ import sys
 import textwrap
 from contextlib import closing, suppress
 
+import h5py
 import numpy as np
 import psutil
 import pytest
@@ -189,12 +190,14 @@ def test_large_file_is_never_copied(lacks, project):
         os.utime("large.bin")
         (mapped := np.memmap("large.bin"))[0] = 0
         print("a line", file=open("large.bin", "a"), flush=True)
+        os.link("large.bin", "best.bin")
         os.rename("large.bin", "older.bin")
         open("large.bin", "w").write("new")
         assert open("older.bin", "rb").read(7) == b"weights" and open("large.bin").read() == "new"
         open("older.bin", "w").write("newer")
         assert os.path.getsize("older.bin") == 5
         os.remove("older.bin")
+        assert open("best.bin", "rb").read(7) == b"weights"
     """
     probe_script(project, script, lacks=lacks)
     assert (large.stat().st_size, large.stat().st_mtime_ns) == (before.st_size, before.st_mtime_ns)
@@ -289,23 +292,100 @@ def test_python_that_ignores_the_environment_is_stopped(project):
 @on_each_machine
 def test_downloads_stay_in_the_cache_folder_and_what_was_there_is_safe(lacks, project, tmp_path):
     (cache := tmp_path / "cache").mkdir()
-    for name in ("huggingface", "my-trainer"):
-        (cache / name).mkdir()
+    (cache / "my-trainer").mkdir()
     script = """
         import os
         os.chdir(os.environ["XDG_CACHE_HOME"])
         os.mkdir("new")
-        for name in ("huggingface", "my-trainer", "new", "../allowed"):
+        for name in ("torch/hub", "my-trainer", "new", "../allowed"):
             open(f"{name}/file", "w").close()
     """
     (allowed := tmp_path / "allowed").mkdir()
     variables = {"XDG_CACHE_HOME": str(cache), "LOADERDOCTOR_WRITABLE": str(allowed)}
-    probe_script(project, script, lacks=lacks, **variables)
-    assert {file.parent.name for file in tmp_path.rglob("file")} == {
-        "huggingface",
-        "new",
-        "allowed",
-    }
+    probe_script(project, script, lacks=lacks, TORCH_HOME="", **variables)
+    assert {file.parent.name for file in tmp_path.rglob("file")} == {"hub", "allowed"}
+
+
+@on_each_machine
+def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, project):
+    with closing(sqlite3.connect(project / "history.db")) as database:
+        database.executescript("CREATE TABLE runs (name); INSERT INTO runs VALUES ('first')")
+    (project / "data").mkdir()
+    with h5py.File(project / "data/shard.h5", "w") as file:
+        file["x"] = [1, 2]
+    with h5py.File(project / "data/all.h5", "w") as file:
+        file["shard"] = h5py.ExternalLink("shard.h5", "/")
+        layout = h5py.VirtualLayout((2,), int)
+        layout[:] = h5py.VirtualSource("shard.h5", "x", (2,))
+        file.create_virtual_dataset("joined", layout)
+    script = """
+        import contextlib, h5py, sqlite3
+        database = sqlite3.connect(":memory:", isolation_level=None)
+        database.execute("ATTACH DATABASE ? AS history", ["history.db"])
+        assert database.execute("SELECT * FROM history.runs").fetchall() == [("first",)]
+        for write in ("DELETE FROM runs", "DROP TABLE runs", "VACUUM INTO 'backup.db'"):
+            with contextlib.suppress(sqlite3.Error):
+                database.execute(write)
+        assert h5py.File("data/all.h5", "a")["shard/x"][1] == 2
+        with contextlib.suppress(OSError, RuntimeError), h5py.File("data/all.h5", "a") as file:
+            file["shard/x"].attrs["mean"] = 1.5
+    """
+    probe_script(project, script, lacks=lacks)
+    probe_script(
+        project, "import h5py; assert h5py.File('data/all.h5', 'a')['joined'][1] == 2", lacks=lacks
+    )
+
+
+@on_each_machine
+def test_helpers_and_sockets_of_a_script_are_in_the_view(lacks, project):
+    (project / "prepare.py").write_text("open('labels.txt', 'a').write('+')")
+    (project / "labels.txt").write_text("kept")
+    script = """
+        import os, shutil, subprocess, sys
+        from multiprocessing.connection import Client, Listener
+        os.system(f"PYTHONPATH=. {sys.executable} prepare.py")
+        shutil.copytree(".", "runs/code", ignore=lambda *_: ["runs"])
+        subprocess.run([sys.executable, "runs/code/prepare.py"], check=True)
+        assert open("labels.txt").read() == "kept++"
+        with Listener("metrics.sock"):
+            Client("metrics.sock")
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+LIVE_DATABASE = """
+import sqlite3, loaderdoctor
+
+class Cached:
+    database = sqlite3.connect("cache.db", isolation_level=None)
+    database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE seen AS SELECT 1")
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        try:
+            self.database.execute("INSERT INTO seen VALUES (2)")
+        finally:
+            if index == 7:
+                self.database.close()
+        return index
+
+report = loaderdoctor.check(Cached(), start_methods="fork", select="sample-fails")
+print(report.findings, sqlite3.connect("cache.db").execute("SELECT * FROM seen").fetchall())
+"""
+
+
+def test_open_database_of_a_live_object_keeps_its_rows_without_the_kernel(project):
+    done = subprocess.run(
+        [sys.executable, "-c", LIVE_DATABASE],
+        cwd=project,
+        env=environment(),
+        preexec_fn=lambda: forbid("namespaces", "landlock"),
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "() [(1,)]\n", done.stderr
 
 
 def test_live_object_does_not_write_through_what_the_caller_has_open(project):

@@ -106,7 +106,7 @@ def test_change_is_refused_unless_the_samples_are_shown_to_be_the_same(
 def test_repair_is_not_proved_while_another_culprit_keeps_workers_from_starting(write_module):
     source = STEP.format(sample="self.step(index) + self.source.gi_running")
     source = source.replace("index\n", "index\n        self.source = (n for n in ())\n", 1)
-    report = loaderdoctor.fix(write_module(source).build)
+    report = loaderdoctor.fix(write_module(source).build, unsafe=True)
     reasons = {one.path: one.reason for one in report.fixing.declined}
     assert report.repairs == () and "still keep workers from starting" in reasons["dataset.step"]
 
@@ -118,7 +118,7 @@ def test_command_that_changes_its_folder_is_repaired(tmp_path):
     )
     (tmp_path / "src/train.py").write_text(source)
     command = "sh", "-c", 'cd src && "$0" train.py', sys.executable
-    code, report = cli_json("fix", "--apply", "--", *command, cwd=tmp_path)
+    code, report = cli_json("fix", "--apply", "--unsafe", "--", *command, cwd=tmp_path)
     assert (code, report["fixing"]["written"]) == (0, ["src/train.py"])
 
 
@@ -142,7 +142,7 @@ def build():
     return scaled
 """
     )
-    report = loaderdoctor.fix(module.build)
+    report = loaderdoctor.fix(module.build, unsafe=True)
     assert report.repairs == () and "state-lost" in report.fixing.declined[0].reason
 
 

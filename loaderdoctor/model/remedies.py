@@ -49,6 +49,10 @@ class NewLockInWorker(Remedy):
 
 @dataclass(frozen=True)
 class MoveToModule(Remedy):
+    changes = (
+        "It will have another name, cloudpickle will save it by that name, and a spawned worker "
+        "will see its globals as they are on import."
+    )
     defined_at: Frame
 
 

@@ -5,20 +5,17 @@ import os
 import sys
 from contextlib import suppress
 from enum import Enum, auto
+from importlib.util import find_spec
 
 from loaderdoctor.private_files import system
 
 STORE_VARIABLE = "LOADERDOCTOR_FILES"
 WRITABLE_VARIABLE = "LOADERDOCTOR_WRITABLE"
 _FILE = "areas.json"
-_DOWNLOAD_CACHES = ("huggingface", "torch", "torch_extensions", "triton", "pip", "uv")
-"""Other folders that exist in the user's cache folder may hold checkpoints, and are protected."""
-_CACHE_VARIABLES = {
-    "HF_HOME": ("hub", "datasets", "modules", "xet"),
-    "TORCH_HOME": ("hub",),
-    "HF_HUB_CACHE": ("",),
-    "HF_DATASETS_CACHE": ("",),
-}
+_SHARED_MEMORY = "/dev/shm"
+"""Unlike the rest of /dev, it holds files."""
+_HUGGING_FACE_CACHES = ("hub", "datasets", "modules", "xet")
+_TOOL_CACHES = ("torch_extensions", "pip", "uv")
 
 
 class Area(Enum):
@@ -33,10 +30,9 @@ class Area(Enum):
 class Areas:
     """The innermost of the listed folders decides. Whatever is under none of them is protected."""
 
-    def __init__(self, store: str, shared: list[str], protected: list[str]) -> None:
+    def __init__(self, store: str, shared: list[str]) -> None:
         self.store = store
         self.shared = shared
-        self.protected = protected
         self.overlays: dict[str, str] = {}
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
         self.mount_namespace = ""
@@ -56,7 +52,7 @@ class Areas:
         listed = [
             *((folder, Area.OVERLAID) for folder in self.overlays),
             *((folder, Area.SHARED) for folder in self.shared),
-            *((folder, Area.PROTECTED) for folder in self.protected),
+            (_SHARED_MEMORY, Area.PROTECTED),
         ]
         around = [pair for pair in listed if system.is_inside(path, pair[0])]
         return max(around, key=lambda pair: len(pair[0]), default=("", Area.PROTECTED))[1]
@@ -67,7 +63,7 @@ class Areas:
 
     @classmethod
     def saved_in(cls, store: str) -> "Areas":
-        areas = cls(store, [], [])
+        areas = cls(store, [])
         vars(areas).update(json.loads(system.read_bytes(os.path.join(store, _FILE))))
         return areas
 
@@ -84,21 +80,24 @@ def _holds_more_than_a_cache(folder: str) -> bool:
     return system.is_inside(here, folder) or system.is_inside(home, folder)
 
 
-def _cache_folders() -> tuple[list[str], list[str]]:
-    """Those that are shared, and what is protected inside them."""
-    root = os.path.realpath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    shared, protected = [], []
-    if not _holds_more_than_a_cache(root):
-        with suppress(OSError):
-            os.makedirs(root, exist_ok=True)
-            names = set(os.listdir(root)).difference(_DOWNLOAD_CACHES)
-            protected = [os.path.join(root, name) for name in sorted(names)]
-            shared = [root, *(os.path.join(root, name) for name in _DOWNLOAD_CACHES)]
-    for variable, parts in _CACHE_VARIABLES.items():
-        if folder := os.environ.get(variable):
-            shared += [os.path.join(os.path.expanduser(folder), part) for part in parts]
-    shared = [os.path.realpath(folder) for folder in shared if os.path.isdir(folder)]
-    return [folder for folder in shared if not _holds_more_than_a_cache(folder)], protected
+def _folder_named_by(variable: str, default: str) -> str:
+    return os.path.expanduser(os.environ.get(variable) or default)
+
+
+def _cache_folders() -> list[str]:
+    """Only those that libraries download to. The rest of ~/.cache may hold checkpoints."""
+    root = _folder_named_by("XDG_CACHE_HOME", "~/.cache")
+    downloads = [os.path.join(_folder_named_by("TORCH_HOME", os.path.join(root, "torch")), "hub")]
+    if find_spec("huggingface_hub"):
+        home = _folder_named_by("HF_HOME", os.path.join(root, "huggingface"))
+        for name in _HUGGING_FACE_CACHES:
+            downloads.append(_folder_named_by(f"HF_{name.upper()}_CACHE", os.path.join(home, name)))
+    for folder in downloads:
+        with suppress(OSError):  # The kernel can be told only of a folder that exists.
+            os.makedirs(folder, exist_ok=True)
+    tools = [os.path.join(root, name) for name in _TOOL_CACHES]
+    folders = [os.path.realpath(one) for one in downloads + tools if os.path.isdir(one)]
+    return [folder for folder in folders if not _holds_more_than_a_cache(folder)]
 
 
 def writable_folders() -> list[str]:
@@ -107,11 +106,6 @@ def writable_folders() -> list[str]:
     return [os.path.realpath(os.path.expanduser(folder)) for folder in named if folder]
 
 
-def shared_and_protected(scratch: str) -> tuple[list[str], list[str]]:
-    """Settled once, so that what one session downloads is still shared with the next."""
-    shared, protected = _cache_folders()
-    shared += [os.path.realpath(scratch), *writable_folders()]
-    if sys.platform != "win32":
-        shared += ["/dev", "/proc", "/sys"]
-        protected.append("/dev/shm")
-    return list(dict.fromkeys(shared)), [folder for folder in protected if folder not in shared]
+def shared_folders(scratch: str) -> list[str]:
+    devices = [] if sys.platform == "win32" else ["/dev", "/proc", "/sys"]
+    return [os.path.realpath(scratch), *devices, *_cache_folders(), *writable_folders()]

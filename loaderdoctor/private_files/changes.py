@@ -14,7 +14,7 @@ from loaderdoctor.private_files.view import Entry, View
 LARGEST_COPY_BYTES = 500_000_000
 """A larger file can be replaced, renamed and removed, but not changed in place."""
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-REFUSALS_FILE = "opened-read-only"
+REFUSALS_FILE = "refusal"
 
 
 class Opening(NamedTuple):
@@ -99,11 +99,16 @@ class Changes:
             self._prepare(entry.folder)
         return self.view.own_location(entry.folder, entry.name)
 
+    def _is_marked(self, entry: Entry) -> bool:
+        return system.exists(self.view.mark_location(entry.folder, entry.name))
+
     def _can_move(self, entry: Entry) -> bool:
         """Whether the thing itself may be moved or removed, rather than only its name."""
-        own = self.view.own_location(entry.folder, entry.name)
-        is_in_place = entry.location in (own, entry.plain_location)
-        return bool(entry.location and is_in_place and self.can_change(entry.location))
+        if entry.location == self.view.own_location(entry.folder, entry.name):
+            return True
+        return bool(
+            entry.location and not self._is_marked(entry) and self.can_change(entry.location)
+        )
 
     @staticmethod
     def _require_permission(location: str) -> None:
@@ -117,10 +122,7 @@ class Changes:
         if entry.location and self._can_move(entry):
             return entry.location
         is_free = not entry.location and not system.exists(entry.plain_location)
-        is_marked = system.exists(self.view.mark_location(entry.folder, entry.name))
-        # Some folders are protected although the one that holds them is shared.
-        is_protected = self.areas.of(entry.plain_location) is Area.PROTECTED
-        if is_free and not is_marked and not is_protected and self.can_change(entry.folder):
+        if is_free and not self._is_marked(entry) and self.can_change(entry.folder):
             return entry.plain_location
         return self._own_location(entry)
 
@@ -171,14 +173,18 @@ class Changes:
         if flags & os.O_APPEND and flags & os.O_WRONLY:  # A long log: its new lines are dropped.
             system.append_bytes(dropped := self._temporary_location(), b"")
             return Opening(dropped)
-        self.note_read_only(entry.location)
+        self.note_too_large(entry.location)
         return Opening(entry.location, is_read_only=True)
 
-    def note_read_only(self, location: str) -> None:
-        """So that a report can say why a write into it failed."""
+    def note_refusal(self, reason: str) -> None:
+        """So that a report can say why a write failed. The first reason is kept."""
         refusals = os.path.join(self.areas.store, REFUSALS_FILE)
         if not system.exists(refusals):
-            system.append_bytes(refusals, os.fsencode(location))
+            system.append_bytes(refusals, os.fsencode(reason))
+
+    def note_too_large(self, location: str) -> None:
+        name = os.path.basename(location)
+        self.note_refusal(f"{name} is too large to be copied, so it was opened read-only")
 
     def location_for_attributes(self, entry: Entry) -> str | None:
         """Where to change a mode, an owner or a time. None if the change is to be dropped."""
@@ -288,6 +294,7 @@ class Changes:
             raise system.error(errno.EEXIST)
         if not self._can_move_to(source, target):
             self.give_name(source.location, target)
+            self.give_name(source.location, source)  # Now it outlasts either of its names.
             return
         location = self.new_location(target)
         try:

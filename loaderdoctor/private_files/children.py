@@ -1,19 +1,22 @@
 """Keeps our sitecustomize in the Pythons that a session starts, whatever environment they get."""
 
 import os
+import re
+import shlex
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
-from loaderdoctor.private_files.replacing import replace_function, replace_method
+from loaderdoctor.private_files.replacing import Original, replace_function, replace_method
 from loaderdoctor.private_files.view import View
 
 BOOTSTRAP_FOLDER = os.path.join(
     os.path.dirname(os.path.dirname(__file__)), "probe", "command", "bootstrap"
 )
+_SETS_PYTHON_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 _OUR_PREFIX = "LOADERDOCTOR_"
-Original = Callable[..., Any]
 
 
 def with_bootstrap(python_path: str | None) -> str:
@@ -33,6 +36,36 @@ class Children:
         given = {os.fsdecode(name): os.fsdecode(text) for name, text in environment.items()}
         return {**given, **self._ours, "PYTHONPATH": with_bootstrap(given.get("PYTHONPATH"))}
 
+    def _word(self, word: Any, folder: Any) -> Any:
+        """A word of a command line. Python itself opens its script in native code."""
+        if not isinstance(word, (str, os.PathLike)):
+            return word
+        text = os.fsdecode(word)
+        if _SETS_PYTHON_PATH.search(text) and os.name == "posix":
+            is_shell_code = " " in text
+            ours = shlex.quote(BOOTSTRAP_FOLDER) if is_shell_code else BOOTSTRAP_FOLDER
+            return _SETS_PYTHON_PATH.sub(lambda found: f"{found[0]}{ours}:", text)
+        with suppress(OSError, ValueError):
+            entry = self._view.find(path := os.path.join(os.fsdecode(folder), text))
+            is_own = entry.is_redirected and self._view.is_in_store(entry.location or "")
+            if is_own and os.path.isfile(path):
+                return entry.location
+        return word
+
+    def _command(self, command: Any, folder: Any = "") -> Any:
+        is_list = isinstance(command, (list, tuple))
+        return (
+            [self._word(word, folder) for word in command]
+            if is_list
+            else self._word(command, folder)
+        )
+
+    def system(self, original: Original, command: Any) -> Any:
+        return original(self._command(command))
+
+    def execv(self, original: Original, path: Any, argv: Any) -> Any:
+        return original(path, self._command(argv))
+
     def putenv(self, original: Original, name: Any, value: Any) -> None:
         """os.environ shows what the program set, and a child gets our folder ahead of that."""
         if os.fsdecode(name) == "PYTHONPATH":
@@ -46,22 +79,28 @@ class Children:
             original(name)
 
     def execute(self, original: Original, path: Any, argv: Any, env: Any, **keywords: Any) -> Any:
-        return original(path, argv, None if env is None else self._hooked(env), **keywords)
+        hooked = None if env is None else self._hooked(env)
+        return original(path, self._command(argv), hooked, **keywords)
 
-    def popen(self, original: Original, process: Any, *arguments: Any, **keywords: Any) -> None:
+    def popen(
+        self, original: Original, process: Any, args: Any, *more: Any, **keywords: Any
+    ) -> None:
+        command = self._command(args, keywords.get("cwd") or "")
         if keywords.get("env") is not None:
             keywords["env"] = self._hooked(keywords["env"])
         if keywords.get("cwd") is not None:
             entry = self._view.find(os.fsdecode(keywords["cwd"]))
             if entry.is_redirected and entry.location:
                 keywords["cwd"] = entry.location
-        original(process, *arguments, **keywords)
+        original(process, command, *more, **keywords)
 
 
 def install(view: View) -> None:
     children = Children(view)
     replace_function(os, "putenv", children.putenv)
     replace_function(os, "unsetenv", children.unsetenv)
+    replace_function(os, "system", children.system)
+    replace_function(os, "execv", children.execv)
     for name in ("execve", "posix_spawn", "posix_spawnp"):
         replace_function(os, name, children.execute)
     when_imported(

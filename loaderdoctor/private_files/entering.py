@@ -25,8 +25,8 @@ _USERS_TEMPORARY_VARIABLE = "LOADERDOCTOR_TMPDIR"
 _installed: list[Areas] = []
 
 
-def make_store(store: str, shared: list[str], protected: list[str]) -> Areas:
-    areas = Areas(os.path.realpath(store), shared, list(protected))
+def make_store(store: str, shared: list[str]) -> Areas:
+    areas = Areas(os.path.realpath(store), shared)
     os.makedirs(areas.temporary_folder)
     areas.save()
     return areas

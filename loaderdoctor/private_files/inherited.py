@@ -3,12 +3,15 @@
 import ctypes
 import mmap
 import os
+import re
 import stat
 from contextlib import suppress
 
 from loaderdoctor.private_files.areas import Area, Areas
+from loaderdoctor.private_files.changes import Changes
 
-_MAP_FIXED = 0x10
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_SQLITE_HEADER = b"SQLite format 3"
 
 
 def _is_users_file(path: str, areas: Areas) -> bool:
@@ -17,19 +20,34 @@ def _is_users_file(path: str, areas: Areas) -> bool:
     return path.startswith("/") and not is_memory and areas.of(path) is not Area.SHARED
 
 
+def _belongs_to_sqlite(path: str) -> bool:
+    database = re.sub(r"-(wal|shm|journal)$", "", path)
+    with suppress(OSError), open(database, "rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+    return False
+
+
 def _reopen(descriptor: int, areas: Areas) -> None:
     import fcntl
 
-    path = os.readlink(f"/proc/self/fd/{descriptor}")
+    path = os.readlink(itself := f"/proc/self/fd/{descriptor}")
     status = os.fstat(descriptor)
     flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
     is_writable_file = stat.S_ISREG(status.st_mode) and flags & os.O_ACCMODE != os.O_RDONLY
     if not (is_writable_file and status.st_nlink and _is_users_file(path, areas)):
         return
-    try:
-        own = os.open(path, flags)
-    except OSError:  # It must not go on leading to the real file.
-        own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+    changes = Changes(areas)
+    if _belongs_to_sqlite(path) and not changes.can_change(path):
+        # With a lock for writing, it would make and remove its journals beside the real file.
+        changes.note_refusal(
+            "a database that was open already cannot be copied, so it was only read"
+        )
+        own = os.open(itself, os.O_RDONLY)
+    else:
+        try:
+            own = os.open(path, flags)
+        except OSError:  # It must not go on leading to the real file.
+            own = os.open(itself, os.O_RDONLY)
     os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
     os.dup2(own, descriptor, os.get_inheritable(descriptor))
     os.close(own)
@@ -43,7 +61,7 @@ def _map_privately(start: int, end: int, offset: int, path: str) -> None:
         ctypes.c_void_p(start),
         ctypes.c_size_t(end - start),
         mmap.PROT_READ | mmap.PROT_WRITE,
-        mmap.MAP_PRIVATE | _MAP_FIXED | getattr(mmap, "MAP_NORESERVE", 0x4000),
+        mmap.MAP_PRIVATE | _MAP_FIXED | _MAP_NORESERVE,
         descriptor,
         ctypes.c_long(offset),
     )

@@ -6,20 +6,17 @@ work at all. One that is missing here is refused by Landlock where Linux has tha
 
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.private_files import replacing, system
-from loaderdoctor.private_files.changes import Changes, Opening
-from loaderdoctor.private_files.view import Entry
+from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.databases import Databases
+from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
+from loaderdoctor.private_files.replacing import Original
 
-READ = os.O_RDONLY
-REPLACE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-UPDATE = os.O_RDWR | os.O_CREAT
-Original = Callable[..., Any]
+_LONGEST_SOCKET_PATH = 108
 
 
 class PathParameter(NamedTuple):
@@ -66,57 +63,37 @@ _PATH_PARAMETERS = {
     ],
     "h5py": [PathParameter("h5f.is_hdf5", 0, "name", READ)],
 }
-_H5PY_MODES = {"r": READ, "r+": os.O_RDWR, "w": REPLACE}
-_SQLITE_JOURNALS = ("-wal", "-journal")
-_DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, (str, bytes, os.PathLike))
+def _names_a_file(address: Any) -> bool:
+    """An abstract socket's name is empty, or starts with a null byte."""
+    return is_path(address) and os.fsdecode(address)[:1] not in ("", "\0")
+
+
+def _at_socket(method: Original, socket: Any, path: Any) -> Any:
+    """A path in the store may be too long for a socket's address."""
+    if len(os.fsencode(path)) < _LONGEST_SOCKET_PATH or sys.platform != "linux":
+        return method(socket, path)
+    folder, name = os.path.split(os.fsdecode(path))
+    descriptor = system.open(folder, os.O_PATH)
+    try:
+        return method(socket, f"/proc/self/fd/{descriptor}/{name}")
+    finally:
+        system.close(descriptor)
 
 
 class Libraries:
     def __init__(self, changes: Changes) -> None:
-        self._changes = changes
-        self._view = changes.view
-
-    def _find(self, path: Any) -> Entry:
-        return self._view.find(os.fsdecode(path), to_change=True)
-
-    def _to_read(self, path: Any) -> Any:
-        if not self._view.change_count():
-            return path
-        try:
-            entry = self._view.find(os.fsdecode(path))
-        except OSError:  # It may be a URL. If not, the library has its own words for this.
-            return path
-        if not entry.is_redirected:
-            return path
-        return entry.location or self._view.own_location(entry.folder, entry.name)
-
-    def _opening(self, path: Any, flags: int) -> Opening:
-        """A path that the library would fail on leads to a folder that does not exist."""
-        if flags == READ:
-            return Opening(self._to_read(path))
-        try:
-            entry = self._find(path)
-            opening = self._changes.open(entry, flags)
-        except OSError:
-            if "://" in os.fsdecode(path):
-                return Opening(path)
-            return Opening(
-                os.path.join(self._changes.areas.store, "absent", os.fsdecode(path).lstrip("/.\\"))
-            )
-        is_unchanged = opening.location == entry.plain_location and not entry.is_redirected
-        return opening._replace(location=path) if is_unchanged else opening
+        self._paths = NativePaths(changes)
+        self._databases = Databases(changes)
 
     def call(
         self, parameter: PathParameter, original: Original, *given: Any, **keywords: Any
     ) -> Any:
         def redirected(path: Any) -> Any:
-            if not _is_path(path):
+            if not is_path(path):
                 return path
-            location = self._opening(path, parameter.flags).location
+            location = self._paths.opening(path, parameter.flags).location
             return os.fsencode(location) if isinstance(path, bytes) else location
 
         arguments = list(given)
@@ -130,96 +107,20 @@ class Libraries:
         self, original: Original, filename: Any, shared: Any = False, *more: Any, **keywords: Any
     ) -> Any:
         """For torch's from_file, which writes through to the file if the map is shared."""
-        opening = self._opening(filename, UPDATE if shared else READ)
+        opening = self._paths.opening(filename, UPDATE if shared else READ)
         is_shared = bool(shared) and not opening.is_read_only
         return original(os.fsdecode(opening.location), is_shared, *more, **keywords)
 
-    def open_hdf5(
-        self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **keywords: Any
-    ) -> None:
-        if _is_path(name) and keywords.get("driver") != "ros3":
-            name, is_read_only = self._opening(name, _H5PY_MODES.get(mode, UPDATE))
-            mode = "r" if is_read_only and mode in ("r+", "a") else mode
-        original(file, name, mode, *more, **keywords)
+    def bind(self, original: Original, socket: Any, address: Any) -> Any:
+        """A Unix socket is a file too, and one that is left would refuse the next real run."""
+        if not _names_a_file(address):
+            return original(socket, address)
+        return _at_socket(original, socket, self._paths.location_to_create(address))
 
-    def _copy_beside(self, path: str, location: str, suffixes: tuple[str, ...]) -> None:
-        """Bring the files that belong to a database to the side of its private copy."""
-        for suffix in suffixes:
-            companion = self._find(path + suffix).location
-            if companion and not system.exists(location + suffix):
-                system.copy_file(companion, location + suffix)
-
-    def _sqlite_address(self, path: str, query: str) -> str:
-        from urllib.parse import quote
-
-        try:
-            entry = self._find(path)
-        except OSError:
-            return f"file:{quote(self._opening(path, UPDATE).location)}?{query}"
-        location = entry.location
-        only_reads = "mode=ro" in query.split("&") or "immutable=1" in query
-        is_large = bool(location and self._changes.is_too_large_to_copy(location))
-        if location and (is_large or only_reads or not system.access(location, os.W_OK)):
-            if is_large:
-                self._changes.note_read_only(location)
-            kept = [part for part in query.split("&") if part and not part.startswith("mode=")]
-            # Even a reader of a database in WAL mode would make two files beside it.
-            has_log = system.exists(f"{location}-wal")
-            if not has_log and not self._changes.can_change(location):
-                kept.append("immutable=1")
-            elif not self._changes.can_change(location):
-                kept.append("readonly_shm=1")
-            query = "&".join([*kept, "mode=ro"])
-        else:
-            original, location = location, os.path.abspath(self._opening(path, UPDATE).location)
-            if original and self._find(path).location != original:
-                self._copy_beside(entry.plain_location, location, _SQLITE_JOURNALS)
-        return f"file:{quote(location)}?{query}"
-
-    def connect_sqlite(self, original: Original, database: Any, *more: Any, **keywords: Any) -> Any:
-        from urllib.parse import unquote, urlsplit
-
-        path, query = os.fsdecode(database), ""
-        if keywords.get("uri") and path.startswith("file:"):
-            address = urlsplit(path)
-            path, query = unquote(address.path), address.query
-        if path in ("", ":memory:") or "mode=memory" in query:
-            return original(database, *more, **keywords)
-        return original(self._sqlite_address(path, query), *more, **keywords | {"uri": True})
-
-    def open_dbm(self, original: Original, filename: Any, flags: str = "r", *more: Any) -> Any:
-        """Each kind of dbm adds suffixes of its own, so all the possible files are made private."""
-        path = os.fsdecode(filename)
-        present = [suffix for suffix in _DBM_SUFFIXES if os.path.exists(path + suffix)]
-        wanted = {"r": READ, "n": REPLACE}.get(flags[:1], UPDATE)
-        for suffix in present or [""]:
-            location, is_read_only = self._opening(path + suffix, wanted)
-            flags = "r" if is_read_only else flags
-        return original(location.removesuffix(suffix), flags, *more)
-
-    def _private_lmdb(self, path: str, has_folder: bool) -> Opening:
-        data = os.path.join(path, "data.mdb") if has_folder else path
-        if has_folder:
-            with suppress(OSError):
-                os.mkdir(path)
-        location, is_read_only = self._opening(data, UPDATE)
-        return Opening(os.path.dirname(location) if has_folder else location, is_read_only)
-
-    def open_lmdb(self, original: Original, path: Any, *more: Any, **keywords: Any) -> Any:
-        path, has_folder = os.fsdecode(path), keywords.get("subdir", True)
-        if keywords.get("readonly"):
-            data = os.fsdecode(
-                self._to_read(os.path.join(path, "data.mdb") if has_folder else path)
-            )
-            opening = Opening(os.path.dirname(data) if has_folder else data, is_read_only=True)
-        else:
-            opening = self._private_lmdb(path, has_folder)
-        if opening.is_read_only:
-            keywords |= {"readonly": True, "writemap": False}
-            location = os.path.realpath(opening.location)
-            if not (system.exists(location) and self._changes.can_change(location)):
-                keywords["lock"] = False  # Even a reader would write to the lock file.
-        return original(opening.location, *more, **keywords)
+    def connect(self, original: Original, socket: Any, address: Any) -> Any:
+        if not _names_a_file(address):
+            return original(socket, address)
+        return _at_socket(original, socket, self._paths.to_read(address))
 
     def replacements(self) -> dict[str, dict[str, Original]]:
         """For each module, what to call in place of each of its functions."""
@@ -228,10 +129,11 @@ class Libraries:
             for module, parameters in _PATH_PARAMETERS.items()
         }
         found["torch"] |= dict.fromkeys(("from_file", "UntypedStorage.from_file"), self.map_tensor)
-        found["h5py"]["File.__init__"] = self.open_hdf5
-        found["sqlite3"] = {"connect": self.connect_sqlite}
-        found["lmdb"] = {"open": self.open_lmdb}
-        found["dbm.gnu"] = found["dbm.ndbm"] = {"open": self.open_dbm}
+        found["h5py"]["File.__init__"] = self._databases.open_hdf5
+        found["sqlite3"] = {"connect": self._databases.connect_sqlite}
+        found["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}
+        found["lmdb"] = {"open": self._databases.open_lmdb}
+        found["dbm.gnu"] = found["dbm.ndbm"] = {"open": self._databases.open_dbm}
         return found
 
 

@@ -9,7 +9,7 @@ import genericpath
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -18,14 +18,22 @@ from loaderdoctor.private_files import system
 from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
 from loaderdoctor.private_files.listing import ListedEntry, Listing
 from loaderdoctor.private_files.mapping import map_read_only_files_privately
-from loaderdoctor.private_files.replacing import replace_function, replacement_of
+from loaderdoctor.private_files.replacing import Original, replace_function, replacement_of
 from loaderdoctor.private_files.view import Entry, path_of_descriptor
 
-Original = Callable[..., Any]
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _NAMELESS_FILE = getattr(os, "O_TMPFILE", None)
 _READERS = ("stat", "access", "statvfs", "getxattr", "listxattr")
-_ATTRIBUTE_SETTERS = ("chmod", "chown", "utime", "chflags", "setxattr", "removexattr")
+_ATTRIBUTE_SETTERS = (
+    "chmod",
+    "chown",
+    "utime",
+    "chflags",
+    "setxattr",
+    "removexattr",
+    "fchmod",
+    "fchown",
+)
 
 
 @contextmanager

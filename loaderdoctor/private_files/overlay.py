@@ -96,7 +96,6 @@ def _folders_to_overlay(areas: Areas) -> list[str]:
         if not mount.is_read_only
         if mount.file_system in _LOCAL_FILE_SYSTEMS or folder == current
     ]
-    tops += [folder for folder in areas.protected if system.is_folder(folder)]
     return [
         folder
         for top in tops

@@ -7,6 +7,8 @@ from contextlib import suppress
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
+Original = Callable[..., Any]
+"""A function that has been replaced. Ours is called with it, and then with its arguments."""
 _replacements: dict[int, "Replacement"] = {}
 """By the id of the original."""
 _implementations: dict[int, tuple[Callable[..., Any], Callable[..., Any], str]] = {}

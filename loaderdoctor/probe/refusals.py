@@ -9,7 +9,9 @@ from loaderdoctor.private_files.areas import WRITABLE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import REFUSALS_FILE
 
 _WRITE_TO_READ_ONLY = re.compile(
-    r"Bad file descriptor|read-?only|no write intent|Permission denied", re.IGNORECASE
+    r"Bad file descriptor|read-?only|no write intent|Permission denied"
+    r"|not authorized|authorization denied|database is locked|disk I/O error",
+    re.IGNORECASE,
 )
 _REFUSED_BY_KERNEL = re.compile(r"Permission denied|Value too large for defined data type")
 _REFUSED_TO_PYTHON = re.compile(r"PermissionError.*\[Errno 13\] Permission denied:")
@@ -21,9 +23,9 @@ class Refusals:
     """Read from a session's store, before that is removed."""
 
     def __init__(self, store: Path) -> None:
-        self._too_large = ""
+        self._reason = ""
         with suppress(OSError):
-            self._too_large = os.fsdecode((store / REFUSALS_FILE).read_bytes())
+            self._reason = os.fsdecode((store / REFUSALS_FILE).read_bytes())
         self._has_full_overlay = False
         with suppress(OSError, ValueError):
             areas = Areas.saved_in(str(store))
@@ -32,11 +34,8 @@ class Refusals:
 
     def explain(self, error: str) -> str | None:
         """If the error's text may come from a refusal of ours: why that was made."""
-        if self._too_large and _WRITE_TO_READ_ONLY.search(error):
-            return (
-                f"{os.path.basename(self._too_large)} is too large to be copied, so it was opened "
-                f"read-only to keep it safe. {_WAY_OUT}"
-            )
+        if self._reason and _WRITE_TO_READ_ONLY.search(error):
+            return f"{self._reason} to keep it safe. {_WAY_OUT}"
         is_refusal = _REFUSED_BY_KERNEL.search(error) and not _REFUSED_TO_PYTHON.search(error)
         if is_refusal and not self._has_full_overlay:
             return (

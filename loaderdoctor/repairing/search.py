@@ -44,7 +44,7 @@ def _named(fault: Judged) -> str:
 
 
 def _blocked_by(blocker: Judged, reason: str) -> str:
-    return f"{_named(blocker)} would still keep workers from starting, and {reason}"
+    return f"{_named(blocker)} would still keep workers from starting. That has none, as {reason}"
 
 
 @dataclass(frozen=True)
@@ -203,7 +203,9 @@ class Search:
             try:
                 patched = self._repaired(patched, new, depth + 1)
             except NoRepair as refusal:
-                raise NoRepair(f"{_named(new)} shows once this is mended, and {refusal}") from None
+                raise NoRepair(
+                    f"{_named(new)} shows once this is mended. That has none, as {refusal}"
+                ) from None
         return patched
 
     def _why_nothing_to_try(self, state: State, fault: Judged) -> str | None:

@@ -190,31 +190,8 @@ class SourceFile:
             return statement.lineno <= imports[-1].lineno
         return statement is self.tree.body[0] and ast.get_docstring(self.tree) is not None
 
-    def require_import(self, module: str | None, name: str) -> None:
-        """Have `name` mean `import name`, or `from module import name`, throughout the file."""
-        line = f"from {module} import {name}" if module else f"import {name}"
-
-        def is_same(node: ast.Import | ast.ImportFrom, alias: ast.alias) -> bool:
-            bound = alias.name if module else alias.name.partition(".")[0]
-            return (getattr(node, "module", None), bound, alias.asname) == (module, name, None)
-
-        def count_in(nodes: Sequence[ast.Import | ast.ImportFrom]) -> int:
-            return sum(is_same(node, alias) for node in nodes for alias in node.names)
-
-        same = count_in(nodes_of((ast.Import, ast.ImportFrom), self.tree))
-        comes_from_a_star = not same and name in names_in([self.tree])
-        if comes_from_a_star or local_names(self.tree).count(name) > same:
-            raise NoRepair(f"{self.path.name} uses the name {name} for something else")
-        if count_in(self._leading_imports()):
-            return
-        package = (module or name).partition(".")[0]
-        if package not in sys.stdlib_module_names and package not in self._imported_packages():
-            # Another caller of this file may lack the library, or need it to be imported late.
-            raise NoRepair(f"{self.path.name} does not import {package} at its top")
-        if line not in self._imports:
-            self._imports.append(line)
-
-    def _imported_packages(self) -> set[str]:
+    def imported_packages(self) -> set[str]:
+        """Those that it imports at its top."""
         return {
             (getattr(node, "module", None) or alias.name).partition(".")[0]
             for node in self._leading_imports()

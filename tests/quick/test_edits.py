@@ -71,18 +71,9 @@ def test_moved_function_keeps_its_variables_and_comments(body, edit):
     )
 
 
-@pytest.mark.parametrize(
-    ("source", "is_safe"),
-    [
-        ("def build():\n    return lambda x: x + 1", True),
-        ("def build(by):\n    return lambda x: x + by", False),
-        ("def build():\n    return lambda x, seen=[]: x", False),
-        ("def build():\n    step = lambda x: x\n    step.calls = 0", False),
-        ("def build():\n    return lambda x: x\nKEY = build().__name__", False),
-    ],
-)
-def test_only_a_plain_function_is_moved_safely(source, is_safe, propose):
-    assert (propose(source, move).changes == "") == is_safe
+def test_moved_function_is_unsafe_and_says_why(propose):
+    assert "another name" in propose("step = lambda x: x + 1", move).changes
+    assert "deep copy" in propose("def build(by):\n    return lambda x: x + by", move).changes
 
 
 def test_moved_class_is_unsafe_and_keeps_its_local_name(propose):

@@ -3,6 +3,7 @@
 Each script runs in a Python of its own, since a helper registers itself with multiprocessing.
 """
 
+import ast
 import subprocess
 import sys
 import textwrap
@@ -12,7 +13,8 @@ import pytest
 
 from loaderdoctor.model import remedies
 from loaderdoctor.model.code import Place
-from loaderdoctor.repairing.source import NoRepair
+from loaderdoctor.repairing.source import NoRepair, module_level_names
+from tests.support import ROOT
 
 DATA = """
 {imports}
@@ -120,7 +122,8 @@ def test_module_of_the_project_is_not_sent(propose):
         import data, json
         assert (in_worker(Rows(json)), in_worker(Rows(data))) == ("json", "not sent")
     """
-    use(propose(data("path", "self.thing.__name__"), reducer("module")), script)
+    proposal = propose(data("path", "self.thing.__name__"), reducer("module"))
+    use(proposal._replace(changes=""), script)
 
 
 def test_generator_arrives_in_its_present_state(propose):
@@ -135,16 +138,16 @@ def test_reducer_adds_no_library_to_a_file(propose):
 
 
 @pytest.mark.parametrize(
-    "imports", ["from tools import *\nos.list()", "operator = 1", "def type(): pass"]
+    "imports", ["from tools import *\n_os.list()", "_operator = 1", "def type(): pass"]
 )
 def test_helper_is_not_added_where_its_names_mean_something_else(imports, propose):
     with pytest.raises(NoRepair, match="for something else"):
         propose(data("path", "index", f"import h5py\n{imports}"), reducer("hdf5"))
 
 
-@pytest.mark.parametrize("helper", ["sqlite", "memmap"])
+@pytest.mark.parametrize("helper", ["sqlite", "memmap", "lmdb", "module"])
 def test_reducer_that_cannot_see_all_of_the_state_is_unsafe(helper, propose):
-    assert propose(data("path", "index", "import numpy"), reducer(helper)).changes
+    assert propose(data("path", "index", "import lmdb, numpy"), reducer(helper)).changes
 
 
 def test_open_file_keeps_its_place_in_each_worker(propose):
@@ -164,7 +167,8 @@ def test_open_file_keeps_its_place_in_each_worker(propose):
 
 
 def test_file_that_is_read_in_order_is_unsafe(propose):
-    source = data("open(path)", "0") + "    def __iter__(self):\n        return self.thing\n"
+    stream = "class Stream:\n    def __iter__(self):\n        return Rows().thing\n"
+    source = data("open(path)", "0") + stream
     assert "each epoch" in propose(source, opening("open_file", "TextIOWrapper")).changes
 
 
@@ -181,8 +185,12 @@ def test_capture_follows_later_calls(propose):
         assert isinstance(rows.thing, cv2.VideoCapture) and copy.copy(rows).thing is rows.thing
         os.mkdir("run"), os.chdir("run")
         assert in_worker(rows, 2) == in_worker(rows, 2, "fork") == rows[2] > 180
+        rows.thing.setExceptionMode(True)
+        assert "OpenCV" in in_worker(rows, 99, "fork")
         rows.thing.release()
         assert in_worker(rows) == "not sent" and not rows.thing.isOpened()
+        cv2.VideoCapture = str
+        assert Rows("a.avi").thing == "a.avi"
     """
     source = data("cv2.VideoCapture(path)", read, "import cv2")
     use(propose(source, opening("capture", "VideoCapture")), script)
@@ -197,9 +205,12 @@ def test_what_is_left_out_raises_in_a_worker_and_stays_in_copies(propose):
         import argparse, threading
         rows = Rows(argparse.Namespace(run=threading.Lock()))
         assert in_worker(rows, "1") == 1 and copy.copy(rows).thing.run.acquire()
-        for use in ("it.locked()", "bool(it)", "isinstance(it, int)", "it == 1", "str(it)"):
+        for use in ("it.locked()", "bool(it)", "isinstance(it, int)", "it == 1", "str([it])"):
             assert "thing.run cannot be sent" in in_worker(rows, f"(it := self.thing.run, {use})")
         assert in_worker(Rows(argparse.Namespace(run=5)), "self.thing.run") == 5
+        queue = multiprocessing.get_context("spawn").SimpleQueue()
+        in_worker(Rows(argparse.Namespace(run=queue)), "self.thing.run.put(7)")
+        assert queue.get() == 7
     """
     use(propose(data("path", "eval(index)"), leave_out(".run")), script)
 
@@ -221,9 +232,36 @@ def test_what_workers_may_use_is_not_left_out(read, in_base, member, propose):
         propose(source, leave_out(member))
 
 
-def test_worker_gets_a_lock_of_its_own(propose):
-    source = data(
-        "threading.RLock()", "self.thing.acquire() and self.thing.acquire()", "import threading"
+def test_worker_gets_a_thread_lock_of_its_own_that_is_shared_as_here(propose):
+    read = "self.thing.acquire(), self.thing.acquire(), self.thing is self.other.thing"
+    script = """
+        import threading
+        rows = Rows(lock := threading.RLock())
+        rows.other = Rows(lock)
+        assert in_worker(rows) == (True, True, True) and copy.copy(rows).thing is lock
+        rows.thing = multiprocessing.get_context("fork").RLock()
+        try:
+            in_worker(rows)
+        except (RuntimeError, EOFError):
+            raise SystemExit
+        raise SystemExit("A lock between processes was replaced.")
+    """
+    use(
+        propose(data("path", read), lambda at: remedies.NewLockInWorker(thing(at, "RLock"))), script
     )
-    script = "assert in_worker(rows := Rows()) is True and copy.copy(rows).thing is rows.thing"
-    use(propose(source, lambda at: remedies.NewLockInWorker(thing(at, "RLock"))), script)
+
+
+def test_archive_arrives_at_its_present_member(propose):
+    script = """
+        with tarfile.open("a.tar", "w") as archive:
+            archive.add("data.py"), archive.add("use.py")
+        (rows := Rows("a.tar"))[0]
+        assert in_worker(rows) == rows[0] == "use.py"
+    """
+    source = data("tarfile.open(path)", "self.thing.next().name", "import tarfile")
+    use(propose(source, opening("open_file", "TarFile")), script)
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "loaderdoctor/rules/shared/helpers").iterdir()))
+def test_helper_passes_no_name_on_through_a_star(file):
+    assert all(name.startswith("_") for name in module_level_names(ast.parse(file.read_text())))

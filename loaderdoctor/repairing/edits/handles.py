@@ -11,11 +11,12 @@ from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.remedies import OpenForWorkers, RegisterReducer
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, uses_of
-from loaderdoctor.repairing.edits.helpers import add_helper
+from loaderdoctor.repairing.edits.helpers import add_helpers
 from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
 from loaderdoctor.rules.shared.snippets import REDUCER_CHANGES
 
 _FILE_OPENERS = ("open", "io.open", "np.load", "numpy.load", "tarfile.open", "gzip.open")
+_OPENING_FUNCTIONS = {"capture": "_capture_for_workers", "open_file": "_open_for_workers"}
 _FROM_THE_START = (
     "A forked worker will start each epoch where the main process stands in the file, and not "
     "where the last epoch's worker stopped."
@@ -34,7 +35,7 @@ def register_reducer(remedy: RegisterReducer, context: Context) -> Proposals:
     for frame in filter(None, _frames_that_may_take_a_reducer(remedy.place, context)):
         try:
             source = context.project.source(frame)
-            add_helper(source, remedy.helper)
+            add_helpers(source, remedy.helper)
         except NoRepair as reason:
             refusal = reason
             continue
@@ -74,14 +75,16 @@ def _opens(call: ast.Call, helper: str) -> bool:
     return has_path and (called in _FILE_OPENERS or called.rpartition(".")[2] == "ZipFile")
 
 
-def _may_read_in_order(place: Place, context: Context) -> bool:
+def _may_read_in_order(remedy: OpenForWorkers, context: Context, source: SourceFile) -> bool:
     """With one forked worker, a stream goes on in each epoch from where the last one stopped.
 
-    A map-style dataset that does so is declined by the proof, since its workers read other samples.
+    That never worked for a video, whose decoder keeps a state of its own. A map-style dataset that
+    reads in order is declined by the proof, since its workers read other samples.
     """
-    classes = context.owner_of(place).family if place.owner else []
-    methods = {one.name for one in nodes_of(ast.FunctionDef, *classes)}
-    return context.is_stream or not methods.isdisjoint(("__iter__", "__next__"))
+    if context.is_stream or remedy.helper == "capture":
+        return context.is_stream
+    trees = context.project.trees_mentioning(source, remedy.place.owner or source.path.stem)
+    return any(one.name in ("__iter__", "__next__") for one in nodes_of(ast.FunctionDef, *trees))
 
 
 def _reconfigures_a_file(source: SourceFile, context: Context) -> bool:
@@ -105,13 +108,10 @@ def open_for_workers(remedy: OpenForWorkers, context: Context) -> Proposals:
     if place.class_name == "TextIOWrapper" and _reconfigures_a_file(source, context):
         raise NoRepair("your code may change how the file is read after it has been opened")
     for call in calls:
-        if remedy.helper == "capture":
-            source.replace(call.func, "_CaptureForWorkers")
-        else:
-            source.call_through(call, "_open_for_workers")
-    add_helper(source, remedy.helper)
+        source.call_through(call, _OPENING_FUNCTIONS[remedy.helper])
+    add_helpers(source, remedy.helper)
     yield Proposal(
         f"Give each worker a position of its own in {name}.",
         context.project.with_edits(source),
-        _FROM_THE_START if _may_read_in_order(place, context) else "",
+        _FROM_THE_START if _may_read_in_order(remedy, context, source) else "",
     )

@@ -26,14 +26,7 @@ _FOR_A_CLASS = (
     "All calls will share one class, with its attributes, and it will be made when the module is "
     "imported."
 )
-_FOR_A_CLOSURE = (
-    "It becomes a functools.partial or a method, so a deep copy will copy what it captured, and it "
-    "will have another name and signature."
-)
-_FOR_A_SHARED_FUNCTION = (
-    "All calls will share one function, with its defaults, decorators and attributes, under "
-    "another name."
-)
+_FOR_A_CLOSURE = "A deep copy will copy the values that it captured."
 
 
 def _scopes(source: SourceFile, node: ast.AST) -> list[ast.AST]:
@@ -138,16 +131,6 @@ def _is_used(project: Project, source: SourceFile, name: str) -> bool:
     return any(re.search(rf"\b{name}\b", ast.unparse(tree)) for tree in trees)
 
 
-def _asks_for_function_names(project: Project, source: SourceFile) -> bool:
-    """As a cache's key may be made from them. A class's name is no matter."""
-    attributes = nodes_of(ast.Attribute, *project.trees_mentioning(source, "name__"))
-    return any(
-        not re.search(r"^type\(|__class__$|^cls$", ast.unparse(one.value))
-        for one in attributes
-        if one.attr in ("__name__", "__qualname__")
-    )
-
-
 def _free_name(project: Project, source: SourceFile, wanted: str) -> str:
     """No file of the project has the word, and the underscore keeps it out of `import *`."""
     stem = f"_{wanted.lstrip('_')}"
@@ -170,26 +153,6 @@ def _require_same_meaning_elsewhere(source: SourceFile, node: Any) -> None:
             raise NoRepair(
                 f"it reads the global `{name}`, whose changes a spawned worker would miss"
             )
-
-
-def _what_may_change(project: Project, source: SourceFile, node: Any, captured: list[str]) -> str:
-    """Nothing, for a function that takes only its arguments and whose name no code asks for."""
-    if isinstance(node, ast.ClassDef):
-        return _FOR_A_CLASS
-    if captured:
-        return _FOR_A_CLOSURE
-    defaults = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
-    has_state = getattr(node, "decorator_list", None) or not all(
-        isinstance(default, ast.Constant) for default in defaults
-    )
-    statement = source.statement_of(node)
-    own_names = {getattr(node, "name", ""), *map(ast.unparse, getattr(statement, "targets", ()))}
-    attributes = nodes_of(ast.Attribute, source.top_level(node))
-    has_attributes = any(ast.unparse(one.value) in own_names for one in attributes)
-    has_attributes = has_attributes and getattr(statement, "value", node) is node
-    if has_state or has_attributes or _asks_for_function_names(project, source):
-        return _FOR_A_SHARED_FUNCTION
-    return ""
 
 
 def _move_lambda(source: SourceFile, node: ast.Lambda, name: str, captured: list[str]) -> None:
@@ -223,7 +186,9 @@ def _move_definition(source: SourceFile, node: Any, name: str, captured: list[st
 def _moved(project: Project, source: SourceFile, node: Any) -> Proposal:
     captured = _captured(source, node)
     _require_same_meaning_elsewhere(source, node)
-    changes = _what_may_change(project, source, node, captured)
+    changes = _FOR_A_CLOSURE if captured else ""
+    if isinstance(node, ast.ClassDef):
+        changes = _FOR_A_CLASS
     if isinstance(node, ast.Lambda):
         name = _free_name(project, source, _name_for(source, node))
         _move_lambda(source, node, name, captured)

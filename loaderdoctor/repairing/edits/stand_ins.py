@@ -5,11 +5,12 @@ import re
 
 from loaderdoctor.model.code import Place
 from loaderdoctor.model.remedies import LeaveOutOfPickle, NewLockInWorker
+from loaderdoctor.model.words import with_article
 from loaderdoctor.repairing.edits.base import Context, Proposals, UserClass, is_on_self, uses_of
-from loaderdoctor.repairing.edits.helpers import add_helper
+from loaderdoctor.repairing.edits.helpers import add_helpers
 from loaderdoctor.repairing.source import NoRepair, names_in, nodes_of
 
-_OUTSIDE_WORKERS = ("__init__", "__repr__", "__str__", "__getstate__", "__reduce_ex__", "close")
+_OUTSIDE_WORKERS = ("__init__", "__repr__", "__str__", "__getstate__", "__reduce_ex__")
 _READING_FUNCTION = re.compile("getitem|iter__|next__|call__|collate")
 _ONE_STEP = re.compile(r"\.(\w+)|\['(\w+)'\]")
 _REDUCE_EX = """\
@@ -29,11 +30,12 @@ def _names_to(place: Place) -> list[str]:
     raise NoRepair(f"it lies deep inside {place.owner}.{attribute}")
 
 
-def _send_instead(cls: UserClass, place: Place, stand_in: str) -> None:
+def _send_instead(cls: UserClass, place: Place, helper: str, chooser: str) -> None:
+    """`chooser` is the helper's function that says what is sent in place of a value."""
     if any("slots" in ast.unparse(decorator) for decorator in cls.node.decorator_list):
         raise NoRepair(f"{cls.node.name} has __slots__")
     names = ", ".join(f'"{name}"' for name in _names_to(place))
-    line = f'reduced = _send_instead(reduced, [{names}], "{place.class_name}", {stand_in})'
+    line = f"reduced = _send_instead(reduced, [{names}], {chooser})"
     method = cls.methods.get("__reduce_ex__")
     if method is None:
         cls.source.add_method(cls.node, _REDUCE_EX.format(line=line))
@@ -41,7 +43,7 @@ def _send_instead(cls: UserClass, place: Place, stand_in: str) -> None:
         cls.source.insert_before(method.body[-1], line)
     else:
         raise NoRepair(f"{cls.node.name} has a __reduce_ex__ of its own")
-    add_helper(cls.source, "send_instead")
+    add_helpers(cls.source, "send_instead", helper)
 
 
 def _is_handed_on(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
@@ -65,7 +67,9 @@ def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
     """A use that this misses raises in the worker. But a repair that does so is of no use."""
     source, name = cls.source, names[-1]
     functions = nodes_of(ast.FunctionDef, *cls.family, *cls.bases)
-    methods = [one for one in functions if one.name not in _OUTSIDE_WORKERS]
+    closes_itself = any(one.name == "__del__" for one in functions)
+    outside = _OUTSIDE_WORKERS if closes_itself else (*_OUTSIDE_WORKERS, "close")
+    methods = [one for one in functions if one.name not in outside]
     if _looks_up_names_at_run_time(methods):
         return True
     parents = {
@@ -79,7 +83,7 @@ def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
         trees += [
             function
             for function in nodes_of(ast.FunctionDef, *project)
-            if function.name not in _OUTSIDE_WORKERS
+            if function.name not in outside
         ]
     # Another class, a collate_fn or a worker_init_fn may reach into this one.
     readers = [
@@ -99,15 +103,15 @@ def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
     place, cls = remedy.place, context.class_at(remedy.place.owner_at)
     names = _names_to(place)
     if _workers_may_use(cls, names):
-        raise NoRepair("workers may need it, and your code does not say how to make it again")
+        raise NoRepair(
+            f"workers may need it, and no repair can send {with_article(place.type_name)}"
+        )
     held = ".".join(names)
-    _send_instead(cls, place, f'_NotSent("{held}")')
-    add_helper(cls.source, "not_sent")
+    _send_instead(cls, place, "not_sent", "_leave_out_if_unsendable")
     yield cls.proposal(f"Keep {held} out of what {cls.node.name} sends to workers.")
 
 
 def new_lock(remedy: NewLockInWorker, context: Context) -> Proposals:
     place, cls = remedy.place, context.class_at(remedy.place.owner_at)
-    _send_instead(cls, place, f'_NewLock("{place.class_name}")')
-    add_helper(cls.source, "new_lock")
+    _send_instead(cls, place, "new_lock", "_renew_if_thread_lock")
     yield cls.proposal(f"Give each spawned worker a new {cls.node.name}.{place.attribute}.")

@@ -188,8 +188,6 @@ def open_in_each_process(place: Place) -> Fix:
 def _remedies(culprit: Culprit) -> Iterator[Remedy]:
     """Sending the thing is better than leaving it out, unless sending it is unsafe."""
     place, cause = culprit.place, culprit.cause
-    if cause in ("lambda", "local-function", "local-class", "main-definition") and place.source:
-        yield MoveToModule(place.source)
     if cause in _GETATTR_CAUSES and place.class_at:
         yield GuardGetattr(place.class_at)
     helper, classes = _REDUCERS.get(place.kind, ("", ()))
@@ -203,6 +201,8 @@ def _remedies(culprit: Culprit) -> Iterator[Remedy]:
         yield LeaveOutOfPickle(place)
     if helper in REDUCER_CHANGES:
         yield from reducers
+    if cause in ("lambda", "local-function", "local-class", "main-definition") and place.source:
+        yield MoveToModule(place.source)
     if cause == "odd-state" and place.class_at:
         yield AddSetstate(place.class_at)
 

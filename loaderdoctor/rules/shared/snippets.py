@@ -14,6 +14,9 @@ GETATTR_GUARD = 'if {name} in ("__getstate__", "__setstate__"):\n    raise Attri
 REDUCER_CHANGES = {
     "sqlite": "A worker connects anew, without the functions, converters and pragmas that were set "
     "on the main process's connection, and without the rows that a cursor has yet to fetch.",
+    "module": "A spawned worker imports the module afresh, without what was set in it at run time.",
+    "lmdb": "A spawned worker opens the database by its name, so it reads other data if that is "
+    "replaced while the job runs.",
     "memmap": "A spawned worker maps the file by its name, so it reads other data if the file is "
     "replaced while the job runs.",
 }

@@ -1,0 +1,179 @@
+"""Opening HDF5, SQLite, dbm and lmdb in a session's view. Each may use more files than it names."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from loaderdoctor.private_files import system
+from loaderdoctor.private_files.changes import Changes, Opening
+from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
+from loaderdoctor.private_files.replacing import Original
+
+_H5PY_MODES = {"r": READ, "r+": os.O_RDWR, "w": REPLACE}
+_HDF5_SEARCH_PATHS = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX")
+_LINKED_HDF5 = "a file that HDF5 links to cannot be copied, so it was only read"
+_SQLITE_JOURNALS = ("-wal", "-journal")
+_SQLITE_OK, _SQLITE_DENY = 0, 1
+_SQLITE_PRAGMA, _SQLITE_READ, _SQLITE_ATTACH, _SQLITE_ALTER_TABLE = 19, 20, 24, 26
+_DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
+
+
+class _AttachedDatabases:
+    """An SQLite authorizer. A path inside SQL cannot be redirected, so its file is only read."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._has_a_users_file = False
+
+    def _is_users_file(self, path: str | None) -> bool:
+        """`path` is None if it is a parameter of the statement."""
+        if path is None or path in ("", ":memory:"):
+            return path is None
+        return not self._changes.can_change(os.path.dirname(os.path.realpath(path)))
+
+    def __call__(self, action: int, first: Any, second: Any, database: Any, trigger: Any) -> int:
+        if action == _SQLITE_ATTACH and self._is_users_file(first):
+            self._has_a_users_file = True
+            writes = first and not first.startswith("file:") and not system.exists(first)
+        else:
+            database = first if action == _SQLITE_ALTER_TABLE else database
+            only_reads = action == _SQLITE_READ or (action == _SQLITE_PRAGMA and not second)
+            is_attached = self._has_a_users_file and database not in (None, "main", "temp")
+            writes = is_attached and not only_reads
+        if not writes:
+            return _SQLITE_OK
+        self._changes.note_refusal(
+            "a database that SQL names cannot be copied, so it was only read"
+        )
+        return _SQLITE_DENY
+
+
+class Databases:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._paths = NativePaths(changes)
+        self._hdf5_folders: list[str] = []
+
+    def _keep_hdf5_links_safe(self, folder: str) -> None:
+        """For a private copy, whose links lead to originals in the folder that it came from."""
+        h5py = sys.modules["h5py"]
+        link_access = h5py.h5p.create(h5py.h5p.LINK_ACCESS)
+        link_access.set_elink_acc_flags(h5py.h5f.ACC_RDONLY)
+        h5py._hl.base.CommonStateObject._lapl = link_access
+        self._changes.note_refusal(_LINKED_HDF5)
+        if folder not in self._hdf5_folders:
+            self._hdf5_folders.insert(0, folder)
+        for name in _HDF5_SEARCH_PATHS:
+            own = os.environ.get(name, "")
+            os.putenv(name, os.pathsep.join(filter(None, (own, *self._hdf5_folders))))
+
+    def _has_virtual_datasets(self, path: Any) -> bool:
+        """HDF5 would open their sources, which are originals, for writing too."""
+        with suppress(OSError):
+            location = self._paths.find(path).location
+            if location and not self._changes.can_change(location):
+                with sys.modules["h5py"].File(path, "r") as file:
+                    return bool(
+                        file.visititems(lambda _, node: getattr(node, "is_virtual", 0) or None)
+                    )
+        return False
+
+    def open_hdf5(
+        self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **keywords: Any
+    ) -> None:
+        if is_path(name) and keywords.get("driver") != "ros3":
+            given, flags = name, _H5PY_MODES.get(mode, UPDATE)
+            if mode in ("r+", "a") and self._has_virtual_datasets(given):
+                self._changes.note_refusal(_LINKED_HDF5)
+                mode, flags = "r", READ
+            name, is_read_only = self._paths.opening(given, flags)
+            if name != given:
+                self._keep_hdf5_links_safe(os.path.dirname(os.path.abspath(os.fsdecode(given))))
+            mode = "r" if is_read_only and mode in ("r+", "a") else mode
+        original(file, name, mode, *more, **keywords)
+
+    def _copy_beside(self, path: str, location: str, suffixes: tuple[str, ...]) -> None:
+        """Bring the files that belong to a database to the side of its private copy."""
+        for suffix in suffixes:
+            companion = self._paths.find(path + suffix).location
+            if companion and not system.exists(location + suffix):
+                system.copy_file(companion, location + suffix)
+
+    def _sqlite_address(self, path: str, query: str) -> str:
+        from urllib.parse import quote
+
+        try:
+            entry = self._paths.find(path)
+        except OSError:
+            return f"file:{quote(self._paths.opening(path, UPDATE).location)}?{query}"
+        location = entry.location
+        only_reads = "mode=ro" in query.split("&") or "immutable=1" in query
+        is_large = bool(location and self._changes.is_too_large_to_copy(location))
+        if location and (is_large or only_reads or not system.access(location, os.W_OK)):
+            if is_large:
+                self._changes.note_too_large(location)
+            kept = [part for part in query.split("&") if part and not part.startswith("mode=")]
+            # Even a reader of a database in WAL mode would make two files beside it.
+            has_log = system.exists(f"{location}-wal")
+            if not has_log and not self._changes.can_change(location):
+                kept.append("immutable=1")
+            elif not self._changes.can_change(location):
+                kept.append("readonly_shm=1")
+            query = "&".join([*kept, "mode=ro"])
+        else:
+            original, location = (
+                location,
+                os.path.abspath(self._paths.opening(path, UPDATE).location),
+            )
+            if original and self._paths.find(path).location != original:
+                self._copy_beside(entry.plain_location, location, _SQLITE_JOURNALS)
+        return f"file:{quote(location)}?{query}"
+
+    def connect_sqlite(self, original: Original, database: Any, *more: Any, **keywords: Any) -> Any:
+        from urllib.parse import unquote, urlsplit
+
+        path, query = os.fsdecode(database), ""
+        if keywords.get("uri") and path.startswith("file:"):
+            address = urlsplit(path)
+            path, query = unquote(address.path), address.query
+        if path not in ("", ":memory:") and "mode=memory" not in query:
+            database, keywords["uri"] = self._sqlite_address(path, query), True
+        connection = original(database, *more, **keywords)
+        if not self._changes.areas.overlays:
+            connection.set_authorizer(_AttachedDatabases(self._changes))
+        return connection
+
+    def open_dbm(self, original: Original, filename: Any, flags: str = "r", *more: Any) -> Any:
+        """Each kind of dbm adds suffixes of its own, so all the possible files are made private."""
+        path = os.fsdecode(filename)
+        present = [suffix for suffix in _DBM_SUFFIXES if os.path.exists(path + suffix)]
+        wanted = {"r": READ, "n": REPLACE}.get(flags[:1], UPDATE)
+        for suffix in present or [""]:
+            location, is_read_only = self._paths.opening(path + suffix, wanted)
+            flags = "r" if is_read_only else flags
+        return original(location.removesuffix(suffix), flags, *more)
+
+    def _private_lmdb(self, path: str, has_folder: bool) -> Opening:
+        data = os.path.join(path, "data.mdb") if has_folder else path
+        if has_folder:
+            with suppress(OSError):
+                os.mkdir(path)
+        location, is_read_only = self._paths.opening(data, UPDATE)
+        return Opening(os.path.dirname(location) if has_folder else location, is_read_only)
+
+    def open_lmdb(self, original: Original, path: Any, *more: Any, **keywords: Any) -> Any:
+        path, has_folder = os.fsdecode(path), keywords.get("subdir", True)
+        if keywords.get("readonly"):
+            data = os.fsdecode(
+                self._paths.to_read(os.path.join(path, "data.mdb") if has_folder else path)
+            )
+            opening = Opening(os.path.dirname(data) if has_folder else data, is_read_only=True)
+        else:
+            opening = self._private_lmdb(path, has_folder)
+        if opening.is_read_only:
+            keywords |= {"readonly": True, "writemap": False}
+            location = os.path.realpath(opening.location)
+            if not (system.exists(location) and self._changes.can_change(location)):
+                keywords["lock"] = False  # Even a reader would write to the lock file.
+        return original(opening.location, *more, **keywords)

@@ -1,0 +1,58 @@
+"""The path to hand to native code in place of the one that the program gave."""
+
+import os
+from typing import Any
+
+from loaderdoctor.private_files.changes import Changes, Opening
+from loaderdoctor.private_files.view import Entry
+
+READ = os.O_RDONLY
+REPLACE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+UPDATE = os.O_RDWR | os.O_CREAT
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, (str, bytes, os.PathLike))
+
+
+class NativePaths:
+    """A path that needs no redirection is returned as it was given."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._view = changes.view
+
+    def find(self, path: Any) -> Entry:
+        return self._view.find(os.fsdecode(path), to_change=True)
+
+    def to_read(self, path: Any) -> Any:
+        if not self._view.change_count():
+            return path
+        try:
+            entry = self._view.find(os.fsdecode(path))
+        except OSError:  # It may be a URL. If not, the library has its own words for this.
+            return path
+        if not entry.is_redirected:
+            return path
+        return entry.location or self._view.own_location(entry.folder, entry.name)
+
+    def opening(self, path: Any, flags: int) -> Opening:
+        """A path that the library would fail on leads to a folder that does not exist."""
+        if flags == READ:
+            return Opening(self.to_read(path))
+        try:
+            entry = self.find(path)
+            opening = self._changes.open(entry, flags)
+        except OSError:
+            if "://" in os.fsdecode(path):
+                return Opening(path)
+            return Opening(
+                os.path.join(self._changes.areas.store, "absent", os.fsdecode(path).lstrip("/.\\"))
+            )
+        is_unchanged = opening.location == entry.plain_location and not entry.is_redirected
+        return opening._replace(location=path) if is_unchanged else opening
+
+    def location_to_create(self, path: Any) -> Any:
+        entry = self.find(path)
+        location = entry.location or self._changes.new_location(entry)
+        return location if entry.is_redirected or location != entry.plain_location else path
