@@ -49,7 +49,7 @@ def needs_overlay(tmp_path):
 
 @pytest.fixture
 def needs_landlock():
-    if landlock.version() < 2:
+    if not landlock.is_available():
         pytest.skip("needs Landlock")
 
 
@@ -251,6 +251,18 @@ def test_shell_launcher_has_the_same_view(needs_overlay, project):
     (project / "out/best.pt").write_text("kept")
     script = f"import os; assert os.listdir('out') == ['logs']\n{TRAINING}"
     assert "No problems found" in probe(project, "sh", "-c", LAUNCHER, sys.executable, script)
+
+
+def test_common_commands_of_a_launcher_work_without_an_overlay(needs_landlock, project):
+    (project / "out").mkdir()
+    (project / "out/best.pt").write_text("kept")
+    launcher = (
+        "set -e; mv out old; mkdir -p out/logs; cp -r old out; rm -rf old; touch out/begun; "
+        'echo x | tee -a out/logs/a; "$0" -c "$1"'
+    )
+    script = "import glob; print(sorted(glob.glob('*/*/*') + glob.glob('*/b*')))"
+    output = probe(project, "sh", "-c", launcher, sys.executable, script, lacks=["namespaces"])
+    assert "['out/begun', 'out/logs/a', 'out/old/best.pt']" in output
 
 
 def test_shell_is_refused_where_it_cannot_have_the_view(needs_landlock, project):

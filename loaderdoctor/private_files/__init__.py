@@ -13,6 +13,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     inherited.py     files that the caller had open for writing before the fork
     overlay.py       on Linux, the kernel gives the same view to every other program
     landlock.py      on Linux, the kernel refuses a write that went round all of the above
+    shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused
     audit.py         elsewhere, Python refuses such a write if it can see it
     entering.py      sets all of this up
 

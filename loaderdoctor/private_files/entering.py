@@ -32,13 +32,24 @@ def make_store(store: str, shared: list[str]) -> Areas:
     return areas
 
 
-def variables_for(areas: Areas) -> dict[str, str]:
+def variables_for(areas: Areas, with_overlay: bool) -> dict[str, str]:
     """With these, a Python enters the view as it starts."""
     return {
         STORE_VARIABLE: areas.store,
         _USERS_TEMPORARY_VARIABLE: os.environ.get(_TEMPORARY_VARIABLE, ""),
         "PYTHONPATH": children.with_bootstrap(os.environ.get("PYTHONPATH")),
+        **_variables_for_shells(areas, with_overlay),
     }
+
+
+def _variables_for_shells(areas: Areas, with_overlay: bool) -> dict[str, str]:
+    """Where only Landlock guards a shell, its commonest commands are run in the view instead."""
+    if with_overlay or not landlock.is_available():
+        return {}
+    from loaderdoctor.private_files import shell_commands
+
+    shell_commands.write_scripts(folder := os.path.join(areas.store, "bin"))
+    return {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
 
 
 def confine(areas: Areas, with_overlay: bool) -> None:

@@ -25,18 +25,22 @@ def _call(number: int, *arguments: int | bytes | None) -> int:
     return int(ctypes.CDLL(None).syscall(ctypes.c_long(number), *words))
 
 
-def version() -> int:
+def _version() -> int:
     """Below 1 if there is no Landlock."""
     return _call(_CREATE_RULESET, None, 0, _ASK_FOR_VERSION) if sys.platform == "linux" else 0
 
 
+def is_available() -> bool:
+    return _version() >= _FIRST_USABLE_VERSION
+
+
 def allow_writes_only_in(folders: Iterable[str]) -> None:
     """Does nothing if the kernel has no Landlock."""
-    if version() < _FIRST_USABLE_VERSION:
+    if not is_available():
         return
     rights = _WRITE_FILE | _REMOVE_DIR | _REMOVE_FILE | _REFER
     rights |= _MAKE_DIR | _MAKE_REG | _MAKE_FIFO | _MAKE_SYM
-    if version() > _FIRST_USABLE_VERSION:
+    if _version() > _FIRST_USABLE_VERSION:
         rights |= _TRUNCATE
     ruleset = _call(_CREATE_RULESET, struct.pack("Q", rights), 8, 0)
     for folder in folders:

@@ -73,7 +73,7 @@ def _run_forked_session(folder: Path, areas: Areas, with_overlay: bool) -> NoRet
     try:
         os.setsid()
         entering.confine(areas, with_overlay)
-        os.environ.update(entering.variables_for(areas))
+        os.environ.update(entering.variables_for(areas, with_overlay))
         entering.install()
         if sys.platform == "linux":
             inherited.make_private(areas)
@@ -90,7 +90,7 @@ def _start(folder: Path, target: Target, areas: Areas, with_overlay: bool) -> tu
         confine = partial(entering.confine, areas, with_overlay)
         child = subprocess.Popen(
             words,
-            env=environment | entering.variables_for(areas),
+            env=environment | entering.variables_for(areas, with_overlay),
             start_new_session=True,
             preexec_fn=confine if sys.platform == "linux" else None,
         )
