@@ -265,6 +265,38 @@ def test_common_commands_of_a_launcher_work_without_an_overlay(needs_landlock, p
     assert "['out/begun', 'out/logs/a', 'out/old/best.pt']" in output
 
 
+def test_python_of_a_shell_that_overwrites_the_path_is_in_the_view(project):
+    (project / "best.pt").write_text("kept")
+    (project / "run.sh").write_text('export PYTHONPATH=$PWD; python3 -c \'open("best.pt", "w")\'')
+    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    output = probe(project, "sh", "run.sh", lacks=["namespaces", "landlock"], PATH=path)
+    assert "finished without" in output
+
+
+UNPACKS = """
+import ctypes, os, PIL.Image, torch, torchvision
+PIL.Image.new("L", (4, 4)).save("a.png")
+
+class Images:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        assert torchvision.io.decode_image("a.png").shape == (1, 4, 4)
+        if ctypes.CDLL(None).access(b"a.png", os.R_OK):
+            raise RuntimeError("Error opening 'a.png'")
+        return index
+
+list(torch.utils.data.DataLoader(Images()))
+"""
+
+
+def test_native_reader_that_cannot_see_the_view_is_no_finding(project):
+    (project / "train.py").write_text(UNPACKS)
+    output = " ".join(probe(project, sys.executable, "train.py", lacks=["namespaces"]).split())
+    assert "error[" not in output and "your code wrote a.png" in output
+
+
 def test_shell_is_refused_where_it_cannot_have_the_view(needs_landlock, project):
     (project / "log").write_text("kept")
     output = probe(project, "sh", "-c", "echo lost > log", lacks=["namespaces"])
@@ -335,12 +367,16 @@ def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, projec
         database = sqlite3.connect(":memory:", isolation_level=None)
         database.execute("ATTACH DATABASE ? AS history", ["history.db"])
         assert database.execute("SELECT * FROM history.runs").fetchall() == [("first",)]
+        database.execute("PRAGMA journal_mode=WAL")
         for write in ("DELETE FROM runs", "DROP TABLE runs", "VACUUM INTO 'backup.db'"):
             with contextlib.suppress(sqlite3.Error):
                 database.execute(write)
         assert h5py.File("data/all.h5", "a")["shard/x"][1] == 2
         with contextlib.suppress(OSError, RuntimeError), h5py.File("data/all.h5", "a") as file:
             file["shard/x"].attrs["mean"] = 1.5
+        with contextlib.suppress(OSError), h5py.File("data/new.h5", "w") as file:
+            (layout := h5py.VirtualLayout((2,), int))[:] = h5py.VirtualSource("shard.h5", "x", (2,))
+            file.create_virtual_dataset("joined", layout)[:] = 0
     """
     probe_script(project, script, lacks=lacks)
     probe_script(

@@ -8,7 +8,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     changes.py       writing, renaming and removing, without touching an original
     os_functions.py  routes Python's own file operations through those two
     libraries.py     the same for libraries that open files in native code
-    databases.py     those of them that use more files than they name
+    hdf5.py, databases.py  those of them that use more files than they name
     children.py      keeps the view in the Pythons that a session starts
     inherited.py     files that the caller had open for writing before the fork
     overlay.py       on Linux, the kernel gives the same view to every other program

@@ -12,7 +12,7 @@ from loaderdoctor.private_files import system
 STORE_VARIABLE = "LOADERDOCTOR_FILES"
 WRITABLE_VARIABLE = "LOADERDOCTOR_WRITABLE"
 _FILE = "areas.json"
-_SHARED_MEMORY = "/dev/shm"
+SHARED_MEMORY = "/dev/shm"
 """Unlike the rest of /dev, it holds files."""
 _HUGGING_FACE_CACHES = ("hub", "datasets", "modules", "xet")
 _TOOL_CACHES = ("torch_extensions", "pip", "uv")
@@ -52,7 +52,7 @@ class Areas:
         listed = [
             *((folder, Area.OVERLAID) for folder in self.overlays),
             *((folder, Area.SHARED) for folder in self.shared),
-            (_SHARED_MEMORY, Area.PROTECTED),
+            (SHARED_MEMORY, Area.PROTECTED),
         ]
         around = [pair for pair in listed if system.is_inside(path, pair[0])]
         return max(around, key=lambda pair: len(pair[0]), default=("", Area.PROTECTED))[1]
@@ -74,10 +74,11 @@ def mount_namespace() -> str:
     return ""
 
 
-def _holds_more_than_a_cache(folder: str) -> bool:
-    """A variable such as XDG_CACHE_HOME may name the project, or a folder above it."""
+def _may_hold_more_than_a_cache(folder: str) -> bool:
+    """A variable such as HF_HUB_CACHE may name the project, or its own `models` folder."""
     here, home = os.getcwd(), os.path.realpath(os.path.expanduser("~"))
-    return system.is_inside(here, folder) or system.is_inside(home, folder)
+    is_above = system.is_inside(here, folder) or system.is_inside(home, folder)
+    return is_above or os.path.dirname(folder) == here
 
 
 def _folder_named_by(variable: str, default: str) -> str:
@@ -92,12 +93,13 @@ def _cache_folders() -> list[str]:
         home = _folder_named_by("HF_HOME", os.path.join(root, "huggingface"))
         for name in _HUGGING_FACE_CACHES:
             downloads.append(_folder_named_by(f"HF_{name.upper()}_CACHE", os.path.join(home, name)))
-    for folder in downloads:
-        with suppress(OSError):  # The kernel can be told only of a folder that exists.
-            os.makedirs(folder, exist_ok=True)
+    for folder in map(os.path.realpath, downloads):
+        if not system.is_inside(folder, os.getcwd()) or system.is_inside(root, os.getcwd()):
+            with suppress(OSError):  # The kernel can be told only of a folder that exists.
+                os.makedirs(folder, exist_ok=True)
     tools = [os.path.join(root, name) for name in _TOOL_CACHES]
     folders = [os.path.realpath(one) for one in downloads + tools if os.path.isdir(one)]
-    return [folder for folder in folders if not _holds_more_than_a_cache(folder)]
+    return [folder for folder in folders if not _may_hold_more_than_a_cache(folder)]
 
 
 def writable_folders() -> list[str]:

@@ -61,7 +61,7 @@ class Changes:
         copy = self._location_in_overlay(location) if area is Area.OVERLAID else None
         if not (copy and system.exists(copy)):
             return True
-        # A shell may have renamed it, for which the kernel copies none of the data.
+        # It may have been renamed, for which the kernel copies none of the data.
         return sys.platform == "linux" and "trusted.overlay.metacopy" in os.listxattr(copy)
 
     def _temporary_location(self) -> str:
@@ -219,8 +219,10 @@ class Changes:
 
     def _can_move_to(self, source: Entry, target: Entry) -> bool:
         assert source.location
-        if not self._can_move(source) or self.is_too_large_to_copy(source.location):
+        if not self._can_move(source):
             return False
+        if self.areas.has_user_namespace and self.is_too_large_to_copy(source.location):
+            return False  # Without privileges, an overlay copies a file to rename it.
         if self.view.is_in_store(source.location):
             return True
         if system.is_folder(source.location) and self.view.has_changes(source.location):
@@ -231,13 +233,14 @@ class Changes:
         return not is_shared or (stays_shared and not self.view.is_in_store(target.folder))
 
     def _move(self, source: str, target: str) -> bool:
-        """False if it is a folder that would have to be copied, with originals in it."""
+        """False if that would take a copy of a large original, or of a folder of originals."""
         try:
             system.replace(source, target)
         except OSError as error:
             if error.errno != errno.EXDEV:  # Each overlay is a file system of its own.
                 raise
-            if system.is_folder(source) and not self.view.is_in_store(source):
+            has_originals = system.is_folder(source) and not self.view.is_in_store(source)
+            if has_originals or self.is_too_large_to_copy(source):
                 return False
             self._move_by_copying(source, target)
         if self.view.is_in_store(source) or self.view.is_in_store(target):
@@ -292,7 +295,7 @@ class Changes:
             raise system.error(errno.ENOENT)
         if target.location:
             raise system.error(errno.EEXIST)
-        if not self._can_move_to(source, target):
+        if self.is_too_large_to_copy(source.location) or not self._can_move_to(source, target):
             self.give_name(source.location, target)
             self.give_name(source.location, source)  # Now it outlasts either of its names.
             return

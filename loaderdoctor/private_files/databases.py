@@ -1,20 +1,17 @@
-"""Opening HDF5, SQLite, dbm and lmdb in a session's view. Each may use more files than it names."""
+"""Opening SQLite, dbm and lmdb in a session's view. Each may use more files than it names."""
 
 import os
-import sys
 from contextlib import suppress
 from typing import Any
 
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.changes import Changes, Opening
-from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
+from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths
 from loaderdoctor.private_files.replacing import Original
 
-_H5PY_MODES = {"r": READ, "r+": os.O_RDWR, "w": REPLACE}
-_HDF5_SEARCH_PATHS = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX")
-_LINKED_HDF5 = "a file that HDF5 links to cannot be copied, so it was only read"
 _SQLITE_JOURNALS = ("-wal", "-journal")
-_SQLITE_OK, _SQLITE_DENY = 0, 1
+_SQLITE_OK, _SQLITE_DENY, _SQLITE_IGNORE = 0, 1, 2
+_PRAGMAS_FOR_ALL_DATABASES = ("journal_mode", "locking_mode", "optimize", "wal_checkpoint")
 _SQLITE_PRAGMA, _SQLITE_READ, _SQLITE_ATTACH, _SQLITE_ALTER_TABLE = 19, 20, 24, 26
 _DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
 
@@ -33,6 +30,9 @@ class _AttachedDatabases:
         return not self._changes.can_change(os.path.dirname(os.path.realpath(path)))
 
     def __call__(self, action: int, first: Any, second: Any, database: Any, trigger: Any) -> int:
+        reaches_all = action == _SQLITE_PRAGMA and first.lower() in _PRAGMAS_FOR_ALL_DATABASES
+        if reaches_all and self._has_a_users_file and database not in ("main", "temp"):
+            return _SQLITE_IGNORE
         if action == _SQLITE_ATTACH and self._is_users_file(first):
             self._has_a_users_file = True
             writes = first and not first.startswith("file:") and not system.exists(first)
@@ -53,45 +53,6 @@ class Databases:
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
         self._paths = NativePaths(changes)
-        self._hdf5_folders: list[str] = []
-
-    def _keep_hdf5_links_safe(self, folder: str) -> None:
-        """For a private copy, whose links lead to originals in the folder that it came from."""
-        h5py = sys.modules["h5py"]
-        link_access = h5py.h5p.create(h5py.h5p.LINK_ACCESS)
-        link_access.set_elink_acc_flags(h5py.h5f.ACC_RDONLY)
-        h5py._hl.base.CommonStateObject._lapl = link_access
-        self._changes.note_refusal(_LINKED_HDF5)
-        if folder not in self._hdf5_folders:
-            self._hdf5_folders.insert(0, folder)
-        for name in _HDF5_SEARCH_PATHS:
-            own = os.environ.get(name, "")
-            os.putenv(name, os.pathsep.join(filter(None, (own, *self._hdf5_folders))))
-
-    def _has_virtual_datasets(self, path: Any) -> bool:
-        """HDF5 would open their sources, which are originals, for writing too."""
-        with suppress(OSError):
-            location = self._paths.find(path).location
-            if location and not self._changes.can_change(location):
-                with sys.modules["h5py"].File(path, "r") as file:
-                    return bool(
-                        file.visititems(lambda _, node: getattr(node, "is_virtual", 0) or None)
-                    )
-        return False
-
-    def open_hdf5(
-        self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **keywords: Any
-    ) -> None:
-        if is_path(name) and keywords.get("driver") != "ros3":
-            given, flags = name, _H5PY_MODES.get(mode, UPDATE)
-            if mode in ("r+", "a") and self._has_virtual_datasets(given):
-                self._changes.note_refusal(_LINKED_HDF5)
-                mode, flags = "r", READ
-            name, is_read_only = self._paths.opening(given, flags)
-            if name != given:
-                self._keep_hdf5_links_safe(os.path.dirname(os.path.abspath(os.fsdecode(given))))
-            mode = "r" if is_read_only and mode in ("r+", "a") else mode
-        original(file, name, mode, *more, **keywords)
 
     def _copy_beside(self, path: str, location: str, suffixes: tuple[str, ...]) -> None:
         """Bring the files that belong to a database to the side of its private copy."""

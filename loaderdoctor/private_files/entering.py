@@ -22,6 +22,7 @@ from loaderdoctor.private_files.changes import Changes
 
 _TEMPORARY_VARIABLE = "TMPDIR"
 _USERS_TEMPORARY_VARIABLE = "LOADERDOCTOR_TMPDIR"
+_COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _installed: list[Areas] = []
 
 
@@ -38,18 +39,22 @@ def variables_for(areas: Areas, with_overlay: bool) -> dict[str, str]:
         STORE_VARIABLE: areas.store,
         _USERS_TEMPORARY_VARIABLE: os.environ.get(_TEMPORARY_VARIABLE, ""),
         "PYTHONPATH": children.with_bootstrap(os.environ.get("PYTHONPATH")),
-        **_variables_for_shells(areas, with_overlay),
+        **({} if with_overlay else _variables_without_overlay(areas)),
     }
 
 
-def _variables_for_shells(areas: Areas, with_overlay: bool) -> dict[str, str]:
-    """Where only Landlock guards a shell, its commonest commands are run in the view instead."""
-    if with_overlay or not landlock.is_available():
-        return {}
+def _variables_without_overlay(areas: Areas) -> dict[str, str]:
+    """Shells and compilers cannot see the view, and so need help."""
     from loaderdoctor.private_files import shell_commands
 
-    shell_commands.write_scripts(folder := os.path.join(areas.store, "bin"))
-    return {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
+    variables = {name: os.path.join(areas.temporary_folder, name) for name in _COMPILER_CACHES}
+    if os.name == "posix":
+        os.mkdir(folder := os.path.join(areas.store, "bin"))
+        shell_commands.write_python_scripts(folder)
+        if landlock.is_available():
+            shell_commands.write_file_scripts(folder)
+        variables["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
+    return variables
 
 
 def confine(areas: Areas, with_overlay: bool) -> None:

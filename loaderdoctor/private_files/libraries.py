@@ -13,9 +13,15 @@ from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.private_files import replacing, system
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
+from loaderdoctor.private_files.hdf5 import Hdf5
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
 from loaderdoctor.private_files.replacing import Original
 
+_TORCHVISION_PARAMETERS = [
+    PathParameter("read_file", 0, "path", READ),
+    PathParameter("write_file", 0, "filename", REPLACE),
+]
+"""These are left alone under an overlay, since TorchScript cannot compile a replacement."""
 _LONGEST_SOCKET_PATH = 108
 
 
@@ -86,6 +92,8 @@ class Libraries:
     def __init__(self, changes: Changes) -> None:
         self._paths = NativePaths(changes)
         self._databases = Databases(changes)
+        self._hdf5 = Hdf5(changes)
+        self._changes = changes
 
     def call(
         self, parameter: PathParameter, original: Original, *given: Any, **keywords: Any
@@ -122,16 +130,31 @@ class Libraries:
             return original(socket, address)
         return _at_socket(original, socket, self._paths.to_read(address))
 
+    def write_dataset(
+        self, original: Original, data: Any, base_dir: Any, *more: Any, **keywords: Any
+    ) -> Any:
+        """pyarrow's, which chooses the names of its files itself."""
+        if is_path(base_dir) and "://" not in os.fsdecode(base_dir):
+            os.makedirs(base_dir, exist_ok=True)
+            new_file = self._paths.location_to_create(os.path.join(base_dir, os.urandom(8).hex()))
+            base_dir = os.path.dirname(new_file)
+        return original(data, base_dir, *more, **keywords)
+
+    def _calls(self, parameters: list[PathParameter]) -> dict[str, Original]:
+        return {parameter.function: partial(self.call, parameter) for parameter in parameters}
+
     def replacements(self) -> dict[str, dict[str, Original]]:
         """For each module, what to call in place of each of its functions."""
-        found: dict[str, dict[str, Original]] = {
-            module: {one.function: partial(self.call, one) for one in parameters}
-            for module, parameters in _PATH_PARAMETERS.items()
-        }
+        found = {module: self._calls(parameters) for module, parameters in _PATH_PARAMETERS.items()}
         found["torch"] |= dict.fromkeys(("from_file", "UntypedStorage.from_file"), self.map_tensor)
-        found["h5py"]["File.__init__"] = self._databases.open_hdf5
+        found["h5py"]["File.__init__"] = self._hdf5.open
+        if not self._changes.areas.overlays:
+            uses = ("__getitem__", "__setitem__", "read_direct", "write_direct")
+            found["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
+            found["torchvision.io.image"] = self._calls(_TORCHVISION_PARAMETERS)
         found["sqlite3"] = {"connect": self._databases.connect_sqlite}
         found["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}
+        found["pyarrow.dataset"] = {"write_dataset": self.write_dataset}
         found["lmdb"] = {"open": self._databases.open_lmdb}
         found["dbm.gnu"] = found["dbm.ndbm"] = {"open": self._databases.open_dbm}
         return found

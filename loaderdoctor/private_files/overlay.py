@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loaderdoctor.private_files import system
-from loaderdoctor.private_files.areas import Area, Areas, mount_namespace
+from loaderdoctor.private_files.areas import SHARED_MEMORY, Area, Areas, mount_namespace
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
@@ -87,6 +87,13 @@ def _folders_without_mounts(folder: str, mounts: dict[str, _Mount]) -> Iterator[
                 yield from _folders_without_mounts(child, mounts)
 
 
+def _folders_in_shared_memory() -> list[str]:
+    """Datasets are staged there. The files at its top are the segments that workers need."""
+    with suppress(OSError), os.scandir(SHARED_MEMORY) as entries:
+        return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+    return []
+
+
 def _folders_to_overlay(areas: Areas) -> list[str]:
     mounts, here = _mounts(), os.getcwd()
     current = max((one for one in mounts if system.is_inside(here, one)), key=len, default=None)
@@ -96,7 +103,8 @@ def _folders_to_overlay(areas: Areas) -> list[str]:
         if not mount.is_read_only
         if mount.file_system in _LOCAL_FILE_SYSTEMS or folder == current
     ]
-    return [
+    staged = [one for one in _folders_in_shared_memory() if areas.of(one) is Area.PROTECTED]
+    return staged + [
         folder
         for top in tops
         for folder in _folders_without_mounts(top, mounts)

@@ -1,7 +1,8 @@
-"""mkdir, rm, cp, mv, touch and tee in Python, for where Landlock would refuse the real ones.
+"""Scripts for the front of PATH, on a machine with no overlay.
 
-Launchers and os.system use these to prepare a run's folder. Safety does not rest on them: with an
-option that is not known here, the real command is run, and is refused.
+Launchers and os.system use mkdir, rm, cp, mv, touch and tee to prepare a run's folder. Landlock
+would refuse them, so they are run in Python. With an option that is not known here, the real
+command is run, and is refused.
 """
 
 import getopt
@@ -16,6 +17,7 @@ from pathlib import Path
 from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER
 
 Options = set[str]
+_PYTHON_COMMANDS = ("python", "python3", "torchrun", "accelerate")
 
 
 def _mkdir(options: Options, paths: list[str]) -> None:
@@ -77,19 +79,31 @@ _COMMANDS: dict[str, tuple[Callable[[Options, list[str]], None], str]] = {
 """Each with the letters of the options that it knows."""
 
 
-def write_scripts(folder: str) -> None:
-    """For the front of PATH."""
-    os.mkdir(folder)
+def _write_script(folder: str, name: str, lines: str) -> None:
+    (script := Path(folder, name)).write_text(f'#!/bin/sh\n{lines} "$@"\n')
+    script.chmod(0o700)
+
+
+def write_file_scripts(folder: str) -> None:
     # The project's folder is taken off the path, since it may have a file such as getopt.py.
     code = f"import sys; sys.path[:] = filter(None, sys.path); import {__name__} as it; it.main()"
     for name in _COMMANDS:
         if real := shutil.which(name):
             command = shlex.join([sys.executable, "-c", code, name, real])
-            script = Path(folder, name)
-            script.write_text(
-                f'#!/bin/sh\nPYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)} exec {command} "$@"\n'
+            _write_script(
+                folder, name, f"PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)} exec {command}"
             )
-            script.chmod(0o700)
+
+
+def write_python_scripts(folder: str) -> None:
+    """These put our sitecustomize back, after a launcher's `export PYTHONPATH=$PWD`."""
+    for name in filter(shutil.which, _PYTHON_COMMANDS):
+        lines = [
+            f'export PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)}"${{PYTHONPATH:+:$PYTHONPATH}}"',
+            f"rest=${{PATH##*{shlex.quote(folder)}:}}",
+            f'exec "$(PATH=$rest; command -v {name})"',
+        ]
+        _write_script(folder, name, "\n".join(lines))
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from loaderdoctor.private_files.areas import WRITABLE_VARIABLE, Area, Areas
@@ -16,6 +17,10 @@ _WRITE_TO_READ_ONLY = re.compile(
 _REFUSED_BY_KERNEL = re.compile(r"Permission denied|Value too large for defined data type")
 _REFUSED_TO_PYTHON = re.compile(r"PermissionError.*\[Errno 13\] Permission denied:")
 """Python's own writes are redirected, so this is a refusal that a real run would meet too."""
+_NOT_FOUND = re.compile(
+    r"No such file|not found|not exist|(Error|Failed to|not) open", re.IGNORECASE
+)
+_MOST_NAMES = 100_000
 _WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
 
 
@@ -26,6 +31,8 @@ class Refusals:
         self._reason = ""
         with suppress(OSError):
             self._reason = os.fsdecode((store / REFUSALS_FILE).read_bytes())
+        written = (name for _, _, names in os.walk(store / "changes") for name in names)
+        self._written = set(islice(written, _MOST_NAMES))
         self._has_full_overlay = False
         with suppress(OSError, ValueError):
             areas = Areas.saved_in(str(store))
@@ -36,6 +43,12 @@ class Refusals:
         """If the error's text may come from a refusal of ours: why that was made."""
         if self._reason and _WRITE_TO_READ_ONLY.search(error):
             return f"{self._reason} to keep it safe. {_WAY_OUT}"
+        named = self._written.intersection(re.split(r"[\s'\"/\\:,]+", error))
+        if named and _NOT_FOUND.search(error) and "FileNotFoundError: [Errno 2]" not in error:
+            return (
+                f"your code wrote {min(named)}, which this machine lets loaderdoctor show only to "
+                f"Python and not to native code. {_WAY_OUT}"
+            )
         is_refusal = _REFUSED_BY_KERNEL.search(error) and not _REFUSED_TO_PYTHON.search(error)
         if is_refusal and not self._has_full_overlay:
             return (

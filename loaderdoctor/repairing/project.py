@@ -51,7 +51,7 @@ def _staged(path: Path, data: bytes) -> Iterator[str]:
             os.fsync(descriptor)
         with suppress(AttributeError, PermissionError):
             os.chown(name, path.stat().st_uid, path.stat().st_gid)
-        os.chmod(name, stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR)
+        os.chmod(name, stat.S_IMODE(path.stat().st_mode))
         yield name
     finally:
         Path(name).unlink(missing_ok=True)
@@ -105,11 +105,9 @@ class Project:
             lines += difflib.diff_bytes(difflib.unified_diff, old, new, b"a/" + name, b"b/" + name)
         return b"".join(lines).decode("utf-8", "surrogateescape")
 
-    def _require_unchanged_and_writable(self, path: Path) -> None:
+    def _require_unchanged(self, path: Path) -> None:
         if path.read_bytes() != self.originals[path]:
             raise UsageError(f"{shown(path)} has changed meanwhile, so nothing was written.")
-        if not path.stat().st_mode & stat.S_IWUSR or not os.access(path, os.W_OK):
-            raise UsageError(f"{shown(path)} is read-only, so nothing was written.")
 
     def write(self) -> None:
         """All of the files are replaced, or none.
@@ -117,6 +115,9 @@ class Project:
         The new and the old contents are both staged first, so neither a full disk nor a file that
         Windows has locked can leave half of a repair.
         """
+        for path in self.patched:
+            if not os.access(path, os.W_OK):  # Replacing it would need only the folder's consent.
+                raise UsageError(f"{shown(path)} is read-only, so nothing was written.")
         replaced: list[Path] = []
         with ExitStack() as stack:
             try:
@@ -125,7 +126,7 @@ class Project:
                     new[path] = stack.enter_context(_staged(path, data))
                     old[path] = stack.enter_context(_staged(path, self.originals[path]))
                 for path in self.patched:
-                    self._require_unchanged_and_writable(path)
+                    self._require_unchanged(path)
                 for path in self.patched:
                     os.replace(new[path], path)
                     replaced.append(path)

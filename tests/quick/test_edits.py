@@ -5,6 +5,8 @@ import os
 import random
 import stat
 import subprocess
+import sys
+import textwrap
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -320,8 +322,22 @@ def test_file_that_changed_meanwhile_is_refused(edit, tmp_path):
     assert (file.read_bytes(), os.listdir()) == (before, ["data.py"])
 
 
-@pytest.mark.parametrize("obstacle", ["read-only", "locked"])
-def test_no_file_is_written_unless_all_can_be(obstacle, tmp_path, monkeypatch):
+def test_read_only_file_is_left_alone():
+    """Root may write to any file, so the script gives that up."""
+    script = """
+        import os, pathlib, tempfile
+        from loaderdoctor.repairing.project import Project
+        if os.getuid() == 0:
+            os.setuid(65534)
+        with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+            (file := pathlib.Path(folder, "data.py")).touch(0o444)
+            Project({file: b"new"}, {file: b""}).write()
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True)
+    assert b"is read-only, so nothing was written" in done.stderr
+
+
+def test_no_file_is_written_unless_all_can_be(tmp_path, monkeypatch):
     files = [tmp_path / "a.py", tmp_path / "b.py"]
     for file in files:
         file.write_text("old")
@@ -332,11 +348,9 @@ def test_no_file_is_written_unless_all_can_be(obstacle, tmp_path, monkeypatch):
             raise PermissionError(13, "It is locked")
         replace_file(source, target)
 
-    if obstacle == "locked":  # As Windows does for a file that another program has open.
-        monkeypatch.setattr(os, "replace", refuse_the_second)
-    else:
-        files[1].chmod(0o444)
-    with pytest.raises(UsageError, match=obstacle):
+    # As Windows does for a file that another program has open.
+    monkeypatch.setattr(os, "replace", refuse_the_second)
+    with pytest.raises(UsageError, match="locked"):
         Project(dict.fromkeys(files, b"new"), dict.fromkeys(files, b"old")).write()
     assert [file.read_text() for file in sorted(tmp_path.iterdir())] == ["old", "old"]
 

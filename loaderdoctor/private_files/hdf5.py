@@ -1,0 +1,96 @@
+"""Opening HDF5 files in a session's view. One may link to others, which HDF5 opens by itself."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
+from loaderdoctor.private_files.replacing import Original
+
+_MODES = {"r": READ, "r+": os.O_RDWR, "w": REPLACE}
+_SEARCH_PATHS = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX")
+_LINKED_FILE = "a file that HDF5 links to cannot be copied, so it was only read"
+
+
+class Hdf5:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._paths = NativePaths(changes)
+        self._folders: list[str] = []
+        self._links: dict[str, tuple[list[str], list[str]]] = {}
+
+    def _keep_links_read_only(self, folder: str) -> None:
+        """`folder` is where the file seems to be, and so where its links' originals are."""
+        h5py = sys.modules["h5py"]
+        link_access = h5py.h5p.create(h5py.h5p.LINK_ACCESS)
+        link_access.set_elink_acc_flags(h5py.h5f.ACC_RDONLY)
+        h5py._hl.base.CommonStateObject._lapl = link_access
+        if folder not in self._folders:
+            self._folders.insert(0, folder)
+        for name in _SEARCH_PATHS:
+            own = os.environ.get(name, "")
+            os.putenv(name, os.pathsep.join(filter(None, (own, *self._folders))))
+
+    def _linked_files(self, path: str) -> tuple[list[str], list[str]]:
+        """The targets of its external links, and the sources of its virtual datasets."""
+        if path in self._links:
+            return self._links[path]
+        h5py, folder = sys.modules["h5py"], os.path.dirname(path)
+        external, virtual = self._links[path] = list[str](), list[str]()
+
+        def note(name: bytes) -> None:
+            link = file.get(name, getlink=True)
+            if isinstance(link, h5py.ExternalLink):
+                external.append(os.path.join(folder, link.filename))
+            elif isinstance(link, h5py.HardLink) and getattr(file[name], "is_virtual", False):
+                sources = file[name].virtual_sources()
+                virtual.extend(os.path.join(folder, source.file_name) for source in sources)
+
+        with suppress(OSError), h5py.File(path, "r") as file:
+            file.id.links.visit(note)
+        return external, virtual
+
+    def _cannot_be_written(self, path: str) -> bool:
+        """Whether HDF5 would reach an original, or cost a large copy, if it opened it to write."""
+        with suppress(OSError):
+            if location := self._paths.find(path).location:
+                return self._changes.is_too_large_to_copy(location) or not self._changes.can_change(
+                    location
+                )
+        return False
+
+    def open(
+        self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **keywords: Any
+    ) -> None:
+        if not is_path(name) or keywords.get("driver") == "ros3":
+            original(file, name, mode, *more, **keywords)
+            return
+        path, external = os.path.abspath(os.fsdecode(name)), list[str]()
+        if mode in ("r+", "a") and not self._is_too_large(path):
+            external, virtual = (
+                list(filter(self._cannot_be_written, files)) for files in self._linked_files(path)
+            )
+            if external or virtual:
+                self._changes.note_refusal(_LINKED_FILE)
+            if virtual:  # HDF5 opens their sources in the mode of the file itself.
+                mode = "r"
+        location, is_read_only = self._paths.opening(name, _MODES.get(mode, UPDATE))
+        if location != name or external:
+            self._keep_links_read_only(os.path.dirname(path))
+        mode = "r" if is_read_only and mode in ("r+", "a") else mode
+        original(file, location, mode, *more, **keywords)
+
+    def _is_too_large(self, path: str) -> bool:
+        with suppress(OSError):
+            location = self._paths.find(path).location
+            return bool(location and self._changes.is_too_large_to_copy(location))
+        return False
+
+    def use_dataset(self, original: Original, dataset: Any, *more: Any, **keywords: Any) -> Any:
+        """For a virtual dataset that has just been made, in a file that is still open to write."""
+        if not getattr(dataset, "_readonly", False) and dataset.is_virtual:
+            self._changes.note_refusal(_LINKED_FILE)
+            raise OSError("The sources of a virtual dataset are read-only in a check.")
+        return original(dataset, *more, **keywords)
