@@ -58,6 +58,10 @@ class MoveToModule(Remedy):
 
 @dataclass(frozen=True)
 class GuardGetattr(Remedy):
+    changes = (
+        "Copies and saves will no longer get __getstate__ or __setstate__ through __getattr__, "
+        "and will restore the attributes as a plain dict."
+    )
     class_at: Frame
 
 

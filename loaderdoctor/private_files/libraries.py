@@ -17,11 +17,6 @@ from loaderdoctor.private_files.hdf5 import Hdf5
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
 from loaderdoctor.private_files.replacing import Original
 
-_TORCHVISION_PARAMETERS = [
-    PathParameter("read_file", 0, "path", READ),
-    PathParameter("write_file", 0, "filename", REPLACE),
-]
-"""These are left alone under an overlay, since TorchScript cannot compile a replacement."""
 _LONGEST_SOCKET_PATH = 108
 
 
@@ -69,6 +64,11 @@ _PATH_PARAMETERS = {
     ],
     "h5py": [PathParameter("h5f.is_hdf5", 0, "name", READ)],
 }
+_TORCHVISION_PARAMETERS = [
+    PathParameter("read_file", 0, "path", READ),
+    PathParameter("write_file", 0, "filename", REPLACE),
+]
+"""These are left alone under an overlay, since TorchScript cannot compile a replacement."""
 
 
 def _names_a_file(address: Any) -> bool:

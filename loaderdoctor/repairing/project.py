@@ -76,18 +76,21 @@ class Project:
             raise NoRepair(f"{frame.file} is not a file of your project")
         return SourceFile(path, self.data(path))
 
-    def others_mentioning(self, source: SourceFile, word: str) -> Iterator[tuple[Path, ast.Module]]:
+    def others_mentioning(
+        self, source: SourceFile, *words: str
+    ) -> Iterator[tuple[Path, ast.Module]]:
         """Files that a repair could break, though the check never ran them."""
         here = Path.cwd().resolve()
         folders = [source.path.parent, *[here] * source.path.is_relative_to(here)]
         for path in set(_python_files(folders)) - {source.path}:
             with suppress(OSError, SyntaxError, ValueError):
-                if word.encode() in (data := self.patched.get(path) or path.read_bytes()):
+                data = self.patched.get(path) or path.read_bytes()
+                if any(word.encode() in data for word in words):
                     yield path, ast.parse(data)
 
-    def trees_mentioning(self, source: SourceFile, word: str) -> list[ast.Module]:
-        """The file itself, and the project's others that have the word."""
-        return [source.tree, *(tree for _, tree in self.others_mentioning(source, word))]
+    def trees_mentioning(self, source: SourceFile, *words: str) -> list[ast.Module]:
+        """The file itself, and the project's others that have one of the words."""
+        return [source.tree, *(tree for _, tree in self.others_mentioning(source, *words))]
 
     def with_edits(self, *sources: SourceFile) -> "Project":
         return Project(self.patched | {one.path: one.result() for one in sources}, self.originals)

@@ -178,12 +178,12 @@ class SourceFile:
 
     def add_after_imports(self, code: str) -> None:
         """At the top level, ahead of the first definition."""
-        first = next((one for one in self.tree.body if not self._is_preamble(one)), None)
+        first = next((one for one in self.tree.body if not self.is_among_imports(one)), None)
         if first is None:
             raise NoRepair(f"{self.path.name} has nothing but imports")
         self.edit(first, lambda old: [*statements(code, 2), spaced(old, 2)])
 
-    def _is_preamble(self, statement: ast.stmt) -> bool:
+    def is_among_imports(self, statement: ast.stmt) -> bool:
         """Whether it is the docstring, a leading import, or code between those imports."""
         imports = self._leading_imports()
         if imports:

@@ -13,7 +13,7 @@ from loaderdoctor.model.report import SEVERITIES, Finding
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.rules.base import Case, Fault, Rule
 from loaderdoctor.rules.catalogue import RULES
-from loaderdoctor.rules.shared.snippets import REDUCER_CHANGES, helper_code, seeding_code
+from loaderdoctor.rules.shared.snippets import REDUCER_CHANGES, joined_helpers, seeding_code
 
 R = TypeVar("R", bound=Remedy)
 _WITHOUT_WORKERS = {
@@ -103,7 +103,8 @@ def _code(lead: _FaultInRun, everything: list[_FaultInRun]) -> str:
             and remedy.helper not in REDUCER_CHANGES
             and is_torch
         ):
-            return f"# Or add this to the file, at its top level:\n{helper_code(remedy.helper)}"
+            code = joined_helpers(["reducers", remedy.helper])
+            return f"# Or add this to the file, at its top level:\n{code}"
     return lead.fault.fix.code
 
 

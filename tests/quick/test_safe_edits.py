@@ -71,8 +71,8 @@ def thing(at, class_name, member=""):
     )
 
 
-def use(proposal, script):
-    assert proposal.changes == ""
+def use(proposal, script, is_safe=True):
+    assert (proposal.changes == "") is is_safe
     proposal.project.write()
     Path("use.py").write_text(USE + textwrap.indent(textwrap.dedent(script), "    "))
     done = subprocess.run([sys.executable, "use.py"], capture_output=True, text=True, timeout=100)
@@ -123,7 +123,7 @@ def test_module_of_the_project_is_not_sent(propose):
         assert (in_worker(Rows(json)), in_worker(Rows(data))) == ("json", "not sent")
     """
     proposal = propose(data("path", "self.thing.__name__"), reducer("module"))
-    use(proposal._replace(changes=""), script)
+    use(proposal, script, is_safe=False)
 
 
 def test_generator_arrives_in_its_present_state(propose):
@@ -163,13 +163,68 @@ def test_open_file_keeps_its_place_in_each_worker(propose):
         rows.thing = open("../a.txt", "r+")
         assert in_worker(rows) == "not sent"
     """
-    use(propose(data("open(path)", read), opening("open_file", "TextIOWrapper")), script)
+    proposal = propose(data("open(path)", read), opening("open_file", "TextIOWrapper"))
+    use(proposal, script, is_safe=False)
 
 
-def test_file_that_is_read_in_order_is_unsafe(propose):
-    stream = "class Stream:\n    def __iter__(self):\n        return Rows().thing\n"
-    source = data("open(path)", "0") + stream
-    assert "each epoch" in propose(source, opening("open_file", "TextIOWrapper")).changes
+def test_archive_arrives_with_the_members_that_were_left_in_it(propose):
+    script = """
+        numpy.savez("a.npz", meta=0, x=1)
+        (rows := Rows("a.npz")).thing.files.remove("meta")
+        assert in_worker(rows) == "x"
+    """
+    source = data("numpy.load(path)", "self.thing.files[index]", "import numpy")
+    use(propose(source, opening("open_file", "NpzFile")), script, is_safe=False)
+
+
+@pytest.mark.parametrize(
+    ("more", "change"),
+    [
+        ("def is_video(it: cv2.VideoCapture): return isinstance(it, (cv2.VideoCapture,))", ""),
+        ("copyreg.pickle(cv2.VideoCapture, reduce)", "wrapper"),
+        ("SKIPPED = ['VideoCapture']", "wrapper"),
+        ("READ = cv2.VideoCapture.read", "wrapper"),
+        ("KNOWN = dict(inspect.getmembers(sys.modules[__name__]))", "may list"),
+        ("KNOWN = list(globals().values())", "may list"),
+        ("make = globals()['Rows']; print(vars(args))", ""),
+    ],
+)
+def test_wrapper_is_unsafe_where_the_code_could_tell(more, change, propose):
+    source = data("cv2.VideoCapture(path)", "0", "import cv2") + more
+    changes = propose(source, opening("capture", "VideoCapture")).changes
+    assert change in changes and bool(change) == bool(changes)
+
+
+def test_call_among_the_imports_is_not_rewritten(propose):
+    def remedy(at):
+        place = Place("data.CLIP", "VideoCapture", attribute="CLIP", source=at("CLIP ="))
+        return remedies.OpenForWorkers(place, "capture")
+
+    with pytest.raises(NoRepair, match="before it has finished its imports"):
+        propose("import cv2\nCLIP = cv2.VideoCapture('a.avi')\nimport os\nx = 1", remedy)
+
+
+def test_other_picklers_and_registered_reducers_are_left_alone(propose):
+    script = """
+        import copyreg, threading
+        from multiprocessing.reduction import ForkingPickler
+        try:
+            ForkingPickler.dumps({}.keys())
+        except TypeError:
+            copyreg.pickle(type({}.keys()), lambda view: (list, (sorted(view),)))
+        assert in_worker(Rows({2: 0, 1: 0}.keys())) == [1, 2]
+    """
+    use(propose(data("path", "self.thing"), reducer("dict_view")), script)
+
+
+def test_repaired_class_can_be_saved_by_value(propose):
+    script = """
+        import cloudpickle, data
+        cloudpickle.register_pickle_by_value(data)
+        assert not pickle.loads(cloudpickle.dumps(Rows))("missing.avi").thing.isOpened()
+    """
+    source = data("cv2.VideoCapture(path)", "0", "import cv2")
+    use(propose(source, opening("capture", "VideoCapture")), script)
 
 
 def test_capture_follows_later_calls(propose):
@@ -213,6 +268,26 @@ def test_what_is_left_out_raises_in_a_worker_and_stays_in_copies(propose):
         assert queue.get() == 7
     """
     use(propose(data("path", "eval(index)"), leave_out(".run")), script)
+
+
+def test_holder_is_still_shared_and_may_lead_back_to_its_owners(propose):
+    script = """
+        import argparse, threading
+        args = argparse.Namespace(run=argparse.Namespace(owners=[], lock=threading.Lock()))
+        args.run.owners += [Rows(args) for _ in range(50)]
+        rows, other = args.run.owners[:2]
+        rows.other = other
+        assert in_worker(rows, "self.thing is self.other.thing") is True
+        del args.run.lock
+        assert in_worker(rows, "self.thing.run.owners[0] is self") is True
+    """
+    use(propose(data("path", "eval(index)"), leave_out(".run")), script)
+
+
+def test_second_helper_follows_the_first(propose):
+    propose(data("path", "len(self.thing[0])", "import cv2"), reducer("dict_view")).project.write()
+    script = "assert in_worker(Rows(({1: 2}.keys(), cv2.createCLAHE()))) == 1"
+    use(propose(Path("data.py").read_text(), reducer("clahe")), script)
 
 
 @pytest.mark.parametrize(
@@ -259,7 +334,7 @@ def test_archive_arrives_at_its_present_member(propose):
         assert in_worker(rows) == rows[0] == "use.py"
     """
     source = data("tarfile.open(path)", "self.thing.next().name", "import tarfile")
-    use(propose(source, opening("open_file", "TarFile")), script)
+    use(propose(source, opening("open_file", "TarFile")), script, is_safe=False)
 
 
 @pytest.mark.parametrize("file", sorted((ROOT / "loaderdoctor/rules/shared/helpers").iterdir()))

@@ -11,16 +11,24 @@ from loaderdoctor.model.code import Frame, Place
 from loaderdoctor.model.remedies import OpenForWorkers, RegisterReducer
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, uses_of
-from loaderdoctor.repairing.edits.helpers import add_helpers
+from loaderdoctor.repairing.edits.helpers import (
+    add_helpers,
+    what_helpers_may_change,
+    without_helpers,
+)
 from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
 from loaderdoctor.rules.shared.snippets import REDUCER_CHANGES
 
 _FILE_OPENERS = ("open", "io.open", "np.load", "numpy.load", "tarfile.open", "gzip.open")
-_OPENING_FUNCTIONS = {"capture": "_capture_for_workers", "open_file": "_open_for_workers"}
+_OWN_POSITION = (
+    "Every forked process will have its own position in the file, so one that reads on will no "
+    "longer start where another stopped. A spawned worker lacks what was set on the file object."
+)
 _FROM_THE_START = (
-    "A forked worker will start each epoch where the main process stands in the file, and not "
+    "A forked worker will start each epoch where the main process stands in the video, and not "
     "where the last epoch's worker stopped."
 )
+_NEEDS_THE_TYPE = "Your code may need a cv2.VideoCapture itself, and will get a wrapper."
 
 
 def _frames_that_may_take_a_reducer(place: Place, context: Context) -> Iterator[Frame | None]:
@@ -35,12 +43,14 @@ def register_reducer(remedy: RegisterReducer, context: Context) -> Proposals:
     for frame in filter(None, _frames_that_may_take_a_reducer(remedy.place, context)):
         try:
             source = context.project.source(frame)
-            add_helpers(source, remedy.helper)
+            add_helpers(source, "reducers", remedy.helper)
         except NoRepair as reason:
             refusal = reason
             continue
         summary = f"Tell multiprocessing how to send {remedy.place.type_name} objects to a worker."
-        changes = REDUCER_CHANGES.get(remedy.helper, "")
+        changes = REDUCER_CHANGES.get(remedy.helper) or what_helpers_may_change(
+            source, context.project
+        )
         yield Proposal(summary, context.project.with_edits(source), changes)
         return
     raise refusal
@@ -75,16 +85,28 @@ def _opens(call: ast.Call, helper: str) -> bool:
     return has_path and (called in _FILE_OPENERS or called.rpartition(".")[2] == "ZipFile")
 
 
-def _may_read_in_order(remedy: OpenForWorkers, context: Context, source: SourceFile) -> bool:
-    """With one forked worker, a stream goes on in each epoch from where the last one stopped.
+def _needs_the_real_capture(tree: ast.Module) -> bool:
+    """Whether the class is used for more than making one, `isinstance` or an annotation."""
+    harmless: list[ast.AST] = []
+    for node in ast.walk(tree):
+        harmless += filter(None, (getattr(node, name, None) for name in ("annotation", "returns")))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
+            harmless += node.args[1:]
+    allowed = {*nodes_of(ast.AST, *harmless), *(call.func for call in nodes_of(ast.Call, tree))}
+    return any(
+        "VideoCapture" in (getattr(node, field, None) for field in ("id", "attr", "value"))
+        for node in set(ast.walk(tree)) - allowed
+    )
 
-    That never worked for a video, whose decoder keeps a state of its own. A map-style dataset that
-    reads in order is declined by the proof, since its workers read other samples.
-    """
-    if context.is_stream or remedy.helper == "capture":
-        return context.is_stream
-    trees = context.project.trees_mentioning(source, remedy.place.owner or source.path.stem)
-    return any(one.name in ("__iter__", "__next__") for one in nodes_of(ast.FunctionDef, *trees))
+
+def _what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
+    """A map-style dataset that reads in order is declined by the proof, not here."""
+    if context.is_stream:
+        return _FROM_THE_START
+    trees = context.project.trees_mentioning(source, "VideoCapture")
+    if any(_needs_the_real_capture(without_helpers(tree)) for tree in trees):
+        return _NEEDS_THE_TYPE
+    return what_helpers_may_change(source, context.project)
 
 
 def _reconfigures_a_file(source: SourceFile, context: Context) -> bool:
@@ -107,11 +129,15 @@ def open_for_workers(remedy: OpenForWorkers, context: Context) -> Proposals:
         raise NoRepair(f"no line of {place.owner or source.path.name} plainly opens {name}")
     if place.class_name == "TextIOWrapper" and _reconfigures_a_file(source, context):
         raise NoRepair("your code may change how the file is read after it has been opened")
+    if any(source.is_among_imports(source.top_level(call)) for call in calls):
+        raise NoRepair(f"{source.path.name} opens {name} before it has finished its imports")
+    if remedy.helper == "capture":
+        function, changes = "_capture_for_workers", _what_a_wrapper_may_change(source, context)
+        add_helpers(source, "capture")
+    else:
+        function, changes = "_open_for_workers", _OWN_POSITION
+        add_helpers(source, "reducers", "open_file")
     for call in calls:
-        source.call_through(call, _OPENING_FUNCTIONS[remedy.helper])
-    add_helpers(source, remedy.helper)
-    yield Proposal(
-        f"Give each worker a position of its own in {name}.",
-        context.project.with_edits(source),
-        _FROM_THE_START if _may_read_in_order(remedy, context, source) else "",
-    )
+        source.call_through(call, function)
+    summary = f"Give each worker a position of its own in {name}."
+    yield Proposal(summary, context.project.with_edits(source), changes)

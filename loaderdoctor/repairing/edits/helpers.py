@@ -5,16 +5,22 @@ Every name that a helper defines or imports starts with an underscore, so `impor
 
 import ast
 import builtins
+import re
 import sys
 
+from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import (
     NoRepair,
     SourceFile,
     local_names,
     module_level_names,
     names_in,
+    nodes_of,
 )
-from loaderdoctor.rules.shared.snippets import helper_code
+from loaderdoctor.rules.shared.snippets import helper_code, helper_names, joined_helpers
+
+_MAY_BE_A_MODULE = re.compile(r"^m$|mod(?!el)|lib|pkg|package|plugin|import", re.IGNORECASE)
+_LISTING_WORDS = ("getmembers", "globals(", "vars(", "dir(", "__dict__")
 
 
 def _require_free_names(source: SourceFile, statements: list[ast.stmt]) -> None:
@@ -35,14 +41,66 @@ def _require_libraries_imported(source: SourceFile, statements: list[ast.stmt]) 
                 raise NoRepair(f"{source.path.name} does not import {package} at its top")
 
 
+def _statements_of(helper: str) -> set[str]:
+    return set(map(ast.unparse, ast.parse(helper_code(helper)).body))
+
+
+def _helpers_in(tree: ast.Module) -> list[ast.stmt]:
+    of_helpers = set().union(*map(_statements_of, helper_names()))
+    found = [statement for statement in tree.body if ast.unparse(statement) in of_helpers]
+    return found if nodes_of(ast.FunctionDef, *found) else []  # An import may be the user's.
+
+
+def without_helpers(tree: ast.Module) -> ast.Module:
+    helpers = _helpers_in(tree)
+    return ast.Module([statement for statement in tree.body if statement not in helpers], [])
+
+
 def add_helpers(source: SourceFile, *names: str) -> None:
-    """Straight after the file's first imports, so that they exist before any code needs them."""
-    present = {ast.dump(statement) for statement in source.tree.body}
-    for name in names:
-        code = helper_code(name)
-        statements = ast.parse(code).body
-        if all(ast.dump(statement) in present for statement in statements):
-            continue
-        _require_libraries_imported(source, statements)
-        _require_free_names(source, [one for one in statements if ast.dump(one) not in present])
+    """After the file's first imports and any earlier helpers, so before code that needs them."""
+    present = set(map(ast.unparse, _helpers_in(source.tree)))
+    missing = [name for name in names if not _statements_of(name) <= present]
+    if not missing:
+        return
+    code = joined_helpers(missing, present)
+    statements = ast.parse(code).body
+    _require_libraries_imported(source, statements)
+    _require_free_names(source, statements)
+    if present:
+        source.insert_after(_helpers_in(source.tree)[-1], code, blank_lines=2)
+    else:
         source.add_after_imports(code)
+
+
+def _listed_objects(tree: ast.Module) -> list[str]:
+    """Those whose members the code goes through, rather than look one up by its name."""
+    looked_up = {subscript.value for subscript in nodes_of(ast.Subscript, tree)}
+    listed = []
+    for node in set(nodes_of((ast.Call, ast.Attribute), tree)) - looked_up:
+        if isinstance(node, ast.Attribute):
+            if node.attr == "__dict__":
+                listed.append(ast.unparse(node.value))
+        elif ast.unparse(node.func).rpartition(".")[2] in ("getmembers", "globals", "vars", "dir"):
+            listed.append(ast.unparse(node.args[0]) if node.args else "")
+    return listed
+
+
+def _names_for_module(source: SourceFile, tree: ast.Module) -> set[str]:
+    """How code may spell the file as a module. In the file itself, `globals()` spells it as ""."""
+    stem = source.path.parent.name if source.path.stem == "__init__" else source.path.stem
+    aliases = (one for one in nodes_of(ast.alias, tree) if one.name.rpartition(".")[2] == stem)
+    names = {stem, *(alias.asname for alias in aliases if alias.asname)}
+    return names | {""} if tree is source.tree else names
+
+
+def what_helpers_may_change(source: SourceFile, project: Project) -> str:
+    """A registry that is filled from a module's members would take the helpers in too."""
+    for tree in project.trees_mentioning(source, *_LISTING_WORDS):
+        names = _names_for_module(source, tree)
+        for listed in _listed_objects(without_helpers(tree)):
+            if listed.rpartition(".")[2] in names or _MAY_BE_A_MODULE.search(listed):
+                return (
+                    f"Your code may list what {source.path.name} defines, and will find the "
+                    "helpers there too."
+                )
+    return ""

@@ -6,18 +6,20 @@ import re
 from loaderdoctor.model.code import Place
 from loaderdoctor.model.remedies import LeaveOutOfPickle, NewLockInWorker
 from loaderdoctor.model.words import with_article
-from loaderdoctor.repairing.edits.base import Context, Proposals, UserClass, is_on_self, uses_of
-from loaderdoctor.repairing.edits.helpers import add_helpers
-from loaderdoctor.repairing.source import NoRepair, names_in, nodes_of
+from loaderdoctor.repairing.edits.base import (
+    Context,
+    Proposal,
+    Proposals,
+    UserClass,
+    is_on_self,
+    uses_of,
+)
+from loaderdoctor.repairing.edits.helpers import add_helpers, what_helpers_may_change
+from loaderdoctor.repairing.source import NoRepair, nodes_of
 
 _OUTSIDE_WORKERS = ("__init__", "__repr__", "__str__", "__getstate__", "__reduce_ex__")
 _READING_FUNCTION = re.compile("getitem|iter__|next__|call__|collate")
 _ONE_STEP = re.compile(r"\.(\w+)|\['(\w+)'\]")
-_REDUCE_EX = """\
-def __reduce_ex__(self, protocol):
-    reduced = super().__reduce_ex__(protocol)
-    {line}
-    return reduced"""
 
 
 def _names_to(place: Place) -> list[str]:
@@ -30,20 +32,21 @@ def _names_to(place: Place) -> list[str]:
     raise NoRepair(f"it lies deep inside {place.owner}.{attribute}")
 
 
-def _send_instead(cls: UserClass, place: Place, helper: str, chooser: str) -> None:
-    """`chooser` is the helper's function that says what is sent in place of a value."""
-    if any("slots" in ast.unparse(decorator) for decorator in cls.node.decorator_list):
-        raise NoRepair(f"{cls.node.name} has __slots__")
+def _send_instead(
+    cls: UserClass, place: Place, helper: str, chooser: str, summary: str
+) -> Proposal:
+    """`chooser` is the helper's function that says what is sent in place of a value.
+
+    The class itself is left as it is, so that no other pickler can tell.
+    """
+    source = cls.source
+    if cls.node not in source.tree.body:
+        raise NoRepair(f"{cls.node.name} is not defined at the top level of {source.path.name}")
     names = ", ".join(f'"{name}"' for name in _names_to(place))
-    line = f"reduced = _send_instead(reduced, [{names}], {chooser})"
-    method = cls.methods.get("__reduce_ex__")
-    if method is None:
-        cls.source.add_method(cls.node, _REDUCE_EX.format(line=line))
-    elif "_send_instead" in names_in([method]):
-        cls.source.insert_before(method.body[-1], line)
-    else:
-        raise NoRepair(f"{cls.node.name} has a __reduce_ex__ of its own")
-    add_helpers(cls.source, "send_instead", helper)
+    add_helpers(source, "send_instead", helper)
+    source.insert_after(cls.node, f"_send_instead({cls.node.name}, [{names}], {chooser})", 2)
+    changes = what_helpers_may_change(source, cls.project)
+    return cls.proposal(summary)._replace(changes=changes)
 
 
 def _is_handed_on(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
@@ -106,12 +109,11 @@ def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
         raise NoRepair(
             f"workers may need it, and no repair can send {with_article(place.type_name)}"
         )
-    held = ".".join(names)
-    _send_instead(cls, place, "not_sent", "_leave_out_if_unsendable")
-    yield cls.proposal(f"Keep {held} out of what {cls.node.name} sends to workers.")
+    summary = f"Keep {'.'.join(names)} out of what {cls.node.name} sends to workers."
+    yield _send_instead(cls, place, "not_sent", "_leave_out_if_unsendable", summary)
 
 
 def new_lock(remedy: NewLockInWorker, context: Context) -> Proposals:
     place, cls = remedy.place, context.class_at(remedy.place.owner_at)
-    _send_instead(cls, place, "new_lock", "_renew_if_thread_lock")
-    yield cls.proposal(f"Give each spawned worker a new {cls.node.name}.{place.attribute}.")
+    summary = f"Give each spawned worker a new {cls.node.name}.{place.attribute}."
+    yield _send_instead(cls, place, "new_lock", "_renew_if_thread_lock", summary)

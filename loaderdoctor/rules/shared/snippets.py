@@ -1,7 +1,8 @@
 """Code that a report prints, and that `fix` writes."""
 
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Container, Sequence
 from importlib import resources
 from textwrap import indent
 
@@ -21,14 +22,34 @@ REDUCER_CHANGES = {
     "replaced while the job runs.",
 }
 """What the helpers that are not safe may change. They are never printed to be pasted."""
+_HELPERS = resources.files(str(__package__)) / "helpers"
+_IMPORT = re.compile(r"^(?:import|from) .*$", re.MULTILINE)
 _INDEX = re.compile(r"\[\d+\]")
 
 
 def helper_code(name: str) -> str:
     """It decides at run time whether an object can be carried. If not, that fails as it did."""
-    return (
-        (resources.files(str(__package__)) / "helpers" / f"{name}.txt").read_text("utf-8").strip()
-    )
+    return (_HELPERS / f"{name}.txt").read_text("utf-8").strip()
+
+
+def helper_names() -> list[str]:
+    return [file.name.removesuffix(".txt") for file in _HELPERS.iterdir()]
+
+
+def joined_helpers(names: Sequence[str], known_imports: Container[str] = ()) -> str:
+    """Their code with all imports at the top: `import`, then `from`, then other libraries."""
+    imports, bodies = set(), []
+    for name in names:
+        body = helper_code(name)
+        imports |= set(_IMPORT.findall(body))
+        bodies.append(_IMPORT.sub("", body).strip())
+
+    def order(line: str) -> tuple[bool, bool, str]:
+        is_standard = line.split()[1].partition(".")[0] in sys.stdlib_module_names
+        return not is_standard, line.startswith("from"), line
+
+    lines = sorted((line for line in imports if line not in known_imports), key=order)
+    return "\n\n\n".join(["\n".join(lines), *bodies]).strip()
 
 
 def _seeding_block(seeding: Seeding, name: str, seed_lines: list[str]) -> list[str]:
