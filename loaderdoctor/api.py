@@ -9,15 +9,18 @@ from types import FunctionType
 from typing import Any
 
 from loaderdoctor.benchmarking.benchmark import add_benchmark, add_speedups
+from loaderdoctor.benchmarking.confirming import Confirmer, add_confirmation
 from loaderdoctor.benchmarking.measuring import Abandoned, Measurements
-from loaderdoctor.benchmarking.own_step import announce, time_own_step
+from loaderdoctor.benchmarking.own_step import announce, simulated_like, time_loop
 from loaderdoctor.benchmarking.runner import WindowRunner
 from loaderdoctor.benchmarking.speedups.trials import Trials
 from loaderdoctor.benchmarking.sweep import Sweep
+from loaderdoctor.benchmarking.timing.own_step import OwnLoop
 from loaderdoctor.benchmarking.timing.task import BenchTask
 from loaderdoctor.checking.collector import Collector, methods_to_run
 from loaderdoctor.checking.live_limits import searched_in_place
 from loaderdoctor.debugging import debugging, keep_evidence
+from loaderdoctor.frameworks.consumer import SimulatedStep
 from loaderdoctor.frameworks.pytorch import tensors
 from loaderdoctor.internals.processes import is_starting_up
 from loaderdoctor.machine.environment import describe_environment, has_gpu_driver
@@ -144,14 +147,19 @@ def _bench(
     if options.own_step:
         announce()
     with _probing(target, common.patience, progress) as (supervisor, line):
-        task = BenchTask(options.start_method, options.device, target.step, options.step_ms)
-        plan = Plan(target, task, options.start_method)
+        simulated = SimulatedStep(options.step_ms / 1000) if options.step_ms else None
+        task = BenchTask(options.start_method, options.device, target.step, simulated)
+        plan = Plan(target, task, options.start_method, in_loader=options.in_loader)
         try:
             if options.own_step:
-                own = time_own_step(supervisor, plan, line)
-                report = replace(report, own_step=own)
-                plan = replace(plan, task=replace(task, step_ms=own.milliseconds))
-                step = f"a step as long as its own, {duration(own.milliseconds / 1000)}"
+                line("timing the command's own step")
+                timed = time_loop(supervisor, plan, OwnLoop())
+                report = replace(report, own_step=timed.step)
+                task = replace(task, simulated_step=simulated_like(timed.step))
+                if task.device == "auto" and not timed.step.on_gpu:
+                    task = replace(task, device="cpu")
+                plan = replace(plan, task=task, in_loader=timed.label)
+                step = f"a step like its own, of {duration(timed.step.milliseconds / 1000)}"
             runner = WindowRunner(supervisor, plan, line)
         except KeyboardInterrupt:
             raise Interrupted(report) from None
@@ -168,6 +176,10 @@ def _bench(
             except Abandoned as error:
                 problem = str(error)
             report = add_benchmark(report, sweep, options, step, problem)
+            if options.own_step and not problem:
+                runner.release()
+                confirmer = Confirmer(supervisor, plan, line, runner.loader, options.budget)
+                report = add_confirmation(report, confirmer)
             if options.speedups and report.recommended and not problem:
                 trials = Trials(sweep, report.recommended.workers)
                 trials.run()
@@ -177,7 +189,9 @@ def _bench(
             report = replace(report, interrupted=True, not_checked=gaps)
             if trials:
                 raise Interrupted(add_speedups(report, trials)) from None
-            raise Interrupted(add_benchmark(report, sweep, options, step, None)) from None
+            if not report.benchmark:
+                report = add_benchmark(report, sweep, options, step, None)
+            raise Interrupted(report) from None
     return filtered(add_speedups(report, trials) if trials else report, common)
 
 
@@ -239,6 +253,7 @@ def bench(
     ranks: int | None = None,
     progress: Progress | None = None,
     debug: str | os.PathLike[str] | None = None,
+    in_loader: str | None = None,
 ) -> Report:
     """Measure `target`'s throughput against the number of workers, and recommend settings.
 
@@ -248,7 +263,16 @@ def bench(
     common = _check_options({"patience": patience})
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
     options = BenchOptions(
-        _counts(workers), step_ms, device, budget, gpus, start_method, node, speedups, own_step
+        _counts(workers),
+        step_ms,
+        device,
+        budget,
+        gpus,
+        start_method,
+        node,
+        speedups,
+        own_step,
+        in_loader,
     )
     with (
         debugging(debug) as keep,

@@ -96,7 +96,6 @@ def assert_throughput(
 
     It takes the arguments of `loaderdoctor.bench`; pass `workers=4` to hold one count to it.
     """
-    from loaderdoctor.render.figures import recommended_point
 
     if min_samples_per_second is None and max_wait_share is None:
         raise UsageError("Give min_samples_per_second, max_wait_share or both.")
@@ -106,7 +105,7 @@ def assert_throughput(
         if options.get("step") is None and not options.get("step_ms"):
             raise UsageError("max_wait_share needs a step to wait: give step or step_ms.")
     report = _run("bench", target, options)
-    point = recommended_point(report)
+    point = report.recommended_point
     if point is None or (report.benchmark and report.benchmark.problem):
         raise AssertionError(f"{report.target} could not be timed\n\n{report!r}")
     argument = FRAMEWORKS[

@@ -205,4 +205,4 @@ def test_batches_of_any_nesting_move_and_the_rest_is_listed():
     device = torch.device("meta")
     moved = moving.to_device(nested_batch(), device)
     assert moved["pair"].right[0].is_meta and moved["record"].pixels.is_meta
-    assert moving.left_behind(moved, device) == ("batch['opaque'].hidden",)
+    assert moving.left_behind(moved) == ("batch['opaque'].hidden",)

@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import loaderdoctor
 from loaderdoctor.debugging import REPORT, judged_again
@@ -38,15 +37,10 @@ def check_example(rule, heading, write_module, debug=None):
 
 @pytest.mark.parametrize("rule", sorted(RULES.keys() - WITH_OWN_TESTS))
 def test_faulty_example_is_reported_and_repaired_one_is_not(rule, write_module, tmp_path):
-    if rule == "cuda-before-fork" and not torch.version.cuda:
-        pytest.skip("needs torch's CUDA build")
     report = check_example(rule, "Faulty", write_module, tmp_path / "debug")
     assert judged_again(tmp_path / "debug") == read_report(tmp_path / "debug" / REPORT)
     assert not [one for one in report.findings if one.source and one.source.file == "<string>"]
-    found = {name for name, _ in alarms(report)}
-    if rule == "cuda-before-fork" and not torch.cuda.is_available():
-        found.discard("sample-fails")  # Without a GPU, .cuda() also fails with no workers.
-    assert found == {rule}
+    assert {name for name, _ in alarms(report)} == {rule}
     assert alarms(check_example(rule, "Repaired", write_module)) == set()
 
 

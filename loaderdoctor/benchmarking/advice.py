@@ -9,11 +9,13 @@ from loaderdoctor.benchmarking.replay import Model, core_use
 from loaderdoctor.benchmarking.statistics import per_batch, rate
 from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.model.frameworks import FRAMEWORKS, Framework
+from loaderdoctor.model.report import Report
 from loaderdoctor.model.throughput import TOLERANCE, Point, Recommendation, Settings
 from loaderdoctor.model.words import duration
 
 _MOST_OF, _SOME_OF = 0.75, 0.1
 _STEP_IS_FED = 0.1
+_CLEARLY_SLOWER = 0.1
 _MUCH_OF_AN_EPOCH = 0.3
 
 
@@ -28,12 +30,15 @@ def _is_justified(point: Point, points: Sequence[Point]) -> bool:
 def choose(points: Sequence[Point], model: Model | None, now: Point | None = None) -> Point:
     """The fewest workers, and then the plainest settings, of the rows that none beats.
 
-    `now` is the user's own row, which stays unless another beats it.
+    `now` is the user's own row, which stays unless another beats it or it is clearly slower.
     """
     unbeaten = [point for point in points if not any(other.beats(point) for other in points)]
+    # Noise can leave a slow row unbeaten.
+    fastest = max(map(rate, points))
+    unbeaten = [point for point in unbeaten if rate(point) >= fastest * (1 - _CLEARLY_SLOWER)]
     if now and now in unbeaten:
         return now
-    rows = [point for point in unbeaten if not now or point.beats(now)]
+    rows = [point for point in unbeaten if not now or point.beats(now)] or unbeaten
     rows = [point for point in rows if _is_justified(point, points)] or rows
     if model and model.is_uneven and model.mostly_waits:
         # A short window can miss the slow batches by luck. The replay has all that were seen, and
@@ -107,9 +112,10 @@ def recommend(
         explanation = f"The loader is not your problem. {explanation}"
     elif point.workers == 0 and len(points) > 1:
         explanation = f"Use 0 workers: more were no faster. {explanation}"
+    caveat = ""
     if newly_persistent := persistent and not loader.persistent_workers:
-        explanation += (
-            f" Persistent workers shorten the {duration(point.first_batch_seconds or 0)} until "
+        caveat = (
+            f"Persistent workers shorten the {duration(point.first_batch_seconds or 0)} until "
             "each epoch's first batch, but do not see later changes to the dataset."
         )
     return Recommendation(
@@ -122,6 +128,27 @@ def recommend(
         arguments=_arguments(point.settings, persistent, framework),
         gain=rate(point) / rate(now) if now else None,
         bottleneck=bottleneck,
-        explanation=explanation,
+        explanation=f"{explanation} {caveat}".strip(),
+        caveat=caveat,
         keep=point is now and not newly_persistent,
+    )
+
+
+def keep_current(report: Report, loader: LoaderFound) -> Recommendation:
+    """In place of advice that the command's own loop did not confirm."""
+    assert report.benchmark and report.own_step and report.recommended
+    own, current, row = report.own_step, report.benchmark.current, report.current_point
+    measured = 1000 * (own.batch_size or 1) / (own.milliseconds + own.wait_milliseconds)
+    return Recommendation(
+        workers=current.workers,
+        prefetch_factor=current.prefetch_factor if current.workers else None,
+        persistent_workers=loader.persistent_workers,
+        pin_memory=current.pin_memory,
+        threads_limited=False,
+        samples_per_second=(row and row.samples_per_second) or measured,
+        arguments=_arguments(current, loader.persistent_workers, FRAMEWORKS[loader.framework]),
+        gain=1.0,
+        bottleneck=report.recommended.bottleneck,
+        explanation="Your own loop outranks the table, whose step is simulated.",
+        keep=True,
     )

@@ -10,7 +10,7 @@ from loaderdoctor.benchmarking.speedups.trials import Trials
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.model.options import BenchOptions
 from loaderdoctor.model.report import Finding, Report
-from loaderdoctor.model.throughput import Benchmark, Point, Recommendation
+from loaderdoctor.model.throughput import Benchmark, Point, Recommendation, Settings
 from loaderdoctor.model.words import counted
 from loaderdoctor.rules import thread_oversubscription
 
@@ -18,7 +18,7 @@ _TOO_UNCERTAIN = 0.15
 _BUSY_MACHINE = 0.25
 
 
-def noise_in(points: Sequence[Point], advice: Recommendation) -> str | None:
+def noise_in(points: Sequence[Point], advice: Recommendation, current: Settings) -> str | None:
     """Why the measurements cannot decide, if so."""
     windows = [window for point in points for window in point.windows]
     others = sum(window.other_cpu_share for window in windows) / len(windows)
@@ -33,6 +33,9 @@ def noise_in(points: Sequence[Point], advice: Recommendation) -> str | None:
         return "Too few batches to tell settings apart. Raise --budget."
     if spread > _TOO_UNCERTAIN:
         return f"Too noisy to tell: a leading rate is uncertain by {spread:.0%}. Raise --budget."
+    for now in (point for point in points if point.settings == current and point not in advised):
+        if not any(point.beats(now) for point in points):
+            return "Too noisy to tell whether your own settings are slower. Raise --budget."
     return None
 
 
@@ -58,7 +61,7 @@ def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
         is_stream = loader.shape == "stream"
         why = "Each window starts the stream again" if is_stream else "The epoch is short"
         yield f"{why}, so samples were read repeatedly and may have come from the page cache."
-    if sweep.on_gpu and not sweep.base.pin_memory:
+    if sweep.can_pin and not sweep.base.pin_memory:
         yield "Batches were not pinned, as they hold tensors that are on the GPU already."
     if loader.batch_size is None and windows:
         size = sum(windows[0].samples) / windows[0].batches
@@ -81,7 +84,7 @@ def add_benchmark(
     data, runner = sweep.data, sweep.data.runner
     good, model = data.good_points(), data.model()
     advice = recommend(good, sweep.current, runner.loader, model, data.cores) if good else None
-    noise = noise_in(good, advice) if advice else None
+    noise = noise_in(good, advice, sweep.current) if advice else None
     # The table's epochs are those that the advice would give.
     persistent = (
         advice.persistent_workers if advice and advice.workers else runner.loader.persistent_workers

@@ -49,7 +49,7 @@ class Forecaster:
         if workers:
             unhindered = model.replay(workers, prefetch_factor, gpus)
         else:
-            unhindered = model.mean_fetch + model.step_seconds
+            unhindered = model.pace_with(model.mean_fetch)
         pace = max(unhindered, model.shortest_pace(gpus))
         # With no step to keep fed, it is the cores that this pace uses.
         wanted = model.loop_seconds if model.step_seconds else pace

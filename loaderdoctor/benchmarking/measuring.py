@@ -17,6 +17,7 @@ from loaderdoctor.model.words import counted, size
 _WINDOWS_IN_BUDGET = 30
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.25, 20.0
 _SLOW_SAMPLE_SECONDS = 1e-3
+_BUSY_SHARE = 0.15
 
 
 class Abandoned(Exception):
@@ -32,6 +33,8 @@ class Measurements:
             _LONGEST_WINDOW, max(_SHORTEST_WINDOW, budget / _WINDOWS_IN_BUDGET)
         )
         self.short_windows = False
+        self.turn = 0
+        """Windows that are measured until this changes can be compared in pairs."""
         self.windows: dict[Settings, list[Window]] = defaultdict(list)
         self.problems: dict[Settings, str] = {}
         self.stages: tuple[Stage, ...] = ()
@@ -61,6 +64,11 @@ class Measurements:
 
     def model(self) -> Model | None:
         return Model.fit(self.good_points(), self.cores, self.runner.ranks)
+
+    @property
+    def is_machine_busy(self) -> bool:
+        shares = [window.other_cpu_share for row in self.windows.values() for window in row]
+        return bool(shares) and sum(shares) / len(shares) > _BUSY_SHARE
 
     def repeats(self, settings: Settings) -> int:
         return len(self.windows[settings]) // self.runner.ranks
@@ -127,7 +135,7 @@ class Measurements:
             if window.live_workers != settings.workers:
                 self.problems[settings] = f"only {window.live_workers} of its workers stayed alive"
                 return None
-            self.windows[settings].append(window)
+            self.windows[settings].append(replace(window, turn=self.turn))
         return statistics.summarise(settings, self.windows[settings], self.runner.loader)
 
     def time_stages(self, settings: Settings) -> None:

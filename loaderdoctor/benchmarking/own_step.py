@@ -1,15 +1,17 @@
 """Running a command until its own training step has been timed."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 
 from loaderdoctor.benchmarking.timing.own_step import (
     MOST_SECONDS,
     MOST_STEPS,
+    LoopStopped,
+    OwnLoop,
+    SettingsRefused,
     StepsTimed,
-    follow_command,
 )
+from loaderdoctor.frameworks.consumer import SimulatedStep
 from loaderdoctor.model import evidence
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.throughput import OwnStep
@@ -19,19 +21,27 @@ from loaderdoctor.probe.session import Plan
 from loaderdoctor.probe.supervisor import Supervisor
 
 NOTICE = (
-    f"The command will now train for up to {MOST_STEPS} steps, or about {MOST_SECONDS} s. The "
-    "files\nthat it writes are thrown away. What it sends to a tracker or a server does arrive."
+    f"The command will now train for about {MOST_STEPS} batches or {MOST_SECONDS} s, and a few "
+    "more times to\ntry the advice. The files that it writes are thrown away. What it sends to a\n"
+    "tracker or a server does arrive."
 )
+_NEGLIGIBLE_SHARE = 0.02
+_FEWEST_CORES = 0.1
 
 
-def time_own_step(supervisor: Supervisor, plan: Plan, progress: Callable[[str], None]) -> OwnStep:
-    progress("timing the command's own step")
-    session = supervisor.start(replace(plan, follow_command=follow_command))
-    while not session.over and not session.own(StepsTimed):
+class CannotGiveSettings(Exception):
+    """The loader chooses its own workers."""
+
+
+def time_loop(supervisor: Supervisor, plan: Plan, loop: OwnLoop) -> StepsTimed:
+    session = supervisor.start(replace(plan, follow_command=loop))
+    while not session.over and not session.own(LoopStopped):
         supervisor.poll()
     session.end(hurried=True)
     for timed in session.own(StepsTimed):
-        return timed.step
+        return timed
+    if session.own(SettingsRefused):
+        raise CannotGiveSettings
     if session.own(evidence.Unusable) or not session.own(evidence.Built):
         raise UsageError(str(build_problem(session, supervisor, plan.target)))
     what = "ended"
@@ -41,6 +51,19 @@ def time_own_step(supervisor: Supervisor, plan: Plan, progress: Callable[[str], 
         )
     problem = f"The command {what} before its step was timed.{supervisor.last_output()}"
     raise UsageError(with_refusal(problem, session, supervisor))
+
+
+def simulated_like(own: OwnStep) -> SimulatedStep:
+    """On a GPU the host's cores are left out, since waiting for the GPU keeps one busy too."""
+    runs_ahead = own.ahead_milliseconds > _NEGLIGIBLE_SHARE * own.milliseconds
+    uses_cores = not own.on_gpu and own.cores > _FEWEST_CORES
+    batches = own.batches_per_step
+    return SimulatedStep(
+        seconds=batches * own.milliseconds / 1000,
+        ahead_seconds=batches * own.ahead_milliseconds / 1000 if runs_ahead else 0.0,
+        cores=own.cores if uses_cores else 0.0,
+        batches=batches,
+    )
 
 
 def announce() -> None:

@@ -57,6 +57,10 @@ class Model:
     """The best that was measured, if more readers only slowed each other down with cores free."""
     uncertainty: float = 0.0
     """How far a predicted rate may be off, as a share of it."""
+    ahead_seconds: float = 0.0
+    """The part of the step that runs while the loop fetches the next batch."""
+    is_pinned: bool = False
+    batches_per_step: int = 1
 
     @classmethod
     def fit(cls, points: Sequence[Point], cores: float, ranks: int = 1) -> "Model | None":
@@ -90,6 +94,9 @@ class Model:
         return cls(
             uncertainty=_MODEL_ERROR + max(sampling, noise) + max(0.0, idle),
             fetches=tuple(fetches),
+            ahead_seconds=per_batch(windows, "ahead_seconds"),
+            is_pinned=most.settings.pin_memory,
+            batches_per_step=most.batches_per_step,
             cpu_seconds=cpu,
             main_seconds=main - pin,
             pin_seconds=pin,
@@ -126,14 +133,15 @@ class Model:
         draws = random.Random(0)
         free_at = [[0.0] * workers for _ in range(ranks)]
         taken_at = [0.0] * depth  # Taking a batch is what sends the indices of a later one.
-        now, loop_seconds = 0.0, self.loop_seconds
+        now, step_seconds = 0.0, self.loop_seconds * self.batches_per_step
         for number in range(count):
             worker = number % workers
             for own in free_at:
                 own[worker] = max(own[worker], taken_at[number]) + draws.choice(self.fetches)
                 now = max(now, own[worker])
             taken_at.append(now)
-            now += loop_seconds
+            if (number + 1) % self.batches_per_step == 0:
+                now += step_seconds
         first, last = depth, count // workers * workers
         return (taken_at[depth + last - 1] - taken_at[depth + first - 1]) / (last - first)
 
@@ -148,7 +156,11 @@ class Model:
     @property
     def loop_seconds(self) -> float:
         """For each batch, if data is always ready."""
-        return max(self.main_seconds + self.step_seconds, self.pin_seconds)
+        return max(self.pace_with(self.main_seconds), self.pin_seconds)
+
+    def pace_with(self, fetch_seconds: float) -> float:
+        """For each batch, if the loop itself spends that long on getting it."""
+        return self.step_seconds + max(0.0, fetch_seconds - self.ahead_seconds)
 
     def for_part_of_a_batch(self, share: float) -> "Model":
         return replace(
@@ -158,6 +170,7 @@ class Model:
             main_seconds=self.main_seconds * share,
             step_seconds=self.step_seconds * share,
             pin_seconds=self.pin_seconds * share,
+            ahead_seconds=self.ahead_seconds * share,
             batches_per_second_at_most=self.batches_per_second_at_most / share,
             storage_batches_per_second=self.storage_batches_per_second / share,
             batch_size=self.batch_size * share,
@@ -170,4 +183,8 @@ class Model:
 
     def memory_bytes(self, workers: int, prefetch_factor: int) -> int:
         private = self.main_bytes + workers * self.worker_bytes
-        return int(private) + self.shared_bytes(workers, prefetch_factor)
+        queued = self.shared_bytes(workers, prefetch_factor)
+        pinned = 0
+        if self.is_pinned and queued:  # torch rounds each pinned block up to a power of two.
+            pinned = queued // self.batch_bytes * 2 ** math.ceil(math.log2(self.batch_bytes))
+        return int(private) + queued + pinned

@@ -88,6 +88,10 @@ class WindowRunner:
             )
         return session
 
+    def release(self) -> None:
+        """Free the session's memory and its GPU. The next request starts another."""
+        self._session.end()
+
     def _too_slow(self, session: SessionHandle, seconds: float, before: int) -> WindowFailure:
         read = sum(status.samples for status in session.statuses.values()) - before
         pace = f"; {counted(read, 'sample')} were read, {read / seconds:.2g} a second" * (read > 1)

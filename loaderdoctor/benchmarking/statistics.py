@@ -7,17 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from loaderdoctor.model.evidence import LoaderFound
-from loaderdoctor.model.throughput import Point, Settings, Window
+from loaderdoctor.model.throughput import Point, Settings, Window, students_t
 
 _BLOCKS_IN_WINDOW = 3
 _HELPER_THREAD_SHARE = 0.05
 _NEGLIGIBLE_SECONDS = 0.01
-# Student's t for a 95% interval, by degrees of freedom.
-_T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18)
-
-
-def students_t(count: int) -> float:
-    return _T[min(count - 2, len(_T) - 1)]
 
 
 def _block_rates(window: Window) -> list[float]:

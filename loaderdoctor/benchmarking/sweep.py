@@ -1,13 +1,14 @@
 """Choosing which settings to time, and in what order, within the budget."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from loaderdoctor.benchmarking.advice import choose
 from loaderdoctor.benchmarking.measuring import Measurements
 from loaderdoctor.benchmarking.statistics import has_busy_threads, rate, uncertainty
 from loaderdoctor.model.frameworks import FRAMEWORKS
-from loaderdoctor.model.throughput import TOLERANCE, Point, Settings
+from loaderdoctor.model.throughput import FEWEST_PAIRS, TOLERANCE, Point, Settings
 
 _REPEATS = 3
 _MOST_REPEATS = 30
@@ -15,6 +16,7 @@ _PRECISE = 0.025
 _DEEPER_PREFETCH = (4, 8)
 _ROUNDS_UNCHANGED = 3
 _SETTLED = 0.1
+_HOPELESS = 0.6
 _FEWEST_AT_MOST = 32
 _FAILURES_BEFORE_GIVING_UP = 2
 
@@ -28,10 +30,10 @@ class Sweep:
         self._for_forecast = for_forecast
         self.data.short_windows = not counts and not for_forecast
         runner = measurements.runner
-        self.on_gpu = runner.ready.device is not None
-        self.base = Settings(0, runner.loader.prefetch_factor, pin_memory=self.on_gpu)
+        self.can_pin = runner.ready.can_pin
+        self.base = Settings(0, runner.loader.prefetch_factor, pin_memory=self.can_pin)
         self.current = replace(
-            self.at(runner.loader.workers), pin_memory=runner.loader.pin_memory and self.on_gpu
+            self.at(runner.loader.workers), pin_memory=runner.loader.pin_memory and self.can_pin
         )
         self.cores = max(1, round(measurements.cores / runner.ranks))
         self.most = min(max(_FEWEST_AT_MOST, 2 * self.cores), runner.loader.batches or 1 << 30)
@@ -82,7 +84,8 @@ class Sweep:
             gained = rate(top) > max(map(rate, earlier), default=0) * (1 + TOLERANCE)
             starved = (top.wait_share or 0) > TOLERANCE
             model = self.data.model()
-            unlucky = starved and model is not None and model.is_uneven and model.mostly_waits
+            is_chancy = self.data.is_machine_busy or (model is not None and model.is_uneven)
+            unlucky = starved and is_chancy and model is not None and model.mostly_waits
             if not (gained or unlucky) or count == self.most:
                 return
             count = min(self.most, 2 * count if starved else count + (count + 1) // 2)
@@ -99,9 +102,9 @@ class Sweep:
                 return
 
     def _try_deeper_prefetch(self) -> None:
-        """Replay says where a longer queue should ride out slow batches; measuring decides."""
+        """Replay says where a longer queue should ride out slow batches or long steps."""
         model = self.data.model()
-        if not model or not model.is_uneven:
+        if not model or not (model.is_uneven or model.batches_per_step > 1):
             return
         ranks, counts = self.data.runner.ranks, self.counts or range(1, self.most + 1)
         top = max(point.workers for point in self._curve())
@@ -136,7 +139,18 @@ class Sweep:
             is_unclear = abs(lead - TOLERANCE) < noise or uncertainty(other) > _SETTLED * 3
             return is_unclear and noise > _PRECISE
 
-        rivals = [one for one in points if one is not chosen and is_rival(one)]
+        def may_have_been_unlucky(other: Point) -> bool:
+            """Load comes and goes, so one window may be slow throughout, with a narrow interval."""
+            is_paired = len(chosen.gains_over(other)) >= FEWEST_PAIRS
+            return not is_paired and rate(other) > _HOPELESS * rate(chosen)
+
+        is_busy = self.data.is_machine_busy
+        rivals = [
+            other
+            for other in points
+            if other is not chosen
+            if is_rival(other) or (is_busy and may_have_been_unlucky(other))
+        ]
         now = next((one for one in points if one.settings == self.current), chosen)
         if (
             now not in (chosen, *rivals)
@@ -146,8 +160,17 @@ class Sweep:
             rivals.append(now)
         return chosen, rivals
 
+    def _take_turn(self, rows: Iterable[Settings], reserve: bool = True) -> bool:
+        """Turns alternate direction, so that drift favours no row. False if time has run out."""
+        self.data.turn += 1
+        has_measured = False
+        for settings in sorted(rows, reverse=self.data.turn % 2 == 1):
+            if self._affordable(settings, reserve):
+                self.data.measure(settings)
+                has_measured = True
+        return has_measured
+
     def _repeat_until_clear(self) -> None:
-        """In rounds that alternate direction, so that drift favours no setting."""
         choices: list[Settings] = []
         for repeat in range(_MOST_REPEATS):
             chosen, rivals = self._undecided()
@@ -158,9 +181,25 @@ class Sweep:
             if repeat and is_known and (is_steady or not rivals):
                 return
             rows = {one.settings for one in (chosen, *rivals, *[fastest] * (not is_known))}
-            for settings in sorted(rows, reverse=repeat % 2 == 0):
-                if self._affordable(settings):
-                    self.data.measure(settings)
+            if not self._take_turn(rows):
+                return
+
+    def _pair_with_no_workers(self) -> None:
+        """Only if that row is in doubt, since workers need a new build after its windows."""
+        lost_before = self.data.runner.idle_seconds
+        while self.data.runner.idle_seconds - lost_before < self.data.budget / 2:
+            if len(self.data.good_points()) < 2:
+                return
+            chosen, rivals = self._undecided()
+            none = [point for point in (chosen, *rivals) if point.workers == self._none]
+            others = [point for point in (chosen, *rivals) if point.workers != self._none]
+            if not none or not others:
+                return
+            pair = max(none, key=rate), max(others, key=rate)
+            if len(pair[0].gains_over(pair[1])) > FEWEST_PAIRS:
+                return
+            if not self._take_turn([point.settings for point in pair], reserve=False):
+                return
 
     @property
     def _stops_early(self) -> bool:
@@ -182,9 +221,7 @@ class Sweep:
                 or sum(self.data.cost(p.settings) for p in points) > self.data.left / 2
             ):
                 points = contenders
-            for point in points[:: 1 if repeat % 2 else -1]:
-                if self._affordable(point.settings):
-                    self.data.measure(point.settings)
+            self._take_turn(point.settings for point in points)
 
     def _time_without_workers(self) -> None:
         """Last, since reading here opens handles and starts pools that workers would inherit."""
@@ -198,7 +235,8 @@ class Sweep:
             for settings in none:
                 if repeat == 0 and self.data.repeats(settings):
                     continue
-                if repeat == 0 and (not best or self.counts or self.data.left > 0):
+                is_owed = not best or self.counts or settings == self.current
+                if repeat == 0 and (is_owed or self.data.left > 0):
                     self.data.measure(settings, share=0.5)
                 elif repeat and self._affordable(settings, reserve=False):
                     windows = self.data.windows[settings]
@@ -221,8 +259,8 @@ class Sweep:
         if not self.counts:
             self._climb()
             self._narrow()
-            if self.current.workers > self._none:
-                self._try(self.current)
+            if self.current.workers > self._none and not self.data.repeats(self.current):
+                self.data.measure(self.current)  # Even past the budget, as the advice rests on it.
         self._try_variants()
         if self._stops_early:
             self._repeat_until_clear()
@@ -233,3 +271,4 @@ class Sweep:
             self.data.time_stages(self.at(1))
         if self._times_none and (self.data.left > 0 or self.counts == [self._none] or with_workers):
             self._time_without_workers()
+            self._pair_with_no_workers()

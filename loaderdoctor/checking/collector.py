@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from loaderdoctor.checking.live_limits import within_live_limits
+from loaderdoctor.checking.missing_gpu import without_gpu_failures
 from loaderdoctor.checking.scheduler import Scheduler, SessionRequest
 from loaderdoctor.checking.task import CheckTask
 from loaderdoctor.model import evidence, stages
@@ -240,4 +241,5 @@ class Collector:
             for run in runs
         ]
         gaps = (*self.scheduler.gaps, *map(evidence.NotChecked, self._supervisor.abandoned_samples))
-        return Evidence(tuple(within_live_limits(runs, original)), self.options, gaps, of_command)
+        runs = without_gpu_failures(within_live_limits(runs, original))
+        return Evidence(tuple(runs), self.options, gaps, of_command)

@@ -43,6 +43,9 @@ class ReadJob:
     files: tuple[Any, ...] = ()
     init_fn_at: Frame | None = None
     timeout: float = 0
+    pin_memory: bool = False
+    forks_after_cuda: bool = False
+    """Whether training would fork its workers from a process that has touched CUDA."""
     scenario: str = FIRST_EPOCH
     same_samples: tuple[Any, ...] = ()
     """Samples that every worker reads, instead of an epoch."""

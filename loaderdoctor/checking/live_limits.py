@@ -35,9 +35,11 @@ def _without_fork_only_locks(run: Run) -> Run:
 
 def _in_forked_caller(run: Run, peers: list[Run], target: Target) -> Run:
     everything = [event for peer in peers for event in peer.events]
-    in_main = (
-        run.all(evidence.Raised) if run.method == NO_WORKERS else run.all(evidence.StartFailed)
-    )
+    in_main: list[evidence.Raised] = [*run.all(evidence.StartFailed)]
+    if run.method == NO_WORKERS:
+        in_main = run.all(evidence.Raised)
+    elif run.method in PICKLING_METHODS:  # Taking a CUDA batch from a worker needs CUDA too.
+        in_main += run.all(evidence.ReceiveFailed)
     if any("CUDA" in one.error.message and "initiali" in one.error.message for one in in_main):
         return _skipped(run, f"a copy of this process cannot use CUDA. {_SPEC}")
     if any(isinstance(e, evidence.ConnectionCut) for e in everything) or (

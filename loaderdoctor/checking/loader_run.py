@@ -32,7 +32,14 @@ class LoaderRun:
         self.method = journal.key.method
         self.count = 0 if self.method == NO_WORKERS else count
         self.offsets = OffsetWatch() if self.count else None
-        self.job = replace(job, init_fn_at=parts.init_fn_at)
+        facts = session.facts
+        touches_cuda = not facts.is_whole_program or parts.pin_memory or facts.cuda_touched_at
+        self.job = replace(
+            job,
+            init_fn_at=parts.init_fn_at,
+            pin_memory=parts.pin_memory,
+            forks_after_cuda=self.method == "fork" and bool(touches_cuda),
+        )
         if self.offsets:
             files = tuple(self.offsets.files) if self.method == "fork" else ()
             self.job = replace(

@@ -5,6 +5,7 @@ from itertools import chain, repeat
 
 from loaderdoctor.checking.job import SECOND_EPOCH, ReadJob
 from loaderdoctor.frameworks.defaults import FetcherFactory
+from loaderdoctor.frameworks.pytorch import tensors
 from loaderdoctor.process.journal import Journal
 
 
@@ -16,6 +17,8 @@ class ReadObserver:
         from loaderdoctor.checking.reader import Reader
         from loaderdoctor.checking.sending import BatchWatch
 
+        if in_worker and self.job.forks_after_cuda:
+            tensors.refuse_cuda_as_after_fork()
         # A persistent worker gets a new fetcher for its second epoch.
         jobs = chain([self.job], repeat(replace(self.job, scenario=SECOND_EPOCH)))
         watch = BatchWatch(journal) if in_worker else None

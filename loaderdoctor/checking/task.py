@@ -10,6 +10,7 @@ from loaderdoctor.model.frameworks import MINDSPORE, NOT_OFFERED, TORCH
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS
 from loaderdoctor.probe.boundary import why_not_checked
 from loaderdoctor.process.journal import Journal, RunKey
+from loaderdoctor.targets.roles import labels_meant_by
 
 if TYPE_CHECKING:
     from loaderdoctor.checking.as_written.forks import Forks
@@ -50,8 +51,8 @@ class CheckTask:
         if wanted is None:
             chosen = [one for one in others if one.for_training][:1]
         else:
-            named = [one for one in others if wanted in (one.label, one.label.rpartition(" ")[2])]
-            chosen = named or [o for o in others if o.label.split()[:1] == wanted.split()[:1]]
+            labels = labels_meant_by(wanted, [other.label for other in others])
+            chosen = [other for other in others if other.label in labels]
         if parts not in chosen:
             return "you chose samples of another loader"
         return "a stream has no indices" if parts.is_stream else parts.unusable

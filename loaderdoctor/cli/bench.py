@@ -48,5 +48,8 @@ def add_bench_arguments(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
     add_bench_arguments(parser)
+    parser.add_argument(
+        "--in-loader", metavar="LABEL", help="the loader to time (default: the training loader)"
+    )
     parser.add_argument("--start-method", metavar="M", help="default: the one your code would use")
     add_output_arguments(parser)

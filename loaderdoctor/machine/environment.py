@@ -50,8 +50,8 @@ def describe_environment() -> Environment:
 
 
 def has_gpu_driver() -> bool:
-    """On Linux, without touching CUDA: the device files of NVIDIA, WSL and AMD."""
-    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")))
+    """On Linux, without touching CUDA: the device files of NVIDIA, WSL, AMD and Intel."""
+    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/dri")))
 
 
 def in_notebook() -> bool:

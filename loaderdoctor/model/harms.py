@@ -135,3 +135,10 @@ class StorageSent(Event):
     used_bytes: Sequence[int]
     sent_bytes: Sequence[int]
     """Both are by batch."""
+
+
+class DeviceTensorInBatch(Event):
+    """A loader with pin_memory=True made a batch that holds a tensor outside the CPU's memory."""
+
+    path: str
+    device: str

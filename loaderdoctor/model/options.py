@@ -72,7 +72,7 @@ class CheckOptions:
         require_positive("patience", self.patience, whole=False)
 
 
-DEVICES = ("auto", "cuda", "cpu")
+DEVICES = ("auto", "cuda", "xpu", "mps", "cpu")
 DEFAULT_BUDGET = 60.0
 MOST_GPUS = 64
 MOST_CORES = 4096
@@ -105,6 +105,7 @@ class BenchOptions:
     node: Node = Node()
     speedups: bool = False
     own_step: bool = False
+    in_loader: str | None = None
 
     def __post_init__(self) -> None:
         for count in self.workers:
@@ -115,6 +116,11 @@ class BenchOptions:
         require_positive("gpus", self.gpus, whole=True, most=MOST_GPUS)
         require_positive("the node's cores", self.node.cores, whole=False, most=MOST_CORES)
         require_positive("the node's memory", self.node.memory_bytes, whole=True)
+        if self.own_step and self.in_loader:
+            raise UsageError(
+                "The command's own step is timed with its training loader. Give --step-ms to "
+                "time another loader."
+            )
         if self.node != Node() and not self.gpus:
             raise UsageError("A forecast needs the number of GPUs: add --gpus N.")
         if self.start_method is not None:

@@ -7,6 +7,7 @@ from loaderdoctor.model.frameworks import TORCH, Name
 from loaderdoctor.model.repairs import Fixing, Repair
 from loaderdoctor.model.throughput import (
     Benchmark,
+    Confirmed,
     HotLine,
     OwnStep,
     Point,
@@ -133,6 +134,25 @@ class Report:
     own_step: OwnStep | None = None
     repairs: tuple[Repair, ...] = ()
     fixing: Fixing | None = None
+    confirmed: Confirmed | None = None
+
+    @property
+    def all_points(self) -> list[Point]:
+        return [*self.points, *(self.benchmark.variants if self.benchmark else ())]
+
+    @property
+    def current_point(self) -> Point | None:
+        """The row for the loader's own settings."""
+        current = self.benchmark.current if self.benchmark else None
+        return next((point for point in self.all_points if point.settings == current), None)
+
+    @property
+    def recommended_point(self) -> Point | None:
+        if not (advice := self.recommended):
+            return None
+        advised = advice.workers, advice.samples_per_second
+        rows = (row for row in self.all_points if (row.workers, row.samples_per_second) == advised)
+        return next(rows, None)
 
     @property
     def failing(self) -> tuple[Finding, ...]:

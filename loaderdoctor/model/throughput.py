@@ -1,10 +1,20 @@
 """What a benchmark measures and concludes."""
 
+import math
+import statistics
+from collections import defaultdict
 from dataclasses import dataclass
 
 from loaderdoctor.model.frameworks import TORCH, Name
 
 TOLERANCE = 0.05
+FEWEST_PAIRS = 3
+_T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18)
+
+
+def students_t(count: int) -> float:
+    """For a 95% interval around the mean of so many values."""
+    return _T[min(count - 2, len(_T) - 1)]
 
 
 @dataclass(frozen=True, order=True)
@@ -52,6 +62,11 @@ class Window:
     rank: int | None = None
     pin_cpu_seconds: float = 0.0
     """The part of `main_cpu_seconds` that the pinning thread took, beside the training loop."""
+    turn: int = 0
+    """Windows of one turn ran one after another, and so met much the same load."""
+    ahead_seconds: float = 0.0
+    """The part of `step_seconds` that ran beside the loop's wait for the next batch."""
+    batches_per_step: int = 1
 
     @property
     def samples_per_second(self) -> float:
@@ -86,11 +101,30 @@ class Point:
     def settings(self) -> Settings:
         return Settings(self.workers, self.prefetch_factor, self.threads_limited, self.pin_memory)
 
+    def _rates_by_turn(self) -> dict[int, float]:
+        rates = defaultdict(list)
+        for window in self.windows:
+            rates[window.turn].append(window.samples_per_second)
+        return {turn: statistics.fmean(in_turn) for turn, in_turn in rates.items()}
+
+    def gains_over(self, other: "Point") -> list[float]:
+        """Its rate as a multiple of the other's, in each turn that timed both."""
+        ours, theirs = self._rates_by_turn(), other._rates_by_turn()
+        return [ours[turn] / theirs[turn] for turn in ours if turn in theirs]
+
     def beats(self, other: "Point") -> bool:
-        """Beyond the noise: by over 5%, and with intervals that do not overlap."""
+        """By over 5%, and beyond the noise: turn by turn, or with intervals that do not overlap."""
         ours, theirs = self.samples_per_second or 0, other.samples_per_second or 0
-        low, high = (self.interval or [ours])[0], (other.interval or [theirs])[-1]
-        return low > high and ours > theirs * (1 + TOLERANCE)
+        if ours <= theirs * (1 + TOLERANCE):
+            return False
+        if len(gains := self.gains_over(other)) >= FEWEST_PAIRS:
+            logs = [math.log(gain) for gain in gains]
+            error = students_t(len(logs)) * statistics.stdev(logs) / math.sqrt(len(logs))
+            if statistics.fmean(logs) > error:
+                return True
+        if len(gains) > 1 and statistics.geometric_mean(gains) <= 1:
+            return False  # Its lead comes from turns that the other row was not in.
+        return (self.interval or [ours])[0] > (other.interval or [theirs])[-1]
 
 
 @dataclass(frozen=True)
@@ -110,6 +144,8 @@ class Recommendation:
     explanation: str
     keep: bool = False
     """Whether these are the loader's current settings."""
+    caveat: str = ""
+    """The end of `explanation`, which holds for a guess too."""
 
 
 @dataclass(frozen=True)
@@ -174,10 +210,34 @@ class OwnStep:
     on_gpu: bool = False
     cores: float = 0.0
     """How many the step kept busy."""
+    ahead_milliseconds: float = 0.0
+    """The part of the step that the GPU does while the loop fetches the next batch."""
+    batches_per_step: int = 1
+    """How many the loop fetches before it trains on them. The times are for one of them."""
 
     @property
     def wait_share(self) -> float:
         return self.wait_milliseconds / (self.wait_milliseconds + self.milliseconds)
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    """How the advice did in a script's own loop."""
+
+    arguments: str
+    """The advice that was tried."""
+    gain: float | None = None
+    """The loop's rate with the advice, as a multiple of that with its own settings."""
+    gains: tuple[float, ...] = ()
+    """The same for each pair of runs."""
+    withdrawn: bool = False
+    """If so, the report's recommendation is to keep the present settings."""
+    problem: str | None = None
+    """Why there is no gain: the loop failed with the advice, or it could not be tried."""
+
+    @property
+    def holds(self) -> bool:
+        return self.gain is not None and not self.withdrawn
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ _PROCESS_ENTRIES = ("_main", "_bootstrap")
 """Above these is the line that multiprocessing starts a Python with, which is not the user's."""
 _FILE_FUNCTIONS = f"{OUR_FOLDER}private_files"
 """Frames of these stand for built-in functions, which have none."""
+_FRAMES_OF_ANOTHER_THREAD = re.compile(
+    r"(?<=Original Traceback \(most recent call last\):)(\n  .*)+\n"
+)
+"""torch puts them into the message, where they would push the cause past the cut."""
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -79,6 +83,8 @@ def describe_error(error: BaseException) -> Error:
         message = str(error)
     except Exception:
         message = "(its __str__ raises)"
+    if len(message) > _LONGEST_MESSAGE:
+        message = _FRAMES_OF_ANOTHER_THREAD.sub("\n", message)
     message = _ADDRESS.sub("", redact_message(message[: 10 * _LONGEST_MESSAGE])).strip("\0 \n")
     frames = user_stack(_entries(traceback.walk_tb(error.__traceback__)))
     return Error(type(error).__name__, shortened(message, _LONGEST_MESSAGE), frames)

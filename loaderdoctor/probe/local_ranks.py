@@ -21,7 +21,13 @@ def announce_process(folder: Path) -> None:
     _announce(folder / f"{os.getpid()}.member")
 
 
-def count(folder: Path) -> int:
-    if (stated := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():
-        return int(stated)
+def stated_count() -> int | None:
+    stated = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return int(stated) if stated.isdecimal() else None
+
+
+def count(folder: Path, inherited: int | None) -> int:
+    """`inherited` is what loaderdoctor was told itself, by a launcher whose ranks are not ours."""
+    if (stated := stated_count()) and stated != inherited:
+        return stated
     return max(1, *(len(list(folder.glob(kind))) for kind in ("*.rank", "*.member")))

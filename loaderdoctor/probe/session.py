@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol
 
@@ -18,13 +18,16 @@ from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, innermost_of_yours
 from loaderdoctor.model.errors import NotCopied, UsageError
 from loaderdoctor.model.options import DEFAULT_PATIENCE
+from loaderdoctor.model.words import listed
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.links import Link
 from loaderdoctor.probe import local_ranks, workers
 from loaderdoctor.process import isolation, leftovers, stacks
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import Caller
+from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.live import Live
+from loaderdoctor.targets.roles import labels_meant_by
 from loaderdoctor.targets.target import Target
 
 if TYPE_CHECKING:
@@ -42,6 +45,8 @@ class ProcessFacts:
 
     cuda_touched_at: Frame | None = None
     unguarded_at: Frame | None = None
+    is_whole_program: bool = False
+    """If not, training would have done more here than build the loader."""
     in_fork: bool = False
     has_callers_objects: bool = False
     """Whether it is a fork of a process that will go on to use the target."""
@@ -68,6 +73,8 @@ class CommandHook(Protocol):
 
     def journal(self) -> Journal: ...
 
+    def label_of(self, loader: object) -> str: ...
+
     def trains_with(self, loader: object) -> bool: ...
 
     def end_with(self, event: evidence.Event) -> NoReturn: ...
@@ -83,6 +90,9 @@ class Plan:
     follow_command: Callable[[CommandHook], None] | None = None
     """If given, a command runs on under these hooks, and the task is not performed."""
     before_build: Callable[[], None] | None = None
+    in_loader: str | None = None
+    """For a task that takes one loader: its label, if it is not the training loader."""
+    inherited_ranks: int | None = field(default_factory=local_ranks.stated_count)
 
 
 def note_cuda_use() -> None:
@@ -119,23 +129,36 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
         sys.modules["__main__"].__file__ = caller.script.file
 
 
+def _chosen_loader(all_parts: dict[int, "LoaderParts"], wanted: str | None) -> int:
+    if wanted is None:
+        return min(
+            all_parts,
+            key=lambda at: (bool(all_parts[at].unusable), not all_parts[at].for_training),
+        )
+    numbers = {parts.label: number for number, parts in all_parts.items()}
+    if named := labels_meant_by(wanted, numbers):
+        return numbers[named[0]]
+    known = f"It has {listed(numbers)}." if any(numbers) else "It has only one."
+    raise UsageError(f"The target has no loader called {wanted!r}. {known}")
+
+
 def perform(plan: Plan, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
     journal.leave_run()
     isolation.undo_process_settings()
     faulthandler.disable()  # A library may have put its own handlers in place of ours.
     stacks.report_crashes(journal.folder)
     facts.patience = plan.patience
+    facts.is_whole_program = isinstance(plan.target.source, Command)
     if plan.task.takes_one_loader:
-        number = min(
-            all_parts,
-            key=lambda at: (bool(all_parts[at].unusable), not all_parts[at].for_training),
-        )
+        number = _chosen_loader(all_parts, plan.in_loader)
         all_parts = {number: all_parts[number]}
         if all_parts[number].unusable:
             raise UsageError(all_parts[number].unusable)
     for number, parts in all_parts.items():
         journal.record(parts.describe(number))
-    ranks = 1 if journal.key.rank is None else local_ranks.count(journal.folder)
+    ranks = 1
+    if journal.key.rank is not None:
+        ranks = plan.target.ranks or local_ranks.count(journal.folder, plan.inherited_ranks)
     resident = psutil.Process().memory_info().rss
     facts.grown_bytes = max(0, resident - facts.resident_at_start)
     journal.record(evidence.Built(resident, facts.grown_bytes, os.getpid(), ranks))

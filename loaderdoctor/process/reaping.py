@@ -22,6 +22,7 @@ _EXTENDED_LIMITS = 9
 _KILL_ON_CLOSE = struct.pack("16xI124x", 0x2000)
 """A JOBOBJECT_EXTENDED_LIMIT_INFORMATION with only that flag."""
 _DEATH_WAIT_SECONDS = 5.0
+_GPU_RELEASE_SECONDS = 30.0
 _SHM_MANAGER = "torch_shm_manager"
 """Under the file_system sharing strategy. It frees its clients' memory, and exits 2 s later."""
 
@@ -73,9 +74,20 @@ def in_session_of(leader: int) -> list[psutil.Process]:
     return members
 
 
+def _is_still_ending(process: psutil.Process) -> bool:
+    """It shows as a zombie once its first thread has gone. The last one frees its GPU memory."""
+    try:
+        return psutil.LINUX and process.is_running() and process.num_threads() > 1
+    except UNREADABLE:
+        return False
+
+
 def _wait_for(processes: list[psutil.Process]) -> None:
     deadline = monotonic() + _DEATH_WAIT_SECONDS
     while any(map(is_alive, processes)) and monotonic() < deadline:
+        sleep(0.002)
+    ended = [process for process in processes if not is_alive(process)]
+    while any(map(_is_still_ending, ended)) and monotonic() < deadline + _GPU_RELEASE_SECONDS:
         sleep(0.002)
 
 

@@ -49,7 +49,7 @@ def _upper(point: Point) -> float:
 
 
 def chart_of(report: Report) -> Chart | None:
-    points = [point for point in figures.all_points(report) if point.samples_per_second]
+    points = [point for point in report.all_points if point.samples_per_second]
     if not points:
         return None
     best = max(points, key=_upper)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.model.report import Report
 from loaderdoctor.model.throughput import (
+    TOLERANCE,
     Benchmark,
+    Confirmed,
     OwnStep,
     Point,
     Prediction,
@@ -33,10 +35,6 @@ def title(benchmark: Benchmark) -> str:
     return f"{benchmark.loader}{batches}, {benchmark.start_method}, {step} ({where})"
 
 
-def all_points(report: Report) -> list[Point]:
-    return [*report.points, *(report.benchmark.variants if report.benchmark else ())]
-
-
 def variation(point: Point, report: Report) -> str:
     """How a variant differs from the sweep's own settings."""
     usual = report.points[0] if report.points else point
@@ -53,10 +51,6 @@ def is_recommended(point: Point, advice: Recommendation | None) -> bool:
         advice.workers,
         advice.samples_per_second,
     )
-
-
-def recommended_point(report: Report) -> Point | None:
-    return next((p for p in all_points(report) if is_recommended(p, report.recommended)), None)
 
 
 def _or_dash(value: float | None, write: Callable[[float], str]) -> str:
@@ -76,11 +70,6 @@ def point_cells(point: Point, benchmark: Benchmark) -> list[str]:
     ]
 
 
-def current_point(report: Report) -> Point | None:
-    current = report.benchmark.current if report.benchmark else None
-    return next((one for one in all_points(report) if one.settings == current), None)
-
-
 def table_remark(report: Report) -> str:
     persistent = report.benchmark and report.benchmark.epochs_persistent
     epochs = "min/epoch is with persistent workers. Without them, add the time to the 1st batch."
@@ -95,27 +84,62 @@ def notes(benchmark: Benchmark) -> tuple[str, ...]:
     return benchmark.notes[benchmark.noisy :]
 
 
-def advice_lead(advice: Recommendation, benchmark: Benchmark) -> str:
-    return "Best guess" if benchmark.noisy else "Keep your settings" if advice.keep else "Use"
+def is_guess(report: Report) -> bool:
+    """A trial in the command's own loop settles what a noisy table left open."""
+    confirmed = report.confirmed
+    was_tried = confirmed is not None and (confirmed.holds or confirmed.withdrawn)
+    return bool(report.benchmark and report.benchmark.noisy) and not was_tried
+
+
+def advice_lead(report: Report) -> str:
+    assert report.recommended
+    if is_guess(report):
+        return "Best guess"
+    return "Keep your settings" if report.recommended.keep else "Use"
+
+
+def _times(gain: float) -> str:
+    return f"{gain:.{1 if gain > 1.5 else 2}f}x"
+
+
+def confirmation(confirmed: Confirmed) -> tuple[str, str]:
+    """A headline, and the sentences that go under it."""
+    arguments = confirmed.arguments
+    if confirmed.gain is None and confirmed.withdrawn:
+        headline = f"Your own loop failed with {arguments}, so that advice is withdrawn"
+        return headline, f"`loaderdoctor check` looks for the cause. {confirmed.problem}"
+    if confirmed.gain is None:
+        return f"{arguments} was not tried in your own loop", f"That is because {confirmed.problem}"
+    pairs = (
+        f"It ran {len(confirmed.gains)} times with each, in turns. The pairs gave "
+        f"{listed(f'{gain:.2f}x' for gain in confirmed.gains)}."
+    )
+    if confirmed.withdrawn:
+        headline = f"Your own loop was not clearly faster with {arguments}"
+        return f"{headline}, so that advice is withdrawn", pairs
+    return f"{_times(confirmed.gain)} faster in your own loop, with {arguments}", pairs
 
 
 def reasons(report: Report) -> str:
     """Why the advice is what it is, in figures from the table."""
-    advice, benchmark, now = report.recommended, report.benchmark, current_point(report)
+    advice, benchmark, now = report.recommended, report.benchmark, report.current_point
     assert advice and benchmark
     rate, yours = number(advice.samples_per_second), counted(benchmark.current.workers, "worker")
+    if report.confirmed and report.confirmed.withdrawn:
+        return advice.explanation
     if now is None or not now.samples_per_second:
         compared = f"{rate} samples/s. Your current settings ({yours}) have no figure."
     elif is_recommended(now, advice):
         compared = f"{rate} samples/s, which no other row beats beyond the noise."
     else:
-        gain = advice.samples_per_second / now.samples_per_second
-        times = f"{gain:.{1 if gain > 1.5 else 2}f}x"
+        times = _times(advice.samples_per_second / now.samples_per_second)
         compared = (
             f"{rate} samples/s, {times} the {number(now.samples_per_second)} of your current "
             f"settings ({yours})."
         )
-    return compared if benchmark.noisy else f"{compared} {advice.explanation}"
+    if report.own_step:
+        compared = f"In the table: {compared}"
+    return f"{compared} {advice.caveat if benchmark.noisy else advice.explanation}".strip()
 
 
 def slowest_stages(benchmark: Benchmark) -> list[tuple[Stage, float]]:
@@ -152,7 +176,7 @@ def forecast_remark(benchmark: Benchmark) -> str:
 
 def details(report: Report) -> list[str]:
     """More about the recommended point: disk, device and ranks."""
-    point = recommended_point(report)
+    point = report.recommended_point
     if point is None or report.benchmark is None or not point.windows:
         return []
     facts, window = [], point.windows[-1]
@@ -193,8 +217,10 @@ def forecast_cells(row: Prediction) -> list[str]:
 def advice_text(report: Report) -> str:
     advice, benchmark = report.recommended, report.benchmark
     assert advice and benchmark
-    use = f"{advice_lead(advice, benchmark)}: {advice.arguments}."
-    return " ".join(filter(None, (noise(benchmark), f"{title(benchmark)}.", use, reasons(report))))
+    sentences = [f"{confirmation(report.confirmed)[0]}."] if report.confirmed else []
+    sentences += [noise(benchmark), f"{title(benchmark)}."]
+    sentences += [f"{advice_lead(report)}: {advice.arguments}.", reasons(report)]
+    return " ".join(filter(None, sentences))
 
 
 def own_step_text(step: OwnStep) -> str:
@@ -205,11 +231,13 @@ def own_step_text(step: OwnStep) -> str:
         f"that cost nothing it would be {1 + wait / seconds:.2f}x as fast"
     )
     text += f", at {number(step.batch_size / seconds)} samples/s." if step.batch_size else "."
+    if step.batches_per_step > 1:
+        text += f" It fetches {step.batches_per_step} batches at a time, and the times are for one."
+    if step.ahead_milliseconds > TOLERANCE * step.milliseconds:
+        ahead = duration(step.ahead_milliseconds / 1000)
+        text += f" The GPU still has {ahead} of work when the loop asks for its next batch."
     if not step.on_gpu and step.cores > 0.5:
-        text += (
-            f" The step keeps {step.cores:.1f} cores busy, and the rows below leave those free, so "
-            "workers will gain less than they show."
-        )
+        text += f" The step keeps {step.cores:.1f} cores busy, which workers compete for."
     return text
 
 

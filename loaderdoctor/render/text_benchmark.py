@@ -15,7 +15,7 @@ def _bar(value: float, most: float, width: int) -> str:
 
 
 def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
-    points = figures.all_points(report)
+    points = report.all_points
     best = max((point.samples_per_second or 0 for point in points), default=0)
     headings = ("workers", "", *figures.POINT_HEADINGS)
     rows: list[list[Piece]] = [[(heading, "dim") for heading in headings]]
@@ -26,8 +26,9 @@ def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
     width = max(1, min(_WIDEST_BAR, page.width - taken - len("  workers  ")))
     for point in points:
         chosen = figures.is_recommended(point, report.recommended)
-        style = "bold green" if chosen and not benchmark.noisy else ""
-        name = (f"{'> ' * chosen}{point.workers}", style)
+        style = "bold green" if chosen and not figures.is_guess(report) else ""
+        marks = (">" if chosen else "") + ("*" if point is report.current_point else "")
+        name = (f"{marks} {point.workers}", style)
         if point.problem:
             continue
         bar = _bar(point.samples_per_second or 0, best, width), style or "blue"
@@ -43,6 +44,15 @@ def _sweep(page: Page, report: Report, benchmark: Benchmark) -> None:
             page.paragraph(point.problem, f"{point.workers:>7}  ", style="red", hang=11)
         else:
             page.line(*measured.pop(0))
+
+
+def _legend(report: Report) -> str:
+    sentences = []
+    if report.recommended_point:
+        sentences.append("> is the best guess." if figures.is_guess(report) else "> is the advice.")
+    if (yours := report.current_point) and not yours.problem:
+        sentences.append("* is your present setting.")
+    return " ".join([*sentences, figures.table_remark(report)]).strip()
 
 
 def _stages(page: Page, benchmark: Benchmark) -> None:
@@ -94,21 +104,26 @@ def _speedups(page: Page, report: Report) -> None:
 
 
 def write_benchmark(page: Page, report: Report, benchmark: Benchmark) -> None:
+    if confirmed := report.confirmed:
+        headline, detail = figures.confirmation(confirmed)
+        page.blank()
+        page.paragraph(headline, indent=0, style="bold green" if confirmed.holds else "bold yellow")
+        page.paragraph(detail)
     if report.own_step:
         page.blank()
         page.paragraph(figures.own_step_text(report.own_step), indent=0)
     page.blank()
     page.paragraph(figures.title(benchmark), indent=0, style="bold")
     page.paragraph(figures.noise(benchmark), indent=0, style="bold yellow")
-    if figures.all_points(report):
+    if report.all_points:
         page.blank()
         _sweep(page, report, benchmark)
-        page.paragraph(figures.table_remark(report), style="dim")
+        page.paragraph(_legend(report), style="dim")
     if advice := report.recommended:
         page.blank()
-        lead = f"{figures.advice_lead(advice, benchmark)}: ", "bold"
+        lead = f"{figures.advice_lead(report)}: ", "bold"
         page.paragraph(
-            advice.arguments, lead, indent=0, style="" if benchmark.noisy else "bold green"
+            advice.arguments, lead, indent=0, style="" if figures.is_guess(report) else "bold green"
         )
         page.paragraph(figures.reasons(report))
     if benchmark.stages:

@@ -1,11 +1,22 @@
 from loaderdoctor.model import evidence
+from loaderdoctor.model.harms import DeviceTensorInBatch
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.culprits import batch_fault
 
 _MESSAGE = "leaves a worker, but the main process cannot load it"
+PINNING_FIX = "Return CPU tensors and move them in the training loop, or drop pin_memory=True."
 
 
 def detect(run: Run, case: Case) -> Faults:
+    for tensor in run.all(DeviceTensorInBatch):
+        yield Fault(
+            tensor.path,
+            f"{tensor.path} is on the {tensor.device} device, so pin_memory=True fails",
+            Fix(PINNING_FIX),
+            detail="Only tensors on the CPU can be pinned.",
+            symptom='"only dense CPU tensors can be pinned", at the first batch.',
+            source=run.loader.reads_at,
+        )
     for failure in run.all(evidence.ReceiveFailed):
         culprits = [one for event in run.all(evidence.BatchSuspects) for one in event.culprits]
         symptom = f'"{failure.error}" in the training loop.'
@@ -26,5 +37,9 @@ RULE = Rule(
     "batch-unloadable",
     "error",
     detect,
-    errors=("_ForkingPickler.loads(res)", "__new__() missing"),
+    errors=(
+        "_ForkingPickler.loads(res)",
+        "__new__() missing",
+        "only dense CPU tensors can be pinned",
+    ),
 )

@@ -1,15 +1,25 @@
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, raised_with
 
-_PHRASES = ("Cannot re-initialize CUDA in forked subprocess", "CUDA error: initialization error")
+PHRASES = (
+    "Cannot re-initialize CUDA in forked subprocess",
+    "Cannot re-initialize XPU in forked subprocess",
+    "CUDA error: initialization error",
+    "cudaErrorInitializationError",  # CuPy.
+    "CUDA failure 3: initialization error",  # onnxruntime.
+    "CUDA initialized before forking",  # Numba.
+)
 
 
 def detect(run: Run, case: Case) -> Faults:
-    failures = raised_with(run, *_PHRASES)
+    failures = raised_with(run, *PHRASES)
     if run.method != "fork" or not failures:
         return
     error = failures[0].error
     touch = run.launched.cuda_touched_at
-    detail = "The main process had already touched CUDA; pin_memory=True is enough for that."
+    detail = (
+        "In training the main process has touched CUDA by then: torch.cuda.is_available() or "
+        "pin_memory=True is enough for that."
+    )
     if touch:
         detail = f"The main process had touched CUDA at {touch.location}: {touch.code}"
     yield Fault(
@@ -26,4 +36,4 @@ def detect(run: Run, case: Case) -> Faults:
     )
 
 
-RULE = Rule("cuda-before-fork", "error", detect, errors=_PHRASES)
+RULE = Rule("cuda-before-fork", "error", detect, errors=PHRASES)

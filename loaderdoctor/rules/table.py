@@ -13,7 +13,7 @@ TABLE: dict[str, list[str]] = {
     "unpicklable": [],
     "unloadable": [],
     "batch-unpicklable": [],
-    "batch-unloadable": [],
+    "batch-unloadable": ["memory.pinning:Pinning"],
     "shared-handle": [
         "handles.files:FileReads",
         "handles.files:FileOwners",

@@ -143,6 +143,11 @@ def conclude(report: model.Report, gathered: Evidence) -> model.Report:
             gaps.append(
                 f"{listed(framework.unchecked_rules)}, as {NOT_APPLICABLE} {framework.title}."
             )
+    if any(run.loader.pin_memory and not run.skipped for run in runs):
+        gaps.append(
+            "pinning, as pin_memory=True would start the GPU. Batches were only searched for "
+            "tensors that cannot be pinned."
+        )
     parts = [wanted_part(finding, options) for finding in found]
     most = None if options.full else PATHS_LISTED
     findings = [replace(part, also_at=part.also_at[:most]) for part in parts if part]

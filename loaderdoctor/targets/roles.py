@@ -1,6 +1,7 @@
 """What a loader is for, as far as its name says."""
 
 import re
+from collections.abc import Collection
 
 TRAINING, EVALUATION = "training", "evaluation"
 
@@ -24,3 +25,9 @@ def role_in(name: str) -> str | None:
 
 def names_a_loader(name: str) -> bool:
     return bool(re.search(r"loader|(?<![a-z])(dls?|iter)(?![a-z])", name.lower()))
+
+
+def labels_meant_by(wanted: str, labels: Collection[str]) -> list[str]:
+    """By the whole label or its name, or else by its line: a name depends on when it was seen."""
+    named = [label for label in labels if wanted in (label, label.rpartition(" ")[2])]
+    return named or [label for label in labels if label.split()[:1] == wanted.split()[:1]]

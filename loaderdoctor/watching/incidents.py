@@ -12,7 +12,7 @@ from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.model.report import Finding
 from loaderdoctor.model.secrets import redact, redact_message
 from loaderdoctor.model.words import counted, duration, size
-from loaderdoctor.rules import collate_fails, worker_crash
+from loaderdoctor.rules import batch_unloadable, collate_fails, worker_crash
 from loaderdoctor.rules.catalogue import RULES
 from loaderdoctor.watching.growth import Rate
 from loaderdoctor.watching.notes import LargeBatch, LoaderNotes, Outlier, ReaderNotes, ReadError
@@ -123,6 +123,11 @@ class Incidents:
 
     def loader_raised(self, where: Where, error: Error) -> Finding:
         """For an error that no reader has accounted for."""
+        if "in pin memory thread" in error.message or "cannot pin" in error.message:
+            message = f"pinning a batch raised {str(error).splitlines()[-1]}"
+            is_on_device = "cannot pin" in error.message
+            fix = batch_unloadable.PINNING_FIX if is_on_device else "Drop pin_memory=True."
+            return self._finding("batch-unloadable", where, message, fix, stack=error.frames)
         is_pickling = any(one in error.message.lower() for one in RULES["unpicklable"].errors)
         rule = _rule_for(error, "unpicklable" if is_pickling else "worker-crash")
         last_line = str(error).splitlines()[-1]

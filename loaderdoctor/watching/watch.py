@@ -1,6 +1,7 @@
 """Running a job to its end, with a report that is kept up to date."""
 
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -42,7 +43,8 @@ def _notes(watcher: Watcher) -> Iterator[str]:
     for label, share in worst.items():
         yield (
             f"The loop over {label} spent {share:.0%} of its time waiting for batches. "
-            "`loaderdoctor bench` on this command measures which settings would help."
+            f"`loaderdoctor bench --in-loader {shlex.quote(label)}` on this command measures which "
+            "settings would help."
         )
     if any(loader.notes.uses_gpu for loader in watcher.loaders.values()):
         yield "These are the host's waits, which may overlap work that the GPU has queued."

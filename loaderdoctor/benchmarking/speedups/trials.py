@@ -15,11 +15,10 @@ from loaderdoctor.benchmarking.statistics import (
     has_busy_threads,
     rate,
     restart_seconds,
-    students_t,
 )
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.benchmarking.timing.messages import Analysed, AnalysisRequest, WindowRequest
-from loaderdoctor.model.throughput import TOLERANCE, HotLine, Point, Settings, Speedup
+from loaderdoctor.model.throughput import TOLERANCE, HotLine, Point, Settings, Speedup, students_t
 from loaderdoctor.model.words import listed
 
 _SMALLEST_GAIN = 1.1

@@ -48,6 +48,7 @@ class Ready(Event):
     """The GPU's name."""
     gpus: int
     start_method: str
+    can_pin: bool
 
 
 class Outcome(Event):

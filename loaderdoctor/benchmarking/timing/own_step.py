@@ -1,95 +1,167 @@
-"""Inside a command: let it train for a few steps, time them, and stop it."""
+"""Inside a command: let it train for a few steps, time them, and stop it.
 
-import statistics
+The loop runs as it always does. On a GPU it is never made to wait: marks in the GPU's queue tell
+afterwards when each step began and ended there.
+"""
+
+import atexit
 import threading
+from dataclasses import dataclass, field
 from time import perf_counter, process_time
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from loaderdoctor.frameworks.pytorch import iterators, loaders, training
+from loaderdoctor.benchmarking.timing.fetching import limit_threads
+from loaderdoctor.benchmarking.timing.steps import (
+    FEWEST_STEPS,
+    WARM_UP_STEPS,
+    TimedStep,
+    steady_steps,
+    summarise,
+)
+from loaderdoctor.frameworks.pytorch import devices, iterators, loaders, training
+from loaderdoctor.frameworks.pytorch.devices import Device, HostMark, Mark
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.throughput import OwnStep
+from loaderdoctor.model.throughput import OwnStep, Settings
+from loaderdoctor.model.words import counted
 from loaderdoctor.probe.session import CommandHook
 
 MOST_STEPS = 45
 MOST_SECONDS = 20
-_WARM_UP_STEPS = 5
-_FEWEST_STEPS = 3
-_OUTLIER = 5
+_ENOUGH_STEPS = 9
+_QUEUES_TO_EMPTY = 6
+"""A loop with many workers runs until it has taken this many times the batches in their queues."""
 
 
-class StepsTimed(evidence.Event):
+class LoopStopped(evidence.Event):
+    """The command is waiting to be ended."""
+
+
+class StepsTimed(LoopStopped):
     step: OwnStep
+    label: str
+    first_wait_seconds: float
+    """For the epoch's first batch, which includes starting the workers."""
 
 
-class _Gap(NamedTuple):
-    """From one batch to the request for the next, and the wait for that one."""
-
-    step: float
-    wait: float
-    cpu: float
-    trained: bool
+class SettingsRefused(LoopStopped):
+    """The loader's own code chose other settings than those that it was given."""
 
 
-def _summary(gaps: list[_Gap]) -> tuple[list[_Gap], int]:
-    """The gaps to average. A trainer may fetch several batches and then train on them all."""
-    ends = [at + 1 for at, gap in enumerate(gaps) if gap.trained] or range(1, len(gaps) + 1)
-    groups = [gaps[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-    groups = groups[min(_WARM_UP_STEPS, -(-len(groups) // 3)) :]
-    seconds = [sum(gap.step for gap in group) for group in groups]
-    # A validation pass or a plot is no part of a step.
-    usual = [
-        g
-        for g, own in zip(groups, seconds, strict=True)
-        if own <= _OUTLIER * statistics.median(seconds)
-    ]
-    return [gap for group in usual for gap in group], len(usual)
+@dataclass
+class _Step:
+    """What is noted while a step runs."""
+
+    marks: list[tuple[Mark, Mark]] = field(default_factory=list)
+    """For each batch: at its delivery, and at the request for the next."""
+    host_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    ended_at: float = 0.0
 
 
-class _LoaderSteps:
-    def __init__(self, timer: "_StepTimer", loader: Any) -> None:
-        self.timer = timer
-        self.is_training = timer.hook.trains_with(loader)
-        self.batch_size, self.batches = loaders.batch_size_and_count(loader)
-        self.gaps: list[_Gap] = []
-        self._delivered: tuple[float, float, int] | None = None
-        self._asked = 0.0
-        self._pending: _Gap | None = None
-        self._first_at = 0.0
+class _Loop:
+    """The steps that follow one loader's batches."""
+
+    def __init__(self, timer: "_StepTimer", loader: Any, label: str) -> None:
+        self.timer, self.label = timer, label
+        self.batch_size, self.epoch_batches = loaders.batch_size_and_count(loader)
+        self.workers, self._queued = loaders.workers_and_queued_batches(loader)
+        # A program that never trains, such as one for inference, has a step for each batch.
+        self._never_trains = timer.hook.trains_with(loader) and not training.has_optimizer()
+        self.steps: list[_Step] = []
+        self.device: Device | None = None
+        self.first_wait = 0.0
+        self._step = _Step()
+        self._delivered: tuple[Mark, float, float, int] | None = None
+        self._began_epoch_at = 0.0
+        self._batches_in_epoch = 0
+        self._origin: tuple[Mark, float] | None = None
+        """The end of the first step, on the device's clock and on the host's."""
+
+    def _mark(self) -> Mark:
+        return self.device.mark() if self.device else HostMark()
+
+    def _end_first_step(self) -> None:
+        """By now the loop has chosen its device. Waiting for that sets the two clocks alike."""
+        self.device = devices.in_use()
+        (mark := self._mark()).wait()
+        self._origin = mark, perf_counter()
+
+    def _end_batch(self) -> None:
+        assert self._delivered
+        (mark, at, cpu, passes), step = self._delivered, self._step
+        self._delivered = None
+        step.ended_at = perf_counter()
+        step.host_seconds += step.ended_at - at
+        step.cpu_seconds += process_time() - cpu
+        step.marks.append((mark, self._mark()))
+        if self.timer.backward_passes == passes and not self._never_trains:
+            return
+        if threading.current_thread() is not threading.main_thread():
+            self.timer.refuse("a thread reads its loader ahead, which hides where a step ends")
+        self.timer.training = self.timer.training or self
+        self._step = _Step()
+        if self._origin:
+            self.steps.append(step)
+        else:
+            self._end_first_step()
+
+    def _has_run_long_enough(self) -> bool:
+        if len(self.steps) < WARM_UP_STEPS + FEWEST_STEPS:
+            return False
+        batches = 1 + sum(len(step.marks) for step in self.steps)
+        wanted = max(MOST_STEPS, _QUEUES_TO_EMPTY * self._queued)
+        is_late = perf_counter() - self.steps[WARM_UP_STEPS - 1].ended_at > MOST_SECONDS
+        return is_late or (batches >= wanted and len(self.steps) >= _ENOUGH_STEPS)
+
+    def timed_steps(self) -> list[TimedStep]:
+        if self.device:
+            self.device.synchronize()
+        timed: list[TimedStep] = []
+        if not self._origin:
+            return timed
+        (origin, origin_at), last_end = self._origin, 0.0
+        for step in self.steps:
+            end = origin.seconds_until(step.marks[-1][1])
+            ahead = max(0.0, end - (step.ended_at - origin_at)) if self.device else 0.0
+            seconds = sum(start.seconds_until(done) for start, done in step.marks)
+            timed.append(
+                TimedStep(
+                    len(step.marks),
+                    seconds,
+                    end - last_end,
+                    ahead,
+                    step.host_seconds,
+                    step.cpu_seconds,
+                )
+            )
+            last_end = end
+        return timed
 
     def begin_epoch(self, loader: Any, has_new_workers: bool) -> None:
-        self._delivered = None
+        self._began_epoch_at, self._batches_in_epoch = perf_counter(), 0
 
     def begin_wait(self) -> None:
         timer = self.timer
         if self._delivered:
-            training.wait_for_device()
-            at, cpu, passes = self._delivered
-            trained = timer.backward_passes > passes
-            self.is_training |= trained
-            self._pending = _Gap(perf_counter() - at, 0.0, process_time() - cpu, trained)
-        if self.is_training and self._delivered:
-            timer.training = timer.training or self
-            is_late = perf_counter() - self._first_at > MOST_SECONDS
-            most = min(MOST_STEPS, self.batches or MOST_STEPS)
-            if len(self.gaps) + 1 >= most or (is_late and len(self.gaps) > _FEWEST_STEPS + 1):
+            self._end_batch()
+        if timer.training is self:
+            if self._has_run_long_enough():
+                timer.stop("it was stopped")
+            if self._batches_in_epoch == self.epoch_batches:
                 timer.stop("its epoch ended")
         timer.is_waiting = True
         timer.hook.journal().set_stage(stages.WAIT)
-        self._asked = perf_counter()
 
     def end_wait(self) -> None:
         self.timer.is_waiting = False
 
     def deliver(self, batch: Any) -> None:
-        if self._pending:
-            self.gaps.append(self._pending._replace(wait=perf_counter() - self._asked))
-        self._pending = None
         self.end_wait()
-        if self.is_training and threading.current_thread() is not threading.main_thread():
-            self.timer.refuse("a thread reads its loader ahead, which hides where a step ends")
+        self._batches_in_epoch += 1
+        if self._batches_in_epoch == 1:
+            self.first_wait = perf_counter() - self._began_epoch_at
         self.timer.hook.journal().set_stage(stages.STEP)
-        self._first_at = self._first_at or perf_counter()
-        self._delivered = perf_counter(), process_time(), self.timer.backward_passes
+        self._delivered = self._mark(), perf_counter(), process_time(), self.timer.backward_passes
 
     def fail(self, error: BaseException, iterator: Any) -> None:
         self.end_wait()
@@ -98,16 +170,35 @@ class _LoaderSteps:
 
 
 class _StepTimer:
-    def __init__(self, hook: CommandHook) -> None:
-        self.hook = hook
-        self.training: _LoaderSteps | None = None
+    def __init__(self, hook: CommandHook, trial: "OwnLoop") -> None:
+        self.hook, self._trial = hook, trial
+        self.training: _Loop | None = None
         self.backward_passes = 0
         self.is_waiting = False
+        self._loops: dict[str, _Loop] = {}
 
-    def waits_for(self, loader: Any) -> _LoaderSteps | None:
+    def _label_of(self, loader: Any) -> str | None:
+        """None for a loader that is not to be timed, such as one that a dataset runs itself."""
         if self.is_waiting or loaders.worker_info() is not None:
-            return None  # It is a loader that a dataset runs itself.
-        return _LoaderSteps(self, loader)
+            return None
+        label = self.hook.label_of(loader)
+        return label if self._trial.label in (None, label) else None
+
+    def give_settings(self, loader: Any) -> None:
+        if (settings := self._trial.settings) and self._label_of(loader):
+            setup = limit_threads if settings.threads_limited else None
+            iterators.give_settings(loader, settings, setup)
+
+    def waits_for(self, loader: Any) -> _Loop | None:
+        if not (label := self._label_of(loader)):
+            return None
+        settings = self._trial.settings
+        if settings and loaders.workers_and_queued_batches(loader)[0] != settings.workers:
+            self.hook.end_with(SettingsRefused())
+        # An earlier pass may have only peeked at a batch, or gathered statistics.
+        if not self.training or self.training.label != label:
+            self._loops[label] = _Loop(self, loader, label)
+        return self._loops[label]
 
     def count_backward(self) -> None:
         self.backward_passes += 1
@@ -117,17 +208,30 @@ class _StepTimer:
         self.hook.end_with(evidence.Unusable(message))
 
     def stop(self, reason: str) -> NoReturn:
-        gaps, steps = _summary(self.training.gaps if self.training else [])
-        if not self.training or steps < _FEWEST_STEPS:
-            self.refuse(f"{reason} before {_FEWEST_STEPS} steps had been timed")
-        step, wait, cpu, _ = (sum(one) / len(gaps) for one in zip(*gaps, strict=True))
-        on_gpu, size = training.uses_device(), self.training.batch_size
-        self.hook.end_with(
-            StepsTimed(OwnStep(1000 * step, 1000 * wait, len(gaps), size, on_gpu, cpu / step))
-        )
+        assert (loop := self.training)
+        steps = steady_steps(loop.timed_steps(), loop.workers)
+        if len(steps) < FEWEST_STEPS:
+            self.refuse(f"{reason} after only {counted(len(loop.steps) + 1, 'step')}")
+        step = summarise(steps, loop.batch_size, on_gpu=loop.device is not None)
+        self.hook.end_with(StepsTimed(step, loop.label, loop.first_wait))
+
+    def stop_at_exit(self) -> None:
+        """For a script that is set to train for fewer steps than we would let it."""
+        if self.training:
+            self.stop("it ended")
 
 
-def follow_command(hook: CommandHook) -> None:
-    timer = _StepTimer(hook)
-    iterators.watch_iterators(timer.waits_for)
-    training.before_backward(timer.count_backward)
+@dataclass(frozen=True)
+class OwnLoop:
+    """Times the command's training loop. Its loader is given `settings`, if there are any."""
+
+    label: str | None = None
+    """The loader to time. By default, the first whose batches are trained on."""
+    settings: Settings | None = None
+
+    def __call__(self, hook: CommandHook) -> None:
+        timer = _StepTimer(hook, self)
+        iterators.watch_iterators(timer.waits_for)
+        iterators.before_each_iterator(timer.give_settings)
+        training.before_training(timer.count_backward)
+        atexit.register(timer.stop_at_exit)

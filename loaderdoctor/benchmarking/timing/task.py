@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from loaderdoctor.benchmarking.timing import messages
 from loaderdoctor.frameworks import loaders
+from loaderdoctor.frameworks.consumer import SimulatedStep, consumer_for
 from loaderdoctor.internals import processes
 from loaderdoctor.model import stages
 from loaderdoctor.model.errors import UsageError
@@ -28,20 +29,22 @@ class BenchTask:
     start_method: str | None
     device: str
     step: Reference | None
-    step_ms: float | None
+    simulated_step: SimulatedStep | None
 
     def perform(self, all_parts: dict[int, "LoaderParts"], journal: Journal) -> None:
         from loaderdoctor.benchmarking.speedups.analysis import AnalysisRun
         from loaderdoctor.benchmarking.timing import fetching, window
         from loaderdoctor.benchmarking.timing.epochs import EpochRun
-        from loaderdoctor.frameworks.consumer import consumer_for
 
         ((number, parts),) = all_parts.items()
-        consumer = consumer_for(self.device, resolve_callable(self.step), self.step_ms)
+        step = self.simulated_step or resolve_callable(self.step)
+        consumer = consumer_for(self.device, step)
         method = self.start_method or parts.context_method or processes.default_start_method()
         if method not in parts.start_methods:
             raise UsageError(f"This loader cannot be timed under {method}, as {NOT_OFFERED}.")
-        journal.record(messages.Ready(consumer.device_name, consumer.gpus, method))
+        journal.record(
+            messages.Ready(consumer.device_name, consumer.gpus, method, consumer.can_pin)
+        )
         journal.key = RunKey(journal.key.rank, number, method)
         indices = window.FreshIndices(parts)
         for serial in count():

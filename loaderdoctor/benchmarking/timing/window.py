@@ -1,5 +1,6 @@
 """Timing one steady window: start the workers, let the queues settle, then time whole rounds."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -89,7 +90,9 @@ class WindowRun:
         self.consumer = consumer
         self.journal = journal
         self.iterator: Any = None
-        self._round = max(1, request.settings.workers)
+        steps = math.ceil(max(1, request.settings.workers) / consumer.batches_per_step)
+        self._round = steps * consumer.batches_per_step
+        """A batch from each worker, rounded up to whole steps."""
         self._taken = 0
         self._batch_bytes = 0
         self._first_batch_at = 0.0
@@ -185,18 +188,22 @@ class WindowRun:
         steady = self._warm_up()
         me = psutil.Process()
         children = descendants(me)
-        self.consumer.edge()
         launcher = psutil.Process(get(self.journal.folder / PID_FILE))
         family = [me, *children], [launcher, *descendants(launcher)]
         pinning = loaders.pinning_thread_id(self.iterator)
         pin_before = resources.thread_cpu_seconds(pinning)
-        before, cpu_before = resources.read_counters(*family), process_time()
+        before, counted_from = resources.read_counters(*family), perf_counter()
+        if self.consumer.ahead_seconds_per_batch:  # The device has caught up meanwhile.
+            self._take_round()
+        self.consumer.edge()
+        cpu_before = process_time()
         tally = self._tally = _Tally()
         started = perf_counter()
         self._time_rounds(started)
         totals = self.consumer.edge()
-        seconds = perf_counter() - started
+        seconds, counted_seconds = perf_counter() - started, perf_counter() - counted_from
         main_cpu = process_time() - cpu_before - tally.step_cpu_seconds
+        main_cpu -= totals.other_threads_cpu_seconds
         after = resources.read_counters(*family)
         pin_cpu = min(main_cpu, resources.thread_cpu_seconds(pinning) - pin_before)
         self.journal.set_stage(stages.WAIT)
@@ -227,7 +234,7 @@ class WindowRun:
             batch_bytes=self._batch_bytes,
             disk_bytes=after.disk_bytes and after.disk_bytes - (before.disk_bytes or 0),
             other_cpu_share=resources.share_lost_to_others(
-                before, after, seconds, len(allowed_cores()), usable_cores()
+                before, after, counted_seconds, len(allowed_cores()), usable_cores()
             ),
             steady=steady,
             reread=self.indices.wrapped or self.parts.is_stream,
@@ -235,6 +242,8 @@ class WindowRun:
             gpu_use=totals.gpu_use,
             rank=self.journal.key.rank,
             pin_cpu_seconds=max(0.0, pin_cpu) / tally.batches,
+            ahead_seconds=self.consumer.ahead_seconds_per_batch,
+            batches_per_step=self.consumer.batches_per_step,
         )
         parts = (
             Stage(*label, total / tally.batches) for label, total in tally.stage_seconds.items()

@@ -44,7 +44,8 @@ class Playing:
         self.parts, self.journal = parts, journal
         self.questions = journal.folder / f"{os.getpid()}.question"
         self._method = journal.key.method if count else None
-        self.started = as_written.prepare(parts.outer, count, journal.key.method)
+        self._prepared = as_written.prepare(parts.outer, count, journal.key.method)
+        self.started = self._prepared.methods
         observer = PassingObserver(self.questions)
         if self._method == "forkserver":
             workers.preload_forkserver()
@@ -55,6 +56,14 @@ class Playing:
         loaders.replace_fetchers(lambda *given: tap(*given) if given[0] is parts.dataset else None)
 
     def epoch(self) -> Iterator[Any]:
+        try:
+            yield from self._batches()
+        except Exception as error:
+            if self._prepared.lost_its_gpu and not isinstance(error, as_written.CannotRun):
+                raise as_written.CannotRun(as_written.USES_GPU) from None
+            raise
+
+    def _batches(self) -> Iterator[Any]:
         self.journal.set_stage(stages.WAIT)
         # Dropping an iterator would have torch end its workers in mid-sample.
         _kept.append(batches := call_user_code(iter, self.parts.outer))

@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import sys
 import warnings
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from loaderdoctor.frameworks.pytorch import loaders
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.walk import attributes, is_a, walk
 
+USES_GPU = "it uses the GPU"
 _DEEPEST = 4
 _COLLECTIVES = (
     "all_gather all_gather_object all_reduce barrier broadcast broadcast_object_list gather "
@@ -69,11 +71,18 @@ def _give_settings(loader: Any, workers: int, method: str) -> None:
         loader.multiprocessing_context = own or multiprocessing.get_context(method)
 
 
-def prepare(outer: Any, workers: int, method: str) -> list[str | None]:
-    """Returns a list that gains the start method of each iterator, or None if it has no workers."""
-    torch = sys.modules["torch"]
-    _watch_iterators(methods := list[str | None]())
-    torch.cuda._lazy_init = _refusal("it uses the GPU")
+@dataclass
+class Prepared:
+    methods: list[str | None] = field(default_factory=list)
+    """It gains the start method of each iterator, or None for one that has no workers."""
+    lost_its_gpu: bool = False
+    """Whether it was given the CPU in place of a GPU, which the rest of its code may not expect."""
+
+
+def prepare(outer: Any, workers: int, method: str) -> Prepared:
+    torch, prepared = sys.modules["torch"], Prepared()
+    _watch_iterators(prepared.methods)
+    torch.cuda._lazy_init = _refusal(USES_GPU)
     for name in _COLLECTIVES.split():
         setattr(torch.distributed, name, _refusal("it talks to the other ranks"))
     warnings.filterwarnings("ignore", "This DataLoader will create")
@@ -85,8 +94,9 @@ def prepare(outer: Any, workers: int, method: str) -> list[str | None]:
         if loaders.is_loader(link.obj) and "dataset" in attributes(link.obj):
             _give_settings(link.obj, workers, method)
         elif link.edge == ".device" and link.parent and is_a(link.obj, torch.device):
+            prepared.lost_its_gpu |= link.obj != torch.device("cpu")
             object.__setattr__(link.parent.obj, "device", torch.device("cpu"))
-    return methods
+    return prepared
 
 
 def _is_in_a_dataset(link: Link) -> bool:

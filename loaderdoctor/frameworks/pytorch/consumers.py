@@ -1,110 +1,155 @@
 """Taking the batches on a GPU."""
 
-import os
 from collections import deque
 from contextlib import suppress
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from loaderdoctor.frameworks.consumer import Consumer, Step, StepTotals
+from loaderdoctor.frameworks.consumer import Consumer, SimulatedStep, Step, StepTotals
+from loaderdoctor.frameworks.pytorch import devices
+from loaderdoctor.frameworks.pytorch.devices import Device, Mark
 from loaderdoctor.frameworks.pytorch.moving import left_behind, to_device
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.objects.frames import describe_error
 
-_STEPS_AHEAD = 2
-"""The host may queue this many steps, which keeps the GPU busy without hoarding batches."""
-_MATRIX_SIDE = 2048
-_CALIBRATION_PRODUCTS = 50
+_MATRIX_SIDES = (2048, 512)
+"""The large product fills the card. The small one, a 64th of it, makes up the remainder."""
+_CALIBRATION_SECONDS = 0.1
 _GPU_USE_SECONDS = 0.2
 
 
+class _Product:
+    """A matrix product whose time on the device is known."""
+
+    def __init__(self, device: Device, side: int) -> None:
+        self._device = device
+        self._factor = torch.rand(side, side).to(device.torch_device)
+        self._result = torch.empty(side, side).to(device.torch_device)
+        self._seconds_for(1)  # This loads cuBLAS.
+        count = 4
+        while self._seconds_for(count) < _CALIBRATION_SECONDS:  # This also raises the clocks.
+            count *= 2
+        self.seconds = min(self._seconds_for(count) for _ in range(2)) / count
+
+    def launch(self, count: int) -> None:
+        for _ in range(count):
+            torch.mm(self._factor, self._factor, out=self._result)
+
+    def _seconds_for(self, count: int) -> float:
+        start = self._device.mark()
+        self.launch(count)
+        (end := self._device.mark()).wait()
+        return start.seconds_until(end)
+
+
+class _Marks(NamedTuple):
+    """Of one batch."""
+
+    start: Mark
+    copied: Mark
+    done: Mark
+
+
 class GpuConsumer(Consumer):
-    def __init__(self, step: Step | None, step_ms: float | None) -> None:
-        self._device = torch.device("cuda", torch.cuda.current_device())
-        self.device_name = torch.cuda.get_device_name(self._device)
-        self.gpus = torch.cuda.device_count()
-        self._in_flight: deque[list[Any]] = deque()
+    """The host waits for each step, as `loss.item()` makes it, unless the step says otherwise."""
+
+    def __init__(self, device: Device, step: Step | SimulatedStep | None) -> None:
+        super().__init__(step)
+        self._device = device
+        device.make_current()
+        torch.ones(1).to(device.torch_device).add(1)  # A card that cannot be used raises here.
+        device.synchronize()
+        self.device_name, self.gpus, self.can_pin = device.name, device.count, device.can_pin
+        self._products: list[_Product] = []
+        if isinstance(step, SimulatedStep):
+            self._products = [_Product(device, side) for side in _MATRIX_SIDES]
+        self._uncounted: deque[_Marks] = deque()
         self._use_readings: list[int] = []
         self._use_read_at = 0.0
-        super().__init__(step, step_ms)
 
-    def _timed_step(self, seconds: float) -> Step:
-        left, out = torch.rand(2, _MATRIX_SIDE, _MATRIX_SIDE, device=self._device)
+    def _launch(self, seconds: float) -> None:
+        large, small = self._products
+        count, remainder = divmod(seconds, large.seconds)
+        large.launch(int(count))
+        small.launch(round(remainder / small.seconds))
 
-        def multiply(products: int) -> None:
-            for _ in range(products):
-                torch.mm(left, left, out=out)
-
-        def timed(products: int) -> float:
-            torch.cuda.synchronize(self._device)
-            started = perf_counter()
-            multiply(products)
-            torch.cuda.synchronize(self._device)
-            return (perf_counter() - started) / products
-
-        timed(_CALIBRATION_PRODUCTS)  # Loads cuBLAS and raises the clocks.
-        products = max(1, round(seconds / timed(_CALIBRATION_PRODUCTS)))
-        return lambda batch: multiply(products)
-
-    def _settle(self, keep: int) -> None:
-        while len(self._in_flight) > keep:
-            start, copied, done = self._in_flight.popleft()
-            done.synchronize()
-            self._totals.copy_seconds += start.elapsed_time(copied) / 1000
-            self._totals.step_seconds += copied.elapsed_time(done) / 1000 if self._step else 0
+    def _count_finished(self, keep: int) -> None:
+        while len(self._uncounted) > keep:
+            start, copied, done = self._uncounted.popleft()
+            done.wait()
+            self._totals.copy_seconds += start.seconds_until(copied)
+            if self._step:
+                self._totals.step_seconds += copied.seconds_until(done)
 
     def _read_use(self) -> None:
         if perf_counter() - self._use_read_at > _GPU_USE_SECONDS:
             self._use_read_at = float("inf")
             with suppress(Exception):  # torch asks nvidia-ml-py, which is optional.
-                self._use_readings.append(torch.cuda.utilization(self._device))
+                self._use_readings.append(self._device.module.utilization(self._device.index))
                 self._use_read_at = perf_counter()
 
+    def _run_ahead(self, step: SimulatedStep, start: Mark, copied: Mark) -> None:
+        self._launch(step.seconds - step.ahead_seconds)
+        awaited = self._device.mark()
+        self._launch(step.ahead_seconds)
+        self._uncounted.append(_Marks(start, copied, self._device.mark()))
+        awaited.wait()
+        self._count_finished(keep=1)
+
     def take(self, batch: Any) -> None:
-        start, copied, done = events = [torch.cuda.Event(enable_timing=True) for _ in range(3)]
-        start.record()
-        moved = to_device(batch, self._device)
+        device, step = self._device, self._step_that_is_due()
+        start = device.mark()
+        moved = to_device(batch, device.torch_device)
         if self.convert:
-            moved = self.convert(moved, self._device)
-        copied.record()
+            moved = self.convert(moved, device.torch_device)
+        copied = device.mark()
         if self.unmoved is None:
-            self.unmoved = left_behind(moved, self._device)
-        if self._step:
-            self._step(moved)
-        done.record()
-        self._in_flight.append(events)
-        self._settle(_STEPS_AHEAD)
+            self.unmoved = left_behind(moved)
+        if isinstance(step, SimulatedStep) and step.ahead_seconds:
+            self._run_ahead(step, start, copied)
+        elif self._step and not step:
+            self._uncounted.append(_Marks(start, copied, copied))
+        else:
+            if isinstance(step, SimulatedStep):
+                self._launch(step.seconds)
+            elif step:
+                step(moved)
+            done = device.mark()
+            device.synchronize()  # So an error of this step is raised with this batch.
+            self._uncounted.append(_Marks(start, copied, done))
+            self._count_finished(keep=0)
         self._read_use()
 
     def edge(self) -> StepTotals:
-        torch.cuda.synchronize(self._device)
-        self._settle(0)
         totals = super().edge()
-        totals.device_memory_bytes = torch.cuda.max_memory_allocated(self._device)
+        totals.device_memory_bytes = self._device.take_peak_memory()
         if self._use_readings:
             totals.gpu_use = sum(self._use_readings) / len(self._use_readings) / 100
         self._use_readings.clear()
-        torch.cuda.reset_peak_memory_stats(self._device)
         return totals
 
 
-def own_gpu() -> int:
-    """The one that the user's code chose, by set_device or by putting its model there."""
-    gpus = range(torch.cuda.device_count())
-    if not torch.cuda.is_initialized():
-        return int(os.environ.get("LOCAL_RANK", 0)) % len(gpus)
-    current = torch.cuda.current_device()
-    return max(gpus, key=lambda gpu: (torch.cuda.memory_allocated(gpu), gpu == current))
+def _why_missing(kind: str) -> str:
+    if kind == "cuda" and not (torch.version.cuda or torch.version.hip):
+        return "this torch was built without CUDA"
+    return "torch finds none"
 
 
-def consumer_class(device: str) -> type[Consumer]:
-    if device != "cpu" and torch.cuda.is_available():
-        torch.cuda.set_device(own_gpu())
-        return GpuConsumer
-    if device == "cuda":
-        why = "torch finds no GPU" if torch.version.cuda else "this is torch's CPU build"
+def consumer_for(device: str, step: Step | SimulatedStep | None) -> Consumer:
+    kind = devices.available_kind() if device == "auto" else device
+    if kind is None or kind == "cpu":
+        return Consumer(step)
+    if not devices.is_available(kind):
         raise UsageError(
-            f"--device cuda needs a GPU, and {why}. Without it, the step is simulated."
+            f"--device {kind} needs a GPU, and {_why_missing(kind)}. Without it, the step is "
+            "simulated."
         )
-    return Consumer
+    try:
+        return GpuConsumer(Device(kind), step)
+    except RuntimeError as error:
+        cause = describe_error(error).message.splitlines()[0].rstrip(".")
+        raise UsageError(
+            f"The GPU cannot be used: {cause}. Give --device cpu to simulate the step."
+        ) from None

@@ -1,11 +1,13 @@
-"""Hooks around a loader's iterator, for timing how long the training loop waits."""
+"""Hooks around a loader's iterator, for timing a training loop and trying settings in it."""
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from loaderdoctor.frameworks.pytorch.loaders import LOADER_MODULE
+from loaderdoctor.frameworks.pytorch.loaders import LOADER_MODULE, on_loader_made
 from loaderdoctor.frameworks.waits import WAITS, Waits, timed_next, timed_start
+from loaderdoctor.model.throughput import Settings
 
 
 def watch_iterators(waits_for: Callable[[Any], Waits | None]) -> None:
@@ -33,3 +35,49 @@ def watch_iterators(waits_for: Callable[[Any], Waits | None]) -> None:
     base.__init__, base._reset, base.__next__ = __init__, _reset, timed_next(base.__next__)
     with_workers.__init__ = timed_start(with_workers.__init__)
     with_workers._reset = timed_start(with_workers._reset)
+
+
+def before_each_iterator(action: Callable[[Any], None]) -> None:
+    """Call `action` with a loader just before it chooses between workers and none."""
+    hooked: set[type] = set()
+
+    def hook(cls: Any) -> None:
+        get_iterator = cls._get_iterator
+
+        def _get_iterator(loader: Any) -> Any:
+            action(loader)
+            return get_iterator(loader)
+
+        cls._get_iterator = _get_iterator
+
+    def hook_classes_of(loader: Any, dataset: Any) -> None:
+        for cls in type(loader).__mro__:
+            if "_get_iterator" in vars(cls) and cls not in hooked:
+                hooked.add(cls)
+                hook(cls)
+
+    on_loader_made(hook_classes_of)
+
+
+@dataclass(frozen=True)
+class _SetUpFirst:
+    """A worker_init_fn that a spawned worker can load."""
+
+    set_up: Callable[[], None]
+    own: Callable[[int], None] | None
+
+    def __call__(self, worker_id: int) -> None:
+        self.set_up()
+        if self.own:
+            self.own(worker_id)
+
+
+def give_settings(loader: Any, settings: Settings, set_up: Callable[[], None] | None) -> None:
+    """`set_up` runs in each worker, before the loader's own worker_init_fn."""
+    loader.num_workers, loader.pin_memory = settings.workers, settings.pin_memory
+    if settings.workers:
+        loader.prefetch_factor = settings.prefetch_factor
+    else:
+        loader.timeout = 0
+    if set_up and not isinstance(loader.worker_init_fn, _SetUpFirst):
+        loader.worker_init_fn = _SetUpFirst(set_up, loader.worker_init_fn)

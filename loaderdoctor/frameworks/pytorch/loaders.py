@@ -228,6 +228,10 @@ def batch_size_and_count(loader: Any) -> tuple[int | None, int | None]:
         return size, None
 
 
+def workers_and_queued_batches(loader: Any) -> tuple[int, int]:
+    return loader.num_workers, loader.num_workers * (loader.prefetch_factor or 0)
+
+
 def is_persistent(loader: Any) -> bool:
     return bool(loader.persistent_workers)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from loaderdoctor.frameworks.pytorch.tensors import is_on_device
 from loaderdoctor.objects.batches import FIELDS_DESCRIBED, arrays_in
 from loaderdoctor.objects.walk import SCALARS, defines
 
@@ -34,8 +35,8 @@ def to_device(batch: Any, device: Any) -> Any:
     return batch
 
 
-def left_behind(moved: Any, device: Any) -> tuple[str, ...]:
+def left_behind(moved: Any) -> tuple[str, ...]:
     """Tensors inside objects that we cannot rebuild, and NumPy arrays."""
     arrays = ((path, value) for path, value in arrays_in(moved) if value.shape != ())
-    stayed = [path for path, value in arrays if getattr(value, "device", None) != device]
+    stayed = [path for path, value in arrays if not is_on_device(value)]
     return tuple(stayed[:FIELDS_DESCRIBED])

@@ -70,6 +70,13 @@ def on_cuda_use(action: Callable[[], None]) -> None:
         call_before(_torch().cuda, name, action)
 
 
+def refuse_cuda_as_after_fork() -> None:
+    """Make torch raise on any use of a GPU, as it does once the parent process has touched one."""
+    for kind in ("cuda", "xpu"):
+        if module := getattr(sys.modules.get("torch"), kind, None):
+            module._is_in_bad_fork = lambda: True
+
+
 def raw_bytes(tensor: Any) -> bytes:
     # Not through .numpy(), which would forbid the user's code to resize the tensor afterwards.
     with without_hooks():
@@ -111,7 +118,9 @@ def has_started_cuda() -> bool:
 
 def may_use_a_gpu() -> bool:
     """False for a CPU build, whatever drivers the machine has."""
-    return "torch" not in sys.modules or bool(_torch().version.cuda or _torch().version.hip)
+    if "torch" not in sys.modules:
+        return True
+    return any(getattr(_torch().version, name, None) for name in ("cuda", "hip", "xpu"))
 
 
 def _typed_storage(storage: Any, dtype: Any) -> Any:

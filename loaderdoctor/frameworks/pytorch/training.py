@@ -25,12 +25,3 @@ def is_grad_enabled() -> bool:
 
 def before_backward(action: Callable[[], None]) -> None:
     call_before(sys.modules["torch"].autograd, "backward", action)
-
-
-def uses_device() -> bool:
-    return bool(sys.modules["torch"].cuda.is_initialized())
-
-
-def wait_for_device() -> None:
-    if uses_device():
-        sys.modules["torch"].cuda.synchronize()

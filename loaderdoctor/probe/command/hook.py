@@ -99,12 +99,16 @@ class LoaderHook:
             self._journals[os.getpid()] = Journal(self.folder, RunKey(distributed.own_rank()))
         return self._journals[os.getpid()]
 
+    def label_of(self, loader: Any) -> str:
+        if not (seen := self._seen.get(self._key(loader))):
+            self.journal().record(evidence.Built(0, 0, os.getpid(), 1))
+            label, _ = name_of(loader, self.sites.of(loader), running_frames())
+            seen = self._register(loader, label)
+        return seen.label
+
     def trains_with(self, loader: Any) -> bool:
         """As far as can be told before its first batch."""
-        journal, frames = self.journal(), running_frames()
-        journal.record(evidence.Built(0, 0, os.getpid(), 1))
-        label, _ = name_of(loader, self.sites.of(loader), frames)
-        return not _training_is_ahead(role_in(label), frames)
+        return not _training_is_ahead(role_in(self.label_of(loader)), running_frames())
 
     def end_with(self, event: evidence.Event) -> NoReturn:
         self.journal().record(event)
@@ -122,6 +126,10 @@ class LoaderHook:
         with suppress(TypeError):  # A list takes no weak reference.
             weakref.finalize(loaders.dataset_of(loader), self._seen.pop, key, None)
         return self._seen[key]
+
+    def _is_chosen(self, seen: _Seen) -> bool:
+        """By its name, as other loaders may be made on its line."""
+        return self.plan.in_loader in (seen.label, seen.label.rpartition(" ")[2])
 
     def _is_ours_to_ignore(self) -> bool:
         return self.reading.probing or loaders.worker_info() is not None
@@ -230,11 +238,13 @@ class LoaderHook:
 
         def all_parts() -> dict[int, "LoaderParts"]:
             found = [] if loader is None else [(loader, self._parts(loader, wrapper))]
-            if not self.plan.task.takes_one_loader:
+            is_chosen = loader is not None and self._is_chosen(self._seen[self._key(loader)])
+            if not self.plan.task.takes_one_loader or (self.plan.in_loader and not is_chosen):
                 found += [
                     (other, self._parts(other, outer, iterated=False))
                     for other, outer in self._others(journal)
                 ]
+            if not self.plan.task.takes_one_loader:
                 when = "before it trained" if self.wanted == 1 else f"at loader {self.wanted}"
                 journal.record(evidence.NotChecked(_STOPPED.format(when=when)))
             return {self._seen[self._key(one)].number: parts for one, parts in found}
@@ -276,7 +286,7 @@ class LoaderHook:
         session.facts.unguarded_at = unguarded_statement()
         if multiprocessing.parent_process():  # A rank that mp.spawn started has its method.
             processes.note_start_method_choice(processes.default_start_method())
-        ahead = _training_is_ahead(role_in(label), frames)
+        ahead = _training_is_ahead(role_in(label), frames) and not self._is_chosen(seen)
         if self.wanted == 1 and ahead and seen.number + 1 < MOST_LOADERS:
             if self._last_passed is None:
                 frameworks.adapter("training").before_training(self._before_training)
