@@ -92,7 +92,7 @@ def test_bench_reports_each_rank_and_the_total(project):
         ([], "The command is empty"),
         ([sys.executable, "-c", "import missing_module"], "No module named 'missing_module'"),
         ([sys.executable, "-c", "pass"], "finished without iterating"),
-        (["sh", "-c", f"PYTHONPATH=. {sys.executable} train.py"], "overwrites PYTHONPATH"),
+        ([sys.executable, "-I", "train.py"], "-I or -E"),
         (["sleep", "600"], "did not iterate a DataLoader"),
     ],
 )

@@ -265,12 +265,14 @@ def test_common_commands_of_a_launcher_work_without_an_overlay(needs_landlock, p
     assert "['out/begun', 'out/logs/a', 'out/old/best.pt']" in output
 
 
-def test_python_of_a_shell_that_overwrites_the_path_is_in_the_view(project):
+@pytest.mark.parametrize("python", [sys.executable, "python3"])
+def test_python_of_a_shell_that_overwrites_the_path_is_in_the_view(python, project):
     (project / "best.pt").write_text("kept")
-    (project / "run.sh").write_text('export PYTHONPATH=$PWD; python3 -c \'open("best.pt", "w")\'')
+    (project / "train.py").write_text(f'open("best.pt", "w")\n{TRAINING}')
+    (project / "run.sh").write_text(f"export PYTHONPATH=$PWD; rm best.pt; {python} train.py")
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     output = probe(project, "sh", "run.sh", lacks=["namespaces", "landlock"], PATH=path)
-    assert "finished without" in output
+    assert "No problems found" in output
 
 
 UNPACKS = """
@@ -351,6 +353,54 @@ def test_downloads_stay_in_the_cache_folder_and_what_was_there_is_safe(lacks, pr
 
 
 @on_each_machine
+def test_cache_is_only_added_to(lacks, project, tmp_path):
+    (hub := tmp_path / "cache/torch/hub").mkdir(parents=True)
+    for name in ("a", "b", "c", "d/e", "f/g"):
+        (hub / name).parent.mkdir(exist_ok=True)
+        (hub / name).write_text("kept")
+    before = describe_tree(hub)
+    script = """
+        import os, shutil
+        os.chdir(os.environ["XDG_CACHE_HOME"] + "/torch/hub")
+        assert not os.system("rm -rf f")
+        os.remove("a"), open("b", "w").write("lost"), os.rename("d", "moved")
+        for name in ("c", "new"):
+            with open("partial", "w") as file:
+                file.write("downloaded")
+            shutil.move("partial", name)
+        assert sorted(os.listdir()) == ["b", "c", "moved", "new"]
+    """
+    probe_script(project, script, lacks=lacks, TORCH_HOME="", XDG_CACHE_HOME=str(hub.parents[1]))
+    assert (hub / "new").read_text() == "downloaded"
+    (hub / "new").unlink()
+    assert describe_tree(hub) == before
+
+
+def test_datasets_beside_a_cache_are_the_users_own(project, tmp_path):
+    (tmp_path / "workspace/datasets").mkdir(parents=True)
+    script = "open('../workspace/datasets/split.txt', 'w').close()"
+    probe_script(project, script, HF_HOME=str(tmp_path / "workspace"))
+    assert not os.listdir(tmp_path / "workspace/datasets")
+
+
+@on_each_machine
+def test_only_so_many_shards_are_copied(lacks, project):
+    for number in range(4):
+        with open(project / f"{number}.shard", "wb") as file:
+            file.truncate(400_000_000)
+    script = """
+        import contextlib, pathlib
+        written = 0
+        for shard in pathlib.Path().glob("*.shard"):
+            shard.touch()
+            with contextlib.suppress(OSError), open(shard, "r+b", buffering=0) as file:
+                written += file.write(b"x")
+        assert written == 2
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+@on_each_machine
 def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, project):
     with closing(sqlite3.connect(project / "history.db")) as database:
         database.executescript("CREATE TABLE runs (name); INSERT INTO runs VALUES ('first')")
@@ -365,7 +415,9 @@ def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, projec
     script = """
         import contextlib, h5py, sqlite3
         database = sqlite3.connect(":memory:", isolation_level=None)
-        database.execute("ATTACH DATABASE ? AS history", ["history.db"])
+        with contextlib.suppress(sqlite3.Error):
+            database.execute("ATTACH DATABASE ? AS new", ["new.db"])
+        database.execute("ATTACH DATABASE 'history.db' AS history")
         assert database.execute("SELECT * FROM history.runs").fetchall() == [("first",)]
         database.execute("PRAGMA journal_mode=WAL")
         for write in ("DELETE FROM runs", "DROP TABLE runs", "VACUUM INTO 'backup.db'"):
@@ -374,6 +426,10 @@ def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, projec
         assert h5py.File("data/all.h5", "a")["shard/x"][1] == 2
         with contextlib.suppress(OSError, RuntimeError), h5py.File("data/all.h5", "a") as file:
             file["shard/x"].attrs["mean"] = 1.5
+        with contextlib.suppress(OSError), h5py.File("data/linked.h5", "w") as file:
+            file["shard"] = h5py.ExternalLink("shard.h5", "/")
+            del file["shard/x"]
+        h5py.File(h5py.h5f.open(b"data/shard.h5")).attrs["mean"] = 1.5
         with contextlib.suppress(OSError), h5py.File("data/new.h5", "w") as file:
             (layout := h5py.VirtualLayout((2,), int))[:] = h5py.VirtualSource("shard.h5", "x", (2,))
             file.create_virtual_dataset("joined", layout)[:] = 0

@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
+import stat
 import sys
+import time
 from contextlib import suppress
 from enum import Enum, auto
 from importlib.util import find_spec
@@ -16,6 +19,7 @@ SHARED_MEMORY = "/dev/shm"
 """Unlike the rest of /dev, it holds files."""
 _HUGGING_FACE_CACHES = ("hub", "datasets", "modules", "xet")
 _TOOL_CACHES = ("torch_extensions", "pip", "uv")
+_NAME_OF_A_CACHE = re.compile(r"cache|huggingface|(?<![a-z])(hf|hub|xet)(?![a-z])", re.IGNORECASE)
 
 
 class Area(Enum):
@@ -33,6 +37,9 @@ class Areas:
     def __init__(self, store: str, shared: list[str]) -> None:
         self.store = store
         self.shared = shared
+        self.caches: list[str] = []
+        """The shared folders that may only be added to."""
+        self.began_at = time.time()
         self.overlays: dict[str, str] = {}
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
         self.mount_namespace = ""
@@ -41,6 +48,11 @@ class Areas:
     @property
     def temporary_folder(self) -> str:
         return os.path.join(self.store, "tmp")
+
+    @property
+    def outer_temporary_folder(self) -> str:
+        """The user's own, which holds the scratch folder, the session's folder and the store."""
+        return os.path.dirname(os.path.dirname(os.path.dirname(self.store)))
 
     def overlay_root(self, path: str) -> str | None:
         roots = (root for root in self.overlays if system.is_inside(path, root))
@@ -56,6 +68,21 @@ class Areas:
         ]
         around = [pair for pair in listed if system.is_inside(path, pair[0])]
         return max(around, key=lambda pair: len(pair[0]), default=("", Area.PROTECTED))[1]
+
+    def is_in_cache(self, path: str) -> bool:
+        around = (folder for folder in self.shared if system.is_inside(path, folder))
+        return max(around, key=len, default=None) in self.caches
+
+    def was_cached_before(self, path: str) -> bool:
+        """An empty file is left out: it is a lock, which a real job's download must share."""
+        if not self.is_in_cache(path) or not system.exists(path):
+            return False
+        status = system.lstat(path)
+        is_lock = stat.S_ISREG(status.st_mode) and not status.st_size
+        if status.st_ctime < self.began_at and not is_lock:
+            return True
+        names = system.listdir(path) if stat.S_ISDIR(status.st_mode) else ()
+        return any(self.was_cached_before(os.path.join(path, name)) for name in names)
 
     def save(self) -> None:
         with open(os.path.join(self.store, _FILE), "w", encoding="utf-8") as file:
@@ -81,11 +108,17 @@ def _may_hold_more_than_a_cache(folder: str) -> bool:
     return is_above or os.path.dirname(folder) == here
 
 
+def _is_named_like_a_cache(folder: str) -> bool:
+    """With HF_HOME=/workspace, /workspace/datasets is likely to hold the user's own data too."""
+    above, name = os.path.split(os.path.abspath(folder))
+    return bool(_NAME_OF_A_CACHE.search(f"{os.path.basename(above)}/{name}"))
+
+
 def _folder_named_by(variable: str, default: str) -> str:
     return os.path.expanduser(os.environ.get(variable) or default)
 
 
-def _cache_folders() -> list[str]:
+def cache_folders() -> list[str]:
     """Only those that libraries download to. The rest of ~/.cache may hold checkpoints."""
     root = _folder_named_by("XDG_CACHE_HOME", "~/.cache")
     downloads = [os.path.join(_folder_named_by("TORCH_HOME", os.path.join(root, "torch")), "hub")]
@@ -93,13 +126,20 @@ def _cache_folders() -> list[str]:
         home = _folder_named_by("HF_HOME", os.path.join(root, "huggingface"))
         for name in _HUGGING_FACE_CACHES:
             downloads.append(_folder_named_by(f"HF_{name.upper()}_CACHE", os.path.join(home, name)))
+    downloads = list(filter(_is_named_like_a_cache, downloads))
     for folder in map(os.path.realpath, downloads):
         if not system.is_inside(folder, os.getcwd()) or system.is_inside(root, os.getcwd()):
             with suppress(OSError):  # The kernel can be told only of a folder that exists.
                 os.makedirs(folder, exist_ok=True)
     tools = [os.path.join(root, name) for name in _TOOL_CACHES]
     folders = [os.path.realpath(one) for one in downloads + tools if os.path.isdir(one)]
-    return [folder for folder in folders if not _may_hold_more_than_a_cache(folder)]
+    allowed = writable_folders()
+    return [
+        folder
+        for folder in folders
+        if not _may_hold_more_than_a_cache(folder)
+        if not any(system.is_inside(folder, above) for above in allowed)
+    ]
 
 
 def writable_folders() -> list[str]:
@@ -109,5 +149,6 @@ def writable_folders() -> list[str]:
 
 
 def shared_folders(scratch: str) -> list[str]:
+    """Apart from the caches."""
     devices = [] if sys.platform == "win32" else ["/dev", "/proc", "/sys"]
-    return [os.path.realpath(scratch), *devices, *_cache_folders(), *writable_folders()]
+    return [os.path.realpath(scratch), *devices, *writable_folders()]

@@ -13,6 +13,8 @@ from loaderdoctor.private_files.view import Entry, View
 
 LARGEST_COPY_BYTES = 500_000_000
 """A larger file can be replaced, renamed and removed, but not changed in place."""
+_SMALL_BYTES, _MOST_MEGABYTES_COPIED = 20_000_000, 1000
+"""A checkpoint may come in shards, so past that total only small files are copied."""
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 REFUSALS_FILE = "refusal"
 
@@ -29,6 +31,8 @@ class Changes:
     def __init__(self, areas: Areas) -> None:
         self.areas = areas
         self.view = View(areas.store)
+        self._copied = os.path.join(areas.store, "copied")
+        """It has a byte for each megabyte of originals that the session has copied."""
 
     def _location_in_overlay(self, location: str) -> str | None:
         """Where the kernel keeps its copy, once it has made one."""
@@ -47,17 +51,31 @@ class Changes:
             location = os.path.dirname(location)
         return True
 
+    def _is_cached_original(self, location: str) -> bool:
+        is_file = self.areas.is_in_cache(location) and not system.is_folder(location)
+        return is_file and self.areas.was_cached_before(location)
+
     def can_change(self, location: str) -> bool:
-        """Whether what is at `location` can be changed where it is."""
+        """Whether what is at `location` can be changed where it is, or a folder added to."""
         area = self.areas.of(location)
+        if self._is_cached_original(location):
+            return False
         return area is Area.SHARED or (area is Area.OVERLAID and self._overlay_can_copy(location))
 
     def is_too_large_to_copy(self, location: str) -> bool:
-        """Whether changing it would cost a copy, by us or by the kernel, of a large original."""
-        status, area = system.lstat(location), self.areas.of(location)
-        is_large = stat.S_ISREG(status.st_mode) and status.st_size > LARGEST_COPY_BYTES
-        if not is_large or area is Area.SHARED:
+        if not self._costs_a_copy(location):
             return False
+        size = system.lstat(location).st_size
+        copied = system.lstat(self._copied).st_size if system.exists(self._copied) else 0
+        return size > LARGEST_COPY_BYTES or copied + size // 10**6 > _MOST_MEGABYTES_COPIED
+
+    def _costs_a_copy(self, location: str) -> bool:
+        """Whether changing it takes a copy, by us or by the kernel, that is not small."""
+        status, area = system.lstat(location), self.areas.of(location)
+        if not stat.S_ISREG(status.st_mode) or status.st_size <= _SMALL_BYTES:
+            return False
+        if area is Area.SHARED:
+            return self._is_cached_original(location)
         copy = self._location_in_overlay(location) if area is Area.OVERLAID else None
         if not (copy and system.exists(copy)):
             return True
@@ -106,9 +124,9 @@ class Changes:
         """Whether the thing itself may be moved or removed, rather than only its name."""
         if entry.location == self.view.own_location(entry.folder, entry.name):
             return True
-        return bool(
-            entry.location and not self._is_marked(entry) and self.can_change(entry.location)
-        )
+        if not entry.location or self._is_marked(entry):
+            return False
+        return self.can_change(entry.location) and not self.areas.was_cached_before(entry.location)
 
     @staticmethod
     def _require_permission(location: str) -> None:
@@ -158,6 +176,8 @@ class Changes:
         keeps_contents = not flags & os.O_TRUNC
         if self.is_too_large_to_copy(entry.location):
             return self._open_large(entry, flags)
+        if keeps_contents and self._costs_a_copy(entry.location):
+            system.append_bytes(self._copied, bytes(system.lstat(entry.location).st_size // 10**6))
         if self.can_change(entry.location):
             return Opening(entry.location)
         return Opening(self._own_copy(entry, keeps_contents))
@@ -190,7 +210,7 @@ class Changes:
         """Where to change a mode, an owner or a time. None if the change is to be dropped."""
         if entry.location is None:
             raise system.error(errno.ENOENT)
-        if self.is_too_large_to_copy(entry.location):
+        if self._costs_a_copy(entry.location):
             return None
         if self.can_change(entry.location):
             return entry.location

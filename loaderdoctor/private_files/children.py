@@ -15,6 +15,8 @@ from loaderdoctor.private_files.view import View
 BOOTSTRAP_FOLDER = os.path.join(
     os.path.dirname(os.path.dirname(__file__)), "probe", "command", "bootstrap"
 )
+BOOTSTRAP_VARIABLE = "LOADERDOCTOR_BOOTSTRAP"
+"""loaderdoctor.pth reads it."""
 _SETS_PYTHON_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 _OUR_PREFIX = "LOADERDOCTOR_"
 
@@ -98,6 +100,7 @@ class Children:
 def install(view: View) -> None:
     children = Children(view)
     replace_function(os, "putenv", children.putenv)
+    os.putenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # A launcher may have replaced it.
     replace_function(os, "unsetenv", children.unsetenv)
     replace_function(os, "system", children.system)
     replace_function(os, "execv", children.execv)

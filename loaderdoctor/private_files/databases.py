@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from loaderdoctor.private_files import system
+from loaderdoctor.private_files import landlock, system
 from loaderdoctor.private_files.changes import Changes, Opening
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths
 from loaderdoctor.private_files.replacing import Original
@@ -14,6 +14,12 @@ _SQLITE_OK, _SQLITE_DENY, _SQLITE_IGNORE = 0, 1, 2
 _PRAGMAS_FOR_ALL_DATABASES = ("journal_mode", "locking_mode", "optimize", "wal_checkpoint")
 _SQLITE_PRAGMA, _SQLITE_READ, _SQLITE_ATTACH, _SQLITE_ALTER_TABLE = 19, 20, 24, 26
 _DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
+_ATTACHED = "a database that SQL names cannot be copied, so it was only read"
+
+
+def _file_in_address(address: str) -> str:
+    is_uri = address.startswith("file:")
+    return address.removeprefix("file:").partition("?")[0] if is_uri else address
 
 
 class _AttachedDatabases:
@@ -35,18 +41,18 @@ class _AttachedDatabases:
             return _SQLITE_IGNORE
         if action == _SQLITE_ATTACH and self._is_users_file(first):
             self._has_a_users_file = True
-            writes = first and not first.startswith("file:") and not system.exists(first)
+            self._changes.note_refusal(_ATTACHED)
+            if first is None:  # Attaching may create the file, unless the kernel refuses that.
+                writes = not landlock.is_refusing(self._changes.areas.outer_temporary_folder)
+                writes = writes and not self._changes.areas.overlays
+            else:
+                writes = "mode=ro" not in first and not system.exists(_file_in_address(first))
         else:
             database = first if action == _SQLITE_ALTER_TABLE else database
             only_reads = action == _SQLITE_READ or (action == _SQLITE_PRAGMA and not second)
             is_attached = self._has_a_users_file and database not in (None, "main", "temp")
             writes = is_attached and not only_reads
-        if not writes:
-            return _SQLITE_OK
-        self._changes.note_refusal(
-            "a database that SQL names cannot be copied, so it was only read"
-        )
-        return _SQLITE_DENY
+        return _SQLITE_DENY if writes else _SQLITE_OK
 
 
 class Databases:

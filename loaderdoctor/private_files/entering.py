@@ -26,8 +26,9 @@ _COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _installed: list[Areas] = []
 
 
-def make_store(store: str, shared: list[str]) -> Areas:
-    areas = Areas(os.path.realpath(store), shared)
+def make_store(store: str, shared: list[str], caches: list[str]) -> Areas:
+    areas = Areas(os.path.realpath(store), shared + caches)
+    areas.caches = caches
     os.makedirs(areas.temporary_folder)
     areas.save()
     return areas
@@ -39,20 +40,21 @@ def variables_for(areas: Areas, with_overlay: bool) -> dict[str, str]:
         STORE_VARIABLE: areas.store,
         _USERS_TEMPORARY_VARIABLE: os.environ.get(_TEMPORARY_VARIABLE, ""),
         "PYTHONPATH": children.with_bootstrap(os.environ.get("PYTHONPATH")),
-        **({} if with_overlay else _variables_without_overlay(areas)),
+        children.BOOTSTRAP_VARIABLE: children.BOOTSTRAP_FOLDER,
+        **_variables_for_other_programs(areas, with_overlay),
     }
 
 
-def _variables_without_overlay(areas: Areas) -> dict[str, str]:
-    """Shells and compilers cannot see the view, and so need help."""
+def _variables_for_other_programs(areas: Areas, with_overlay: bool) -> dict[str, str]:
+    """Shells and compilers see only what the kernel does, and so need help."""
     from loaderdoctor.private_files import shell_commands
 
-    variables = {name: os.path.join(areas.temporary_folder, name) for name in _COMPILER_CACHES}
+    variables = {}
+    if not with_overlay:
+        variables = {name: os.path.join(areas.temporary_folder, name) for name in _COMPILER_CACHES}
     if os.name == "posix":
         os.mkdir(folder := os.path.join(areas.store, "bin"))
-        shell_commands.write_python_scripts(folder)
-        if landlock.is_available():
-            shell_commands.write_file_scripts(folder)
+        shell_commands.write_scripts(folder, with_overlay)
         variables["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
     return variables
 
@@ -62,7 +64,9 @@ def confine(areas: Areas, with_overlay: bool) -> None:
     if with_overlay:
         overlay.cover(areas)
         areas.save()
-    landlock.allow_writes_only_in([*areas.shared, *areas.overlays])
+    # Workers need files in /dev/shm. A new folder there would be a dataset that a shell stages.
+    folders = [folder for folder in (*areas.shared, *areas.overlays) if folder != "/dev"]
+    landlock.allow_writes_only_in(folders, only_files_in="/dev")
 
 
 def _use_own_temporary_folder(areas: Areas) -> None:
@@ -98,7 +102,7 @@ def install() -> Areas:
     if areas.mount_namespace != mount_namespace():
         areas.overlays = {}  # A scheduler's daemon started this process, outside our mounts.
     changes = Changes(areas)
-    temporary_folder = os.path.dirname(os.path.dirname(os.path.dirname(areas.store)))
+    temporary_folder = areas.outer_temporary_folder
     is_overlaid = areas.of(temporary_folder) is Area.OVERLAID
     if not is_overlaid and not landlock.is_refusing(temporary_folder):
         audit.install(changes)

@@ -94,3 +94,22 @@ class Hdf5:
             self._changes.note_refusal(_LINKED_FILE)
             raise OSError("The sources of a virtual dataset are read-only in a check.")
         return original(dataset, *more, **keywords)
+
+    def change_names(self, original: Original, group: Any, *names: Any, **keywords: Any) -> Any:
+        """For deleting, moving and copying, in which h5py follows links with the right to write."""
+        changed = [name for name in (*names, *keywords.values()) if isinstance(name, str)]
+        for name in changed[-1:] if original.__name__ == "copy" else changed:
+            parent = group.get(name.rstrip("/").rpartition("/")[0] or ".")
+            if parent is not None and parent.file.mode != group.file.mode:
+                self._changes.note_refusal(_LINKED_FILE)
+                raise OSError("A file that HDF5 links to is read-only in a check.")
+        return original(group, *names, **keywords)
+
+    def open_by_id(self, original: Original, name: Any, flags: int = 1, fapl: Any = None) -> Any:
+        """For h5f.open, in whose flags 1 stands for writing."""
+        location, is_read_only = self._paths.opening(name, os.O_RDWR if flags & 1 else READ)
+        return original(os.fsencode(location), 0 if is_read_only else flags, fapl=fapl)
+
+    def create_by_id(self, original: Original, name: Any, *more: Any, **keywords: Any) -> Any:
+        """For h5f.create."""
+        return original(os.fsencode(self._paths.opening(name, REPLACE).location), *more, **keywords)

@@ -34,7 +34,7 @@ def is_available() -> bool:
     return _version() >= _FIRST_USABLE_VERSION
 
 
-def allow_writes_only_in(folders: Iterable[str]) -> None:
+def allow_writes_only_in(folders: Iterable[str], only_files_in: str) -> None:
     """Does nothing if the kernel has no Landlock."""
     if not is_available():
         return
@@ -43,10 +43,11 @@ def allow_writes_only_in(folders: Iterable[str]) -> None:
     if _version() > _FIRST_USABLE_VERSION:
         rights |= _TRUNCATE
     ruleset = _call(_CREATE_RULESET, struct.pack("Q", rights), 8, 0)
-    for folder in folders:
+    allowed = {only_files_in: rights & ~_MAKE_DIR, **dict.fromkeys(folders, rights)}
+    for folder, granted in allowed.items():
         with suppress(OSError):
             descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
-            _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
+            _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", granted, descriptor), 0)
             os.close(descriptor)
     ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call(_RESTRICT_SELF, ruleset, 0)

@@ -39,6 +39,14 @@ _PATH_PARAMETERS = {
         PathParameter("_C.ScriptModule._save_for_mobile", 1, "filename", REPLACE),
         PathParameter("_C.ScriptFunction.save", 1, "filename", REPLACE),
         PathParameter("_C.import_ir_module", 1, "", READ),
+        PathParameter("_C._save_jit_module", 1, "", REPLACE),
+        PathParameter("_C._save_mobile_module", 1, "", REPLACE),
+        PathParameter("_C._save_parameters", 1, "", REPLACE),
+        PathParameter("_C._backport_for_mobile", 1, "", REPLACE),
+        PathParameter("_C._backport_for_mobile_from_buffer", 1, "", REPLACE),
+        PathParameter("_C._load_jit_module_from_file", 0, "", READ),
+        PathParameter("_C._load_for_lite_interpreter", 0, "", READ),
+        PathParameter("_C._profiler._add_execution_trace_observer", 0, "output_file_name", REPLACE),
         PathParameter("_C._autograd._ProfilerResult.save", 1, "", REPLACE),
         PathParameter("_C._distributed_c10d.FileStore.__init__", 1, "file_name", UPDATE),
     ],
@@ -151,6 +159,10 @@ class Libraries:
         if not self._changes.areas.overlays:
             uses = ("__getitem__", "__setitem__", "read_direct", "write_direct")
             found["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
+            for name in ("__delitem__", "move", "copy"):
+                found["h5py"][f"Group.{name}"] = self._hdf5.change_names
+            found["h5py"]["h5f.open"] = self._hdf5.open_by_id
+            found["h5py"]["h5f.create"] = self._hdf5.create_by_id
             found["torchvision.io.image"] = self._calls(_TORCHVISION_PARAMETERS)
         found["sqlite3"] = {"connect": self._databases.connect_sqlite}
         found["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}

@@ -1,8 +1,9 @@
-"""Scripts for the front of PATH, on a machine with no overlay.
+"""Scripts for the front of PATH, which run a shell's commonest file commands in Python's view.
 
-Launchers and os.system use mkdir, rm, cp, mv, touch and tee to prepare a run's folder. Landlock
-would refuse them, so they are run in Python. With an option that is not known here, the real
-command is run, and is refused.
+Launchers and os.system use mkdir, rm, cp, mv, touch and tee to prepare a run's folder. Without an
+overlay, these would be refused or real. With one, the real command is run unless it would take
+something out of a cache, or copy a large file to rename it. It is also run for an option that is
+not known here.
 """
 
 import getopt
@@ -10,11 +11,15 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
+from loaderdoctor.private_files.areas import STORE_VARIABLE, Areas
+from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER
+from loaderdoctor.private_files.system import is_inside
 
 Options = set[str]
 _PYTHON_COMMANDS = ("python", "python3", "torchrun", "accelerate")
@@ -84,10 +89,10 @@ def _write_script(folder: str, name: str, lines: str) -> None:
     script.chmod(0o700)
 
 
-def write_file_scripts(folder: str) -> None:
+def _write_file_scripts(folder: str, names: Iterable[str]) -> None:
     # The project's folder is taken off the path, since it may have a file such as getopt.py.
     code = f"import sys; sys.path[:] = filter(None, sys.path); import {__name__} as it; it.main()"
-    for name in _COMMANDS:
+    for name in names:
         if real := shutil.which(name):
             command = shlex.join([sys.executable, "-c", code, name, real])
             _write_script(
@@ -95,8 +100,8 @@ def write_file_scripts(folder: str) -> None:
             )
 
 
-def write_python_scripts(folder: str) -> None:
-    """These put our sitecustomize back, after a launcher's `export PYTHONPATH=$PWD`."""
+def _write_python_scripts(folder: str) -> None:
+    """After `export PYTHONPATH=$PWD`, for a Python in which loaderdoctor is not installed."""
     for name in filter(shutil.which, _PYTHON_COMMANDS):
         lines = [
             f'export PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)}"${{PYTHONPATH:+:$PYTHONPATH}}"',
@@ -106,12 +111,39 @@ def write_python_scripts(folder: str) -> None:
         _write_script(folder, name, "\n".join(lines))
 
 
+def write_scripts(folder: str, with_overlay: bool) -> None:
+    _write_file_scripts(folder, ("rm", "mv", "mkdir") if with_overlay else _COMMANDS)
+    if not with_overlay:
+        _write_python_scripts(folder)
+
+
+def _holds_a_large_file(path: str, changes: Changes) -> bool:
+    files = (os.path.join(above, name) for above, _, names in os.walk(path) for name in names)
+    return any(
+        os.path.exists(file) and changes.is_too_large_to_copy(file) for file in chain([path], files)
+    )
+
+
+def _overlay_will_do(name: str, paths: list[str]) -> bool:
+    changes = Changes(areas := Areas.saved_in(os.environ[STORE_VARIABLE]))
+    if not areas.overlays or changes.view.change_count():
+        return False
+    locations = [os.path.realpath(path) for path in paths]
+    caches = (cache for cache in areas.caches for path in locations if is_inside(cache, path))
+    if any(caches) or any(map(areas.is_in_cache, locations)):
+        return False
+    copies_to_rename = name == "mv" and areas.has_user_namespace
+    return not (copies_to_rename and any(_holds_a_large_file(at, changes) for at in locations[:-1]))
+
+
 def main() -> None:
     name, real, *arguments = sys.argv[1:]
     command, letters = _COMMANDS[name]
     try:
         options, paths = getopt.gnu_getopt(arguments, letters)
     except getopt.GetoptError:
+        os.execv(real, [name, *arguments])
+    if _overlay_will_do(name, paths):
         os.execv(real, [name, *arguments])
     try:
         command({option for option, _ in options}, paths)

@@ -66,7 +66,7 @@ class SessionHandle(Monitor):
         if self.exit_code is not None or due:
             self.statuses, self._statuses_read_at = read_statuses(self.folder), monotonic()
         launching = due and self._script_output and not self.own(evidence.Built)
-        if launching and any(map(has_lost_the_hook, self._family())):
+        if launching and any(has_lost_the_hook(member, self.folder) for member in self._family()):
             self.add(RunKey(), evidence.Unusable(HOOK_LOST))
         if self.own(evidence.Unusable) and self._script_output:
             self.end(hurried=True)

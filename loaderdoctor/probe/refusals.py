@@ -6,12 +6,13 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from loaderdoctor.private_files.areas import WRITABLE_VARIABLE, Area, Areas
+from loaderdoctor.private_files.areas import SHARED_MEMORY, WRITABLE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import REFUSALS_FILE
 
 _WRITE_TO_READ_ONLY = re.compile(
     r"Bad file descriptor|read-?only|no write intent|Permission denied"
-    r"|not authorized|authorization denied|database is locked|disk I/O error",
+    r"|not authorized|authorization denied|database is locked|disk I/O error"
+    r"|unable to open database",
     re.IGNORECASE,
 )
 _REFUSED_BY_KERNEL = re.compile(r"Permission denied|Value too large for defined data type")
@@ -50,7 +51,9 @@ class Refusals:
                 f"Python and not to native code. {_WAY_OUT}"
             )
         is_refusal = _REFUSED_BY_KERNEL.search(error) and not _REFUSED_TO_PYTHON.search(error)
-        if is_refusal and not self._has_full_overlay:
+        if is_refusal and (
+            not self._has_full_overlay or "mkdir" in error or SHARED_MEMORY in error
+        ):
             return (
                 "this machine lets loaderdoctor keep only Python's writes private, so one by a "
                 f"shell or by native code was refused. {_WAY_OUT}"

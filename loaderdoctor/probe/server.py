@@ -23,7 +23,7 @@ from loaderdoctor.frameworks.pytorch import distributed
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.private_files import entering, inherited, overlay
-from loaderdoctor.private_files.areas import Areas, shared_folders
+from loaderdoctor.private_files.areas import Areas, cache_folders, shared_folders
 from loaderdoctor.probe.command import launching
 from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, STORE_FOLDER, run_session
 from loaderdoctor.probe.workers import PRELOAD
@@ -122,11 +122,11 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
     started = 0
     try:
         reaping.adopt_orphans()
-        shared = shared_folders(str(scratch))
+        shared, caches = shared_folders(str(scratch)), cache_folders()
         with_overlay = overlay.works_in(str(scratch))
         while reaping.is_alive(supervisor):
             if plan := get((folder := scratch / str(started)) / PLAN_FILE):
-                areas = entering.make_store(str(folder / STORE_FOLDER), shared)
+                areas = entering.make_store(str(folder / STORE_FOLDER), shared, caches)
                 pid, running[folder] = _start(folder, plan.target, areas, with_overlay)
                 put(folder / PID_FILE, pid)
                 started += 1

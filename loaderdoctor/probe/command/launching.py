@@ -9,15 +9,16 @@ import psutil
 
 from loaderdoctor.model.version import VERSION
 from loaderdoctor.objects.frames import START_FOLDER_VARIABLE
-from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, with_bootstrap
+from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, BOOTSTRAP_VARIABLE, with_bootstrap
 from loaderdoctor.process.reaping import UNREADABLE
 
 FOREIGN_PYTHON_FILE = "foreign-python"
 HOOK_LOST = (
-    "The command overwrites PYTHONPATH, which loaderdoctor needs to catch its loaders, or runs "
-    "Python with -I or -E, which ignore it. So it was stopped. Extend the variable instead: "
-    "PYTHONPATH=src:$PYTHONPATH"
+    "The command runs a Python that loaderdoctor cannot enter, so it was stopped. Either that has "
+    "-I or -E, or the command overwrites PYTHONPATH and loaderdoctor is not installed in that "
+    "Python."
 )
+_START_UP_CPU_SECONDS = 0.2
 _FRAMEWORK_LIBRARIES = ("libtorch", "libpaddle", "libmindspore")
 
 
@@ -25,7 +26,7 @@ def environment_with_hook(**variables: str) -> dict[str, str]:
     """For a command whose Pythons should import our sitecustomize."""
     path = with_bootstrap(os.environ.get("PYTHONPATH"))
     ours = {"LOADERDOCTOR_VERSION": VERSION, START_FOLDER_VARIABLE: os.getcwd(), "PYTHONPATH": path}
-    return {**os.environ, **ours, **variables}
+    return {**os.environ, **ours, BOOTSTRAP_VARIABLE: BOOTSTRAP_FOLDER, **variables}
 
 
 def hooked_environment(folder: Path) -> dict[str, str]:
@@ -48,7 +49,15 @@ def _has_loaded_a_framework(process: psutil.Process) -> bool:
     return any(Path(one.path).name.startswith(_FRAMEWORK_LIBRARIES) for one in maps)
 
 
-def has_lost_the_hook(process: psutil.Process) -> bool:
+def _came_in_by_pth_file(process: psutil.Process, folder: Path) -> bool:
+    """Our sitecustomize leaves a mark then. A fork has its parent's."""
+    if sum(process.cpu_times()[:2]) < _START_UP_CPU_SECONDS:
+        return True  # It may be about to.
+    alike = takewhile(lambda above: above.exe() == process.exe(), [process, *process.parents()])
+    return any((folder / f"{marked.pid}.hooked").exists() for marked in alike)
+
+
+def has_lost_the_hook(process: psutil.Process, folder: Path) -> bool:
     """Whether a launcher started this Python without our sitecustomize, so that it would train."""
     try:
         if not _is_python(process):
@@ -56,7 +65,8 @@ def has_lost_the_hook(process: psutil.Process) -> bool:
         variables, parent = process.environ(), process.parent()
         is_in_session = "LOADERDOCTOR_SESSION" in variables
         has_path = BOOTSTRAP_FOLDER in variables.get("PYTHONPATH", "")
-        if has_path and not _ignores_the_environment(process):
+        is_hooked = has_path or (is_in_session and _came_in_by_pth_file(process, folder))
+        if is_hooked and not _ignores_the_environment(process):
             return False
         # A hooked script may start helpers as it likes. The session server is not hooked.
         above = parent.environ() if parent and _is_python(parent) else {}

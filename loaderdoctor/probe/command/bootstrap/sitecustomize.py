@@ -92,7 +92,16 @@ def run_the_one_we_hide() -> None:
         sys.modules.setdefault("sitecustomize", ours)
 
 
+def note_lost_path() -> None:
+    """So that this Python is not taken for one that has lost its hook."""
+    folder = os.environ.get("LOADERDOCTOR_SESSION")
+    if folder and os.path.dirname(__file__) not in os.environ.get("PYTHONPATH", ""):
+        with contextlib.suppress(OSError):
+            open(os.path.join(folder, f"{os.getpid()}.hooked"), "w").close()
+
+
 if __name__ == "sitecustomize":
+    note_lost_path()
     if "LOADERDOCTOR_PATCHES" in os.environ:
         __import__("loaderdoctor_patches").install(os.environ["LOADERDOCTOR_PATCHES"])
     try:
