@@ -48,7 +48,10 @@ def in_worker(rows, index=0, method="spawn"):
     except TypeError:
         return "not sent"
     theirs.close()
-    return ours.recv()
+    try:
+        return ours.recv()
+    except EOFError:
+        return "ended"
 
 if __name__ == "__main__":
 """
@@ -71,12 +74,13 @@ def thing(at, class_name, member=""):
     )
 
 
-def use(proposal, script, is_safe=True):
+def use(proposal, script, is_safe=True, error=""):
     assert (proposal.changes == "") is is_safe
     proposal.project.write()
     Path("use.py").write_text(USE + textwrap.indent(textwrap.dedent(script), "    "))
     done = subprocess.run([sys.executable, "use.py"], capture_output=True, text=True, timeout=100)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    assert error in done.stderr if error else not done.stderr, done.stderr
 
 
 def reducer(helper):
@@ -106,6 +110,9 @@ def test_hdf5_file_is_sent_only_if_it_is_read_only_and_still_there(propose):
                 assert in_worker(Rows(file)) == "not sent"
         file = h5py.File("a.h5")
         assert in_worker(Rows(file)) == in_worker(Rows(file["group"])) == 1
+        with h5py.File("index.h5", "w") as index:
+            index["other"], index["group"] = h5py.ExternalLink("a.h5", "/"), h5py.SoftLink("/other")
+        assert in_worker(Rows(h5py.File("index.h5")["group"])) in (1, "not sent")
         os.chdir("run")
         assert in_worker(Rows(file)) == "not sent"
     """
@@ -186,6 +193,7 @@ def test_archive_arrives_with_the_members_that_were_left_in_it(propose):
         ("READ = cv2.VideoCapture.read", "wrapper"),
         ("KNOWN = dict(inspect.getmembers(sys.modules[__name__]))", "may list"),
         ("KNOWN = list(globals().values())", "may list"),
+        ("def fill(it): return inspect.getmembers(it)", "may list"),
         ("make = globals()['Rows']; print(vars(args))", ""),
     ],
 )
@@ -251,23 +259,47 @@ def test_capture_follows_later_calls(propose):
     use(propose(source, opening("capture", "VideoCapture")), script)
 
 
+def test_capture_that_cannot_seek_exactly_is_at_its_frame(propose):
+    script = """
+        import numpy as np
+        frames = [np.full((32, 32, 3), 20 * number, np.uint8) for number in range(9)]
+        with open("a.mjpeg", "wb") as file:
+            file.writelines(cv2.imencode(".jpg", frame)[1] for frame in frames)
+        rows = Rows("a.mjpeg")
+        rows[0], rows[0], rows.thing.grab(), rows.thing.grab()
+        assert in_worker(rows) == in_worker(rows, 0, "fork") == rows[0] == 4
+    """
+    source = data("cv2.VideoCapture(path)", "round(self.thing.read()[1].mean() / 20)", "import cv2")
+    use(propose(source, opening("capture", "VideoCapture")), script)
+
+
 def leave_out(member=""):
     return lambda at: remedies.LeaveOutOfPickle(thing(at, "lock", member))
 
 
-def test_what_is_left_out_raises_in_a_worker_and_stays_in_copies(propose):
+def test_use_of_what_is_left_out_ends_a_worker_and_it_stays_in_copies(propose):
     script = """
         import argparse, threading
         rows = Rows(argparse.Namespace(run=threading.Lock()))
         assert in_worker(rows, "1") == 1 and copy.copy(rows).thing.run.acquire()
         for use in ("it.locked()", "bool(it)", "isinstance(it, int)", "it == 1", "str([it])"):
-            assert "thing.run cannot be sent" in in_worker(rows, f"(it := self.thing.run, {use})")
+            assert in_worker(rows, f"(it := self.thing.run, {use})") == "ended"
         assert in_worker(Rows(argparse.Namespace(run=5)), "self.thing.run") == 5
         queue = multiprocessing.get_context("spawn").SimpleQueue()
         in_worker(Rows(argparse.Namespace(run=queue)), "self.thing.run.put(7)")
         assert queue.get() == 7
     """
-    use(propose(data("path", "eval(index)"), leave_out(".run")), script)
+    proposal = propose(data("path", "eval(index)"), leave_out(".run"))
+    use(proposal, script, error="thing.run cannot be sent")
+
+
+def test_tensors_of_what_is_left_out_stay_where_they_are(propose):
+    script = """
+        import threading, torch
+        rows = Rows([weights := torch.ones(2), threading.Lock()])
+        assert in_worker(rows, 1) == 1 and not weights.is_shared()
+    """
+    use(propose(data("path", "index"), leave_out()), script)
 
 
 def test_holder_is_still_shared_and_may_lead_back_to_its_owners(propose):
@@ -299,6 +331,7 @@ def test_second_helper_follows_the_first(propose):
         ("index > 99 and self.thing.run", "", ".run"),
         ("vars(self.thing)['run']", "", ".run"),
         ("log(self.thing)", "", ".run"),
+        ("self.thing.get(index)", "", ".run"),
     ],
 )
 def test_what_workers_may_use_is_not_left_out(read, in_base, member, propose):

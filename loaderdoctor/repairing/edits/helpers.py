@@ -7,6 +7,7 @@ import ast
 import builtins
 import re
 import sys
+from collections.abc import Iterator
 
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import (
@@ -20,7 +21,7 @@ from loaderdoctor.repairing.source import (
 from loaderdoctor.rules.shared.snippets import helper_code, helper_names, joined_helpers
 
 _MAY_BE_A_MODULE = re.compile(r"^m$|mod(?!el)|lib|pkg|package|plugin|import", re.IGNORECASE)
-_LISTING_WORDS = ("getmembers", "globals(", "vars(", "dir(", "__dict__")
+_LISTING_FUNCTIONS = ("getmembers", "globals", "vars", "dir")
 
 
 def _require_free_names(source: SourceFile, statements: list[ast.stmt]) -> None:
@@ -72,17 +73,15 @@ def add_helpers(source: SourceFile, *names: str) -> None:
         source.add_after_imports(code)
 
 
-def _listed_objects(tree: ast.Module) -> list[str]:
-    """Those whose members the code goes through, rather than look one up by its name."""
+def _listings(tree: ast.Module) -> Iterator[tuple[str, str]]:
+    """How, and of what, the code goes through all members, rather than look one up by name."""
     looked_up = {subscript.value for subscript in nodes_of(ast.Subscript, tree)}
-    listed = []
     for node in set(nodes_of((ast.Call, ast.Attribute), tree)) - looked_up:
         if isinstance(node, ast.Attribute):
             if node.attr == "__dict__":
-                listed.append(ast.unparse(node.value))
-        elif ast.unparse(node.func).rpartition(".")[2] in ("getmembers", "globals", "vars", "dir"):
-            listed.append(ast.unparse(node.args[0]) if node.args else "")
-    return listed
+                yield "vars", ast.unparse(node.value)
+        elif (function := ast.unparse(node.func).rpartition(".")[2]) in _LISTING_FUNCTIONS:
+            yield function, ast.unparse(node.args[0]) if node.args else ""
 
 
 def _names_for_module(source: SourceFile, tree: ast.Module) -> set[str]:
@@ -95,10 +94,12 @@ def _names_for_module(source: SourceFile, tree: ast.Module) -> set[str]:
 
 def what_helpers_may_change(source: SourceFile, project: Project) -> str:
     """A registry that is filled from a module's members would take the helpers in too."""
-    for tree in project.trees_mentioning(source, *_LISTING_WORDS):
+    for tree in project.trees_mentioning(source, "__dict__", *_LISTING_FUNCTIONS):
         names = _names_for_module(source, tree)
-        for listed in _listed_objects(without_helpers(tree)):
-            if listed.rpartition(".")[2] in names or _MAY_BE_A_MODULE.search(listed):
+        for function, listed in _listings(without_helpers(tree)):
+            # vars is mostly called on parsed arguments, and the others on modules.
+            is_usual = function in ("getmembers", "dir") and listed not in ("self", "cls", "")
+            if is_usual or listed.rpartition(".")[2] in names or _MAY_BE_A_MODULE.search(listed):
                 return (
                     f"Your code may list what {source.path.name} defines, and will find the "
                     "helpers there too."

@@ -19,6 +19,8 @@ from loaderdoctor.repairing.source import NoRepair, nodes_of
 
 _OUTSIDE_WORKERS = ("__init__", "__repr__", "__str__", "__getstate__", "__reduce_ex__")
 _READING_FUNCTION = re.compile("getitem|iter__|next__|call__|collate")
+_CLASS_PREFIX = re.compile(r"^_[A-Za-z]\w*?(?=__\w)")
+"""Python puts it before a private name."""
 _ONE_STEP = re.compile(r"\.(\w+)|\['(\w+)'\]")
 
 
@@ -53,6 +55,9 @@ def _is_handed_on(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
     """Whether the whole object is used, rather than one member that the source names."""
     above = parents.get(node)
     if isinstance(above, ast.Attribute):
+        call = parents.get(above)
+        if above.attr in ("get", "pop") and isinstance(call, ast.Call) and call.args:
+            return not isinstance(call.args[0], ast.Constant)
         return above.attr in ("items", "values", "__dict__", "__getattribute__")
     return not isinstance(getattr(above, "slice", None), ast.Constant)
 
@@ -67,7 +72,8 @@ def _looks_up_names_at_run_time(methods: list[ast.FunctionDef]) -> bool:
 
 
 def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
-    """A use that this misses raises in the worker. But a repair that does so is of no use."""
+    """A use that this misses ends the worker. But a repair that does so is of no use."""
+    names = [_CLASS_PREFIX.sub("", name) for name in names]
     source, name = cls.source, names[-1]
     functions = nodes_of(ast.FunctionDef, *cls.family, *cls.bases)
     closes_itself = any(one.name == "__del__" for one in functions)
@@ -94,6 +100,10 @@ def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
         for function in nodes_of(ast.FunctionDef, *project)
         if _READING_FUNCTION.search(function.name) or "get_worker_info" in ast.unparse(function)
     ]
+    for other in nodes_of(ast.ClassDef, *project):
+        own = nodes_of(ast.FunctionDef, other)
+        if any(function in readers for function in own):
+            readers += [function for function in own if function.name not in outside]
     uses = [
         *uses_of(name, *trees),
         *(use for use in uses_of(name, *readers) if not is_on_self(use)),
@@ -105,7 +115,8 @@ def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
 def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
     place, cls = remedy.place, context.class_at(remedy.place.owner_at)
     names = _names_to(place)
-    if _workers_may_use(cls, names):
+    is_code = place.kind in ("lambda", "function", "class")  # It is kept in order to be called.
+    if is_code or _workers_may_use(cls, names):
         raise NoRepair(
             f"workers may need it, and no repair can send {with_article(place.type_name)}"
         )
