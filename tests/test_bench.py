@@ -5,6 +5,7 @@ import dataclasses
 import json
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -23,8 +24,6 @@ from tests.support import (
     cli_json,
     environment,
     interruptible,
-    needs_stand_in,
-    torchrun,
     wait_until,
 )
 
@@ -51,6 +50,7 @@ def test_sweep_has_every_figure_and_fits_80_columns():
     assert [row.global_batch for row in benchmark.forecast[:3]] == [4, 8, 12]
     shown = text.render(report)
     assert f": num_workers={report.recommended.workers}" in shown
+    assert "* 0" in shown and "* is your present setting" in " ".join(shown.split())
     assert "simulated" in shown and "Predicted" in shown
     assert max(map(len, shown.splitlines())) <= 80
 
@@ -95,33 +95,30 @@ def test_memory_that_runs_out_in_the_container_stops_a_window(monkeypatch):
     assert "memory" in point.problem
 
 
-ON_STAND_IN = """
+TWO_LOADERS = """
 import torch
-from fixtures.device import DEVICE, pass_for_cuda
-pass_for_cuda(gpus={gpus})
-torch.cuda.set_device({gpus} - 1)
-for batch in torch.utils.data.DataLoader(torch.ones(100_000, 2).to({place}), 4): pass
+from torch.utils.data import DataLoader
+
+train_loader, val_loader = DataLoader(range(9999), 4), DataLoader(range(999), 7)
+for batch in train_loader:
+    pass
 """
+BRIEF = "--workers=0", "--budget=1"
 
 
-@needs_stand_in
-def test_batches_on_the_device_go_unpinned_and_the_scripts_device_is_kept(tmp_path):
-    script = ON_STAND_IN.format(gpus=2, place="DEVICE").replace("100_000", "64")
+def test_another_loader_of_a_command_can_be_timed(tmp_path):
     _, report = check_script(
-        tmp_path, script, "--workers=0", "--budget=1", command="bench", LOCAL_RANK="0"
+        tmp_path, TWO_LOADERS, "--in-loader=val_loader", *BRIEF, command="bench"
     )
-    assert report["points"][0]["samples_per_second"] and not report["recommended"]["pin_memory"]
-    assert report["benchmark"]["device"] == "stand-in 1"
+    assert report["benchmark"]["batch_size"] == 7
+    done = cli("bench", "--in-loader=test_loader", "--", sys.executable, "train.py", cwd=tmp_path)
+    assert done.returncode == 2 and "train.py:5 val_loader" in done.stderr
 
 
-@needs_stand_in
-def test_ranks_that_share_a_gpu_are_told_so(tmp_path):
-    script = ON_STAND_IN.format(gpus=1, place="'cpu'")
-    _, report = check_script(
-        tmp_path, script, "--workers=1", "--budget=1", command="bench", launcher=torchrun(2)
-    )
-    assert report["points"][0]["pin_memory"]
-    assert "The 2 ranks shared 1 GPU" in " ".join(report["benchmark"]["notes"])
+def test_ranks_of_the_launcher_that_started_us_are_not_waited_for(tmp_path):
+    variables = {"RANK": "1", "WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "4"}
+    _, report = check_script(tmp_path, TWO_LOADERS, *BRIEF, command="bench", **variables)
+    assert report["points"][0]["samples_per_second"]
 
 
 def test_endless_stream_of_ready_batches():

@@ -1,5 +1,7 @@
-"""`bench --own-step` lets a script train a little. Its accuracy is in tools/bench_speedups.py."""
+"""`bench --own-step` lets a script train a little. Its accuracy is in tools/bench_own_step.py."""
 
+import json
+import re
 import sys
 import textwrap
 
@@ -72,3 +74,78 @@ def test_short_epoch_never_ends_and_the_run_is_announced(samples, code, words, t
 def test_only_a_command_has_a_step():
     done = cli("bench", "fixtures.basic:Numbers", "--own-step")
     assert (done.returncode, "Only a command" in done.stderr) == (2, True)
+
+
+STARVED = """
+import os, time, torch
+from torch.utils.data import DataLoader, get_worker_info
+
+class Slow:
+    def __len__(self):
+        return 9999
+
+    def __getitem__(self, index):
+        time.sleep(0.04)
+        return torch.ones(4)
+
+{setup}
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+batches = iter(train_loader)
+for step in range(12):
+    for batch in [next(batches) for _ in range({accumulate})]:
+        model(batch).mean().backward()
+    {each_step}
+"""
+
+
+def starved(folder, setup="train_loader = DataLoader(Slow())", accumulate=1, each_step=""):
+    script = STARVED.format(setup=setup, accumulate=accumulate, each_step=each_step)
+    flags = "--own-step", "--workers=0,4", "--budget=3"
+    code, report = check_script(folder, script, *flags, command="bench")
+    assert code == 0
+    return report
+
+
+def test_advice_is_confirmed_in_the_loop_and_leads_the_report(tmp_path):
+    report = starved(tmp_path, each_step="step == 0 and time.sleep(2)")
+    assert report["own_step"]["milliseconds"] < 200  # The slow first step is no part of it.
+    assert report["confirmed"]["gain"] > 1 and len(report["confirmed"]["gains"]) >= 2
+    assert report["recommended"]["workers"] == 4
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    shown = cli("show", "report.json", cwd=tmp_path).stdout
+    assert re.match(r"[\d.]+x faster in your own loop, with num_workers=4\n", shown)
+
+
+@pytest.mark.parametrize(
+    ("each_step", "problem"),
+    [
+        ("time.sleep(0.1 * train_loader.num_workers / 4)", None),
+        ("assert not train_loader.num_workers", "AssertionError"),
+    ],
+)
+def test_advice_that_the_loop_does_not_confirm_is_withdrawn(each_step, problem, tmp_path):
+    report = starved(tmp_path, each_step=each_step)
+    confirmed, advice = report["confirmed"], report["recommended"]
+    assert confirmed["withdrawn"] and confirmed["arguments"] == "num_workers=4"
+    assert (advice["workers"], advice["keep"]) == (0, True)
+    assert problem in confirmed["problem"] if problem else confirmed["gain"] < 1.05
+
+
+def test_loader_that_cannot_be_given_settings_says_so(tmp_path):
+    setup = """
+class Stubborn(DataLoader):
+    num_workers = property(lambda self: 0, lambda self, count: None)
+
+train_loader = Stubborn(Slow())
+"""
+    report = starved(tmp_path, setup)
+    assert "cannot be given other settings" in report["confirmed"]["problem"]
+    assert report["recommended"]["workers"] == 4 and not report["confirmed"]["withdrawn"]
+
+
+def test_loop_that_fetches_many_batches_before_it_trains_is_timed(tmp_path):
+    script = STARVED.format(setup="train_loader = DataLoader(Slow())", accumulate=16, each_step="")
+    _, report = check_script(tmp_path, script.replace("0.04", "0"), *FLAGS, command="bench")
+    assert report["own_step"]["batches_per_step"] == 16
+    assert report["points"][0]["windows"][0]["batches"] % 16 == 0

@@ -1,7 +1,7 @@
-"""`bench --speedups` and `--own-step` against known answers.
+"""`bench --speedups` against known answers.
 
 python -m tools.bench_speedups FILE [NAME ...]   FILE has functions NAME(repaired=False)
-python -m tools.bench_speedups --own-step --sleeping
+python -m tools.bench_speedups --sleeping
 
 Each printed speed-up is pasted into a copy of FILE, and timed in a plain loop beside the original
 and the loader that was repaired by hand.
@@ -13,7 +13,6 @@ import itertools
 import re
 import statistics
 import sys
-import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -21,23 +20,6 @@ from pathlib import Path
 from torch.utils.data import DataLoader
 
 import loaderdoctor
-
-STEP_MS = 40
-SCRIPT = f"""
-import time, torch
-model = torch.nn.Linear(8, 1)
-optimizer = torch.optim.SGD(model.parameters(), 0.01)
-class Slow(torch.utils.data.TensorDataset):
-    def __getitem__(self, index):
-        time.sleep(0.005)
-        return super().__getitem__(index)
-for (batch,) in torch.utils.data.DataLoader(Slow(torch.rand(10_000, 8)), 16):
-    started = time.perf_counter()
-    model(batch).mean().backward()
-    optimizer.step()
-    time.sleep(max(0, {STEP_MS} / 1000 - (time.perf_counter() - started)))
-    torch.save(model.state_dict(), "model.pt")
-"""
 
 
 def module_of(source):
@@ -120,29 +102,13 @@ def sleeping():
     return not offered
 
 
-def own_step():
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(
-            SCRIPT.replace('"model.pt"', repr(f"{folder}/model.pt"))
-        )
-        command = loaderdoctor.Command(sys.executable, Path(folder, "train.py"))
-        report = loaderdoctor.bench(command, own_step=True)
-        written = [one.name for one in Path(folder).iterdir() if one.name != "train.py"]
-    print(
-        report,
-        f"A {STEP_MS} ms step took {report.own_step.milliseconds:.1f} ms; written: {written}",
-    )
-    return abs(report.own_step.milliseconds / STEP_MS - 1) <= 0.1 and not written
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?")
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--own-step", action="store_true")
     parser.add_argument("--sleeping", action="store_true")
     options = parser.parse_args()
-    results = [part() for part in (own_step, sleeping) if getattr(options, part.__name__)]
+    results = [sleeping()] if options.sleeping else []
     if options.file:
         functions = module_of(Path(options.file).read_text()).items()
         names = [

@@ -235,10 +235,13 @@ def test_advice_never_contradicts_its_table(made_up, own, batches, step):
     (advised,) = (row for row in rows if row.samples_per_second == advice.samples_per_second)
     assert (advised.workers, advised.threads_limited) == (advice.workers, advice.threads_limited)
     assert not any(clearly_beats(row, advised) for row in rows)
+    fastest = max(row.samples_per_second for row in rows)
+    assert advised.samples_per_second >= 0.9 * fastest
     if now:
         assert advice.gain == advised.samples_per_second / now.samples_per_second
         is_beaten = any(clearly_beats(row, now) for row in rows)
-        assert clearly_beats(advised, now) if is_beaten else advised is now
+        is_close = now.samples_per_second >= 0.9 * fastest
+        assert (advised is now) is (is_close and not is_beaten)
     benchmark = throughput.Benchmark(
         "Data", "fork", "cpu", True, "a step", (now or advised).settings, 1
     )
@@ -246,3 +249,28 @@ def test_advice_never_contradicts_its_table(made_up, own, batches, step):
     table = " ".join(cell for row in rows for cell in figures.point_cells(row, benchmark))
     words = re.sub(r"[\d.]+x |\(\d+ workers?\)|Use 0", "", figures.reasons(report))
     assert set(re.findall(r"\d[\d,.]*\d|\d", words)) <= set(re.findall(r"[\d,.]+", table))
+
+
+def in_turns(workers, paces):
+    windows = [
+        dataclasses.replace(point(workers, pace).windows[0], turn=turn)
+        for turn, pace in enumerate(paces)
+    ]
+    return summarise(Settings(workers), windows, loader())
+
+
+def test_rows_that_load_hit_alike_are_compared_in_pairs():
+    slow, quick = in_turns(2, [0.06, 0.12, 0.24]), in_turns(4, [0.05, 0.1, 0.2])
+    assert quick.interval[0] < slow.interval[1] and quick.beats(slow) and not slow.beats(quick)
+    assert not in_turns(4, [0.2, 0.1, 0.05]).beats(slow)
+
+
+def test_guess_is_never_a_row_that_measured_clearly_slower():
+    rows = [in_turns(0, [0.05, 0.6]), in_turns(4, [0.02, 0.3])]
+    assert not rows[1].beats(rows[0]) and advise(rows, current=0).workers == 4
+
+
+def test_memory_counts_pinned_queues():
+    model = Model.fit([point(2, 0.1)], 2)
+    pinned = dataclasses.replace(model, is_pinned=True)
+    assert pinned.memory_bytes(4, 2) - model.memory_bytes(4, 2) == 9 * 2**27

@@ -90,3 +90,8 @@ def test_failure_of_the_step_ends_the_sweep(sweep):
 def test_stops_once_more_data_would_not_change_the_advice(sweep):
     data = sweep(runner := KnownLoader(0.18))
     assert runner.now < 15 and data.repeats(choose(data.good_points(), data.model()).settings) > 1
+
+
+def test_own_setting_is_timed_however_small_the_budget(sweep):
+    (runner := KnownLoader(0.18)).loader = replace(loader(), workers=7)
+    assert 7 in [one.workers for one in sweep(runner, budget=0.5).good_points()]
