@@ -5,6 +5,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import loaderdoctor
+from tests.support import check_script
 from tests.test_bench import nested_batch
 
 pytestmark = [
@@ -49,3 +50,37 @@ def test_running_out_of_device_memory_names_the_batch():
     report = loaderdoctor.bench("fixtures.workloads:steady", step=f"{__name__}:greedy_step")
     assert "batch 1 (batch (8, 32))" in report.benchmark.problem
     assert "out of memory" in report.benchmark.problem
+
+
+def collate_on_gpu(samples):
+    return {"pixels": torch.ones(2, device="cuda")}
+
+
+def pinned_gpu_batches():
+    return DataLoader(range(16), 4, collate_fn=collate_on_gpu, pin_memory=True)
+
+
+def test_gpu_batch_that_would_be_pinned_is_found():
+    report = loaderdoctor.check(f"{__name__}:pinned_gpu_batches", start_methods="none")
+    assert [finding.path for finding in report.findings] == ["batch['pixels']"]
+
+
+LOOP = """
+import torch
+model = torch.nn.Linear(4096, 4096).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+inputs = torch.ones(16384, 4096, device="cuda")
+for batch in torch.utils.data.DataLoader(range(9999)):
+    loss = model(inputs).mean()
+    loss.backward()
+    {wait}
+"""
+
+
+@pytest.mark.parametrize("wait", ["loss.item()", ""])
+def test_own_step_tells_whether_the_loop_runs_ahead(wait, tmp_path):
+    flags = "--own-step", "--workers=0", "--budget=2"
+    _, report = check_script(tmp_path, LOOP.format(wait=wait), *flags, command="bench")
+    step = report["own_step"]
+    runs_ahead = step["ahead_milliseconds"] > step["milliseconds"] / 2
+    assert step["on_gpu"] and runs_ahead is (wait == "")

@@ -14,7 +14,7 @@ from loaderdoctor.frameworks.pytorch import devices
 SECONDS = 540
 _ON_THE_GPU = "--budget=15", "--device=cuda"
 RUNS = (
-    ["pytest", "-q", "tests/test_gpu.py"],
+    ["pytest", "-q", "tests/test_gpu.py", "tests/test_gpu_faults.py"],
     ["tools.bench_own_step", "resnet"],
     ["loaderdoctor", "bench", "fixtures.workloads:steady", "--step-ms=50", *_ON_THE_GPU],
     ["loaderdoctor", "bench", "fixtures.workloads:photos", "--gpus=4", *_ON_THE_GPU],
