@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+import venv
 from contextlib import closing, suppress
 
 import h5py
@@ -338,30 +339,49 @@ def test_python_that_ignores_the_environment_is_stopped(project):
 @on_each_machine
 def test_downloads_stay_in_the_cache_folder_and_what_was_there_is_safe(lacks, project, tmp_path):
     (cache := tmp_path / "cache").mkdir()
-    (cache / "my-trainer").mkdir()
+    for name in ("my-trainer", "torch/hub/checkpoints", "huggingface/datasets", "torch_extensions"):
+        (cache / name).mkdir(parents=True)
     script = """
         import os
         os.chdir(os.environ["XDG_CACHE_HOME"])
         os.mkdir("new")
-        for name in ("torch/hub", "my-trainer", "new", "../allowed"):
-            open(f"{name}/file", "w").close()
+        for folder in ("../allowed", *(folder for folder, _, _ in os.walk("."))):
+            if not folder.endswith(("huggingface/hub", "huggingface/xet")):
+                open(f"{folder}/file", "w").close()
     """
     (allowed := tmp_path / "allowed").mkdir()
     variables = {"XDG_CACHE_HOME": str(cache), "LOADERDOCTOR_WRITABLE": str(allowed)}
-    probe_script(project, script, lacks=lacks, TORCH_HOME="", **variables)
-    assert {file.parent.name for file in tmp_path.rglob("file")} == {"hub", "allowed"}
+    probe_script(project, script, lacks=lacks, TORCH_HOME="", HF_HOME="", **variables)
+    assert {file.parent.name for file in tmp_path.rglob("file")} == {"checkpoints", "allowed"}
+
+
+def test_no_cache_folder_is_made_for_a_script_to_find(project, tmp_path):
+    homes = {"HF_HOME": str(tmp_path / "hf_cache"), "TORCH_HOME": str(tmp_path / "torch_cache")}
+    probe_script(project, "", **homes)
+    assert not any(map(os.path.exists, homes.values()))
+
+
+def test_shell_cannot_overwrite_a_download(needs_overlay, project, tmp_path):
+    (hub := tmp_path / "cache/torch/hub/checkpoints").mkdir(parents=True)
+    (hub / "model").mkdir()
+    for name in ("a.pth", "model/config.json"):
+        (hub / name).write_text("kept")
+    before = describe_tree(hub)
+    launcher = f"cd {hub}; echo mine > a.pth; cp a.pth model/config.json; cat model/config.json"
+    output = probe(project, "sh", "-c", launcher, TORCH_HOME=str(hub.parents[1]))
+    assert "mine" in output.splitlines() and describe_tree(hub) == before
 
 
 @on_each_machine
 def test_cache_is_only_added_to(lacks, project, tmp_path):
-    (hub := tmp_path / "cache/torch/hub").mkdir(parents=True)
+    (hub := tmp_path / "cache/torch/hub/checkpoints").mkdir(parents=True)
     for name in ("a", "b", "c", "d/e", "f/g"):
         (hub / name).parent.mkdir(exist_ok=True)
         (hub / name).write_text("kept")
     before = describe_tree(hub)
     script = """
         import os, shutil
-        os.chdir(os.environ["XDG_CACHE_HOME"] + "/torch/hub")
+        os.chdir(os.environ["XDG_CACHE_HOME"] + "/torch/hub/checkpoints")
         assert not os.system("rm -rf f")
         os.remove("a"), open("b", "w").write("lost"), os.rename("d", "moved")
         for name in ("c", "new"):
@@ -370,7 +390,7 @@ def test_cache_is_only_added_to(lacks, project, tmp_path):
             shutil.move("partial", name)
         assert sorted(os.listdir()) == ["b", "c", "moved", "new"]
     """
-    probe_script(project, script, lacks=lacks, TORCH_HOME="", XDG_CACHE_HOME=str(hub.parents[1]))
+    probe_script(project, script, lacks=lacks, TORCH_HOME="", XDG_CACHE_HOME=str(hub.parents[2]))
     assert (hub / "new").read_text() == "downloaded"
     (hub / "new").unlink()
     assert describe_tree(hub) == before
@@ -379,7 +399,7 @@ def test_cache_is_only_added_to(lacks, project, tmp_path):
 def test_datasets_beside_a_cache_are_the_users_own(project, tmp_path):
     (tmp_path / "workspace/datasets").mkdir(parents=True)
     script = "open('../workspace/datasets/split.txt', 'w').close()"
-    probe_script(project, script, HF_HOME=str(tmp_path / "workspace"))
+    probe_script(project, script, HF_HUB_CACHE=str(tmp_path / "workspace/datasets"))
     assert not os.listdir(tmp_path / "workspace/datasets")
 
 
@@ -429,6 +449,9 @@ def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, projec
         with contextlib.suppress(OSError), h5py.File("data/linked.h5", "w") as file:
             file["shard"] = h5py.ExternalLink("shard.h5", "/")
             del file["shard/x"]
+        with contextlib.suppress(OSError), h5py.File("data/all.h5", "w") as file:
+            file["shard"] = h5py.ExternalLink("shard.h5", "/")
+            file.create_group("shard/runs/first")
         h5py.File(h5py.h5f.open(b"data/shard.h5")).attrs["mean"] = 1.5
         with contextlib.suppress(OSError), h5py.File("data/new.h5", "w") as file:
             (layout := h5py.VirtualLayout((2,), int))[:] = h5py.VirtualSource("shard.h5", "x", (2,))
@@ -438,6 +461,54 @@ def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, projec
     probe_script(
         project, "import h5py; assert h5py.File('data/all.h5', 'a')['joined'][1] == 2", lacks=lacks
     )
+
+
+@on_each_machine
+def test_attached_database_keeps_its_log(lacks, project):
+    crashes = (
+        "import os, sqlite3; database = sqlite3.connect('runs.db'); "
+        "database.executescript('PRAGMA journal_mode=WAL; CREATE TABLE runs (name)'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", crashes], cwd=project, check=True)
+    script = """
+        import contextlib, sqlite3
+        with contextlib.suppress(sqlite3.Error):
+            database = sqlite3.connect(":memory:")
+            database.executescript("ATTACH 'runs.db' AS old; SELECT * FROM old.runs")
+            database.close()
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+def test_large_database_is_not_copied_to_be_attached(needs_overlay, project):
+    with open(project.with_name("large.db"), "wb") as file:
+        file.truncate(10**9)
+    script = """
+        import pytest, sqlite3
+        with pytest.raises(sqlite3.Error, match="not authorized"):
+            sqlite3.connect(":memory:").execute("ATTACH '../large.db' AS large")
+    """
+    probe_script(project, script)
+
+
+def test_native_child_with_a_copied_environment_has_a_temporary_folder(project):
+    script = """
+        import os, subprocess
+        subprocess.run("mktemp", env=os.environ.copy(), check=True)
+    """
+    probe_script(project, script, lacks=["namespaces"])
+
+
+@pytest.mark.parametrize(
+    "line", ["PYTHONPATH=. python clean.py", "export PYTHONPATH=.; ../other/bin/python clean.py"]
+)
+def test_python_of_an_environment_that_a_shell_activates_is_in_the_view(line, project):
+    venv.create(other := project.with_name("other"), symlinks=True)
+    (project / "best.pt").write_text("kept")
+    (project / "clean.py").write_text("import os, sys; os.remove('best.pt'); print(sys.prefix)")
+    (project / "run.sh").write_text(f"set -eu; source ../other/bin/activate; {line}")
+    output = probe(project, "bash", "run.sh", lacks=["namespaces", "landlock"])
+    assert any(os.path.normpath(line) == str(other) for line in output.splitlines()), output
 
 
 @on_each_machine

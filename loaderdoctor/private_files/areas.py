@@ -17,8 +17,7 @@ WRITABLE_VARIABLE = "LOADERDOCTOR_WRITABLE"
 _FILE = "areas.json"
 SHARED_MEMORY = "/dev/shm"
 """Unlike the rest of /dev, it holds files."""
-_HUGGING_FACE_CACHES = ("hub", "datasets", "modules", "xet")
-_TOOL_CACHES = ("torch_extensions", "pip", "uv")
+_HUGGING_FACE_DOWNLOADS = ("hub", "xet")
 _NAME_OF_A_CACHE = re.compile(r"cache|huggingface|(?<![a-z])(hf|hub|xet)(?![a-z])", re.IGNORECASE)
 
 
@@ -109,7 +108,7 @@ def _may_hold_more_than_a_cache(folder: str) -> bool:
 
 
 def _is_named_like_a_cache(folder: str) -> bool:
-    """With HF_HOME=/workspace, /workspace/datasets is likely to hold the user's own data too."""
+    """With HF_HUB_CACHE=/workspace/models, that folder is likely to hold the user's own too."""
     above, name = os.path.split(os.path.abspath(folder))
     return bool(_NAME_OF_A_CACHE.search(f"{os.path.basename(above)}/{name}"))
 
@@ -118,21 +117,38 @@ def _folder_named_by(variable: str, default: str) -> str:
     return os.path.expanduser(os.environ.get(variable) or default)
 
 
+def _hugging_face_folders(root: str) -> list[str]:
+    """They are made if their home exists, as the kernel can be told only of a folder that does."""
+    home = _folder_named_by("HF_HOME", os.path.join(root, "huggingface"))
+    folders = [
+        _folder_named_by(f"HF_{name.upper()}_CACHE", os.path.join(home, name))
+        for name in _HUGGING_FACE_DOWNLOADS
+    ]
+    here = os.getcwd()
+    is_in_project = system.is_inside(os.path.realpath(home), here)
+    if not is_in_project or system.is_inside(root, here):
+        for folder in folders:
+            if os.path.dirname(folder) == home:
+                with suppress(OSError):
+                    os.mkdir(folder)
+    return folders
+
+
 def cache_folders() -> list[str]:
-    """Only those that libraries download to. The rest of ~/.cache may hold checkpoints."""
+    """Only those that hold nothing but downloads, which are the same whoever fetches them.
+
+    What a program computes and caches may depend on files that are thrown away, so it is private.
+    """
     root = _folder_named_by("XDG_CACHE_HOME", "~/.cache")
-    downloads = [os.path.join(_folder_named_by("TORCH_HOME", os.path.join(root, "torch")), "hub")]
+    torch_home = _folder_named_by("TORCH_HOME", os.path.join(root, "torch"))
+    downloads = [os.path.join(torch_home, "hub", "checkpoints")]
     if find_spec("huggingface_hub"):
-        home = _folder_named_by("HF_HOME", os.path.join(root, "huggingface"))
-        for name in _HUGGING_FACE_CACHES:
-            downloads.append(_folder_named_by(f"HF_{name.upper()}_CACHE", os.path.join(home, name)))
-    downloads = list(filter(_is_named_like_a_cache, downloads))
-    for folder in map(os.path.realpath, downloads):
-        if not system.is_inside(folder, os.getcwd()) or system.is_inside(root, os.getcwd()):
-            with suppress(OSError):  # The kernel can be told only of a folder that exists.
-                os.makedirs(folder, exist_ok=True)
-    tools = [os.path.join(root, name) for name in _TOOL_CACHES]
-    folders = [os.path.realpath(one) for one in downloads + tools if os.path.isdir(one)]
+        downloads += _hugging_face_folders(root)
+    folders = [
+        os.path.realpath(folder)
+        for folder in downloads
+        if os.path.isdir(folder) and _is_named_like_a_cache(folder)
+    ]
     allowed = writable_folders()
     return [
         folder

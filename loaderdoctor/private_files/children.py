@@ -17,6 +17,8 @@ BOOTSTRAP_FOLDER = os.path.join(
 )
 BOOTSTRAP_VARIABLE = "LOADERDOCTOR_BOOTSTRAP"
 """loaderdoctor.pth reads it."""
+TEMPORARY_VARIABLE = "TMPDIR"
+USERS_TEMPORARY_VARIABLE = "LOADERDOCTOR_TMPDIR"
 _SETS_PYTHON_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 _OUR_PREFIX = "LOADERDOCTOR_"
 
@@ -28,15 +30,21 @@ def with_bootstrap(python_path: str | None) -> str:
 
 
 class Children:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, temporary_folder: str | None) -> None:
+        """`temporary_folder` is for native programs, if they cannot write to the usual one."""
         self._view = view
+        self._temporary_folder = temporary_folder
         self._ours = {
             name: text for name, text in os.environ.items() if name.startswith(_OUR_PREFIX)
         }
 
     def _hooked(self, environment: Mapping[Any, Any]) -> dict[str, str]:
         given = {os.fsdecode(name): os.fsdecode(text) for name, text in environment.items()}
-        return {**given, **self._ours, "PYTHONPATH": with_bootstrap(given.get("PYTHONPATH"))}
+        hooked = {**given, **self._ours, "PYTHONPATH": with_bootstrap(given.get("PYTHONPATH"))}
+        if self._temporary_folder and given.get(TEMPORARY_VARIABLE) != self._temporary_folder:
+            hooked[USERS_TEMPORARY_VARIABLE] = given.get(TEMPORARY_VARIABLE, "")
+            hooked[TEMPORARY_VARIABLE] = self._temporary_folder
+        return hooked
 
     def _word(self, word: Any, folder: Any) -> Any:
         """A word of a command line. Python itself opens its script in native code."""
@@ -97,8 +105,8 @@ class Children:
         original(process, command, *more, **keywords)
 
 
-def install(view: View) -> None:
-    children = Children(view)
+def install(view: View, temporary_folder: str | None) -> None:
+    children = Children(view, temporary_folder)
     replace_function(os, "putenv", children.putenv)
     os.putenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # A launcher may have replaced it.
     replace_function(os, "unsetenv", children.unsetenv)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from loaderdoctor.private_files import landlock, system
@@ -14,12 +15,33 @@ _SQLITE_OK, _SQLITE_DENY, _SQLITE_IGNORE = 0, 1, 2
 _PRAGMAS_FOR_ALL_DATABASES = ("journal_mode", "locking_mode", "optimize", "wal_checkpoint")
 _SQLITE_PRAGMA, _SQLITE_READ, _SQLITE_ATTACH, _SQLITE_ALTER_TABLE = 19, 20, 24, 26
 _DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
+_WAL_HEADER_BYTES, _WAL_VERSIONS = 20, b"\2\2"
+_LARGE_ATTACHMENT = "a database that SQL names is too large to be copied, so it was not opened"
 _ATTACHED = "a database that SQL names cannot be copied, so it was only read"
 
 
 def _file_in_address(address: str) -> str:
     is_uri = address.startswith("file:")
     return address.removeprefix("file:").partition("?")[0] if is_uri else address
+
+
+def _is_changed_by_opening(path: str) -> bool:
+    """SQLite plays a journal back, and makes two files beside a database in WAL mode."""
+    if any(system.exists(path + suffix) for suffix in _SQLITE_JOURNALS):
+        return True
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(_WAL_HEADER_BYTES).endswith(_WAL_VERSIONS)
+    return False
+
+
+def _refuse_large_attachment(changes: Changes, action: int, address: Any, *_: Any) -> int:
+    """An SQLite authorizer. An overlay copies a file as soon as it is opened to write."""
+    if action == _SQLITE_ATTACH and address and "mode=ro" not in address:
+        path = os.path.realpath(_file_in_address(address))
+        if system.exists(path) and changes.is_too_large_to_copy(path):
+            changes.note_refusal(_LARGE_ATTACHMENT)
+            return _SQLITE_DENY
+    return _SQLITE_OK
 
 
 class _AttachedDatabases:
@@ -35,6 +57,16 @@ class _AttachedDatabases:
             return path is None
         return not self._changes.can_change(os.path.dirname(os.path.realpath(path)))
 
+    def _attaching_writes(self, address: str | None) -> bool:
+        is_refused = landlock.is_refusing(self._changes.areas.outer_temporary_folder)
+        if address is None:
+            return not is_refused
+        if "immutable=1" in address:
+            return False
+        path = _file_in_address(address)
+        creates = "mode=ro" not in address and not system.exists(path)
+        return creates or (not is_refused and _is_changed_by_opening(path))
+
     def __call__(self, action: int, first: Any, second: Any, database: Any, trigger: Any) -> int:
         reaches_all = action == _SQLITE_PRAGMA and first.lower() in _PRAGMAS_FOR_ALL_DATABASES
         if reaches_all and self._has_a_users_file and database not in ("main", "temp"):
@@ -42,11 +74,7 @@ class _AttachedDatabases:
         if action == _SQLITE_ATTACH and self._is_users_file(first):
             self._has_a_users_file = True
             self._changes.note_refusal(_ATTACHED)
-            if first is None:  # Attaching may create the file, unless the kernel refuses that.
-                writes = not landlock.is_refusing(self._changes.areas.outer_temporary_folder)
-                writes = writes and not self._changes.areas.overlays
-            else:
-                writes = "mode=ro" not in first and not system.exists(_file_in_address(first))
+            writes = self._attaching_writes(first)
         else:
             database = first if action == _SQLITE_ALTER_TABLE else database
             only_reads = action == _SQLITE_READ or (action == _SQLITE_PRAGMA and not second)
@@ -107,7 +135,9 @@ class Databases:
         if path not in ("", ":memory:") and "mode=memory" not in query:
             database, keywords["uri"] = self._sqlite_address(path, query), True
         connection = original(database, *more, **keywords)
-        if not self._changes.areas.overlays:
+        if self._changes.areas.overlays:
+            connection.set_authorizer(partial(_refuse_large_attachment, self._changes))
+        else:
             connection.set_authorizer(_AttachedDatabases(self._changes))
         return connection
 

@@ -19,9 +19,8 @@ from loaderdoctor.private_files import (
 )
 from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas, mount_namespace
 from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.children import TEMPORARY_VARIABLE, USERS_TEMPORARY_VARIABLE
 
-_TEMPORARY_VARIABLE = "TMPDIR"
-_USERS_TEMPORARY_VARIABLE = "LOADERDOCTOR_TMPDIR"
 _COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _installed: list[Areas] = []
 
@@ -38,7 +37,7 @@ def variables_for(areas: Areas, with_overlay: bool) -> dict[str, str]:
     """With these, a Python enters the view as it starts."""
     return {
         STORE_VARIABLE: areas.store,
-        _USERS_TEMPORARY_VARIABLE: os.environ.get(_TEMPORARY_VARIABLE, ""),
+        USERS_TEMPORARY_VARIABLE: os.environ.get(TEMPORARY_VARIABLE, ""),
         "PYTHONPATH": children.with_bootstrap(os.environ.get("PYTHONPATH")),
         children.BOOTSTRAP_VARIABLE: children.BOOTSTRAP_FOLDER,
         **_variables_for_other_programs(areas, with_overlay),
@@ -54,8 +53,7 @@ def _variables_for_other_programs(areas: Areas, with_overlay: bool) -> dict[str,
         variables = {name: os.path.join(areas.temporary_folder, name) for name in _COMPILER_CACHES}
     if os.name == "posix":
         os.mkdir(folder := os.path.join(areas.store, "bin"))
-        shell_commands.write_scripts(folder, with_overlay)
-        variables["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
+        variables |= shell_commands.write_scripts(folder, with_overlay)
     return variables
 
 
@@ -87,11 +85,11 @@ def _use_own_temporary_folder(areas: Areas) -> None:
             sys.modules["tempfile"], "_sanitize_params", choose_folder
         ),
     )
-    if os.environ.get(_TEMPORARY_VARIABLE) == areas.temporary_folder:
-        os.environ[_TEMPORARY_VARIABLE] = os.environ[_USERS_TEMPORARY_VARIABLE]
-        if not os.environ[_TEMPORARY_VARIABLE]:
-            del os.environ[_TEMPORARY_VARIABLE]
-    os.putenv(_TEMPORARY_VARIABLE, areas.temporary_folder)
+    if os.environ.get(TEMPORARY_VARIABLE) == areas.temporary_folder:
+        os.environ[TEMPORARY_VARIABLE] = os.environ[USERS_TEMPORARY_VARIABLE]
+        if not os.environ[TEMPORARY_VARIABLE]:
+            del os.environ[TEMPORARY_VARIABLE]
+    os.putenv(TEMPORARY_VARIABLE, areas.temporary_folder)
 
 
 def install() -> Areas:
@@ -107,7 +105,7 @@ def install() -> Areas:
     if not is_overlaid and not landlock.is_refusing(temporary_folder):
         audit.install(changes)
     os_functions.install(changes)
-    children.install(changes.view)
+    children.install(changes.view, None if is_overlaid else areas.temporary_folder)
     libraries.install(changes)
     if not is_overlaid:
         _use_own_temporary_folder(areas)

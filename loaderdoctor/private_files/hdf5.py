@@ -95,15 +95,28 @@ class Hdf5:
             raise OSError("The sources of a virtual dataset are read-only in a check.")
         return original(dataset, *more, **keywords)
 
+    def _refuse_if_in_linked_file(self, group: Any, name: str) -> None:
+        above = name.rstrip("/").rpartition("/")[0]
+        while above and above not in group:
+            above = above.rpartition("/")[0]
+        if above and group[above].file.mode != group.file.mode:
+            self._changes.note_refusal(_LINKED_FILE)
+            raise OSError("A file that HDF5 links to is read-only in a check.")
+
     def change_names(self, original: Original, group: Any, *names: Any, **keywords: Any) -> Any:
         """For deleting, moving and copying, in which h5py follows links with the right to write."""
         changed = [name for name in (*names, *keywords.values()) if isinstance(name, str)]
         for name in changed[-1:] if original.__name__ == "copy" else changed:
-            parent = group.get(name.rstrip("/").rpartition("/")[0] or ".")
-            if parent is not None and parent.file.mode != group.file.mode:
-                self._changes.note_refusal(_LINKED_FILE)
-                raise OSError("A file that HDF5 links to is read-only in a check.")
+            self._refuse_if_in_linked_file(group, name)
         return original(group, *names, **keywords)
+
+    def add_name(
+        self, original: Original, group: Any, name: Any, *more: Any, **keywords: Any
+    ) -> Any:
+        """The same for making a group, a dataset or a link."""
+        if isinstance(name, (str, bytes)):
+            self._refuse_if_in_linked_file(group, os.fsdecode(name))
+        return original(group, name, *more, **keywords)
 
     def open_by_id(self, original: Original, name: Any, flags: int = 1, fapl: Any = None) -> Any:
         """For h5f.open, in whose flags 1 stands for writing."""

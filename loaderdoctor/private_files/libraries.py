@@ -65,6 +65,14 @@ _PATH_PARAMETERS = {
         PathParameter("VideoWriter.__init__", 1, "filename", REPLACE),
     ],
     "pyarrow": [PathParameter("memory_map", 0, "path", READ)],
+    "pyarrow.csv": [
+        PathParameter("read_csv", 0, "input_file", READ),
+        PathParameter("write_csv", 1, "output_file", REPLACE),
+    ],
+    "pyarrow.feather": [
+        PathParameter("read_table", 0, "source", READ),
+        PathParameter("write_feather", 1, "dest", REPLACE),
+    ],
     "pyarrow.parquet": [
         PathParameter("ParquetWriter.__init__", 1, "where", REPLACE),
         PathParameter("ParquetFile.__init__", 1, "source", READ),
@@ -161,6 +169,8 @@ class Libraries:
             found["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
             for name in ("__delitem__", "move", "copy"):
                 found["h5py"][f"Group.{name}"] = self._hdf5.change_names
+            for name in ("__setitem__", "create_group", "create_dataset", "create_virtual_dataset"):
+                found["h5py"][f"Group.{name}"] = self._hdf5.add_name
             found["h5py"]["h5f.open"] = self._hdf5.open_by_id
             found["h5py"]["h5f.create"] = self._hdf5.create_by_id
             found["torchvision.io.image"] = self._calls(_TORCHVISION_PARAMETERS)

@@ -12,6 +12,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from loaderdoctor.private_files import system
@@ -24,6 +25,7 @@ _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "t
 """Any other may be on a server that does not answer, so it is overlaid only if we run in it."""
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/run")
 _MOST_FOLDERS_IN_ONE = 100
+_MOST_ENTRIES_OF_A_CACHE = 500
 
 
 class _Mount(NamedTuple):
@@ -140,6 +142,31 @@ def _overlay(folder: str, layers: str, is_privileged: bool) -> None:
         os.close(lower)
 
 
+def _entries_to_keep_overlaid(cache: str, areas: Areas) -> dict[str, int]:
+    """What a cache holds already, with a descriptor of each as the overlay shows it.
+
+    Hidden entries hold locks, which a real job's download must share.
+    """
+    descriptors = {}
+    with suppress(OSError), os.scandir(cache) as entries:
+        for entry in islice(entries, _MOST_ENTRIES_OF_A_CACHE):
+            status = entry.stat(follow_symlinks=False)
+            is_ours = (status.st_uid, status.st_gid) == (os.geteuid(), os.getegid())
+            can_be_copied = is_ours or not areas.has_user_namespace
+            if can_be_copied and not entry.name.startswith(".") and not entry.is_symlink():
+                descriptors[entry.path] = os.open(entry.path, os.O_PATH)
+    return descriptors
+
+
+def _mount_back(path: str, real: int, areas: Areas) -> None:
+    """`real` is a descriptor from before the overlays. A cache takes only new entries."""
+    overlaid = _entries_to_keep_overlaid(path, areas) if path in areas.caches else {}
+    for target, descriptor in {path: real, **overlaid}.items():
+        with suppress(FileNotFoundError):  # A socket may have been closed meanwhile.
+            _mount(f"/proc/self/fd/{descriptor}", target, "", _MS_BIND | _MS_REC)
+        os.close(descriptor)
+
+
 def _forget_overlay_if_it_cannot_write_here(areas: Areas) -> None:
     """Some network file systems cannot be copied from. Python's redirection then does the work."""
     here = os.getcwd()
@@ -164,14 +191,12 @@ def cover(areas: Areas) -> None:
     store = os.open(areas.store, os.O_PATH)
     for number, path in enumerate(sorted({*folders, *mounted_back}, key=len)):
         if path in mounted_back:
-            with suppress(FileNotFoundError):  # A socket may have been closed meanwhile.
-                _mount(f"/proc/self/fd/{mounted_back[path]}", path, "", _MS_BIND | _MS_REC)
+            _mount_back(path, mounted_back[path], areas)
             continue
         with suppress(OSError):
             _overlay(path, f"/proc/self/fd/{store}/overlays/{number}", not areas.has_user_namespace)
             areas.overlays[path] = f"{areas.store}/overlays/{number}/upper"
-    for descriptor in (store, *mounted_back.values()):
-        os.close(descriptor)
+    os.close(store)
     areas.mount_namespace = mount_namespace()
     os.chdir(here)  # Until now it was the real folder.
     if areas.has_user_namespace:

@@ -23,6 +23,17 @@ from loaderdoctor.private_files.system import is_inside
 
 Options = set[str]
 _PYTHON_COMMANDS = ("python", "python3", "torchrun", "accelerate")
+_BASH_START = """{users}
+loaderdoctor_comes_first() {{
+    local scripts={ours} bootstrap={bootstrap}
+    [[ $PATH == "$scripts"* ]] || PATH=$scripts${{PATH//"$scripts"/}}
+    [[ ${{PYTHONPATH-}} == "$bootstrap"* ]] ||
+        export PYTHONPATH=$bootstrap${{PYTHONPATH:+:$PYTHONPATH}}
+}}
+set -o functrace
+trap '{{ loaderdoctor_comes_first "$_"; }} 2>/dev/null' DEBUG
+"""
+"""Bash runs the function before each command. Its argument keeps the value of $_."""
 
 
 def _mkdir(options: Options, paths: list[str]) -> None:
@@ -111,10 +122,26 @@ def _write_python_scripts(folder: str) -> None:
         _write_script(folder, name, "\n".join(lines))
 
 
-def write_scripts(folder: str, with_overlay: bool) -> None:
+def _write_bash_start(folder: str) -> str:
+    """Activating another environment puts its Python ahead of our scripts. This undoes that."""
+    ours, bootstrap = shlex.quote(f"{folder}:"), shlex.quote(BOOTSTRAP_FOLDER)
+    users = os.environ.get("BASH_ENV")
+    (script := Path(folder, "bash-start")).write_text(
+        _BASH_START.format(
+            ours=ours, bootstrap=bootstrap, users=f". {shlex.quote(users)}" if users else ""
+        )
+    )
+    return str(script)
+
+
+def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
+    """Returns the variables with which a shell finds them."""
+    variables = {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
     _write_file_scripts(folder, ("rm", "mv", "mkdir") if with_overlay else _COMMANDS)
     if not with_overlay:
         _write_python_scripts(folder)
+        variables["BASH_ENV"] = _write_bash_start(folder)
+    return variables
 
 
 def _holds_a_large_file(path: str, changes: Changes) -> bool:

@@ -21,6 +21,7 @@ _REFUSED_TO_PYTHON = re.compile(r"PermissionError.*\[Errno 13\] Permission denie
 _NOT_FOUND = re.compile(
     r"No such file|not found|not exist|(Error|Failed to|not) open", re.IGNORECASE
 )
+_NOT_FOUND_BY_PYTHON = "FileNotFoundError: [Errno 2] No such file or directory:"
 _MOST_NAMES = 100_000
 _WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
 
@@ -32,7 +33,7 @@ class Refusals:
         self._reason = ""
         with suppress(OSError):
             self._reason = os.fsdecode((store / REFUSALS_FILE).read_bytes())
-        written = (name for _, _, names in os.walk(store / "changes") for name in names)
+        written = (path.name for path in store.glob("changes/*/*/**/*"))
         self._written = set(islice(written, _MOST_NAMES))
         self._has_full_overlay = False
         with suppress(OSError, ValueError):
@@ -45,7 +46,7 @@ class Refusals:
         if self._reason and _WRITE_TO_READ_ONLY.search(error):
             return f"{self._reason} to keep it safe. {_WAY_OUT}"
         named = self._written.intersection(re.split(r"[\s'\"/\\:,]+", error))
-        if named and _NOT_FOUND.search(error) and "FileNotFoundError: [Errno 2]" not in error:
+        if named and _NOT_FOUND.search(error) and _NOT_FOUND_BY_PYTHON not in error:
             return (
                 f"your code wrote {min(named)}, which this machine lets loaderdoctor show only to "
                 f"Python and not to native code. {_WAY_OUT}"
