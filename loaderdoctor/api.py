@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from loaderdoctor.benchmarking.benchmark import add_benchmark, add_speedups
-from loaderdoctor.benchmarking.confirming import Confirmer, add_confirmation
+from loaderdoctor.benchmarking.confirming import Confirmer, add_confirmation, batches_read_by
 from loaderdoctor.benchmarking.measuring import Abandoned, Measurements
 from loaderdoctor.benchmarking.own_step import announce, simulated_like, time_loop
 from loaderdoctor.benchmarking.runner import WindowRunner
@@ -17,6 +17,7 @@ from loaderdoctor.benchmarking.speedups.trials import Trials
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.benchmarking.timing.own_step import OwnLoop
 from loaderdoctor.benchmarking.timing.task import BenchTask
+from loaderdoctor.benchmarking.vetting import options_to_vet, vetted
 from loaderdoctor.checking.collector import Collector, methods_to_run
 from loaderdoctor.checking.live_limits import searched_in_place
 from loaderdoctor.debugging import debugging, keep_evidence
@@ -26,7 +27,7 @@ from loaderdoctor.internals.processes import is_starting_up
 from loaderdoctor.machine.environment import describe_environment, has_gpu_driver
 from loaderdoctor.model import report as model
 from loaderdoctor.model.errors import NotCopied, UsageError
-from loaderdoctor.model.evidence import Evidence
+from loaderdoctor.model.evidence import Evidence, LoaderFound
 from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.model.options import (
     DEFAULT_BUDGET,
@@ -127,6 +128,25 @@ def _require_one_step(target: Target, options: BenchOptions) -> None:
         raise UsageError("The command's own step is timed on its own batches, so set them there.")
 
 
+def _with_vetted_advice(
+    report: model.Report,
+    target: Target,
+    loader: LoaderFound,
+    common: CheckOptions,
+    progress: Progress | None,
+) -> model.Report:
+    if not (options := options_to_vet(report, loader, common)):
+        return report
+    try:
+        checked = report if report.loaders else _check(target, options, progress)
+    except UsageError as error:
+        gap = f"whether the advised workers deliver the same data. {error}"
+        return replace(report, not_checked=(*report.not_checked, gap))
+    except KeyboardInterrupt:
+        raise Interrupted(replace(report, interrupted=True)) from None
+    return vetted(report, checked, loader)
+
+
 def _bench(
     report: model.Report,
     target: Target,
@@ -178,7 +198,10 @@ def _bench(
             report = add_benchmark(report, sweep, options, step, problem)
             if options.own_step and not problem:
                 runner.release()
-                confirmer = Confirmer(supervisor, plan, line, runner.loader, options.budget)
+                read = max(timed.batches_read, batches_read_by(report.all_points))
+                confirmer = Confirmer(
+                    supervisor, plan, line, runner.loader, options.budget, timed.step, read
+                )
                 report = add_confirmation(report, confirmer)
             if options.speedups and report.recommended and not problem:
                 trials = Trials(sweep, report.recommended.workers)
@@ -192,7 +215,8 @@ def _bench(
             if not report.benchmark:
                 report = add_benchmark(report, sweep, options, step, None)
             raise Interrupted(report) from None
-    return filtered(add_speedups(report, trials) if trials else report, common)
+    report = filtered(add_speedups(report, trials) if trials else report, common)
+    return _with_vetted_advice(report, target, runner.loader, common, progress)
 
 
 @for_python

@@ -149,3 +149,67 @@ def test_loop_that_fetches_many_batches_before_it_trains_is_timed(tmp_path):
     _, report = check_script(tmp_path, script.replace("0.04", "0"), *FLAGS, command="bench")
     assert report["own_step"]["batches_per_step"] == 16
     assert report["points"][0]["windows"][0]["batches"] % 16 == 0
+
+
+def test_loader_that_the_loop_waits_for_most_is_tuned(tmp_path):
+    setup = """
+labeled, unlabeled = DataLoader(torch.rand(999, 4)), DataLoader(Slow())
+train_loader = (first + second for first, second in zip(labeled, unlabeled))
+"""
+    report = starved(tmp_path, setup)
+    assert report["own_step"]["loader"].endswith(" unlabeled")
+    assert len(report["own_step"]["other_wait_shares"]) == 1
+    assert report["recommended"]["workers"] == 4 and report["confirmed"]["gain"] > 1
+
+
+STATISTICS_FIRST = """
+import time, torch
+
+loader = torch.utils.data.DataLoader(torch.rand(200, 4), 2)
+mean = sum(batch.mean() for batch in loader) / len(loader)
+model = torch.nn.Linear(4, 1)
+if {trains}:
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for batch in loader:
+        model(batch - mean).mean().backward()
+        time.sleep(0.02)
+"""
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_pass_before_training_is_timed_only_if_no_training_follows(trains, tmp_path):
+    script = STATISTICS_FIRST.format(trains=f"bool({trains})")
+    _, report = check_script(tmp_path, script, *FLAGS, command="bench")
+    assert report["own_step"]["has_backward_pass"] == trains
+    assert report["own_step"]["milliseconds"] >= (20 if trains else 0)
+
+
+def test_trials_read_samples_that_no_earlier_run_has_cached(tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    script = STARVED.format(setup="train_loader = DataLoader(Slow())", accumulate=1, each_step="")
+    script = script.replace(
+        "time.sleep(0.04)",
+        "os.path.exists(at := f'cache/{index}') or time.sleep(0.04); open(at, 'w').close()",
+    )
+    flags = "--own-step", "--workers=0,4", "--budget=3"
+    _, report = check_script(
+        tmp_path, script, *flags, command="bench", LOADERDOCTOR_WRITABLE=str(cache)
+    )
+    assert report["recommended"]["workers"] == 4 and report["confirmed"]["gain"] > 1
+
+
+def test_workers_that_repeat_a_stream_are_not_advised(tmp_path):
+    setup = """
+class Unsharded(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        for index in range(200):
+            time.sleep(0.02)
+            yield torch.full((4,), float(index))
+
+train_loader = DataLoader(Unsharded())
+"""
+    script = STARVED.format(setup=setup, accumulate=1, each_step="")
+    code, report = check_script(tmp_path, script, "--workers=0,4", "--budget=3", command="bench")
+    assert (code, report["findings"][0]["rule"]) == (1, "duplicate-samples")
+    assert report["recommended"]["workers"] == 0
+    assert report["recommended"]["instead_of"].startswith("num_workers=4")

@@ -50,7 +50,11 @@ def choose(points: Sequence[Point], model: Model | None, now: Point | None = Non
         rows = [one for one, pace in zip(near, paces, strict=True) if pace <= goal] or rows
     best = max(map(rate, rows))
     enough = [point for point in rows if rate(point) * (1 + TOLERANCE) >= best]
-    return min(enough, key=lambda point: point.settings)
+    plainest = min(enough, key=lambda point: point.settings)
+    if now:  # Where pinning makes no difference, the user's choice stays.
+        as_pinned_now = replace(plainest.settings, pin_memory=now.pin_memory)
+        return next((point for point in enough if point.settings == as_pinned_now), plainest)
+    return plainest
 
 
 def _bottleneck(
@@ -85,12 +89,20 @@ def _bottleneck(
     return "workers", "Each worker is busy and cores are free, so more than were timed may help."
 
 
-def _arguments(settings: Settings, persistent: bool, framework: Framework) -> str:
+def _arguments(
+    settings: Settings, current: Settings, persistent: bool, framework: Framework
+) -> str:
     words = [f"{framework.workers_argument}={settings.workers}"]
-    if settings.workers and settings.prefetch_factor != Settings(0).prefetch_factor:
+    prefetch_factors = {settings.prefetch_factor, current.prefetch_factor}
+    if settings.workers and prefetch_factors != {Settings(0).prefetch_factor}:
         words.append(f"prefetch_factor={settings.prefetch_factor}")
-    words += ["persistent_workers=True"] * persistent + ["pin_memory=True"] * settings.pin_memory
-    return ", ".join(words + ["worker_init_fn=limit_threads"] * settings.threads_limited)
+    if persistent:
+        words.append("persistent_workers=True")
+    if settings.pin_memory or current.pin_memory:
+        words.append(f"pin_memory={settings.pin_memory}")
+    if settings.threads_limited:
+        words.append("worker_init_fn=limit_threads")
+    return ", ".join(words)
 
 
 def recommend(
@@ -125,7 +137,7 @@ def recommend(
         pin_memory=point.pin_memory,
         threads_limited=point.threads_limited,
         samples_per_second=rate(point),
-        arguments=_arguments(point.settings, persistent, framework),
+        arguments=_arguments(point.settings, current, persistent, framework),
         gain=rate(point) / rate(now) if now else None,
         bottleneck=bottleneck,
         explanation=f"{explanation} {caveat}".strip(),
@@ -134,21 +146,27 @@ def recommend(
     )
 
 
-def keep_current(report: Report, loader: LoaderFound) -> Recommendation:
-    """In place of advice that the command's own loop did not confirm."""
-    assert report.benchmark and report.own_step and report.recommended
+def keep_current(report: Report, loader: LoaderFound, explanation: str) -> Recommendation | None:
+    """In place of advice that is withdrawn. None if the present settings have no figure."""
+    assert report.benchmark and report.recommended
     own, current, row = report.own_step, report.benchmark.current, report.current_point
-    measured = 1000 * (own.batch_size or 1) / (own.milliseconds + own.wait_milliseconds)
+    measured = row.samples_per_second if row else None
+    if own and not measured:
+        measured = 1000 * (own.batch_size or 1) / (own.milliseconds + own.wait_milliseconds)
+    if not measured:
+        return None
+    framework = FRAMEWORKS[loader.framework]
     return Recommendation(
         workers=current.workers,
         prefetch_factor=current.prefetch_factor if current.workers else None,
         persistent_workers=loader.persistent_workers,
         pin_memory=current.pin_memory,
         threads_limited=False,
-        samples_per_second=(row and row.samples_per_second) or measured,
-        arguments=_arguments(current, loader.persistent_workers, FRAMEWORKS[loader.framework]),
+        samples_per_second=measured,
+        arguments=_arguments(current, current, loader.persistent_workers, framework),
         gain=1.0,
         bottleneck=report.recommended.bottleneck,
-        explanation="Your own loop outranks the table, whose step is simulated.",
+        explanation=explanation,
         keep=True,
+        instead_of=report.recommended.arguments,
     )

@@ -1,82 +1,133 @@
 """Trying the advice in the command's own loop, in turns with the command's own settings."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from time import monotonic
+from typing import NamedTuple
 
 from loaderdoctor.benchmarking.advice import keep_current
 from loaderdoctor.benchmarking.own_step import CannotGiveSettings, time_loop
 from loaderdoctor.benchmarking.statistics import fetch_seconds, rate
-from loaderdoctor.benchmarking.timing.own_step import OwnLoop, StepsTimed
+from loaderdoctor.benchmarking.timing.own_step import OwnLoop
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.model.report import Report
-from loaderdoctor.model.throughput import TOLERANCE, Confirmed, Point, Recommendation
+from loaderdoctor.model.throughput import (
+    TOLERANCE,
+    Confirmed,
+    OwnStep,
+    Point,
+    Recommendation,
+    Settings,
+)
 from loaderdoctor.probe.session import Plan
 from loaderdoctor.probe.supervisor import Supervisor
 
 _FEWEST_PAIRS, _MOST_PAIRS = 2, 5
 _TRUE_TO_THE_LOOP = 0.1
+_STARVED = 0.2
+_CACHED_BY_NOW = (
+    "it had stopped waiting for data by then, with its own settings too. Its samples are probably "
+    "in a cache now. If they all fit there, the advice helps only in a first epoch."
+)
+_OUTRANKS = "Your own loop outranks the table, whose step is simulated."
 
 
 class _FailedWithAdvice(Exception):
     pass
 
 
-@dataclass(frozen=True)
+class _Trial(NamedTuple):
+    """One run of the loop. Seconds are for a batch, over an epoch with the wait for its first."""
+
+    first_epoch_seconds: float
+    later_epoch_seconds: float
+    wait_share: float
+
+
+class _Pair(NamedTuple):
+    own: _Trial
+    advised: _Trial
+
+    @property
+    def gain(self) -> float:
+        return self.own.later_epoch_seconds / self.advised.later_epoch_seconds
+
+    @property
+    def first_epoch_gain(self) -> float:
+        return self.own.first_epoch_seconds / self.advised.first_epoch_seconds
+
+
+@dataclass
 class Confirmer:
     supervisor: Supervisor
     plan: Plan
     progress: Callable[[str], None]
     loader: LoaderFound
     budget: float
+    own_step: OwnStep
+    batches_read: int
+    """So far, by all runs. Each trial begins past them, so that the page cache favours none."""
 
-    def _seconds_per_batch(self, timed: StepsTimed, first_wait: float) -> float:
-        """Over an epoch, so that the time to start workers counts too."""
-        step = timed.step
+    def _seconds_per_batch(self, step: OwnStep, first_wait: float) -> float:
         pace = (step.milliseconds + step.wait_milliseconds) / 1000
         if not self.loader.batches:
             return pace
         return pace + (first_wait - step.wait_milliseconds / 1000) / self.loader.batches
 
-    def _run(self, loop: OwnLoop, is_persistent: bool, advised: Point) -> float:
+    def _run(self, settings: Settings | None, is_persistent: bool, advised: Point) -> _Trial:
+        loop = OwnLoop(
+            self.plan.in_loader, settings, self.own_step.has_backward_pass, self.batches_read
+        )
         try:
             timed = time_loop(self.supervisor, self.plan, loop)
         except UsageError as error:
-            if loop.settings:
+            if settings:
                 raise _FailedWithAdvice(str(error)) from None
             raise
-        first_wait = timed.first_wait_seconds
+        self.batches_read += timed.batches_read
+        later_wait = timed.first_wait_seconds
         if is_persistent:  # Its later epochs wait only for one batch to be made.
-            first_wait = min(first_wait, statistics.fmean(fetch_seconds(advised.windows)))
-        return self._seconds_per_batch(timed, first_wait)
+            later_wait = min(later_wait, statistics.fmean(fetch_seconds(advised.windows)))
+        return _Trial(
+            self._seconds_per_batch(timed.step, timed.first_wait_seconds),
+            self._seconds_per_batch(timed.step, later_wait),
+            timed.step.wait_share,
+        )
 
-    def _gains(self, advice: Recommendation, advised: Point) -> list[float]:
-        """One for each pair of runs. The order alternates, so that drift favours neither."""
+    def _pairs(self, advice: Recommendation, advised: Point) -> list[_Pair]:
+        """The order alternates, so that drift favours neither."""
         sides = {
             "its own settings": (None, self.loader.persistent_workers),
             advice.arguments: (advised.settings, advice.persistent_workers),
         }
-        gains: list[float] = []
+        pairs: list[_Pair] = []
         started, order = monotonic(), list(sides)
-        while len(gains) < _MOST_PAIRS:
-            seconds = {}
+        while len(pairs) < _MOST_PAIRS:
+            trials = {}
             order.reverse()
             for name in order:
                 self.progress(f"running the command's own loop with {name}")
-                settings, is_persistent = sides[name]
-                loop = OwnLoop(self.plan.in_loader, settings)
-                seconds[name] = self._run(loop, is_persistent, advised)
-            gains.append(seconds["its own settings"] / seconds[advice.arguments])
+                trials[name] = self._run(*sides[name], advised)
+            pairs.append(_Pair(trials["its own settings"], trials[advice.arguments]))
+            gains = [pair.gain for pair in pairs]
             agree = max(gains) <= min(gains) * (1 + TOLERANCE)
             if len(gains) >= _FEWEST_PAIRS and (agree or monotonic() - started > self.budget):
                 break
-        return gains
+        return pairs
+
+    def _has_stopped_waiting(self, pairs: list[_Pair]) -> bool:
+        """With the same settings as when it was first timed."""
+        now, before = (
+            statistics.median(pair.own.wait_share for pair in pairs),
+            self.own_step.wait_share,
+        )
+        return before > _STARVED and now < before / 2
 
     def confirm(self, advice: Recommendation, advised: Point) -> Confirmed:
         try:
-            gains = self._gains(advice, advised)
+            pairs = self._pairs(advice, advised)
         except CannotGiveSettings:
             problem = "its loader chooses its own workers, and cannot be given other settings."
             return Confirmed(advice.arguments, problem=problem)
@@ -85,10 +136,21 @@ class Confirmer:
         except UsageError as error:
             problem = f"it could not be run again with its own settings. {error}"
             return Confirmed(advice.arguments, problem=problem)
+        gains = tuple(pair.gain for pair in pairs)
         gain = statistics.median(gains)
         won = sum(ratio > 1 for ratio in gains)
         holds = gain > 1 + TOLERANCE and won > 0.75 * len(gains)
-        return Confirmed(advice.arguments, gain, tuple(gains), withdrawn=not holds)
+        if not holds and self._has_stopped_waiting(pairs):
+            return Confirmed(advice.arguments, problem=_CACHED_BY_NOW)
+        first = statistics.median(pair.first_epoch_gain for pair in pairs)
+        differs = abs(gain / first - 1) > TOLERANCE
+        return Confirmed(
+            advice.arguments,
+            gain,
+            gains,
+            withdrawn=not holds,
+            first_epoch_gain=first if differs else None,
+        )
 
 
 def _with_row_held_to_the_loop(report: Report) -> Report:
@@ -117,5 +179,14 @@ def add_confirmation(report: Report, confirmer: Confirmer) -> Report:
         return replace(report, confirmed=Confirmed(advice.arguments, problem=problem))
     confirmed = confirmer.confirm(advice, advised)
     if confirmed.withdrawn:
-        advice = keep_current(report, confirmer.loader)
+        advice = keep_current(report, confirmer.loader, _OUTRANKS)
     return replace(report, confirmed=confirmed, recommended=advice)
+
+
+def batches_read_by(points: Iterable[Point]) -> int:
+    """Each window also read those that it skipped, and those that it left in the queues."""
+    return sum(
+        window.batches + 2 * point.workers * point.prefetch_factor
+        for point in points
+        for window in point.windows
+    )

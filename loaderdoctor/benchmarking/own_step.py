@@ -54,13 +54,18 @@ def time_loop(supervisor: Supervisor, plan: Plan, loop: OwnLoop) -> StepsTimed:
 
 
 def simulated_like(own: OwnStep) -> SimulatedStep:
-    """On a GPU the host's cores are left out, since waiting for the GPU keeps one busy too."""
-    runs_ahead = own.ahead_milliseconds > _NEGLIGIBLE_SHARE * own.milliseconds
+    """On a GPU the host's cores are left out, since waiting for the GPU keeps one busy too.
+
+    So is the copy of each batch, which the sweep makes itself.
+    """
+    milliseconds = max(0.0, own.milliseconds - own.copy_milliseconds)
+    ahead_milliseconds = min(own.ahead_milliseconds, milliseconds)
+    runs_ahead = ahead_milliseconds > _NEGLIGIBLE_SHARE * own.milliseconds
     uses_cores = not own.on_gpu and own.cores > _FEWEST_CORES
     batches = own.batches_per_step
     return SimulatedStep(
-        seconds=batches * own.milliseconds / 1000,
-        ahead_seconds=batches * own.ahead_milliseconds / 1000 if runs_ahead else 0.0,
+        seconds=batches * milliseconds / 1000,
+        ahead_seconds=batches * ahead_milliseconds / 1000 if runs_ahead else 0.0,
         cores=own.cores if uses_cores else 0.0,
         batches=batches,
     )

@@ -180,7 +180,9 @@ class Sweep:
             is_known = max(uncertainty(chosen), uncertainty(fastest)) < _SETTLED
             if repeat and is_known and (is_steady or not rivals):
                 return
-            rows = {one.settings for one in (chosen, *rivals, *[fastest] * (not is_known))}
+            rows = {one.settings for one in (chosen, *rivals)}
+            if not is_known:
+                rows.add(fastest.settings)
             if not self._take_turn(rows):
                 return
 

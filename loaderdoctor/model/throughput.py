@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loaderdoctor.model.frameworks import TORCH, Name
 
@@ -146,6 +146,8 @@ class Recommendation:
     """Whether these are the loader's current settings."""
     caveat: str = ""
     """The end of `explanation`, which holds for a guess too."""
+    instead_of: str = ""
+    """The arguments of the table's best row, if that advice was withdrawn."""
 
 
 @dataclass(frozen=True)
@@ -214,6 +216,12 @@ class OwnStep:
     """The part of the step that the GPU does while the loop fetches the next batch."""
     batches_per_step: int = 1
     """How many the loop fetches before it trains on them. The times are for one of them."""
+    copy_milliseconds: float = 0.0
+    """The part of the step that copying a batch to the GPU takes."""
+    has_backward_pass: bool = True
+    loader: str = ""
+    other_wait_shares: dict[str, float] = field(default_factory=dict)
+    """For each other loader that the loop trains on. Waiting for those is part of the step."""
 
     @property
     def wait_share(self) -> float:
@@ -234,6 +242,8 @@ class Confirmed:
     """If so, the report's recommendation is to keep the present settings."""
     problem: str | None = None
     """Why there is no gain: the loop failed with the advice, or it could not be tried."""
+    first_epoch_gain: float | None = None
+    """If there is one, `gain` is for later epochs, in which persistent workers need no start."""
 
     @property
     def holds(self) -> bool:

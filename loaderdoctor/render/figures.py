@@ -88,7 +88,8 @@ def is_guess(report: Report) -> bool:
     """A trial in the command's own loop settles what a noisy table left open."""
     confirmed = report.confirmed
     was_tried = confirmed is not None and (confirmed.holds or confirmed.withdrawn)
-    return bool(report.benchmark and report.benchmark.noisy) and not was_tried
+    was_withdrawn = bool(report.recommended and report.recommended.instead_of)
+    return bool(report.benchmark and report.benchmark.noisy) and not (was_tried or was_withdrawn)
 
 
 def advice_lead(report: Report) -> str:
@@ -117,7 +118,13 @@ def confirmation(confirmed: Confirmed) -> tuple[str, str]:
     if confirmed.withdrawn:
         headline = f"Your own loop was not clearly faster with {arguments}"
         return f"{headline}, so that advice is withdrawn", pairs
-    return f"{_times(confirmed.gain)} faster in your own loop, with {arguments}", pairs
+    if confirmed.first_epoch_gain is None:
+        return f"{_times(confirmed.gain)} faster in your own loop, with {arguments}", pairs
+    return (
+        f"{_times(confirmed.gain)} faster in your own loop after its first epoch, with {arguments}",
+        f"{pairs} Those leave out starting the persistent workers. With that, the first epoch "
+        f"is {_times(confirmed.first_epoch_gain)} as fast as now.",
+    )
 
 
 def reasons(report: Report) -> str:
@@ -125,7 +132,7 @@ def reasons(report: Report) -> str:
     advice, benchmark, now = report.recommended, report.benchmark, report.current_point
     assert advice and benchmark
     rate, yours = number(advice.samples_per_second), counted(benchmark.current.workers, "worker")
-    if report.confirmed and report.confirmed.withdrawn:
+    if advice.instead_of:
         return advice.explanation
     if now is None or not now.samples_per_second:
         compared = f"{rate} samples/s. Your current settings ({yours}) have no figure."
@@ -231,6 +238,14 @@ def own_step_text(step: OwnStep) -> str:
         f"that cost nothing it would be {1 + wait / seconds:.2f}x as fast"
     )
     text += f", at {number(step.batch_size / seconds)} samples/s." if step.batch_size else "."
+    if not step.has_backward_pass:
+        text += f" No backward pass was seen, so the step is what follows a batch of {step.loader}."
+    if step.other_wait_shares:
+        others = (f"{label} ({share:.0%})" for label, share in step.other_wait_shares.items())
+        text += (
+            f" That is for {step.loader}, which it waits for most. The step includes its wait for "
+            f"{listed(others)}."
+        )
     if step.batches_per_step > 1:
         text += f" It fetches {step.batches_per_step} batches at a time, and the times are for one."
     if step.ahead_milliseconds > TOLERANCE * step.milliseconds:

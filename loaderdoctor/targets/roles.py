@@ -27,6 +27,12 @@ def names_a_loader(name: str) -> bool:
     return bool(re.search(r"loader|(?<![a-z])(dls?|iter)(?![a-z])", name.lower()))
 
 
+def names_training(name: str) -> bool:
+    """As `backward`, `optim` and `train_one_epoch` do, and `train_set` does not."""
+    pattern = r"backward|optim|^fit$|(?<![a-z])train(?!.*(loader|set|data|_d[ls]))"
+    return bool(re.search(pattern, name.lower()))
+
+
 def labels_meant_by(wanted: str, labels: Collection[str]) -> list[str]:
     """By the whole label or its name, or else by its line: a name depends on when it was seen."""
     named = [label for label in labels if wanted in (label, label.rpartition(" ")[2])]

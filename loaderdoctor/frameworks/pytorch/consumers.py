@@ -84,7 +84,7 @@ class GpuConsumer(Consumer):
                 self._totals.step_seconds += copied.seconds_until(done)
 
     def _read_use(self) -> None:
-        if perf_counter() - self._use_read_at > _GPU_USE_SECONDS:
+        if self._device.kind == "cuda" and perf_counter() - self._use_read_at > _GPU_USE_SECONDS:
             self._use_read_at = float("inf")
             with suppress(Exception):  # torch asks nvidia-ml-py, which is optional.
                 self._use_readings.append(self._device.module.utilization(self._device.index))

@@ -71,6 +71,11 @@ class Device:
     def can_pin(self) -> bool:
         return self.kind != "mps"
 
+    @property
+    def marks_wait(self) -> bool:
+        """MPS's events are not used."""
+        return self.kind == "mps"
+
     def make_current(self) -> None:
         if self.kind != "mps":
             self.module.set_device(self.index)
@@ -85,8 +90,7 @@ class Device:
                 self.module.synchronize(index)
 
     def mark(self) -> Mark:
-        """This does not wait for the device, except on MPS, whose events are not used."""
-        if self.kind == "mps":
+        if self.marks_wait:
             self.synchronize()
             return HostMark()
         event = self.module.Event(enable_timing=True)

@@ -1,8 +1,10 @@
 """Hooks around a loader's iterator, for timing a training loop and trying settings in it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from loaderdoctor.frameworks.pytorch.loaders import LOADER_MODULE, on_loader_made
@@ -10,8 +12,13 @@ from loaderdoctor.frameworks.waits import WAITS, Waits, timed_next, timed_start
 from loaderdoctor.model.throughput import Settings
 
 
-def watch_iterators(waits_for: Callable[[Any], Waits | None]) -> None:
-    """Subclasses replace DataLoader.__iter__ freely, but all start from torch's iterator class."""
+def watch_iterators(
+    waits_for: Callable[[Any], Waits | None], on_made: Callable[[Any], None] | None = None
+) -> None:
+    """Subclasses replace DataLoader.__iter__ freely, but all start from torch's iterator class.
+
+    `on_made` gets each iterator before it has asked for an index.
+    """
     module = sys.modules[LOADER_MODULE]
     base, with_workers = module._BaseDataLoaderIter, module._MultiProcessingDataLoaderIter
     start, reset = base.__init__, base._reset
@@ -26,6 +33,8 @@ def watch_iterators(waits_for: Callable[[Any], Waits | None]) -> None:
         vars(iterator)[WAITS] = waits_for(loader)
         begin(iterator, loader, True)
         start(iterator, loader)
+        if on_made:
+            on_made(iterator)
 
     def _reset(iterator: Any, loader: Any, first_iter: bool = False) -> None:
         if not first_iter:
@@ -35,6 +44,32 @@ def watch_iterators(waits_for: Callable[[Any], Waits | None]) -> None:
     base.__init__, base._reset, base.__next__ = __init__, _reset, timed_next(base.__next__)
     with_workers.__init__ = timed_start(with_workers.__init__)
     with_workers._reset = timed_start(with_workers._reset)
+
+
+@dataclass(frozen=True)
+class _Rotated:
+    """A sampler's epoch, with its first so many batches moved to the end."""
+
+    sampler: Any
+    moved: int
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = iter(self.sampler)
+        first = list(islice(batches, self.moved))
+        yield from batches
+        yield from first
+
+
+def start_at_batch(iterator: Any, number: int) -> None:
+    """A stream, a sampler with no length and another library's iterator are left as they are."""
+    sampler = iterator._index_sampler
+    if type(iterator).__module__ == LOADER_MODULE:
+        with suppress(TypeError, NotImplementedError, ZeroDivisionError):
+            iterator._index_sampler = _Rotated(sampler, number % len(sampler))
+            iterator._sampler_iter = iter(iterator._index_sampler)
 
 
 def before_each_iterator(action: Callable[[Any], None]) -> None:

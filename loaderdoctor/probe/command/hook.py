@@ -33,7 +33,7 @@ from loaderdoctor.process import isolation, leftovers, reaping
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import unguarded_statement
 from loaderdoctor.targets.command import MOST_LOADERS, Command
-from loaderdoctor.targets.roles import EVALUATION, TRAINING, names_a_loader, role_in
+from loaderdoctor.targets.roles import EVALUATION, TRAINING, names_a_loader, names_training, role_in
 from loaderdoctor.targets.target import can_fork_caller, resolve_callable
 
 if TYPE_CHECKING:
@@ -65,13 +65,16 @@ def _wait_until_killed(journal: Journal) -> NoReturn:
     os._exit(0)
 
 
+def _names_in(frames: list[FrameType]) -> set[str]:
+    codes = [frame.f_code for frame in frames if is_users(frame)]
+    return {name for code in codes for name in (*code.co_names, *code.co_varnames)}
+
+
 def _training_is_ahead(role: str | None, frames: list[FrameType]) -> bool:
     """Whether the program is likely to go on from this loader to one that it trains with."""
     if role == TRAINING:
         return False
-    codes = [frame.f_code for frame in frames if is_users(frame)]
-    mentioned = {name for code in codes for name in (*code.co_names, *code.co_varnames)}
-    if any(role_in(name) == TRAINING and names_a_loader(name) for name in mentioned):
+    if any(role_in(name) == TRAINING and names_a_loader(name) for name in _names_in(frames)):
         return True
     training = frameworks.adapter("training")
     return bool(role == EVALUATION or not training.is_grad_enabled()) and bool(
@@ -109,6 +112,10 @@ class LoaderHook:
     def trains_with(self, loader: Any) -> bool:
         """As far as can be told before its first batch."""
         return not _training_is_ahead(role_in(self.label_of(loader)), running_frames())
+
+    def mentions_training(self) -> bool:
+        """Whether the user's code that is running now looks as if it trains at some point."""
+        return any(map(names_training, _names_in(running_frames())))
 
     def end_with(self, event: evidence.Event) -> NoReturn:
         self.journal().record(event)
