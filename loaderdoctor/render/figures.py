@@ -73,7 +73,7 @@ def point_cells(point: Point, benchmark: Benchmark) -> list[str]:
 def table_remark(report: Report) -> str:
     persistent = report.benchmark and report.benchmark.epochs_persistent
     epochs = "min/epoch is with persistent workers. Without them, add the time to the 1st batch."
-    return " ".join([epochs] * bool(persistent) + details(report))
+    return " ".join([epochs, *details(report)] if persistent else details(report))
 
 
 def noise(benchmark: Benchmark) -> str:
