@@ -113,6 +113,10 @@ def test_hdf5_file_is_sent_only_if_it_is_read_only_and_still_there(propose):
         with h5py.File("index.h5", "w") as index:
             index["other"], index["group"] = h5py.ExternalLink("a.h5", "/"), h5py.SoftLink("/other")
         assert in_worker(Rows(h5py.File("index.h5")["group"])) in (1, "not sent")
+        with h5py.File("joined.h5", "w") as joined:
+            (layout := h5py.VirtualLayout((), int))[()] = h5py.VirtualSource("a.h5", "x", ())
+            joined.create_virtual_dataset("x", layout)
+        assert in_worker(Rows({"x": h5py.File("joined.h5")["x"]})) == "not sent"
         os.chdir("run")
         assert in_worker(Rows(file)) == "not sent"
     """
@@ -194,6 +198,10 @@ def test_archive_arrives_with_the_members_that_were_left_in_it(propose):
         ("KNOWN = dict(inspect.getmembers(sys.modules[__name__]))", "may list"),
         ("KNOWN = list(globals().values())", "may list"),
         ("def fill(it): return inspect.getmembers(it)", "may list"),
+        ("KNOWN = dict(locals())", "may list"),
+        ("cfg = importlib.import_module(name); print(vars(cfg))", "may list"),
+        ("torch.save(Rows(), 'run.pt', pickle_module=dill)", "dill"),
+        ("def given(**more): return locals()", ""),
         ("make = globals()['Rows']; print(vars(args))", ""),
     ],
 )
@@ -273,6 +281,46 @@ def test_capture_that_cannot_seek_exactly_is_at_its_frame(propose):
     use(propose(source, opening("capture", "VideoCapture")), script)
 
 
+def test_capture_of_linked_images_under_a_hard_limit_and_at_exit(propose):
+    script = """
+        import numpy as np, resource
+        os.mkdir("all"), os.mkdir("picked")
+        for number in range(9):
+            cv2.imwrite(f"all/{number}.png", np.full((8, 8, 3), number, np.uint8))
+        for number in range(3):
+            os.symlink(f"../all/{4 * number}.png", f"picked/{number}.png")
+        rows = Rows([("picked/0.png", cv2.CAP_IMAGES)])
+        assert in_worker(rows, 3, "fork") == [0, 4, 8]
+        writer = cv2.VideoWriter("a.avi", cv2.VideoWriter_fourcc(*"MJPG"), 25, (32, 32))
+        for shade in (0, 128):
+            writer.write(np.full((32, 32, 3), shade, np.uint8))
+        writer.release()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        os.kept_until_exit = Rows([("a.avi",)] * 150)
+        assert in_worker(os.kept_until_exit, 2, "fork") == Rows([("a.avi",)])[1] * 150 + [128] * 150
+    """
+    source = data(
+        "[cv2.VideoCapture(*one) for one in path]",
+        "[int(one.read()[1].max()) for _ in range(index) for one in self.thing]",
+        "import cv2",
+        "def __del__(self): self.thing[0].get(1), self.thing[0].release()",
+    )
+    use(propose(source, opening("capture", "VideoCapture")), script)
+
+
+def test_generator_that_a_module_holds_too_is_not_sent(propose):
+    source = data("RNG", "index", "import torch\nRNG = torch.Generator()")
+    proposal = propose(source, reducer("generator"))
+    proposal.project.write()
+    script = "from data import *; import data; print(data._reduce_generator(RNG))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "None\n"
+
+
+def test_map_that_an_array_may_lie_over_is_not_left_out(propose):
+    script = 'import mmap; assert in_worker(Rows(mmap.mmap(-1, 8))) == "not sent"'
+    use(propose(data("path", "index"), leave_out()), script)
+
+
 def leave_out(member=""):
     return lambda at: remedies.LeaveOutOfPickle(thing(at, "lock", member))
 
@@ -282,7 +330,7 @@ def test_use_of_what_is_left_out_ends_a_worker_and_it_stays_in_copies(propose):
         import argparse, threading
         rows = Rows(argparse.Namespace(run=threading.Lock()))
         assert in_worker(rows, "1") == 1 and copy.copy(rows).thing.run.acquire()
-        for use in ("it.locked()", "bool(it)", "isinstance(it, int)", "it == 1", "str([it])"):
+        for use in ("it.locked()", "bool(it)", "isinstance(it, int)", "str([it])", "next(it)"):
             assert in_worker(rows, f"(it := self.thing.run, {use})") == "ended"
         assert in_worker(Rows(argparse.Namespace(run=5)), "self.thing.run") == 5
         queue = multiprocessing.get_context("spawn").SimpleQueue()

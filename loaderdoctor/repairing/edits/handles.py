@@ -5,6 +5,7 @@ object has when the worker starts, and not from the line that first made it.
 """
 
 import ast
+import re
 from collections.abc import Iterator
 
 from loaderdoctor.model.code import Frame, Place
@@ -29,6 +30,7 @@ _FROM_THE_START = (
     "where the last epoch's worker stopped."
 )
 _NEEDS_THE_TYPE = "Your code may need a cv2.VideoCapture itself, and will get a wrapper."
+_SAVED_BY_VALUE = "A class that dill saves from a script will need the helpers where it is loaded."
 
 
 def _frames_that_may_take_a_reducer(place: Place, context: Context) -> Iterator[Frame | None]:
@@ -99,6 +101,11 @@ def _needs_the_real_capture(tree: ast.Module) -> bool:
     )
 
 
+def _uses_dill(source: SourceFile, context: Context) -> bool:
+    trees = context.project.trees_mentioning(source, "dill")
+    return any(re.search(r"\bdill\b", ast.unparse(tree)) for tree in trees)
+
+
 def _what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
     """A map-style dataset that reads in order is declined by the proof, not here."""
     if context.is_stream:
@@ -106,6 +113,8 @@ def _what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
     trees = context.project.trees_mentioning(source, "VideoCapture")
     if any(_needs_the_real_capture(without_helpers(tree)) for tree in trees):
         return _NEEDS_THE_TYPE
+    if _uses_dill(source, context):
+        return _SAVED_BY_VALUE
     return what_helpers_may_change(source, context.project)
 
 

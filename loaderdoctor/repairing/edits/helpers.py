@@ -21,7 +21,10 @@ from loaderdoctor.repairing.source import (
 from loaderdoctor.rules.shared.snippets import helper_code, helper_names, joined_helpers
 
 _MAY_BE_A_MODULE = re.compile(r"^m$|mod(?!el)|lib|pkg|package|plugin|import", re.IGNORECASE)
-_LISTING_FUNCTIONS = ("getmembers", "globals", "vars", "dir")
+_LISTING_FUNCTIONS = ("getmembers", "globals", "locals", "vars", "dir", "run_path")
+_IMPORTING_FUNCTIONS = re.compile(
+    "import_module|__import__|module_from_spec|load_module|load_source"
+)
 
 
 def _require_free_names(source: SourceFile, statements: list[ast.stmt]) -> None:
@@ -76,11 +79,14 @@ def add_helpers(source: SourceFile, *names: str) -> None:
 def _listings(tree: ast.Module) -> Iterator[tuple[str, str]]:
     """How, and of what, the code goes through all members, rather than look one up by name."""
     looked_up = {subscript.value for subscript in nodes_of(ast.Subscript, tree)}
+    in_functions = set(nodes_of(ast.Call, *nodes_of(ast.FunctionDef, tree)))
     for node in set(nodes_of((ast.Call, ast.Attribute), tree)) - looked_up:
         if isinstance(node, ast.Attribute):
             if node.attr == "__dict__":
                 yield "vars", ast.unparse(node.value)
-        elif (function := ast.unparse(node.func).rpartition(".")[2]) in _LISTING_FUNCTIONS:
+            continue
+        function = ast.unparse(node.func).rpartition(".")[2]
+        if function in _LISTING_FUNCTIONS and not (function == "locals" and node in in_functions):
             yield function, ast.unparse(node.args[0]) if node.args else ""
 
 
@@ -96,9 +102,11 @@ def what_helpers_may_change(source: SourceFile, project: Project) -> str:
     """A registry that is filled from a module's members would take the helpers in too."""
     for tree in project.trees_mentioning(source, "__dict__", *_LISTING_FUNCTIONS):
         names = _names_for_module(source, tree)
+        imports_by_name = bool(_IMPORTING_FUNCTIONS.search(ast.unparse(tree)))
         for function, listed in _listings(without_helpers(tree)):
             # vars is mostly called on parsed arguments, and the others on modules.
-            is_usual = function in ("getmembers", "dir") and listed not in ("self", "cls", "")
+            takes_modules = function in ("getmembers", "dir", "run_path") or imports_by_name
+            is_usual = takes_modules and listed not in ("self", "cls", "args", "")
             if is_usual or listed.rpartition(".")[2] in names or _MAY_BE_A_MODULE.search(listed):
                 return (
                     f"Your code may list what {source.path.name} defines, and will find the "

@@ -104,6 +104,12 @@ def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
         own = nodes_of(ast.FunctionDef, other)
         if any(function in readers for function in own):
             readers += [function for function in own if function.name not in outside]
+    called = {ast.unparse(call.func).rpartition(".")[2] for call in nodes_of(ast.Call, *readers)}
+    readers += [
+        function
+        for function in nodes_of(ast.FunctionDef, *project)
+        if function.name in called and function.name not in outside
+    ]
     uses = [
         *uses_of(name, *trees),
         *(use for use in uses_of(name, *readers) if not is_on_self(use)),
