@@ -34,7 +34,9 @@ def test_tracker_script_is_repaired_in_place(tmp_path):
     script = shutil.copy(ROOT / "fixtures/train.py", tmp_path)
     command = "--", sys.executable, script, "--tracker"
     code, report = cli_json("fix", "--apply", *command, cwd=tmp_path)
-    assert {path for _, path in repaired(report)} == {"dataset.args.run", "dataset.scale"}
+    assert (code, repaired(report)) == (1, [("unloadable", "dataset.args.run")])
+    code, report = cli_json("fix", "--apply", "--unsafe", *command, cwd=tmp_path)
+    assert repaired(report) == [("unpicklable", "dataset.scale")]
     assert (code, report["fixing"]["written"]) == (0, ["train.py"])
     assert cli("check", "--start-method=spawn", *command, cwd=tmp_path).returncode == 0
     assert [one.name for one in tmp_path.iterdir()] == ["train.py"]

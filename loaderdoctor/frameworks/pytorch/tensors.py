@@ -135,8 +135,8 @@ class SharedStorages:
         self._by_address: dict[int, Any] = {}
 
     def reduce(self, obj: Any) -> Any:
-        """None for anything but the storage of a tensor."""
+        """None for anything but a tensor's storage that has been written before."""
         if "torch" not in sys.modules or type(obj) is not _torch().storage.TypedStorage:
             return None
-        untyped = obj._untyped_storage
-        return _typed_storage, (self._by_address.setdefault(untyped._cdata, untyped), obj.dtype)
+        first = self._by_address.setdefault(obj._untyped_storage._cdata, obj)
+        return None if obj is first else (_typed_storage, (first, obj.dtype))
