@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from time import perf_counter
 from types import FunctionType
 from typing import Any
@@ -53,10 +54,12 @@ class Stopwatch:
 
     def _replace_in_holder(self, link: Link, label: Label) -> None:
         assert link.parent
-        function, holder = link.obj, link.parent.obj
+        function: Any = link.obj
+        holder = link.parent.obj
 
+        @wraps(function, updated=())
         def call(*args: Any, **kwargs: Any) -> Any:
-            return self.time(label, function, *args, **kwargs)  # type: ignore[arg-type]
+            return self.time(label, function, *args, **kwargs)
 
         if isinstance(holder, (list, dict)):
             pairs = holder.items() if isinstance(holder, dict) else enumerate(holder)
