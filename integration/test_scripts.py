@@ -7,7 +7,7 @@ import pytest
 
 import loaderdoctor
 from integration.targets import write_photos
-from tests.support import alarms, torchrun
+from tests.support import alarms, check_script, torchrun
 
 SCRIPTS = Path(__file__).with_name("scripts")
 METHODS = ["fork", "forkserver"]
@@ -89,3 +89,24 @@ def test_printed_code_seeds_every_generator_of_albumentations(check, tmp_path):
     repaired = tmp_path / "repaired.py"
     repaired.write_text(source.replace("# END", f"reseed_worker(worker_id)\n\n{finding.fix_code}"))
     assert check(repaired, "--fault=train", methods="fork").findings == ()
+
+
+LIGHTNING_WITH_A_SAMPLER = """
+import lightning, torch
+from torch.utils.data import DataLoader, DistributedSampler
+
+class Model(lightning.LightningModule):
+    def training_step(self, batch, index):
+        return None
+
+    def configure_optimizers(self):
+        return None
+
+loader = DataLoader(range(16), 4, sampler=DistributedSampler(range(16), 2, 0))
+lightning.Trainer(accelerator="cpu", max_epochs=2).fit(Model(), loader)
+"""
+
+
+def test_lightning_is_not_told_to_set_the_epoch(tmp_path):
+    code, report = check_script(tmp_path, LIGHTNING_WITH_A_SAMPLER)
+    assert (code, report["findings"], len(report["loaders"])) == (0, [], 1)

@@ -115,7 +115,9 @@ def recommend(
     now = next((one for one in points if one.settings == current), None)
     point = choose(points, model, now)
     epoch = (loader.batches or math.inf) * (point.seconds_per_batch or 1)
-    worth_keeping = statistics.restart_seconds(point) > TOLERANCE * epoch
+    worth_keeping = (
+        not loader.keeps_workers and statistics.restart_seconds(point) > TOLERANCE * epoch
+    )
     framework = FRAMEWORKS[loader.framework]
     can_persist = bool(point.workers) and framework.has_loader_settings
     persistent = can_persist and (loader.persistent_workers or worth_keeping)

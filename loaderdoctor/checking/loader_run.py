@@ -102,7 +102,7 @@ class LoaderRun:
         now = session.facts
         about_us = threads, now.cuda_touched_at, now.unguarded_at, now.in_fork
         system = limits.shared_memory_size(), limits.descriptor_limit()
-        self.journal.record(evidence.Launched(self.count, *about_us, *system))
+        self.journal.record(evidence.Launched(self.count, *about_us, *system, now.has_no_guard))
         if now.connection_cut:
             self.journal.record(evidence.ConnectionCut())
         if self.method == "forkserver":

@@ -29,7 +29,7 @@ def _second_epoch(run: LoaderRun, loader: Any, first: list[EpochRecord]) -> None
     drew = any(one.first(DrewRandomNumbers) for one in first)
     if run.parts.with_set_epoch and not may_set_epoch(run.parts):
         run.journal.record(NotChecked(f"a second epoch, as {SHARES_MEMORY}"))
-    elif run.parts.is_stream or (drew and not run.parts.persistent_workers):
+    elif run.parts.is_stream or (drew and not run.parts.keeps_workers):
         with run.next_epoch():
             run.play(loader, scenario=SECOND_EPOCH, seconds=_SECOND_EPOCH_SECONDS)
         run.repeats_epochs = any(one.first(SharedRandomness) for one in run.records(SECOND_EPOCH))
@@ -42,7 +42,7 @@ def _same_samples(run: LoaderRun, loader: Any, first: list[EpochRecord]) -> None
         return
     loaders.stop_workers(run.iterator, kill=False)
     records: list[EpochRecord] = []
-    for scenario in (SAME_SAMPLES, SAME_SAMPLES_AGAIN)[: 1 if run.parts.persistent_workers else 2]:
+    for scenario in (SAME_SAMPLES, SAME_SAMPLES_AGAIN)[: 1 if run.parts.keeps_workers else 2]:
         run.play(run.new_loader(persistent_workers=False), scenario=scenario, same_samples=varied)
         records += run.records(scenario)[: 1 if records else 2]
         if found := hidden_randomness(records, scenario == SAME_SAMPLES, run.job.init_fn_at):

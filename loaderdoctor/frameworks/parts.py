@@ -223,6 +223,12 @@ class LoaderParts(ABC):
                 return line
         return None
 
+    @property
+    def keeps_workers(self) -> bool:
+        """A loader like YOLO's has an endless sampler, and cuts its one iterator into epochs."""
+        is_endless = self.own_length is not None and optional_length(self.indices) is None
+        return self.persistent_workers or (is_endless and not self.is_stream)
+
     def describe(self, number: int) -> LoaderFound:
         lone = is_a(self.dataset, TransformCarrier)
         return LoaderFound(
@@ -244,5 +250,6 @@ class LoaderParts(ABC):
             for_training=self.for_training,
             drop_last=self.drop_last,
             framework=self.framework,
+            keeps_workers=self.keeps_workers,
             own_class=type_name(self.outer) if self.has_own_iteration else "",
         )

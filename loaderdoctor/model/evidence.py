@@ -52,6 +52,8 @@ class LoaderFound(Event):
     own_class: str = ""
     """The subclass or wrapper whose own code iterates it, if there is one."""
     framework: Name = TORCH
+    keeps_workers: bool = False
+    """Whether they live from one epoch to the next, by persistent_workers or by its own code."""
     most_workers: int | None = None
     """If the framework has a limit."""
 
@@ -112,6 +114,8 @@ class Launched(Event):
     """Whether this is a fork of the user's process, and so lacks its threads."""
     shared_memory_bytes: int | None = None
     descriptor_limit: int | None = None
+    has_no_guard: bool = False
+    """Whether nothing anywhere in the script asks which process is running it."""
 
 
 class Read(Event):

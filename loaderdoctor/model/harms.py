@@ -126,6 +126,8 @@ class BatchSizes(Event):
     largest_sample: str | None
     largest_shapes: str
     """Of the largest batch."""
+    sent_by_descriptor: bool = True
+    """False under the file_system sharing strategy, which is the only one on macOS."""
 
 
 class StorageSent(Event):

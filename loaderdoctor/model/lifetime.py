@@ -74,6 +74,13 @@ class ResumeRaised(NotChecked):
 Outcome = Literal["replaced", "none", "placeholder", "skipped"]
 
 
+class ItemsAttempted(Event):
+    """How often one process began a `try` whose clause may skip an item of a stream."""
+
+    handler: Frame
+    count: int
+
+
 class ErrorsCaught(Event):
     """One `except` clause gave up on samples, in one reading process."""
 

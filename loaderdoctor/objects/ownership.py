@@ -41,6 +41,11 @@ def is_user_file(file: str) -> bool:
     )
 
 
+def is_installed_file(file: str) -> bool:
+    """Of a package other than ours and the standard library."""
+    return any(folder in file for folder in _INSTALLED) and not is_our_file(file)
+
+
 def is_user_module(name: object) -> bool:
     if name in ("__main__", "__mp_main__"):
         return True

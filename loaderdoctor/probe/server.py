@@ -62,7 +62,7 @@ def _can_fork() -> bool:
 def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str]] | None:
     """The command line and environment of the session, unless it can be forked from here."""
     if isinstance(target.source, Command):
-        return list(target.source.words), launching.hooked_environment(folder)
+        return target.source.words_to_start, launching.hooked_environment(folder)
     ours = python_command(fresh_session, folder)
     if target.ranks:
         return distributed.under_torchrun(ours, target.ranks, folder), dict(os.environ)

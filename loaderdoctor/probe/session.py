@@ -45,6 +45,7 @@ class ProcessFacts:
 
     cuda_touched_at: Frame | None = None
     unguarded_at: Frame | None = None
+    has_no_guard: bool = False
     is_whole_program: bool = False
     """If not, training would have done more here than build the loader."""
     in_fork: bool = False

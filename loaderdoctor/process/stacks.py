@@ -19,6 +19,7 @@ from loaderdoctor.objects.frames import user_stack
 # Ignored by default, so it cannot kill a process, and no training framework claims it.
 STACK_SIGNAL = getattr(signal, "SIGURG", None)
 _ENTRY = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_ESCAPE = re.compile(r"\\(?:x([a-f][\da-f])|u([\da-f]{4}))")
 _FATAL_ERRORS = {
     "Fatal Python error: Segmentation": "SIGSEGV",
     "Fatal Python error: Aborted": "SIGABRT",
@@ -90,14 +91,21 @@ def request_stack(folder: Path, pid: int) -> None:
             os.kill(pid, STACK_SIGNAL)
 
 
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda found: chr(int(found[1] or found[2], 16)), text)
+
+
 def parse_stack(text: str) -> tuple[Frame, ...]:
-    """The first stack in what faulthandler wrote."""
+    """The first stack in what faulthandler wrote.
+
+    It escapes characters outside ASCII and leaves backslashes alone, so a Windows path may only
+    look escaped.
+    """
     entries = []
-    # It escapes characters outside ASCII, and leaves backslashes alone.
-    text = re.sub(r"\\(?:x([a-f]\w)|u([\da-f]{4}))", lambda m: chr(int(m[1] or m[2], 16)), text)
     for line in text.splitlines():
         if match := _ENTRY.fullmatch(line):
-            entries.append((match[1], int(match[2]), match[3]))
+            file = match[1] if os.path.exists(match[1]) else _unescaped(match[1])
+            entries.append((file, int(match[2]), _unescaped(match[3])))
         elif entries:
             break
     return user_stack(reversed(entries))

@@ -1,7 +1,8 @@
 from collections import defaultdict
+from dataclasses import replace
 
 from loaderdoctor.model.code import PATHS_LISTED
-from loaderdoctor.model.lifetime import Delivered, ErrorsCaught
+from loaderdoctor.model.lifetime import Delivered, ErrorsCaught, ItemsAttempted
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
 
 _SMALL_SHARE = 0.01
@@ -17,37 +18,43 @@ def _natural(index: str) -> tuple[int, str]:
     return len(index), index
 
 
+def fault_of(name: str, events: list[ErrorsCaught], read: int) -> Fault:
+    """`events` are of one clause, which `read` samples have met."""
+    events = sorted(events, key=lambda event: [_natural(index) for index in event.indices])
+    first, count = events[0], sum(event.count for event in events)
+    read = max(count, read)
+    indices = sorted({one for event in events for one in event.indices}, key=_natural)
+    paths = [sample_path(index) for index in indices[: PATHS_LISTED + 1]] or ["dataset"]
+    example = f"For {sample_path(first.indices[0]) if indices else 'one of them'}"
+    detail = f'{example}, it catches "{first.error}" at this line, and {_OUTCOMES[first.outcome]}.'
+    is_rare = count < _SMALL_SHARE * read
+    return Fault(
+        paths[0],
+        f"{name} hides an error in {count:,} of {read:,} samples ({count / read:.1%})",
+        Fix(
+            "Repair these samples' data, or filter them out once, when the dataset is made. "
+            "Catch only the error that you expect, and count how often it comes."
+        ),
+        detail=f"{detail} Only a note, as that is under 1%." if is_rare else detail,
+        symptom="no error, but the model never sees these samples.",
+        source=first.handler,
+        stack=first.error.frames,
+        also_at=tuple(paths[1:]),
+        count=count if indices else 1,
+        key=first.handler,
+        only_a_note=is_rare,
+    )
+
+
 def detect(run: Run, case: Case) -> Faults:
     by_handler = defaultdict(list)
     for event in run.all(ErrorsCaught):
         by_handler[event.handler].append(event)
     for handler, events in by_handler.items():
-        events.sort(key=lambda event: [_natural(index) for index in event.indices])
-        first, count = events[0], sum(event.count for event in events)
-        read = max(count, run.samples_read + count * (first.outcome == "skipped"))
-        indices = sorted({one for event in events for one in event.indices}, key=_natural)
-        paths = [sample_path(index) for index in indices[: PATHS_LISTED + 1]] or ["dataset"]
-        share = f"{count:,} of {read:,} samples ({count / read:.1%})"
-        example = f"For {sample_path(first.indices[0]) if indices else 'one of them'}"
-        is_rare = count < _SMALL_SHARE * read
-        yield Fault(
-            paths[0],
-            f"{run.loader.name} hides an error in {share}",
-            Fix(
-                "Repair these samples' data, or filter them out once, when the dataset is made. "
-                "Catch only the error that you expect, and count how often it comes."
-            ),
-            detail=f'{example}, it catches "{first.error}" at this line, and '
-            f"{_OUTCOMES[first.outcome]}." + " Only a note, as that is under 1%." * is_rare,
-            symptom="no error, but the model never sees these samples.",
-            source=handler,
-            stack=first.error.frames,
-            also_at=tuple(paths[1:]),
-            count=count if indices else 1,
-            key=handler,
-            only_a_note=is_rare,
-            explains=tuple(run.all(Delivered)),  # A wrapper may drop the batches that are empty.
-        )
+        attempts = sum(one.count for one in run.all(ItemsAttempted) if one.handler == handler)
+        fault = fault_of(run.loader.name, events, attempts or run.samples_read)
+        # A wrapper may drop the batches that are empty.
+        yield replace(fault, explains=tuple(run.all(Delivered)))
 
 
 RULE = Rule("errors-swallowed", "warning", detect)

@@ -12,7 +12,7 @@ def _harm(event: Mutated, run: Run) -> tuple[str, str, str] | None:
     if event.kind == "cache":
         first, again = event.seconds
         saved = first - again if first > _CACHE_SPEEDUP * again else 0
-        if run.loader.persistent_workers or saved < _WORTH_CACHING_SECONDS:
+        if run.loader.keeps_workers or saved < _WORTH_CACHING_SECONDS:
             return None
         epoch = duration(saved * (run.loader.samples or event.samples))
         return (

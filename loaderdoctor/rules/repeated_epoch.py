@@ -25,7 +25,7 @@ def detect(run: Run, case: Case) -> Faults:
             Fix(
                 "Keep the epoch in a multiprocessing.Value that the training loop sets, as "
                 "persistent workers do not see set_epoch."
-                if run.loader.persistent_workers
+                if run.loader.keeps_workers
                 else "Set the epoch from the training loop with a set_epoch method, or pass "
                 "persistent_workers=True."
             ),

@@ -33,7 +33,9 @@ def detect(run: Run, case: Case) -> Faults:
     sizes = run.all(BatchSizes) + case.runs[NO_WORKERS].all(BatchSizes)
     storages = max((event.storages for event in sizes), default=0)
     queued = storages * min(run.loader.prefetch_factor, run.loader.batches or 1 << 30)
-    if failures or (limit and queued > limit):
+    # A spawned worker may not have the main process's sharing strategy, so its own comes first.
+    by_descriptor = bool(sizes) and sizes[0].sent_by_descriptor
+    if failures or (by_descriptor and limit and queued > limit):
         yield Fault(
             "batch",
             "the batches in flight need too many file descriptors",

@@ -22,7 +22,9 @@ def detect(run: Run, case: Case) -> Faults:
     failures = [*start_failures(run), *run.all(evidence.Stalled)]
     # A worker may never have been started here, if something else would not pickle.
     lines = (_reached_again(case.runs[method]) for method in PICKLING_METHODS)
-    if run.method in PICKLING_METHODS and failures and (line := next(filter(None, lines), None)):
+    reached = next(filter(None, lines), None)
+    line = reached or (run.launched.unguarded_at if run.launched.has_no_guard else None)
+    if run.method in PICKLING_METHODS and failures and line and (reached or not run.samples_read):
         yield Fault(
             None,
             f"each worker runs {line.file} again from the top",
@@ -35,7 +37,7 @@ def detect(run: Run, case: Case) -> Faults:
             symptom=f'"RuntimeError: {_PHRASE} before the current process has finished its '
             'bootstrapping phase".',
             source=line,
-            explains=tuple(failures),
+            explains=tuple(failures) if reached else (),
         )
 
 

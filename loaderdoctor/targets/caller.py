@@ -1,6 +1,7 @@
 """The program that called us with a live object, as far as spawned workers depend on it."""
 
 import ast
+import re
 import sys
 import traceback
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from loaderdoctor.model.code import Frame
 from loaderdoctor.objects.frames import frame_at
 from loaderdoctor.objects.source import syntax_of
 
+_ANY_GUARD = re.compile("__main__|__mp_main__|parent_process|current_process")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -47,6 +49,12 @@ def unguarded_statement() -> Frame | None:
         if running and _last_line_needed(*running) is not None
         else None
     )
+
+
+def has_no_guard() -> bool:
+    """A guard may also stand inside a function or a block, or ask multiprocessing."""
+    running = _running_line()
+    return running is not None and not _ANY_GUARD.search(ast.unparse(syntax_of(running[0])))
 
 
 def _last_line_needed(file: str, running_line: int) -> int | None:

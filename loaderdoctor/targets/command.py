@@ -1,7 +1,11 @@
 """An unmodified training command as a target."""
 
 import os
+import shlex
 import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from loaderdoctor.model import secrets
@@ -22,6 +26,11 @@ _RUN_ELSEWHERE = (
 )
 
 
+def for_the_shell(words: Iterable[str]) -> str:
+    """To be pasted into this system's own shell. cmd.exe has no single quotes."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
 @dataclass(frozen=True, init=False)
 class Command:
     """A command line to check or bench: Command("python", "train.py", "--cfg", "a.yaml").
@@ -40,6 +49,13 @@ class Command:
             require_positive("loaders", loaders, whole=True, most=MOST_LOADERS)
         vars(self).update(words=tuple(os.fspath(word) for word in words), loaders=loaders)
         secrets.remember_arguments(self.words)
+
+    @property
+    def words_to_start(self) -> list[str]:
+        """Windows looks beside the running program first, and in a venv that is the base Python."""
+        program, *arguments = self.words
+        found = shutil.which(program) if sys.platform == "win32" else None
+        return [found or program, *arguments]
 
     def require_program(self) -> None:
         program = self.words[0]

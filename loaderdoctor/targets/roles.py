@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import pairwise
 
 TRAINING, EVALUATION = "training", "evaluation"
 
@@ -19,6 +20,8 @@ _ROLES = {
 def role_in(name: str) -> str | None:
     """`train_eval_loader` evaluates. A file's name, as in "train.py:12 loader", says nothing."""
     words = [word.lower() for word in _WORDS.findall(re.sub(r"^.*\.py:\d+", "", name))]
+    if ("train", "val") in pairwise(words):  # The two splits, joined for the last training run.
+        return TRAINING
     found = (role for role in (EVALUATION, TRAINING) if any(map(_ROLES[role].fullmatch, words)))
     return next(found, None)
 

@@ -17,8 +17,9 @@ from loaderdoctor.process.reaping import UNREADABLE, is_alive
 from loaderdoctor.watching import status
 from loaderdoctor.watching.growth import Rate, Reading, Series
 from loaderdoctor.watching.interruption import can_be_signalled
-from loaderdoctor.watching.notes import LargeBatch, LoaderNotes, ReaderNotes
+from loaderdoctor.watching.notes import LargeBatch, LoaderNotes, ReaderNotes, Swallowed
 from loaderdoctor.watching.status import BATCHES, EPOCH, LOOPED, WAITED, Stage, StatusFile
+from loaderdoctor.watching.swallowed import SwallowedTotals
 
 _MOST_ROWS = 100
 _SLOWEST = 5
@@ -51,6 +52,7 @@ class FollowedLoader:
     def __init__(self, file: StatusFile[LoaderNotes]) -> None:
         self.file, self.process = file, _process(file.notes.pid)
         self.large: dict[int, LargeBatch] = {}
+        self.swallowed = SwallowedTotals()
         self.silent_seconds = 0.0
         self.progress: object = None
         self._rows: list[Epochs] = []
@@ -126,6 +128,7 @@ class FollowedReader:
         self.memory, self.descriptors = Series(_LEAKED_BYTES), Series(_LEAKED_DESCRIPTORS)
         self.seen_at, self.measured_at = now, -float("inf")
         self.resident_bytes = self.errors_told = 0
+        self.swallowed_told = Swallowed()
         self.silent_seconds = 0.0
         self.progress: object = None
         self.stall: object = None

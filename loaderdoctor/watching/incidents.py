@@ -1,19 +1,20 @@
 """The findings of a watched job. They have the names of `check`'s rules, and say where and when."""
 
 import ast
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from loaderdoctor.model.code import Error, Frame, Place, innermost_of_yours
+from loaderdoctor.model.lifetime import ErrorsCaught
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.model.report import Finding
 from loaderdoctor.model.secrets import redact, redact_message
 from loaderdoctor.model.words import counted, duration, size
-from loaderdoctor.rules import batch_unloadable, collate_fails, worker_crash
+from loaderdoctor.rules import batch_unloadable, collate_fails, errors_swallowed, worker_crash
 from loaderdoctor.rules.catalogue import RULES
+from loaderdoctor.targets.command import for_the_shell
 from loaderdoctor.watching.growth import Rate
 from loaderdoctor.watching.notes import LargeBatch, LoaderNotes, Outlier, ReaderNotes, ReadError
 from loaderdoctor.watching.status import Stage
@@ -70,14 +71,14 @@ def _rule_for(error: Error, otherwise: str) -> str:
 
 class Incidents:
     def __init__(self, words: Sequence[str]) -> None:
-        self._command = redact(shlex.join(words))
+        self._command = redact(for_the_shell(words))
 
     def _reading_alone(self, where: Where) -> str:
         with suppress(ValueError, SyntaxError):
             if where.index and where.path != "dataset":
                 ast.literal_eval(where.index)
                 flags = [f"--sample={where.index}", "--in-loader", where.loader.label]
-                return f"loaderdoctor check {shlex.join(flags)} -- {self._command}"
+                return f"loaderdoctor check {for_the_shell(flags)} -- {self._command}"
         return ""
 
     def _finding(self, rule: str, where: Where, message: str, fix: str, **more: Any) -> Finding:
@@ -128,7 +129,9 @@ class Incidents:
             is_on_device = "cannot pin" in error.message
             fix = batch_unloadable.PINNING_FIX if is_on_device else "Drop pin_memory=True."
             return self._finding("batch-unloadable", where, message, fix, stack=error.frames)
-        is_pickling = any(one in error.message.lower() for one in RULES["unpicklable"].errors)
+        is_pickling = any(
+            one.lower() in error.message.lower() for one in RULES["unpicklable"].errors
+        )
         rule = _rule_for(error, "unpicklable" if is_pickling else "worker-crash")
         last_line = str(error).splitlines()[-1]
         message = f"the loader stopped with {last_line}"
@@ -196,6 +199,26 @@ class Incidents:
             f"Close what each read opens. {_SEE_CHECK}",
             detail=f"Each sample left {rate.per_sample:.2g} more descriptors open, to "
             f"{rate.amount:,.0f}. {until}".strip(),
+        )
+
+    def swallows(self, loader: LoaderNotes, caught: ErrorsCaught, traced: int) -> Finding:
+        fault = errors_swallowed.fault_of(loader.name, [caught], traced)
+        finding = self._finding(
+            "errors-swallowed",
+            Where(loader, 0),
+            fault.message,
+            fault.fix.text,
+            path=fault.path,
+            also_at=fault.also_at,
+            count=fault.count,
+            source=fault.source,
+            stack=fault.stack,
+            symptom=fault.symptom,
+        )
+        return replace(
+            finding,
+            severity="note" if fault.only_a_note else finding.severity,
+            detail=redact_message(f"{fault.detail} Those are the samples that were traced."),
         )
 
     def stale(self, where: Where, place: Place) -> Finding:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from loaderdoctor.model.code import Error, Frame, Place
 from loaderdoctor.model.evidence import CollateFailed
+from loaderdoctor.model.lifetime import ErrorsCaught
 
 
 class Assignment(NamedTuple):
@@ -43,6 +44,16 @@ class GrowthOwner:
     """The length of the dataset, which bounds a cache that is keyed by sample."""
 
 
+@dataclass(frozen=True)
+class Swallowed:
+    """Totals over the reads that one process has traced."""
+
+    samples: int = 0
+    attempts: dict[Frame, int] = field(default_factory=dict)
+    """For each clause that may skip an item of a stream."""
+    caught: tuple[ErrorsCaught, ...] = ()
+
+
 @dataclass
 class ReaderNotes:
     """Of a worker, or of the main process for a loader without workers."""
@@ -64,6 +75,7 @@ class ReaderNotes:
     error_count: int = 0
     slowest: list[tuple[float, str]] = field(default_factory=list)
     large: list[LargeBatch] = field(default_factory=list)
+    swallowed: Swallowed = field(default_factory=Swallowed)
 
 
 class Outlier(NamedTuple):

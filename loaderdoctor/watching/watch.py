@@ -1,7 +1,6 @@
 """Running a job to its end, with a report that is kept up to date."""
 
 import os
-import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.model.watched import Watched
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.probe.command.launching import FOREIGN_PYTHON_FILE, environment_with_hook
-from loaderdoctor.targets.command import Command
+from loaderdoctor.targets.command import Command, for_the_shell
 from loaderdoctor.watching.findings import MOST_FINDINGS
 from loaderdoctor.watching.incidents import Incidents
 from loaderdoctor.watching.job import Job
@@ -43,7 +42,8 @@ def _notes(watcher: Watcher) -> Iterator[str]:
     for label, share in worst.items():
         yield (
             f"The loop over {label} spent {share:.0%} of its time waiting for batches. "
-            f"`loaderdoctor bench --in-loader {shlex.quote(label)}` on this command measures which "
+            f"`loaderdoctor bench --in-loader {for_the_shell([label])}` on this command "
+            "measures which "
             "settings would help."
         )
     if any(loader.notes.uses_gpu for loader in watcher.loaders.values()):
@@ -122,7 +122,7 @@ def watch(command: Command, stall: float, publish: Publish, warn: Callable[[str]
             )
         except OSError as error:
             warn(f"The job runs unwatched, as there is no temporary folder: {error}.")
-        job = stack.enter_context(closing(Job(command.words, environment)))
+        job = stack.enter_context(closing(Job(command.words_to_start, environment)))
         if folder:
             try:
                 _follow(job, command, folder, stall, publish)

@@ -95,8 +95,17 @@ class Watcher:
     def _where(reader: FollowedReader) -> Where:
         return Where(reader.loader.notes, reader.epoch, reader.notes, reader.index)
 
+    def _count_swallowed(self, reader: FollowedReader) -> None:
+        loader = reader.loader
+        loader.swallowed.add(reader.swallowed_told, reader.notes.swallowed)
+        reader.swallowed_told = reader.notes.swallowed
+        for caught, traced in loader.swallowed.by_clause():
+            finding = self._incidents.swallows(loader.notes, caught, traced)
+            self.findings.put(("swallowed", loader.notes.label, caught.handler), finding)
+
     def _take_notes(self, reader: FollowedReader) -> None:
         notes = reader.notes
+        self._count_swallowed(reader)
         reader.loader.take_notes_of(notes)
         untold, reader.errors_told = notes.error_count - reader.errors_told, notes.error_count
         for raised in notes.errors[-untold:] if untold else ():

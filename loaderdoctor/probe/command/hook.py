@@ -2,8 +2,10 @@
 
 import functools
 import gc
+import linecache
 import multiprocessing
 import os
+import re
 import sys
 import weakref
 from collections import Counter
@@ -25,13 +27,14 @@ from loaderdoctor.model import evidence, secrets, stages
 from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.objects.ownership import is_installed_file
 from loaderdoctor.probe import local_ranks, session, workers
 from loaderdoctor.probe.command.naming import name_of, running_frames
 from loaderdoctor.probe.command.own_reading import OwnReading
 from loaderdoctor.probe.command.sites import Sites, callers, is_constructing, is_users
 from loaderdoctor.process import isolation, leftovers, reaping
 from loaderdoctor.process.journal import Journal, RunKey, get
-from loaderdoctor.targets.caller import unguarded_statement
+from loaderdoctor.targets.caller import has_no_guard, unguarded_statement
 from loaderdoctor.targets.command import MOST_LOADERS, Command
 from loaderdoctor.targets.roles import EVALUATION, TRAINING, names_a_loader, names_training, role_in
 from loaderdoctor.targets.target import can_fork_caller, resolve_callable
@@ -39,6 +42,7 @@ from loaderdoctor.targets.target import can_fork_caller, resolve_callable
 if TYPE_CHECKING:
     from loaderdoctor.frameworks.parts import LoaderParts
 
+_SETS_EPOCH = re.compile(r"(?<!def )\b_?set_(sampler_)?epoch\(")
 _STOPPED = (
     "loaders that the command makes later, as it was stopped {when}. "
     "--loaders all lets it run to its end."
@@ -80,6 +84,12 @@ def _training_is_ahead(role: str | None, frames: list[FrameType]) -> bool:
     return bool(role == EVALUATION or not training.is_grad_enabled()) and bool(
         training.has_optimizer()
     )
+
+
+def _is_run_by_library_that_sets_epochs() -> bool:
+    files = {frame.f_code.co_filename for frame in running_frames() if not is_users(frame)}
+    sources = ("".join(linecache.getlines(file)) for file in filter(is_installed_file, files))
+    return any(_SETS_EPOCH.search(source) for source in sources)
 
 
 class LoaderHook:
@@ -156,6 +166,8 @@ class LoaderHook:
             # One pass that follows set_epoch is fine, even after a peek at the first batch.
             passes_since_set = sum(calls > 0 for calls in seen.resets)
             advanced = len(set(seen.epochs)) > 1 or passes_since_set == 1
+            if len(seen.epochs) == 1:  # Lightning makes its first iterator before it sets an epoch.
+                advanced = advanced or _is_run_by_library_that_sets_epochs()
             journal.key = RunKey(journal.key.rank, seen.number)
             made_at = next(iter(self.sites.of(loader).lines), None)
             journal.record(evidence.SamplerEpochs(len(seen.epochs), advanced, made_at))
@@ -291,6 +303,7 @@ class LoaderHook:
         seen = self._register(loader, label)
         self._note_epoch(loader, seen, journal)
         session.facts.unguarded_at = unguarded_statement()
+        session.facts.has_no_guard = has_no_guard()
         if multiprocessing.parent_process():  # A rank that mp.spawn started has its method.
             processes.note_start_method_choice(processes.default_start_method())
         ahead = _training_is_ahead(role_in(label), frames) and not self._is_chosen(seen)

@@ -1,9 +1,11 @@
 """The tap in each process that reads for a watched loader."""
 
 import numbers
+import operator
 import os
 import threading
 from collections.abc import Iterator
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -34,6 +36,8 @@ from loaderdoctor.watching.status import (
 )
 
 _KEPT = 5
+_SECONDS_UNTRACED = 60.0
+"""For the new workers of a later epoch, each of which would pay for reading the source again."""
 _IDLE, _SAMPLE, _COLLATE = map(float, (Stage.IDLE, Stage.SAMPLE, Stage.COLLATE))
 
 
@@ -46,7 +50,7 @@ def _sample_size(sample: Any) -> int:
 class Reader:
     """What one process has seen of one loader. It outlives the tap of each epoch."""
 
-    def __init__(self, loader: str, in_worker: bool) -> None:
+    def __init__(self, loader: str, in_worker: bool, epoch: int = 0) -> None:
         notes = ReaderNotes(os.getpid(), loader, in_worker)
         notes.stack_thread = stack_thread.start(in_worker)
         self.status = StatusFile.create(FOLDER, notes)
@@ -55,6 +59,24 @@ class Reader:
         """What a sample must take to be among the slowest."""
         self._is_warm = False
         self._growth: Any = None
+        self._is_first_epoch = epoch == 0
+        self.trace_at = 0.0 if self._is_first_epoch else perf_counter() + _SECONDS_UNTRACED
+        self._swallowed: Any = None
+
+    def begin_tracing(self, is_stream: bool) -> Any:
+        """Returns what to read this batch's samples through, or None if that cannot be made."""
+        self.trace_at = float("inf")
+        with harmless("errors that the dataset catches"):
+            from loaderdoctor.watching.inside.swallowing import SwallowedErrors
+
+            self._swallowed = self._swallowed or SwallowedErrors(is_stream, self._is_first_epoch)
+        return self._swallowed
+
+    def end_tracing(self) -> None:
+        with harmless("errors that the dataset catches"):
+            self.trace_at = perf_counter() + self._swallowed.end_batch()
+            self.status.notes.swallowed = self._swallowed.totals()
+            self.status.publish()
 
     def note_thread(self) -> None:
         notes = self.status.notes
@@ -116,6 +138,7 @@ class WatchTap(Tap):
         self._indices: Any = None
         self._stream: Any = None
         self._position = 0
+        self._tracer: Any = None
         super().__init__(*settings)
 
     @property
@@ -145,7 +168,10 @@ class WatchTap(Tap):
         else:
             self._mark(index)
         started = perf_counter()
-        sample = self.dataset[index]
+        if self._tracer:
+            sample = self._tracer.read(index, partial(operator.getitem, self.dataset), index)
+        else:
+            sample = self.dataset[index]
         if (seconds := perf_counter() - started) > self._reader.slow_seconds:
             self._reader.note_slow(seconds, index)
         return sample
@@ -161,7 +187,7 @@ class WatchTap(Tap):
     def __next__(self) -> Any:
         self._numbers[INDEX] = self._position
         self._position += 1
-        return next(self._stream)
+        return self._tracer.read(None, next, self._stream) if self._tracer else next(self._stream)
 
     def _explain_collate(self, error: Exception, samples: Any) -> None:
         from loaderdoctor.checking.collating import explain_collate
@@ -192,6 +218,8 @@ class WatchTap(Tap):
     def fetch(self, indices: Any) -> Any:
         numbers, self._indices = self._numbers, indices
         numbers[STAGE] = _SAMPLE
+        if perf_counter() >= self._reader.trace_at:
+            self._tracer = self._reader.begin_tracing(self.is_stream)
         try:
             return self._fetcher.fetch(indices)
         except BaseException as error:
@@ -207,6 +235,9 @@ class WatchTap(Tap):
             numbers[BATCHES] += 1
             numbers[SAMPLES] += len(indices) if self.batched and type(indices) is list else 1
             self._indices = None
+            if self._tracer:
+                self._tracer = None
+                self._reader.end_tracing()
             if numbers[ASKS_ABOUT_GROWTH]:
                 self._reader.look_for_growth(self)
 
@@ -228,7 +259,7 @@ class Worker:
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment, self._epoch = assignment, assignment.epoch - 1
-        self._reader = reader = Reader(assignment.loader, in_worker=True)
+        self._reader = reader = Reader(assignment.loader, in_worker=True, epoch=assignment.epoch)
         reader.status.numbers[EPOCH], reader.status.numbers[STAGE] = assignment.epoch, Stage.INIT
         self._is_starting = True
         loaders.on_worker_exception(self._on_exception)

@@ -1,6 +1,7 @@
 """In the main process: one loader's epochs, and the time that the training loop waits for it."""
 
 import threading
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -8,7 +9,7 @@ from loaderdoctor.frameworks import loaders
 from loaderdoctor.frameworks.pytorch import distributed, tensors
 from loaderdoctor.internals import processes
 from loaderdoctor.objects.frames import describe_error
-from loaderdoctor.objects.walk import forget_classes
+from loaderdoctor.objects.walk import defines, forget_classes
 from loaderdoctor.watching import status
 from loaderdoctor.watching.inside.batch_sizes import BatchSizes, harmless_size_of
 from loaderdoctor.watching.inside.reading import Reader
@@ -28,6 +29,16 @@ def note_exit(pid: int, code: int) -> None:
         own.publish()
 
 
+def _length_of_endless(loader: Any) -> int | None:
+    """The batches in an epoch, for a loader like YOLO's, whose one iterator never ends."""
+    sampler = getattr(loader, "batch_sampler", None)
+    if sampler is None or defines(sampler, "__len__"):
+        return None
+    with suppress(TypeError, AttributeError):  # Only a subclass has a length then.
+        return len(loader) or None
+    return None
+
+
 class LoaderWaits:
     def __init__(self, notes: LoaderNotes) -> None:
         self.status = StatusFile.create(FOLDER, notes)
@@ -37,6 +48,7 @@ class LoaderWaits:
         self._reader: Reader | None = None
         self._stale: Any = None
         self._in_epoch = self._outlier_age = 0
+        self._own_length: int | None = None
         self._has_ended = False
         self._looped_until = self._waiting_since = 0.0
         self._sampler_epoch: int | None = None
@@ -80,6 +92,7 @@ class LoaderWaits:
                 loader.num_workers and method or None,
             )
             notes.persistent = bool(loaders.is_persistent(loader) and loader.num_workers)
+            self._own_length = _length_of_endless(loader)
             notes.uses_gpu = tensors.has_started_cuda()
             sampler = distributed.shuffling_sampler(loader)
             self._sampler_epoch = None if sampler is None else sampler.epoch
@@ -102,6 +115,9 @@ class LoaderWaits:
         numbers[WAITING_SINCE], self._waiting_since, self._looped_until = 0, now, now
 
     def deliver(self, batch: Any) -> None:
+        if self._in_epoch == self._own_length:
+            self._has_ended = True
+            self._next_epoch()
         self._numbers[BATCHES] += 1
         self._in_epoch += 1
         if self._in_epoch == 2:  # A prefetcher may take the first batch in the main thread.

@@ -10,14 +10,17 @@ from types import CodeType, FrameType
 from typing import Any
 
 from loaderdoctor.checking.detectors.errors.handlers import Handler, handlers_in
+from loaderdoctor.checking.detectors.errors.skipping import Skipping, passes_samples_on
 from loaderdoctor.model.code import Error
+from loaderdoctor.objects.fields import fields
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.kinds import is_torch_dataset
-from loaderdoctor.objects.ownership import is_our_file, is_user_file
+from loaderdoctor.objects.ownership import is_installed_file, is_our_file, is_user_file
 from loaderdoctor.objects.walk import is_a
 
 _READS = ("__getitem__", "__iter__")
 _MOST_CATCHES = 32
+_LIKE_A_COUNTER = 16
 _ENDS_OF_LOOPS = (StopIteration, StopAsyncIteration, GeneratorExit)
 
 Variable = tuple[CodeType, str]
@@ -33,13 +36,11 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-@dataclass
+@dataclass(eq=False)
 class Catch:
     handler: Handler
     code: CodeType
     error: Error
-    kinds: tuple[str, ...]
-    """The names of the exception's class and its bases."""
     index: Any = None
     parameter: Variable | None = None
     """The index parameter of the __getitem__ that it happened in."""
@@ -100,11 +101,28 @@ class Catch:
                 self.changed.add((code, name))
 
 
+def retried_with_another_index(catches: list[Catch]) -> list[Catch]:
+    """Of one clause. A count of attempts can equal one small index by chance, but not every one."""
+    always = set.intersection(*(catch.holders for catch in catches))
+    indices = {catch.index for catch in catches if catch.holders}
+    first = next(iter(indices), 0)
+    if len(indices) == 1 and not isinstance(first, str) and first < _LIKE_A_COUNTER:
+        parameter = catches[0].parameter
+        always = {one for one in always if parameter and one[1] == parameter[1]}
+    return [catch for catch in catches if catch.changed & always]
+
+
+def is_nothing(sample: Any) -> bool:
+    return all(value is None for _, value in fields(sample))
+
+
 class Catching:
     """Only functions that have an `except` clause are traced, until one of them catches."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_stream: bool) -> None:
         self.catches: list[Catch] = []
+        self.skipping = Skipping()
+        self._is_stream = is_stream
         self.saw_handlers = False
         self._raised: tuple[FrameType, BaseException] | None = None
         self._retried: set[CodeType] = set()
@@ -115,17 +133,29 @@ class Catching:
             catch.note_call(frame)
         if code in self._retried:
             return self._on_event
-        is_candidate = is_user_file(code.co_filename) or (
-            code.co_name in _READS and is_torch_dataset(frame.f_locals.get("self"))
-        )
-        if not (is_candidate and handlers_in(code)):
+        if not (self._is_dataset_code(frame) or (self._is_stream and passes_samples_on(frame))):
             return None
-        self.saw_handlers, frame.f_trace_lines = True, False
+        if not (handlers := handlers_in(code).values()):
+            return None
+        self.saw_handlers = True
+        frame.f_trace_lines = self._is_stream and any(one.may_skip for one in handlers)
         return self._on_event
 
+    @staticmethod
+    def _is_dataset_code(frame: FrameType) -> bool:
+        code = frame.f_code
+        if is_user_file(code.co_filename):
+            return True
+        is_librarys_read = code.co_name in _READS and is_installed_file(code.co_filename)
+        return is_librarys_read and is_torch_dataset(frame.f_locals.get("self"))
+
     def _on_catch(self, frame: FrameType, error: BaseException, handler: Handler) -> None:
-        kinds = tuple(cls.__name__ for cls in type(error).__mro__)
-        catch = Catch(handler, frame.f_code, describe_error(error), kinds, frame=frame)
+        if self._is_stream and handler.may_skip:
+            self.skipping.note_catch(frame, error, handler)
+            return
+        if len(self.catches) == _MOST_CATCHES or not self._is_dataset_code(frame):
+            return
+        catch = Catch(handler, frame.f_code, describe_error(error), frame=frame)
         catch.note_attempt(frame, list(traceback.walk_tb(error.__traceback__)))
         self.catches.append(catch)
         self._retried |= {code for code, _ in catch.lines}
@@ -134,14 +164,18 @@ class Catching:
                 caller.f_trace, caller.f_trace_lines = self._on_event, True
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event != "line":
+            self.skipping.note_leaving(frame)
         if event == "exception" and not is_a(argument[1], _ENDS_OF_LOOPS):
             self._raised, frame.f_trace_lines = (frame, argument[1]), True
         elif event == "line":
-            if self._raised and self._raised[0] is frame and len(self.catches) < _MOST_CATCHES:
+            if self._raised and self._raised[0] is frame:
                 handler = handlers_in(frame.f_code).get(frame.f_lineno)
                 if handler and sys.exc_info()[1] is self._raised[1]:
                     self._on_catch(frame, self._raised[1], handler)
                     self._raised = None
+            if self._is_stream:
+                self.skipping.note_line(frame)
             for catch in self.catches:
                 if (frame.f_code, frame.f_lineno) in catch.lines:
                     catch.note_line(frame)

@@ -1,4 +1,4 @@
-"""The `except` clauses in the user's source, and what their shape says about a failed attempt."""
+"""The `except` clauses in a source file, and what their shape says about a failed attempt."""
 
 import ast
 import functools
@@ -19,6 +19,13 @@ class Handler(NamedTuple):
     """Whether success ends the loop around it, or failure goes on to the next turn."""
     assigns: frozenset[str]
     skips_a_yield: bool
+    skipping_lines: frozenset[int]
+    """Its `continue` statements, if it skips a yield only when it gets to one of them."""
+    try_line: int
+
+    @property
+    def may_skip(self) -> bool:
+        return self.skips_a_yield or bool(self.skipping_lines)
 
 
 def _has(statements: Iterable[ast.AST], kinds: tuple[type, ...]) -> bool:
@@ -31,12 +38,16 @@ def _describe(attempt: ast.Try, clause: ast.ExceptHandler, loop: ast.AST | None)
     gives_nothing = not _has(clause.body, (*_YIELDS, ast.Raise, ast.Return, ast.Break))
     ends_loop = _has(success, (ast.Return, ast.Break))
     in_yielding_loop = loop is not None and _has([loop], _YIELDS) and not ends_loop
+    may_skip = in_yielding_loop and not _has(clause.body, _YIELDS + _LOOPS)
+    continues = (node.lineno for node in ast.walk(clause) if isinstance(node, ast.Continue))
     return Handler(
         clause.lineno,
         clause.end_lineno or clause.lineno,
         goes_on or ends_loop,
         frozenset(name.id for name in names if isinstance(name.ctx, ast.Store)),
         in_yielding_loop and gives_nothing and (goes_on or _has(success, _YIELDS)),
+        frozenset(continues if may_skip else ()),
+        attempt.lineno,
     )
 
 

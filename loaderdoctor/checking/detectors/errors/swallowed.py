@@ -10,21 +10,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from loaderdoctor.checking.detectors.base import Detector, Sample
-from loaderdoctor.checking.detectors.errors.catching import Catch, Catching
+from loaderdoctor.checking.detectors.errors.catching import (
+    Catch,
+    Catching,
+    is_nothing,
+    retried_with_another_index,
+)
+from loaderdoctor.checking.detectors.errors.skipping import clause_at
 from loaderdoctor.checking.job import MOST_ROWS
 from loaderdoctor.model.code import PATHS_LISTED
-from loaderdoctor.model.lifetime import ErrorsCaught, Outcome
+from loaderdoctor.model.lifetime import ErrorsCaught, ItemsAttempted, Outcome
 from loaderdoctor.objects.arrays import byte_count, is_array
 from loaderdoctor.objects.fields import Digest, fields
-from loaderdoctor.objects.frames import frame_at
 from loaderdoctor.objects.indices import label
 
 _SAMPLES_WITHOUT_HANDLERS = 64
 """If this many run no `except` clause, the others are not traced."""
 _LARGE_FIELD = 16
 """A field with at least this fraction of the largest one's bytes is the sample's content."""
-_LIKE_A_COUNTER = 16
-_NO_SAMPLE_YET = {"EOFError", "Empty", "Full", "BlockingIOError", "TimeoutError"}
 
 
 @dataclass
@@ -41,15 +44,11 @@ def _content_fields(sample: Any) -> list[str]:
     return [path for path, size in sizes.items() if size * _LARGE_FIELD >= largest > 8]
 
 
-def _is_nothing(sample: Any) -> bool:
-    return all(value is None for _, value in fields(sample))
-
-
 class Swallowed(Detector):
     looks_for = "errors that the dataset catches"
 
     def start(self) -> None:
-        self._catching = Catching()
+        self._catching = Catching(self.reading.is_stream)
         self._by_handler: dict[object, list[_Caught]] = defaultdict(list)
         self._content: list[str] | None = None
 
@@ -62,28 +61,21 @@ class Swallowed(Detector):
         """Only the first catch of each clause is about the sample that was asked for."""
         seen = set()
         for catch in self._catching.catches:
-            key, skipped = (catch.code, catch.handler.line), catch.handler.skips_a_yield
-            if key not in seen or (skipped and self.reading.is_stream):
+            if (key := (catch.code, catch.handler.line)) not in seen:
                 seen.add(key)
                 position = len(self.reading.rows) - 1
                 self._by_handler[key].append(_Caught(catch, index, position, is_none))
 
     def after_sample(self, sample: Sample) -> None:
         if self._catching.catches:
-            self._note(sample.index, _is_nothing(sample.value))
+            self._note(sample.index, is_nothing(sample.value))
         elif self._content is None:
             self._content = _content_fields(sample.value)
         self._catching.catches = []
 
     def _retried(self, caught: list[_Caught]) -> list[_Caught]:
-        """A count of attempts can equal one small index by chance, but not every index."""
-        always = set.intersection(*(one.catch.holders for one in caught))
-        indices = {one.catch.index for one in caught if one.catch.holders}
-        first = next(iter(indices), 0)
-        if len(indices) == 1 and not isinstance(first, str) and first < _LIKE_A_COUNTER:
-            parameter = caught[0].catch.parameter
-            always = {one for one in always if parameter and one[1] == parameter[1]}
-        return [one for one in caught if one.catch.changed & always]
+        retried = set(retried_with_another_index([one.catch for one in caught]))
+        return [one for one in caught if one.catch in retried]
 
     def _copies(self, caught: list[_Caught], clean: dict[int, Digest]) -> list[_Caught]:
         """Those that equal an earlier sample, where no two clean samples are equal."""
@@ -110,10 +102,6 @@ class Swallowed(Detector):
         return caught if is_constant and len(usual) > 1 else []
 
     def _outcomes(self, caught: list[_Caught], clean: dict[int, Digest]) -> dict[Outcome, Any]:
-        if self.reading.is_stream and caught[0].catch.handler.skips_a_yield:
-            return {
-                "skipped": [one for one in caught if _NO_SAMPLE_YET.isdisjoint(one.catch.kinds)]
-            }
         caught = [one for one in caught if one.position >= 0]
         return {
             "none": [one for one in caught if one.is_none],
@@ -121,10 +109,16 @@ class Swallowed(Detector):
             "placeholder": self._placeholders(caught, clean),
         }
 
+    def _report_skips(self) -> None:
+        skipping = self._catching.skipping
+        for clause, count in skipping.attempts.items():
+            self.record(ItemsAttempted(clause_at(*clause), count))
+        for clause, error in skipping.first_errors.items():
+            count = skipping.skips[clause]
+            self.record(ErrorsCaught(error, clause_at(*clause), "skipped", count, ()))
+
     def at_epoch_end(self) -> None:
-        if self.reading.is_stream:  # Its last read may have skipped samples and then ended.
-            self._catching.catches = [c for c in self._catching.catches if c.handler.skips_a_yield]
-            self._note(None, False)
+        self._report_skips()
         rows = self.reading.rows
         troubled = {one.position for caught in self._by_handler.values() for one in caught}
         clean = {at: row for at, (_, row) in enumerate(rows) if at not in troubled}
@@ -132,15 +126,13 @@ class Swallowed(Detector):
         # A clause that runs later for one sample has the last word on it.
         for caught in reversed(self._by_handler.values()):
             for outcome, found in self._outcomes(caught, clean).items():
-                if found := [
-                    o for o in found if outcome == "skipped" or o.position not in explained
-                ]:
+                if found := [one for one in found if one.position not in explained]:
                     explained.update(one.position for one in found)
                     self._report(outcome, found)
 
     def _report(self, outcome: Outcome, found: list[_Caught]) -> None:
         catch = found[0].catch
-        where = frame_at(catch.code.co_filename, catch.handler.line, catch.code.co_name)
+        where = clause_at(catch.code, catch.handler)
         named = () if self.reading.is_stream else found[: PATHS_LISTED + 1]
         indices = tuple(label(one.index) for one in named)
         self.record(ErrorsCaught(catch.error, where, outcome, len(found), indices))

@@ -9,7 +9,7 @@ from typing import Any
 
 from loaderdoctor.checking.detectors.base import Detector
 from loaderdoctor.checking.job import MOST_ROWS
-from loaderdoctor.frameworks.pytorch.tensors import is_tensor, liveness_of
+from loaderdoctor.frameworks.pytorch.tensors import are_shared_by_descriptor, is_tensor, liveness_of
 from loaderdoctor.model.harms import BatchSizes, StorageSent
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.arrays import byte_count, is_array, is_readable, shape_of, storage_of
@@ -79,8 +79,11 @@ class Batches(Detector):
     def at_epoch_end(self) -> None:
         if not self._sizes:
             return
-        typical = (int(statistics.median(one)) for one in (self._tensor_bytes, self._storages))
-        self.record(BatchSizes(self._sizes, next(typical), next(typical), *self._largest[1:]))
+        tensor_bytes = int(statistics.median(self._tensor_bytes))
+        storages = int(statistics.median(self._storages))
+        _, index, shapes = self._largest
+        by_descriptor = are_shared_by_descriptor()
+        self.record(BatchSizes(self._sizes, tensor_bytes, storages, index, shapes, by_descriptor))
         if self.reading.in_worker and sum(self._sent_bytes) > sum(self._used_bytes):
             field = redact(self._sent.most_common(1)[0][0])
             self.record(StorageSent(field, self._used_bytes, self._sent_bytes))

@@ -1,0 +1,76 @@
+"""Counting the items that a generator drops after an error, and all that it attempts."""
+
+import inspect
+from collections import Counter
+from dataclasses import dataclass
+from types import CodeType, FrameType
+
+from loaderdoctor.checking.detectors.errors.handlers import Handler, handlers_in
+from loaderdoctor.model.code import Error, Frame
+from loaderdoctor.objects.frames import describe_error, frame_at
+from loaderdoctor.objects.ownership import is_installed_file, is_our_file
+
+_NO_SAMPLE_YET = {"EOFError", "Empty", "Full", "BlockingIOError", "TimeoutError"}
+
+
+def _is_generator(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & inspect.CO_GENERATOR)
+
+
+def passes_samples_on(frame: FrameType) -> bool:
+    """Whether it is a generator that only other iterators separate from our read of the stream."""
+    if not _is_generator(frame) or not is_installed_file(frame.f_code.co_filename):
+        return False
+    caller = frame.f_back
+    while caller and not is_our_file(caller.f_code.co_filename):
+        if not (_is_generator(caller) or caller.f_code.co_name == "__next__"):
+            return False
+        caller = caller.f_back
+    return True
+
+
+def clause_at(code: CodeType, handler: Handler) -> Frame:
+    return frame_at(code.co_filename, handler.line, code.co_name)
+
+
+@dataclass
+class _InClause:
+    handler: Handler
+    error: Error | None
+    """Only the first that a clause skips is described."""
+    line: int
+
+
+class Skipping:
+    def __init__(self) -> None:
+        self.attempts: Counter[tuple[CodeType, Handler]] = Counter()
+        self.skips: Counter[tuple[CodeType, Handler]] = Counter()
+        self.first_errors: dict[tuple[CodeType, Handler], Error] = {}
+        self._in_clause: dict[int, _InClause] = {}
+
+    def note_catch(self, frame: FrameType, error: BaseException, handler: Handler) -> None:
+        kinds = (cls.__name__ for cls in type(error).__mro__)
+        if handler.may_skip and _NO_SAMPLE_YET.isdisjoint(kinds):
+            is_first = (frame.f_code, handler) not in self.first_errors
+            described = describe_error(error) if is_first else None
+            self._in_clause[id(frame)] = _InClause(handler, described, frame.f_lineno)
+
+    def note_leaving(self, frame: FrameType) -> None:
+        """By a return or by another exception, neither of which goes on to the next item."""
+        self._in_clause.pop(id(frame), None)
+
+    def note_line(self, frame: FrameType) -> None:
+        code, line = frame.f_code, frame.f_lineno
+        if inside := self._in_clause.get(id(frame)):
+            handler = inside.handler
+            if handler.line <= line <= handler.last_line:
+                inside.line = line
+                return
+            del self._in_clause[id(frame)]
+            if handler.skips_a_yield or inside.line in handler.skipping_lines:
+                self.skips[code, handler] += 1
+                if inside.error:
+                    self.first_errors.setdefault((code, handler), inside.error)
+        for handler in handlers_in(code).values():
+            if handler.try_line == line and handler.may_skip:
+                self.attempts[code, handler] += 1
