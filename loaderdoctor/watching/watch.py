@@ -43,8 +43,7 @@ def _notes(watcher: Watcher) -> Iterator[str]:
         yield (
             f"The loop over {label} spent {share:.0%} of its time waiting for batches. "
             f"`loaderdoctor bench --in-loader {for_the_shell([label])}` on this command "
-            "measures which "
-            "settings would help."
+            "measures which settings would help."
         )
     if any(loader.notes.uses_gpu for loader in watcher.loaders.values()):
         yield "These are the host's waits, which may overlap work that the GPU has queued."
