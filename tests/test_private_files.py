@@ -6,9 +6,11 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import textwrap
 import venv
 from contextlib import closing, suppress
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -300,6 +302,34 @@ def test_native_reader_that_cannot_see_the_view_is_no_finding(project):
     assert "error[" not in output and "your code wrote a.png" in output
 
 
+def test_shell_leaves_staged_files_in_shared_memory(needs_overlay, project):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        (staged := Path(f"{folder}.bin")).write_text("kept")
+        (project / "new.bin").write_text("new")
+        try:
+            probe(project, "sh", "-c", f"cp new.bin {staged}; rm {staged}")
+            assert staged.read_text() == "kept"
+        finally:
+            staged.unlink()
+
+
+@on_each_machine
+def test_vocabulary_and_external_storage_are_kept(lacks, project):
+    pytest.importorskip("tokenizers")
+    for name in ("vocab.json", "raw.bin"):
+        (project / name).write_text("kept")
+    with h5py.File(project / "a.h5", "w") as file:
+        file.create_dataset("x", (4,), "u1", external="raw.bin")
+    script = """
+        import contextlib, h5py, tokenizers
+        tokenizers.ByteLevelBPETokenizer().save_model(".")
+        assert open("vocab.json").read() == "{}"
+        with contextlib.suppress(OSError):
+            h5py.File("a.h5", "r+")["x"][:] = 0
+    """
+    probe_script(project, script, lacks=lacks)
+
+
 def test_shell_is_refused_where_it_cannot_have_the_view(needs_landlock, project):
     (project / "log").write_text("kept")
     output = probe(project, "sh", "-c", "echo lost > log", lacks=["namespaces"])
@@ -346,13 +376,12 @@ def test_downloads_stay_in_the_cache_folder_and_what_was_there_is_safe(lacks, pr
         os.chdir(os.environ["XDG_CACHE_HOME"])
         os.mkdir("new")
         for folder in ("../allowed", *(folder for folder, _, _ in os.walk("."))):
-            if not folder.endswith(("huggingface/hub", "huggingface/xet")):
-                open(f"{folder}/file", "w").close()
+            open(f"{folder}/file", "w").close()
     """
     (allowed := tmp_path / "allowed").mkdir()
     variables = {"XDG_CACHE_HOME": str(cache), "LOADERDOCTOR_WRITABLE": str(allowed)}
     probe_script(project, script, lacks=lacks, TORCH_HOME="", HF_HOME="", **variables)
-    assert {file.parent.name for file in tmp_path.rglob("file")} == {"checkpoints", "allowed"}
+    assert {file.parent.name for file in tmp_path.rglob("file")} == {"hub", "xet", "allowed"}
 
 
 def test_no_cache_folder_is_made_for_a_script_to_find(project, tmp_path):
@@ -362,35 +391,36 @@ def test_no_cache_folder_is_made_for_a_script_to_find(project, tmp_path):
 
 
 def test_shell_cannot_overwrite_a_download(needs_overlay, project, tmp_path):
-    (hub := tmp_path / "cache/torch/hub/checkpoints").mkdir(parents=True)
+    (hub := tmp_path / "cache/huggingface/hub").mkdir(parents=True)
     (hub / "model").mkdir()
     for name in ("a.pth", "model/config.json"):
         (hub / name).write_text("kept")
     before = describe_tree(hub)
     launcher = f"cd {hub}; echo mine > a.pth; cp a.pth model/config.json; cat model/config.json"
-    output = probe(project, "sh", "-c", launcher, TORCH_HOME=str(hub.parents[1]))
+    output = probe(project, "sh", "-c", launcher, HF_HOME=str(hub.parent))
     assert "mine" in output.splitlines() and describe_tree(hub) == before
 
 
 @on_each_machine
 def test_cache_is_only_added_to(lacks, project, tmp_path):
-    (hub := tmp_path / "cache/torch/hub/checkpoints").mkdir(parents=True)
+    (hub := tmp_path / "cache/huggingface/hub").mkdir(parents=True)
     for name in ("a", "b", "c", "d/e", "f/g"):
         (hub / name).parent.mkdir(exist_ok=True)
         (hub / name).write_text("kept")
+    (hub / "empty").touch()
     before = describe_tree(hub)
     script = """
         import os, shutil
-        os.chdir(os.environ["XDG_CACHE_HOME"] + "/torch/hub/checkpoints")
+        os.chdir(os.environ["XDG_CACHE_HOME"] + "/huggingface/hub")
         assert not os.system("rm -rf f")
-        os.remove("a"), open("b", "w").write("lost"), os.rename("d", "moved")
+        os.remove("a"), os.remove("empty"), open("b", "w").write("lost"), os.rename("d", "moved")
         for name in ("c", "new"):
             with open("partial", "w") as file:
                 file.write("downloaded")
             shutil.move("partial", name)
         assert sorted(os.listdir()) == ["b", "c", "moved", "new"]
     """
-    probe_script(project, script, lacks=lacks, TORCH_HOME="", XDG_CACHE_HOME=str(hub.parents[2]))
+    probe_script(project, script, lacks=lacks, HF_HOME="", XDG_CACHE_HOME=str(hub.parents[1]))
     assert (hub / "new").read_text() == "downloaded"
     (hub / "new").unlink()
     assert describe_tree(hub) == before

@@ -2,8 +2,11 @@
 
 import sys
 import textwrap
+import time
 
+import numpy as np
 import pytest
+from torch.utils.data import DataLoader, IterableDataset
 
 import loaderdoctor
 from loaderdoctor.process.stacks import parse_stack
@@ -110,3 +113,58 @@ def test_joined_splits_are_for_training():
 def test_windows_path_in_a_stack_is_no_escape():
     (frame,) = parse_stack(r'  File "C:\Users\xavier\train.py", line 3 in gr\xf6\xdfe')
     assert "xavier" in frame.file and frame.function == "größe"
+
+
+class Noise(IterableDataset):
+    def __iter__(self):
+        return (np.random.rand(3) for _ in range(16))
+
+
+def test_persistent_worker_that_draws_on_repeats_nothing():
+    loader = DataLoader(Noise(), 4, num_workers=2, persistent_workers=True)
+    assert loaderdoctor.check(loader, start_methods="fork").findings == ()
+
+
+class Rearranged:
+    """Each process turns its table round after its first sample."""
+
+    def __init__(self, values):
+        self.values, self.is_arranged = values, False
+
+    def __len__(self):
+        return len(self.values)
+
+    def __getitem__(self, index):
+        value = self.values[index]
+        if not self.is_arranged:
+            self.values, self.is_arranged = self.values[::-1], True
+        return value
+
+
+@pytest.mark.parametrize(
+    ("values", "found"), [(list(range(16)), ["duplicate-samples"]), ([1, 2, 3, 3, 2, 1] * 2, [])]
+)
+def test_table_that_changes_in_an_epoch_repeats_samples(values, found):
+    report = loaderdoctor.check(DataLoader(Rearranged(values)), start_methods="fork")
+    assert [finding.rule for finding in report.findings] == found
+
+
+class LongLog:
+    """Too slow to be read whole, so the check jumps about in it."""
+
+    def __len__(self):
+        return 100_000
+
+    def __getitem__(self, index):
+        time.sleep(0.002)
+        if index % 64 == 0:
+            self.start = index
+        return range(64)[index - self.start]
+
+
+def test_failure_from_our_own_order_is_not_blamed_on_the_data():
+    report = loaderdoctor.check(LongLog(), start_methods="fork")
+    assert [(one.rule, one.start_methods) for one in report.findings] == [
+        ("order-dependent", ("fork",))
+    ]
+    assert report.start_methods["none"] == "ok"

@@ -67,6 +67,18 @@ class CursorCompared(EpochCompared):
     """How many fewer distinct values each field had with workers."""
 
 
+class IndicesRemapped(EpochCompared):
+    """The same for a dataset whose table of indices changes while an epoch is being read."""
+
+
+class ReadInOrder(Event):
+    """Without workers, so many samples were read from index 0 on, with no error."""
+
+    count: int
+    cursors: tuple[Place, ...]
+    """The attributes, each a whole number, that reading has set."""
+
+
 Write = Literal["cache", "record", "cursor", "grown", "changed"]
 
 

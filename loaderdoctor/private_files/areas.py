@@ -2,13 +2,10 @@
 
 import json
 import os
-import re
-import stat
 import sys
-import time
 from contextlib import suppress
 from enum import Enum, auto
-from importlib.util import find_spec
+from hashlib import blake2s
 
 from loaderdoctor.private_files import system
 
@@ -18,7 +15,6 @@ _FILE = "areas.json"
 SHARED_MEMORY = "/dev/shm"
 """Unlike the rest of /dev, it holds files."""
 _HUGGING_FACE_DOWNLOADS = ("hub", "xet")
-_NAME_OF_A_CACHE = re.compile(r"cache|huggingface|(?<![a-z])(hf|hub|xet)(?![a-z])", re.IGNORECASE)
 
 
 class Area(Enum):
@@ -38,7 +34,6 @@ class Areas:
         self.shared = shared
         self.caches: list[str] = []
         """The shared folders that may only be added to."""
-        self.began_at = time.time()
         self.overlays: dict[str, str] = {}
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
         self.mount_namespace = ""
@@ -72,16 +67,21 @@ class Areas:
         around = (folder for folder in self.shared if system.is_inside(path, folder))
         return max(around, key=len, default=None) in self.caches
 
-    def was_cached_before(self, path: str) -> bool:
-        """An empty file is left out: it is a lock, which a real job's download must share."""
+    def _mark_of(self, path: str) -> str:
+        return os.path.join(self.store, f"added-{blake2s(os.fsencode(path)).hexdigest()}")
+
+    def note_added(self, path: str) -> None:
+        if self.is_in_cache(path):
+            system.append_bytes(self._mark_of(path), b"")
+
+    def is_cached_by_others(self, path: str) -> bool:
+        """Whether it, or anything inside it, is in a cache and was not put there by the session."""
         if not self.is_in_cache(path) or not system.exists(path):
             return False
-        status = system.lstat(path)
-        is_lock = stat.S_ISREG(status.st_mode) and not status.st_size
-        if status.st_ctime < self.began_at and not is_lock:
+        if not system.exists(self._mark_of(path)):
             return True
-        names = system.listdir(path) if stat.S_ISDIR(status.st_mode) else ()
-        return any(self.was_cached_before(os.path.join(path, name)) for name in names)
+        names = system.listdir(path) if system.is_folder(path) else ()
+        return any(self.is_cached_by_others(os.path.join(path, name)) for name in names)
 
     def save(self) -> None:
         with open(os.path.join(self.store, _FILE), "w", encoding="utf-8") as file:
@@ -100,62 +100,31 @@ def mount_namespace() -> str:
     return ""
 
 
-def _may_hold_more_than_a_cache(folder: str) -> bool:
-    """A variable such as HF_HUB_CACHE may name the project, or its own `models` folder."""
-    here, home = os.getcwd(), os.path.realpath(os.path.expanduser("~"))
-    is_above = system.is_inside(here, folder) or system.is_inside(home, folder)
-    return is_above or os.path.dirname(folder) == here
-
-
-def _is_named_like_a_cache(folder: str) -> bool:
-    """With HF_HUB_CACHE=/workspace/models, that folder is likely to hold the user's own too."""
-    above, name = os.path.split(os.path.abspath(folder))
-    return bool(_NAME_OF_A_CACHE.search(f"{os.path.basename(above)}/{name}"))
-
-
 def _folder_named_by(variable: str, default: str) -> str:
     return os.path.expanduser(os.environ.get(variable) or default)
 
 
-def _hugging_face_folders(root: str) -> list[str]:
-    """They are made if their home exists, as the kernel can be told only of a folder that does."""
-    home = _folder_named_by("HF_HOME", os.path.join(root, "huggingface"))
-    folders = [
-        _folder_named_by(f"HF_{name.upper()}_CACHE", os.path.join(home, name))
-        for name in _HUGGING_FACE_DOWNLOADS
-    ]
-    here = os.getcwd()
-    is_in_project = system.is_inside(os.path.realpath(home), here)
-    if not is_in_project or system.is_inside(root, here):
-        for folder in folders:
-            if os.path.dirname(folder) == home:
-                with suppress(OSError):
-                    os.mkdir(folder)
-    return folders
-
-
 def cache_folders() -> list[str]:
-    """Only those that hold nothing but downloads, which are the same whoever fetches them.
+    """Hugging Face's downloads, which are large, and which only its own library looks at.
 
-    What a program computes and caches may depend on files that are thrown away, so it is private.
+    Any other cache may point to files that are thrown away, or make a script skip a step.
     """
     root = _folder_named_by("XDG_CACHE_HOME", "~/.cache")
-    torch_home = _folder_named_by("TORCH_HOME", os.path.join(root, "torch"))
-    downloads = [os.path.join(torch_home, "hub", "checkpoints")]
-    if find_spec("huggingface_hub"):
-        downloads += _hugging_face_folders(root)
-    folders = [
-        os.path.realpath(folder)
-        for folder in downloads
-        if os.path.isdir(folder) and _is_named_like_a_cache(folder)
-    ]
-    allowed = writable_folders()
-    return [
-        folder
-        for folder in folders
-        if not _may_hold_more_than_a_cache(folder)
-        if not any(system.is_inside(folder, above) for above in allowed)
-    ]
+    home, here = _folder_named_by("HF_HOME", os.path.join(root, "huggingface")), os.getcwd()
+    folders = []
+    for name in _HUGGING_FACE_DOWNLOADS:
+        given = _folder_named_by(f"HF_{name.upper()}_CACHE", os.path.join(home, name))
+        folder = os.path.realpath(given)
+        is_in_project = system.is_inside(folder, here) and not system.is_inside(root, here)
+        is_allowed = any(system.is_inside(folder, above) for above in writable_folders())
+        if os.path.basename(given) != name or is_in_project or is_allowed:
+            continue
+        if given == os.path.join(home, name):
+            with suppress(OSError):  # The kernel can be told only of a folder that exists.
+                os.mkdir(folder)
+        if os.path.isdir(folder) and not system.is_inside(here, folder):
+            folders.append(folder)
+    return folders
 
 
 def writable_folders() -> list[str]:

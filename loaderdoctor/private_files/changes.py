@@ -52,8 +52,11 @@ class Changes:
         return True
 
     def _is_cached_original(self, location: str) -> bool:
-        is_file = self.areas.is_in_cache(location) and not system.is_folder(location)
-        return is_file and self.areas.was_cached_before(location)
+        """An empty file is left out: it is a lock, which a real job's download must share."""
+        if not self.areas.is_in_cache(location) or not system.exists(location):
+            return False
+        has_contents = not system.is_folder(location) and system.lstat(location).st_size > 0
+        return has_contents and self.areas.is_cached_by_others(location)
 
     def can_change(self, location: str) -> bool:
         """Whether what is at `location` can be changed where it is, or a folder added to."""
@@ -126,7 +129,9 @@ class Changes:
             return True
         if not entry.location or self._is_marked(entry):
             return False
-        return self.can_change(entry.location) and not self.areas.was_cached_before(entry.location)
+        return self.can_change(entry.location) and not self.areas.is_cached_by_others(
+            entry.location
+        )
 
     @staticmethod
     def _require_permission(location: str) -> None:
@@ -141,6 +146,7 @@ class Changes:
             return entry.location
         is_free = not entry.location and not system.exists(entry.plain_location)
         if is_free and not self._is_marked(entry) and self.can_change(entry.folder):
+            self.areas.note_added(entry.plain_location)
             return entry.plain_location
         return self._own_location(entry)
 

@@ -93,6 +93,9 @@ class Hdf5:
         if not getattr(dataset, "_readonly", False) and dataset.is_virtual:
             self._changes.note_refusal(_LINKED_FILE)
             raise OSError("The sources of a virtual dataset are read-only in a check.")
+        if original.__name__ in ("__setitem__", "write_direct") and dataset.external:
+            self._changes.note_refusal(_LINKED_FILE)
+            raise OSError("The external storage of a dataset is read-only in a check.")
         return original(dataset, *more, **keywords)
 
     def _refuse_if_in_linked_file(self, group: Any, name: str) -> None:

@@ -73,6 +73,10 @@ _PATH_PARAMETERS = {
         PathParameter("read_table", 0, "source", READ),
         PathParameter("write_feather", 1, "dest", REPLACE),
     ],
+    "pyarrow.ipc": [
+        PathParameter("RecordBatchFileWriter.__init__", 1, "sink", REPLACE),
+        PathParameter("RecordBatchStreamWriter.__init__", 1, "sink", REPLACE),
+    ],
     "pyarrow.parquet": [
         PathParameter("ParquetWriter.__init__", 1, "where", REPLACE),
         PathParameter("ParquetFile.__init__", 1, "source", READ),
@@ -152,9 +156,18 @@ class Libraries:
         """pyarrow's, which chooses the names of its files itself."""
         if is_path(base_dir) and "://" not in os.fsdecode(base_dir):
             os.makedirs(base_dir, exist_ok=True)
-            new_file = self._paths.location_to_create(os.path.join(base_dir, os.urandom(8).hex()))
-            base_dir = os.path.dirname(new_file)
+            base_dir = self._folder_for_new_files(base_dir)
         return original(data, base_dir, *more, **keywords)
+
+    def save_vocabulary(
+        self, original: Original, model: Any, folder: Any, *more: Any, **keywords: Any
+    ) -> Any:
+        """For a model of tokenizers, which does the same."""
+        return original(model, self._folder_for_new_files(folder), *more, **keywords)
+
+    def _folder_for_new_files(self, folder: Any) -> str:
+        new_file = self._paths.location_to_create(os.path.join(folder, os.urandom(8).hex()))
+        return str(os.path.dirname(new_file))
 
     def _calls(self, parameters: list[PathParameter]) -> dict[str, Original]:
         return {parameter.function: partial(self.call, parameter) for parameter in parameters}
@@ -177,6 +190,7 @@ class Libraries:
         found["sqlite3"] = {"connect": self._databases.connect_sqlite}
         found["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}
         found["pyarrow.dataset"] = {"write_dataset": self.write_dataset}
+        found["tokenizers"]["models.Model.save"] = self.save_vocabulary
         found["lmdb"] = {"open": self._databases.open_lmdb}
         found["dbm.gnu"] = found["dbm.ndbm"] = {"open": self._databases.open_dbm}
         return found

@@ -2,8 +2,8 @@
 
 Launchers and os.system use mkdir, rm, cp, mv, touch and tee to prepare a run's folder. Without an
 overlay, these would be refused or real. With one, the real command is run unless it would take
-something out of a cache, or copy a large file to rename it. It is also run for an option that is
-not known here.
+something out of a cache, reach a folder that has no overlay, or copy a large file. It is also run
+for an option that is not known here.
 """
 
 import getopt
@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
-from loaderdoctor.private_files.areas import STORE_VARIABLE, Areas
+from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER
 from loaderdoctor.private_files.system import is_inside
@@ -137,7 +137,7 @@ def _write_bash_start(folder: str) -> str:
 def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     """Returns the variables with which a shell finds them."""
     variables = {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
-    _write_file_scripts(folder, ("rm", "mv", "mkdir") if with_overlay else _COMMANDS)
+    _write_file_scripts(folder, _COMMANDS)
     if not with_overlay:
         _write_python_scripts(folder)
         variables["BASH_ENV"] = _write_bash_start(folder)
@@ -157,8 +157,12 @@ def _overlay_will_do(name: str, paths: list[str]) -> bool:
         return False
     locations = [os.path.realpath(path) for path in paths]
     caches = (cache for cache in areas.caches for path in locations if is_inside(cache, path))
-    if any(caches) or any(map(areas.is_in_cache, locations)):
+    if name in ("rm", "mv") and (any(caches) or any(map(areas.is_in_cache, locations))):
         return False
+    if any(areas.of(location) is Area.PROTECTED for location in locations):
+        return False
+    if name == "touch":
+        return not any(os.path.isfile(at) and _holds_a_large_file(at, changes) for at in locations)
     copies_to_rename = name == "mv" and areas.has_user_namespace
     return not (copies_to_rename and any(_holds_a_large_file(at, changes) for at in locations[:-1]))
 

@@ -47,6 +47,8 @@ class Fault:
     without_workers: bool | None = None
     """Whether it also happens with num_workers=0, if the finding should say so."""
     only_a_note: bool = False
+    only_explains: bool = False
+    """Whether this run is free of it, though some of the run's events follow from it."""
     init_fn: Frame | None = None
     """The worker_init_fn that the fix must not replace."""
 

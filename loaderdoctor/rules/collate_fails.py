@@ -13,6 +13,9 @@ def _reads(description: str) -> str:
 def misfit(failure: CollateFailed, name: str) -> tuple[str, str, Fix]:
     path = sample_path(failure.index, failure.field)
     subject = path if failure.index else f"a sample's {failure.field or 'value'}"
+    if not failure.usual and "sparse tensors" in failure.error.message:
+        fix = "Pass a collate_fn that joins them with torch.stack, or return .to_dense()."
+        return path, f"{subject} is sparse, which the default collate_fn refuses", Fix(fix)
     if not failure.usual:
         fix = f"Have {name} return a tensor, array, number or string there, or pass a collate_fn."
         return path, f"{subject} is {failure.odd}, which cannot be stacked", Fix(fix)

@@ -1,4 +1,4 @@
-from loaderdoctor.model.harms import EpochCompared, Mutated, SharedRandomness
+from loaderdoctor.model.harms import EpochCompared, IndicesRemapped, Mutated, SharedRandomness
 from loaderdoctor.model.remedies import ShardStream
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.coverage import is_about_samples, tally
@@ -10,6 +10,10 @@ _UNSHARDED = Fix(
 _SHUFFLED_APART = Fix(
     "Give each worker its share before shuffling, or shuffle with one seed in all of them: "
     "`info.seed - info.id`."
+)
+_REMAPPED = Fix(
+    "The dataset changes which sample an index stands for while an epoch is being read. Make that "
+    "change before each process reads its first sample of the epoch."
 )
 
 
@@ -27,10 +31,13 @@ def detect(run: Run, case: Case) -> Faults:
                 f"Look samples up by the index that __getitem__ is given. Each worker has its own "
                 f"`{place.attribute}`, and all start at the same place."
             )
+        if isinstance(compared, IndicesRemapped):
+            fix = _REMAPPED
         hidden = (one for one in run.all(SharedRandomness) if not one.place)
         yield Fault(
             place.path if place else "dataset",
-            f"workers repeat samples of {run.loader.name}",
+            f"{'an epoch repeats' if fix is _REMAPPED else 'workers repeat'} samples of "
+            f"{run.loader.name}",
             fix,
             detail=tally(compared, run),
             symptom="no error, but the model sees some samples several times in an epoch.",

@@ -37,7 +37,7 @@ def _faults(run: Run, case: Case, gaps: list[InternalError]) -> Iterator[tuple[R
         except Exception as error:
             gaps.append(InternalError.of(rule.name, describe_own_error(error), whole_run=False))
             continue
-        yield from ((rule, fault) for fault in faults)
+        yield from ((rule, fault) for fault in faults if not fault.only_explains)
         if explained := {id(event) for fault in faults for event in fault.explains}:
             run = replace(run, events=tuple(e for e in run.events if id(e) not in explained))
 

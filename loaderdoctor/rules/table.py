@@ -21,6 +21,7 @@ TABLE: dict[str, list[str]] = {
         "handles.connections:IdleConnections",
     ],
     "aliased-buffer": ["mutation.aliasing:Aliasing", "mutation.writes:Writes"],
+    "order-dependent": ["sharding.order:InOrder"],
     "state-lost": [
         "copies.samples:Repeatability",
         "copies.samples:SampleComparison",
@@ -35,7 +36,12 @@ TABLE: dict[str, list[str]] = {
     "stale-workers": ["lifetime.epochs:LaterEpoch"],
     "resume-differs": ["lifetime.resume:Resume"],
     "duplicate-rng": ["randomness.visible:Randomness", "randomness.hidden:PairedReads"],
-    "duplicate-samples": ["sharding.streams:StreamComparison", "sharding.cursor:CursorComparison"],
+    "duplicate-samples": [
+        "sharding.streams:StreamComparison",
+        "sharding.cursor:CursorComparison",
+        "sharding.order:RemappedAlone",
+        "sharding.order:RemappedInWorkers",
+    ],
     "missing-samples": ["sharding.streams:StreamComparison", "lifetime.delivery:Delivery"],
     "repeated-epoch": ["randomness.visible:Randomness", "sharding.streams:StreamComparison"],
     "memory-leak": ["memory.growth:Growth"],

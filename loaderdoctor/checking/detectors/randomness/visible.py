@@ -1,6 +1,7 @@
 """Whether two workers, or two epochs, draw the same random numbers, and whether that matters."""
 
 import copy
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -45,6 +46,7 @@ class _Record:
     epoch: int
     draws: dict[str, _Draws]
     first_rows: list[Digest]
+    pid: int = field(default_factory=os.getpid)
 
 
 class DrewRandomNumbers(job.Intermediate):
@@ -221,6 +223,8 @@ class Randomness(Detector):
             theirs = peer.draws[path].states
             compared = min(len(ours.states), len(theirs))
             alike = len(set(ours.states[:compared]) & set(theirs[:compared]))
+            if peer.pid == os.getpid() and not alike:
+                continue  # A worker that persists has only drawn on from where it was.
             if not reading.is_stream:
                 matters = self._changes_samples(generator)
             else:  # Workers that draw for every item and keep their own are never in step.

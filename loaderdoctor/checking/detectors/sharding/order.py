@@ -1,0 +1,91 @@
+"""What a map-style dataset changes in itself as it is read, and what that does to its epoch."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from loaderdoctor.checking import state
+from loaderdoctor.checking.detectors.base import Comparison, Detector, Sample
+from loaderdoctor.checking.job import Row
+from loaderdoctor.checking.rereading import Rereader, in_time
+from loaderdoctor.model.harms import IndicesRemapped, ReadInOrder
+from loaderdoctor.objects.indices import label
+from loaderdoctor.objects.places import place_of
+from loaderdoctor.probe.generators import pinned
+
+_REREAD_SECONDS = 1.0
+
+
+class InOrder(Detector):
+    looks_for = "whether the dataset must be read in order"
+
+    def start(self) -> None:
+        self._count = 0
+        self._is_unbroken = True
+
+    def after_sample(self, sample: Sample) -> None:
+        is_next = type(sample.index) is int and sample.index == self._count
+        self._is_unbroken = self._is_unbroken and is_next
+        if self._is_unbroken:
+            self._count += 1
+
+    def at_epoch_end(self) -> None:
+        reading = self.reading
+        if reading.in_worker or not self._count:
+            return
+        before, after = reading.state_before, reading.state_after
+        paths = [path for path in after if after[path].type_name == "int"]
+        if written := [path for path in paths if before.get(path) != after[path]]:
+            links = state.state_links(reading.roots)
+            own = (links[path] for path in written if path in links)
+            places = tuple(place_of(link) for link in own if link.edge.startswith("."))
+            self.record(ReadInOrder(self._count, places))
+
+
+def _draws_numbers(rereader: Rereader, index: object) -> bool:
+    with pinned(rereader.generators, 0):
+        before = [generator.fingerprint() for generator in rereader.generators]
+        rereader.sample(index)
+        return before != [generator.fingerprint() for generator in rereader.generators]
+
+
+def _remapped(rows: list[Row], rereader: Rereader, whole: bool) -> Iterator[IndicesRemapped]:
+    """Indices that gave one sample in the epoch, and give different ones when read again."""
+    by_sample: dict[object, dict[str, object]] = defaultdict(dict)
+    for index, row in rows:
+        if None not in row.values():
+            by_sample[tuple(row.values())][label(index)] = index
+    groups = [list(group.values()) for group in by_sample.values() if len(group) > 1]
+    repeats = 0
+    for first, second, *_ in in_time(groups, _REREAD_SECONDS):
+        one, other, one_again, other_again = map(rereader.digest, (first, second) * 2)
+        is_steady = one and other and (one, other) == (one_again, other_again)
+        if not is_steady or _draws_numbers(rereader, first):
+            return
+        if one != other:
+            repeats += 1
+    if repeats:
+        yield IndicesRemapped(len(rows), len(rows), repeats, repeats, whole)
+
+
+class RemappedAlone(Detector):
+    looks_for = "samples that an epoch repeats"
+
+    def examine(self) -> None:
+        reading = self.reading
+        has_changed = reading.state_before != reading.state_after
+        if has_changed and not (reading.in_worker or reading.is_stream):
+            for event in _remapped(reading.rows, reading.rereader, whole=False):
+                self.record(event)
+
+
+class RemappedInWorkers(Comparison):
+    order = 2
+
+    def compare(self) -> None:
+        records = self.records
+        has_changed = any(one.state_before != one.state_after for one in records)
+        if has_changed and not (self.run.parts.is_stream or self.baseline.offsets.moved):
+            rows = [row for one in records for row in one.rows]
+            whole = all(one.complete and one.samples == len(one.rows) for one in records)
+            for event in _remapped(rows, self.baseline.rereader, whole):
+                self.record(event)
