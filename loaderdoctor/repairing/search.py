@@ -6,7 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import Compared, Evidence, InternalError, Run
+from loaderdoctor.model.evidence import (
+    Compared,
+    Evidence,
+    InternalError,
+    Run,
+    StateCompared,
+    StateGap,
+)
 from loaderdoctor.model.remedies import CallSetEpoch, OpenForWorkers, Remedy
 from loaderdoctor.model.repairs import Declined, Repair
 from loaderdoctor.model.words import counted, listed, method_name, path_shape
@@ -110,6 +117,22 @@ def _require_workers_read_the_same(patched: State, fault: Judged) -> None:
             raise NoRepair("workers of the patched copy read other samples than the main process")
 
 
+def _require_no_hidden_loss(patched: State, fault: Judged) -> None:
+    """Where samples differ under fork too, no comparison can show what a spawned worker lacks."""
+    runs = [run for run in patched.evidence.runs if run.loader.number == fault.loader]
+    forked = [run for run in runs if run.method == "fork"]
+    if not any(one.differing for run in forked for one in run.all(Compared)):
+        return
+    on_purpose = {gap.place.path for run in forked for gap in _gaps_in(run)}
+    for run in patched.runs_of(fault):
+        if lost := {gap.place.path for gap in _gaps_in(run)} - on_purpose:
+            raise NoRepair(f"a spawned worker would have another value in {min(lost)}")
+
+
+def _gaps_in(run: Run) -> list[StateGap]:
+    return [gap for compared in run.all(StateCompared) for gap in compared.gaps]
+
+
 def _methods_that_ran(patched: State, fault: Judged) -> str:
     """Those of the fault itself are among them, or else the repair is taken back."""
     blocked = {
@@ -179,6 +202,7 @@ class Search:
             raise NoRepair("the change that was tried did not cure it")
         if state.ran - patched.ran:
             raise NoRepair("the patched copy could not be checked under every start method")
+        _require_no_hidden_loss(patched, fault)
         if isinstance(remedy, OpenForWorkers):
             _require_workers_read_the_same(patched, fault)
         proof = f"A patched copy was checked with {_methods_that_ran(patched, fault)}.{same}"

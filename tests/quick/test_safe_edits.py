@@ -101,7 +101,8 @@ def test_native_object_arrives_with_its_later_settings(propose):
 
 
 def test_hdf5_file_is_sent_only_if_it_is_read_only_and_still_there(propose):
-    source = data("path", "int(self.thing['x'][()])", "import h5py")
+    read = "self.thing.filename if index else int(self.thing['x'][()])"
+    source = data("path", read, "import h5py")
     script = """
         os.mkdir("run")
         for name, value in (("a.h5", 1), ("run/a.h5", 2)):
@@ -110,6 +111,7 @@ def test_hdf5_file_is_sent_only_if_it_is_read_only_and_still_there(propose):
                 assert in_worker(Rows(file)) == "not sent"
         file = h5py.File("a.h5")
         assert in_worker(Rows(file)) == in_worker(Rows(file["group"])) == 1
+        assert in_worker(Rows(file), 1) == "a.h5"
         with h5py.File("index.h5", "w") as index:
             index["other"], index["group"] = h5py.ExternalLink("a.h5", "/"), h5py.SoftLink("/other")
         assert in_worker(Rows(h5py.File("index.h5")["group"])) in (1, "not sent")
@@ -198,6 +200,10 @@ def test_archive_arrives_with_the_members_that_were_left_in_it(propose):
         ("KNOWN = dict(inspect.getmembers(sys.modules[__name__]))", "may list"),
         ("KNOWN = list(globals().values())", "may list"),
         ("def fill(it): return inspect.getmembers(it)", "may list"),
+        ("for epoch in range(9): Rows.size *= 2", "sets Rows.size"),
+        ("def grow():\n    global path\n    path = 2", "sets path"),
+        ("Rows.size = 2", ""),
+        ("def labels(): return np.memmap('a', mode='r+')", "mapped memory"),
         ("KNOWN = dict(locals())", "may list"),
         ("cfg = importlib.import_module(name); print(vars(cfg))", "may list"),
         ("torch.save(Rows(), 'run.pt', pickle_module=dill)", "dill"),
@@ -395,6 +401,9 @@ def test_worker_gets_a_thread_lock_of_its_own_that_is_shared_as_here(propose):
         rows = Rows(lock := threading.RLock())
         rows.other = Rows(lock)
         assert in_worker(rows) == (True, True, True) and copy.copy(rows).thing is lock
+        rows.thing = threading.Lock()
+        with rows.thing:
+            assert in_worker(rows) == "not sent"
         rows.thing = multiprocessing.get_context("fork").RLock()
         try:
             in_worker(rows)
@@ -404,6 +413,13 @@ def test_worker_gets_a_thread_lock_of_its_own_that_is_shared_as_here(propose):
     """
     use(
         propose(data("path", read), lambda at: remedies.NewLockInWorker(thing(at, "RLock"))), script
+    )
+
+
+def test_new_lock_is_unsafe_beside_a_thread(propose):
+    source = data("path", "index", "from threading import Thread")
+    assert (
+        "thread" in propose(source, lambda at: remedies.NewLockInWorker(thing(at, "lock"))).changes
     )
 
 

@@ -14,9 +14,9 @@ from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, uses_of
 from loaderdoctor.repairing.edits.helpers import (
     add_helpers,
-    what_helpers_may_change,
     without_helpers,
 )
+from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
 from loaderdoctor.rules.shared.snippets import REDUCER_CHANGES
 
@@ -50,7 +50,7 @@ def register_reducer(remedy: RegisterReducer, context: Context) -> Proposals:
             refusal = reason
             continue
         summary = f"Tell multiprocessing how to send {remedy.place.type_name} objects to a worker."
-        changes = REDUCER_CHANGES.get(remedy.helper) or what_helpers_may_change(
+        changes = REDUCER_CHANGES.get(remedy.helper) or what_sending_may_change(
             source, context.project
         )
         yield Proposal(summary, context.project.with_edits(source), changes)
@@ -115,7 +115,7 @@ def _what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
         return _NEEDS_THE_TYPE
     if _uses_dill(source, context):
         return _SAVED_BY_VALUE
-    return what_helpers_may_change(source, context.project)
+    return what_sending_may_change(source, context.project)
 
 
 def _reconfigures_a_file(source: SourceFile, context: Context) -> bool:

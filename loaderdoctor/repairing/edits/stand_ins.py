@@ -14,7 +14,11 @@ from loaderdoctor.repairing.edits.base import (
     is_on_self,
     uses_of,
 )
-from loaderdoctor.repairing.edits.helpers import add_helpers, what_helpers_may_change
+from loaderdoctor.repairing.edits.helpers import add_helpers
+from loaderdoctor.repairing.edits.spawning import (
+    what_a_new_lock_may_change,
+    what_sending_may_change,
+)
 from loaderdoctor.repairing.source import NoRepair, nodes_of
 
 _OUTSIDE_WORKERS = ("__init__", "__repr__", "__str__", "__getstate__", "__reduce_ex__")
@@ -47,7 +51,7 @@ def _send_instead(
     names = ", ".join(f'"{name}"' for name in _names_to(place))
     add_helpers(source, "send_instead", helper)
     source.insert_after(cls.node, f"_send_instead({cls.node.name}, [{names}], {chooser})", 2)
-    changes = what_helpers_may_change(source, cls.project)
+    changes = what_sending_may_change(source, cls.project)
     return cls.proposal(summary)._replace(changes=changes)
 
 
@@ -133,4 +137,5 @@ def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
 def new_lock(remedy: NewLockInWorker, context: Context) -> Proposals:
     place, cls = remedy.place, context.class_at(remedy.place.owner_at)
     summary = f"Give each spawned worker a new {cls.node.name}.{place.attribute}."
-    yield _send_instead(cls, place, "new_lock", "_renew_if_thread_lock", summary)
+    proposal = _send_instead(cls, place, "new_lock", "_renew_if_thread_lock", summary)
+    yield proposal._replace(changes=proposal.changes or what_a_new_lock_may_change(cls.source))
