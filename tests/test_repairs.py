@@ -174,3 +174,36 @@ def test_one_repair_serves_a_connection_and_its_cursor(tmp_path):
     (tmp_path / "rows.db").touch()
     code, report = cli_json("fix", "rows:Rows", "--unsafe", cwd=tmp_path)
     assert (code, report["findings"], report["repairs"][-1]["safe"]) == (0, [], False)
+
+
+LOST_BEHIND_NOISE = """
+import threading
+from torch.utils.data import DataLoader, get_worker_info
+
+MEAN = 0
+
+class Rows:
+    def __init__(self):
+        self.lock, self.shift = threading.Lock(), 0
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        with self.lock:
+            return index - MEAN + self.shift
+
+def shift_by_worker(worker_id):
+    get_worker_info().dataset.shift = worker_id + 1
+
+def build():
+    global MEAN
+    MEAN = 4
+    return DataLoader(Rows(), num_workers=2, worker_init_fn=shift_by_worker)
+"""
+
+
+def test_no_repair_if_lost_state_hides_behind_what_differs_in_every_worker(tmp_path):
+    (tmp_path / "data.py").write_text(LOST_BEHIND_NOISE)
+    _, report = cli_json("fix", "--unsafe", "data:build", cwd=tmp_path)
+    assert report["repairs"] == [] and "data.MEAN" in report["fixing"]["declined"][0]["reason"]
