@@ -178,7 +178,7 @@ def _bench(
                 task = replace(task, simulated_step=simulated_like(timed.step))
                 if task.device == "auto" and not timed.step.on_gpu:
                     task = replace(task, device="cpu")
-                plan = replace(plan, task=task, in_loader=timed.label)
+                plan = replace(plan, task=task, in_loader=timed.step.loader)
                 step = f"a step like its own, of {duration(timed.step.milliseconds / 1000)}"
             runner = WindowRunner(supervisor, plan, line)
         except KeyboardInterrupt:

@@ -38,7 +38,8 @@ def test_batches_reach_the_step_on_the_device():
     assert report.benchmark.unmoved == ("batch['opaque'].hidden",)
     window = report.points[1].windows[0]
     assert window.copy_seconds > 0 and window.device_memory_bytes > 0
-    assert any(point.workers and not point.pin_memory for point in report.benchmark.variants)
+    variants = [point for point in report.benchmark.variants if not point.threads_limited]
+    assert [point.pin_memory for point in variants if point.workers] == [False]
 
 
 def test_step_ms_runs_work_on_the_device():

@@ -42,7 +42,6 @@ class LoopStopped(evidence.Event):
 
 class StepsTimed(LoopStopped):
     step: OwnStep
-    label: str
     first_wait_seconds: float
     """For the epoch's first batch, which includes starting the workers."""
     batches_read: int
@@ -195,7 +194,7 @@ class _Loop:
             step = replace(
                 step, copy_milliseconds=1000 * _copy_seconds(self._last_batch, self.device)
             )
-        return StepsTimed(step, self.label, self.first_wait, self._batches_taken + self._queued)
+        return StepsTimed(step, self.first_wait, self._batches_taken + self._queued)
 
     def begin_epoch(self, loader: Any, has_new_workers: bool) -> None:
         self._began_epoch_at, self._batches_in_epoch = perf_counter(), 0
@@ -294,7 +293,7 @@ class _StepTimer:
             one.result() for one in self._loops.values() if one.has_trained and one is not loop
         )
         timed, *rest = sorted([first, *filter(None, others)], key=lambda one: -one.step.wait_share)
-        shares = {one.label: one.step.wait_share for one in rest}
+        shares = {one.step.loader: one.step.wait_share for one in rest}
         self.hook.end_with(replace(timed, step=replace(timed.step, other_wait_shares=shares)))
 
     def stop_at_exit(self) -> None:

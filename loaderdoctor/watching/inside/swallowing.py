@@ -85,13 +85,11 @@ class SwallowedErrors:
 
     def totals(self) -> Swallowed:
         skipping = self._catching.skipping
-        caught = [
-            ErrorsCaught(error, clause_at(*clause), "skipped", skipping.skips[clause], ())
-            for clause, error in skipping.first_errors.items()
-        ]
+        caught = skipping.errors_caught()
         caught += [
             ErrorsCaught(catch.error, at, outcome, self._counts[at], tuple(self._indices[at]))
             for at, (catch, outcome) in self._firsts.items()
         ]
-        attempts = {clause_at(*clause): count for clause, count in skipping.attempts.items()}
-        return Swallowed(self._samples, attempts, tuple(caught[:_MOST_CLAUSES]))
+        return Swallowed(
+            self._samples, skipping.attempts_by_clause(), tuple(caught[:_MOST_CLAUSES])
+        )

@@ -7,6 +7,7 @@ from types import CodeType, FrameType
 
 from loaderdoctor.checking.detectors.errors.handlers import Handler, handlers_in
 from loaderdoctor.model.code import Error, Frame
+from loaderdoctor.model.lifetime import ErrorsCaught
 from loaderdoctor.objects.frames import describe_error, frame_at
 from loaderdoctor.objects.ownership import is_installed_file, is_our_file
 
@@ -47,6 +48,15 @@ class Skipping:
         self.skips: Counter[tuple[CodeType, Handler]] = Counter()
         self.first_errors: dict[tuple[CodeType, Handler], Error] = {}
         self._in_clause: dict[int, _InClause] = {}
+
+    def attempts_by_clause(self) -> dict[Frame, int]:
+        return {clause_at(*clause): count for clause, count in self.attempts.items()}
+
+    def errors_caught(self) -> list[ErrorsCaught]:
+        return [
+            ErrorsCaught(error, clause_at(*clause), "skipped", self.skips[clause], ())
+            for clause, error in self.first_errors.items()
+        ]
 
     def note_catch(self, frame: FrameType, error: BaseException, handler: Handler) -> None:
         kinds = (cls.__name__ for cls in type(error).__mro__)

@@ -111,11 +111,10 @@ class Swallowed(Detector):
 
     def _report_skips(self) -> None:
         skipping = self._catching.skipping
-        for clause, count in skipping.attempts.items():
-            self.record(ItemsAttempted(clause_at(*clause), count))
-        for clause, error in skipping.first_errors.items():
-            count = skipping.skips[clause]
-            self.record(ErrorsCaught(error, clause_at(*clause), "skipped", count, ()))
+        for clause, count in skipping.attempts_by_clause().items():
+            self.record(ItemsAttempted(clause, count))
+        for caught in skipping.errors_caught():
+            self.record(caught)
 
     def at_epoch_end(self) -> None:
         self._report_skips()
