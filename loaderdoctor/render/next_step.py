@@ -12,6 +12,7 @@ from loaderdoctor.model.words import for_the_shell
 from loaderdoctor.render import figures, phrases, timeline
 
 _EXAMPLE_STEP_MS = 50
+_EXAMPLE_COMMAND = ("--", "python", "train.py")
 _MUCH_WAITING = 0.2
 _NEED_A_SEARCH = ("unpicklable", "batch-unpicklable", "batch-unloadable")
 """The rules whose culprit `check` names, and `watch` cannot."""
@@ -26,11 +27,13 @@ class NextStep(NamedTuple):
 
 
 class _Call(NamedTuple):
-    """One of our commands on the report's target, with the reason to run it."""
+    """One of our commands, with the reason to run it."""
 
     advice: str
     name: str
     keywords: tuple[tuple[str, object], ...] = ()
+    other_target: tuple[str, ...] = ()
+    """The words of its target, unless that is the report's."""
 
 
 def _call(advice: str, name: str, **keywords: object) -> _Call:
@@ -71,7 +74,8 @@ def _after_check(report: Report) -> _Call:
     if phrases.is_sampled(report):
         return _call("Only part of the data was read. Read every sample", "check", full=True)
     if all(loader.shape == "transform" for loader in report.loaders):
-        return _Call("Check the dataset or the command that uses this transform", "")
+        advice = "Check the dataset or the command that uses this transform"
+        return _Call(advice, "check", other_target=_EXAMPLE_COMMAND)
     return _call_to_bench(report)
 
 
@@ -144,8 +148,8 @@ def _step_of_job(report: Report) -> dict[str, object]:
 
 def _as_text(call: _Call, report: Report) -> str:
     """The call as it is typed: in a shell, or in Python if it is about a live object."""
-    if not call.name:
-        return "loaderdoctor check -- python train.py"
+    if call.other_target:
+        return for_the_shell(["loaderdoctor", call.name, *call.other_target])
     if report.from_python and not report.target_words:
         arguments = ["...", *(f"{name}={value!r}" for name, value in call.keywords)]
         return f"loaderdoctor.{call.name}({', '.join(arguments)})"

@@ -50,14 +50,12 @@ class _NeedsUnsafe(NoRepair):
     """There is an edit, but it may change what worked, and the user has not allowed that."""
 
 
-def _blocked_by(blocker: Judged, reason: str) -> str:
-    """Why a fault has no repair, given the `reason` why its blocker has none."""
-    if str(Argument.UNSAFE) in reason:
-        return (
-            f"{named(blocker)} would still keep workers from starting. "
-            f"The repair of that needs {Argument.UNSAFE}"
-        )
-    return f"{named(blocker)} would still keep workers from starting. That has none, as {reason}"
+def _blocked_by(blocker: Judged, refusal: NoRepair) -> NoRepair:
+    """Why a fault has no repair, given why its blocker has none."""
+    blocks = f"{named(blocker)} would still keep workers from starting."
+    if isinstance(refusal, _NeedsUnsafe):
+        return _NeedsUnsafe(f"{blocks} The repair of that needs {Argument.UNSAFE}")
+    return NoRepair(f"{blocks} That has none, as {refusal}")
 
 
 class _Edit(NamedTuple):
@@ -76,7 +74,7 @@ class Search:
         self.unsafe = unsafe
         self._untouched = Project()
         self.state = State(self._untouched, prober.check(self._untouched, ""))
-        self._reasons: dict[Key, str] = {}
+        self._refusals: dict[Key, NoRepair] = {}
         self._checks = 0
         self._readings: dict[object, Readings] = {}
 
@@ -180,12 +178,12 @@ class Search:
             try:
                 patched = self._repaired(patched, new, depth + 1)
             except NoRepair as refusal:
-                raise NoRepair(
+                raise type(refusal)(
                     f"{named(new)} shows once this is mended. That has none, as {refusal}"
                 ) from None
         return patched
 
-    def _why_nothing_to_try(self, state: State, fault: Judged) -> str | None:
+    def _why_nothing_to_try(self, state: State, fault: Judged) -> NoRepair | None:
         """Why every editor declines the fault, or None if an edit can be tried. No check is run."""
         refusals = []
         for remedy in fault.remedies:
@@ -197,16 +195,16 @@ class Search:
         # That an edit needs --unsafe is the most useful thing to know.
         refusals.sort(key=lambda refusal: not isinstance(refusal, _NeedsUnsafe))
         if refusals:
-            return str(refusals[0])
-        return "the right change depends on what your code is meant to do"
+            return refusals[0]
+        return NoRepair("the right change depends on what your code is meant to do")
 
     def _require_blockers_repairable(self, state: State, fault: Judged) -> None:
         """Raise NoRepair if another fault keeps workers from starting, and will not be repaired."""
         for blocker in state.blockers_of(fault):
             if not wanted_part(blocker.finding, self.prober.options):
-                raise NoRepair(_blocked_by(blocker, "you chose to leave that"))
-            if reason := self._why_nothing_to_try(state, blocker):
-                raise NoRepair(_blocked_by(blocker, reason))
+                raise _blocked_by(blocker, NoRepair("you chose to leave that"))
+            if refusal := self._why_nothing_to_try(state, blocker):
+                raise _blocked_by(blocker, refusal)
 
     def _with_workers_started(self, patched: State, fault: Judged) -> State:
         """`patched`, with each fault repaired that still keeps workers from starting.
@@ -217,7 +215,7 @@ class Search:
             try:
                 patched = self._repaired(patched, blocker)
             except NoRepair as refusal:
-                raise NoRepair(_blocked_by(blocker, str(refusal))) from None
+                raise _blocked_by(blocker, refusal) from None
         return patched
 
     def _repaired(self, state: State, fault: Judged, depth: int = 0) -> State:
@@ -225,9 +223,10 @@ class Search:
 
         If none is, it raises NoRepair with the reason of the last edit that was tried.
         """
-        if reason := self._why_nothing_to_try(state, fault):
-            raise NoRepair(reason)
+        if nothing_to_try := self._why_nothing_to_try(state, fault):
+            raise nothing_to_try
         self._require_blockers_repairable(state, fault)
+        refusals = []
         for remedy in fault.remedies:
             with suppress(NoRepair):
                 for proposal in self._proposals(state, fault, remedy):
@@ -236,8 +235,8 @@ class Search:
                         patched = self._without_new_faults(state, patched, depth)
                         return self._with_workers_started(patched, fault)
                     except NoRepair as refusal:
-                        reason = str(refusal)
-        raise NoRepair(reason)
+                        refusals.append(refusal)
+        raise refusals[-1]
 
     def _wanted(self) -> list[Judged]:
         """The present faults that the user has not chosen to leave out."""
@@ -248,7 +247,7 @@ class Search:
     def _next_fault(self) -> Judged | None:
         """The first wanted fault that has not been declined since the last repair."""
         return next(
-            (fault for fault in self._wanted() if keys_of(fault)[0] not in self._reasons), None
+            (fault for fault in self._wanted() if keys_of(fault)[0] not in self._refusals), None
         )
 
     def _first_edit(self, fault: Judged, edited: Project) -> _Edit | None:
@@ -304,9 +303,9 @@ class Search:
             try:
                 self.state = self._repaired(self.state, fault)
             except NoRepair as refusal:
-                self._reasons[keys_of(fault)[0]] = str(refusal)
+                self._refusals[keys_of(fault)[0]] = refusal
             else:
-                self._reasons.clear()  # What failed may work now.
+                self._refusals.clear()  # What failed may work now.
 
     @property
     def declined(self) -> tuple[Declined, ...]:
@@ -315,10 +314,10 @@ class Search:
             Declined(
                 fault.finding.rule,
                 fault.finding.path,
-                f"It was not repaired, as {reason}.",
-                needs_unsafe=str(Argument.UNSAFE) in reason,
+                f"It was not repaired, as {refusal}.",
+                needs_unsafe=isinstance(refusal, _NeedsUnsafe),
             )
             for fault in self._wanted()
-            if (reason := self._reasons.get(keys_of(fault)[0]))
+            if (refusal := self._refusals.get(keys_of(fault)[0]))
         )
         return tuple(dict.fromkeys(found))

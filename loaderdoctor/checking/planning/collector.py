@@ -14,6 +14,7 @@ from loaderdoctor.checking.accounting.joining import with_ranks_joined
 from loaderdoctor.checking.planning.fresh_starts import unconfirmed_runs
 from loaderdoctor.checking.planning.live_limits import within_live_limits
 from loaderdoctor.checking.planning.missing_gpu import without_gpu_failures
+from loaderdoctor.checking.planning.our_own_doing import excused, failure_marks
 from loaderdoctor.checking.planning.platforms import why_left_out, without_macos_aborts
 from loaderdoctor.checking.planning.scheduler import Scheduler, SessionRequest
 from loaderdoctor.checking.planning.second_start import compare_two_starts
@@ -39,7 +40,6 @@ from loaderdoctor.model.seeds import MayEscapeSeeds
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.supervisor import Supervisor
 from loaderdoctor.process.journal import RunKey
-from loaderdoctor.rules.shm_too_small import is_out_of_commit
 from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.roles import labels_meant_by, no_such_loader
 from loaderdoctor.targets.target import Target
@@ -48,78 +48,6 @@ MOST_RESTARTS = 20
 """With --full, how often a run starts again to get past a sample that crashes or hangs."""
 _ENDLESS_PATIENCE_FACTOR = 10
 """With --full, a loader with no known end is read for this many times the patience."""
-
-
-def _failure_marks(events: list[Event]) -> set[object]:
-    """A mark for each of a run's failures that another probe could have caused.
-
-    It could have done so by rewriting files or taking memory. Two runs get equal marks for the same
-    failure, and a bare object() is a mark that no other run can confirm.
-    """
-    own_cause = (evidence.HandleShared, evidence.WorkerFailed, evidence.StartFailed)
-    marks: set[object] = set()
-    for event in events:
-        if isinstance(event, evidence.WorkerFailed) and event.error.type == "FileNotFoundError":
-            return {object()}  # Another probe may have removed it as it ended.
-        if isinstance(event, evidence.Raised) and is_out_of_commit(event.error):
-            return {object()}
-        if isinstance(event, own_cause) or (
-            isinstance(event, evidence.StateCompared) and event.gaps
-        ):
-            return set()
-        if isinstance(event, (evidence.SampleFailed, evidence.CollateFailed, evidence.Died)):
-            marks.add((type(event), event.index))
-        elif isinstance(event, evidence.SlowBatch) or (
-            isinstance(event, evidence.Compared) and event.differing
-        ):
-            marks.add(object())
-        elif isinstance(event, evidence.SendFailed) and event.error.type == "RuntimeError":
-            marks.add(event.error.message)  # Shared memory may have run out.
-    return marks
-
-
-def _not_checked_for_own_stop(
-    stop: evidence.Stopped, finished_readers: set[int | None]
-) -> evidence.NotChecked:
-    """What is left unchecked by a crash or a hang in work of our own."""
-    how = "crashed" if isinstance(stop, evidence.Died) else "hung"
-    if stop.stage == stages.ROUND_TRIP:
-        what = "the search"
-    elif stop.worker in finished_readers or (finished_readers and stop.worker is None):
-        what = "reading samples a second time"
-    else:
-        return evidence.NotChecked(f"our own look at a sample {how} in mid-epoch", whole_run=True)
-    return evidence.NotChecked(f"the checks that rely on {what}, as that {how}")
-
-
-def _excused(events: list[Event]) -> Iterator[Event]:
-    """A run's events, with NotChecked in place of trouble that is not the loader's fault.
-
-    That is trouble in reads of our own, or from a lack of memory.
-    """
-    start_failures = (evidence.StartFailed, evidence.WorkerFailed)
-    if any(
-        isinstance(event, start_failures) and event.error.type == "MemoryError" for event in events
-    ):
-        reason = "memory ran out while workers were starting"
-        events = [*events, evidence.NotChecked(reason, whole_run=True)]
-    gaps = [event for event in events if isinstance(event, evidence.NotChecked) and event.whole_run]
-    if gaps:
-        # What follows a failure of ours proves nothing. The size of the pickle still holds.
-        yield gaps[0]
-        for event in events:
-            if isinstance(event, evidence.RoundTrip) and not event.culprits:
-                yield event
-        return
-    finished_readers = {event.worker for event in events if isinstance(event, evidence.Read)}
-    for event in events:
-        if isinstance(event, evidence.Stopped) and (
-            event.stage in stages.OUR_OWN
-            or (event.stage == stages.IDLE and event.worker in finished_readers)
-        ):
-            yield _not_checked_for_own_stop(event, finished_readers)
-        else:
-            yield event
 
 
 class Collector:
@@ -168,7 +96,7 @@ class Collector:
 
     def _confirm_alone(self) -> None:
         """Repeat failures that no second probe saw, in case our own concurrency caused them."""
-        marks = {key: _failure_marks(events) for key, events in self._events.items()}
+        marks = {key: failure_marks(events) for key, events in self._events.items()}
         for key in sorted(self.scheduler.ran_with_others, key=str):
             if marks[key] and not any(marks[key] & marks[peer] for peer in self._peers(key)):
                 self.scheduler.run([SessionRequest(self._rerun(key), alone=True)])
@@ -378,7 +306,7 @@ class Collector:
             for method in START_METHODS:
                 key = RunKey(rank, number, method)
                 if key in self._events:
-                    events = list(_excused(self._events[key]))
+                    events = list(excused(self._events[key]))
                     if sampler_epochs:
                         events.append(sampler_epochs)
                 else:
