@@ -1,7 +1,16 @@
-"""Makes `python -m loaderdoctor` run the command line, in the supervisor or the watcher."""
+"""Runs the command line, in the supervisor or the watcher."""
 
 import sys
 
-from loaderdoctor.cli import main
+from loaderdoctor.internals import standard_library
 
-sys.exit(main())
+
+def main() -> int:
+    standard_library.prefer()
+    from loaderdoctor import cli
+
+    return cli.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -3,7 +3,6 @@
 It runs in the supervisor. Each run of the loop is a new session.
 """
 
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import monotonic
@@ -13,6 +12,7 @@ from loaderdoctor.benchmarking.advice import keep_current
 from loaderdoctor.benchmarking.own_step import CannotGiveSettings, time_loop
 from loaderdoctor.benchmarking.statistics import fetch_seconds, rate
 from loaderdoctor.benchmarking.timing.own_step import OwnLoop
+from loaderdoctor.model import averages
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.model.report import Report
@@ -111,7 +111,7 @@ class Confirmer:
         self.batches_read += timed.batches_read
         later_wait = timed.first_wait_seconds
         if is_persistent:  # Its later epochs wait only for one batch to be made.
-            later_wait = min(later_wait, statistics.fmean(fetch_seconds(advised.windows)))
+            later_wait = min(later_wait, averages.fmean(fetch_seconds(advised.windows)))
         return _Trial(
             first_epoch_seconds=self._seconds_per_batch(timed.step, timed.first_wait_seconds),
             later_epoch_seconds=self._seconds_per_batch(timed.step, later_wait),
@@ -150,7 +150,7 @@ class Confirmer:
 
     def _has_stopped_waiting(self, pairs: list[_Pair]) -> bool:
         """Whether a loop that was starved at first now waits far less, with the same settings."""
-        share_now = statistics.median(pair.own.wait_share for pair in pairs)
+        share_now = averages.median(pair.own.wait_share for pair in pairs)
         share_before = self.own_step.wait_share
         return share_before > _STARVED and share_now < share_before / 2
 
@@ -167,12 +167,12 @@ class Confirmer:
             problem = f"it could not be run again with its own settings. {error}"
             return Confirmed(advice.arguments, problem=problem)
         gains = tuple(pair.gain for pair in pairs)
-        gain = statistics.median(gains)
+        gain = averages.median(gains)
         won = sum(ratio > 1 for ratio in gains)
         holds = gain > 1 + TOLERANCE and won > _SHARE_OF_PAIRS_TO_WIN * len(gains)
         if not holds and self._has_stopped_waiting(pairs):
             return Confirmed(advice.arguments, problem=_CACHED_BY_NOW)
-        first_epoch_gain = statistics.median(pair.first_epoch_gain for pair in pairs)
+        first_epoch_gain = averages.median(pair.first_epoch_gain for pair in pairs)
         differs = abs(gain / first_epoch_gain - 1) > TOLERANCE
         return Confirmed(
             advice.arguments,

@@ -6,11 +6,11 @@ runs in the supervisor.
 
 import math
 import random
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loaderdoctor.benchmarking.statistics import fetch_seconds, per_batch, uncertainty
+from loaderdoctor.model import averages
 from loaderdoctor.model.throughput import Point, Window
 
 _BATCHES_REPLAYED = 6000
@@ -48,9 +48,9 @@ def _prediction_error(
     points: Sequence[Point], fetches: Sequence[float], crowded_core_shares: Sequence[float]
 ) -> float:
     """How far a predicted rate may be off, as a share of it."""
-    sampling = 2 * statistics.pstdev(fetches) / statistics.fmean(fetches) / math.sqrt(len(fetches))
+    sampling = 2 * averages.pstdev(fetches) / averages.fmean(fetches) / math.sqrt(len(fetches))
     # More workers may use the cores that were idle even in the crowded windows.
-    idle = 1 - statistics.fmean(crowded_core_shares or [1])
+    idle = 1 - averages.fmean(crowded_core_shares or [1])
     noise = max(min(1.0, uncertainty(point)) for point in points if point.workers)
     return _MODEL_ERROR + max(sampling, noise) + max(0.0, idle)
 
@@ -100,7 +100,7 @@ class Model:
         ]
         storage_rate = math.inf
         with_fewest = [window for window in calm if window.settings.workers == fewest]
-        alone = statistics.fmean(fetch_seconds(with_fewest))
+        alone = averages.fmean(fetch_seconds(with_fewest))
         contended = [window for window in calm if _waits_for_other_readers(window, alone, fewest)]
         if contended:
             rates = (ranks / point.seconds_per_batch for point in points if point.seconds_per_batch)
@@ -134,13 +134,13 @@ class Model:
             batch_size=sum(sum(window.samples) for window in windows)
             / sum(window.batches for window in windows),
             batch_bytes=max(window.batch_bytes for window in windows),
-            main_bytes=statistics.median(window.main_memory_bytes for window in windows),
+            main_bytes=averages.median(window.main_memory_bytes for window in windows),
             worker_bytes=with_most_workers.worker_memory_bytes / with_most_workers.settings.workers,
         )
 
     @property
     def mean_fetch(self) -> float:
-        return statistics.fmean(self.fetches)
+        return averages.fmean(self.fetches)
 
     @property
     def mostly_waits(self) -> bool:
@@ -149,7 +149,7 @@ class Model:
 
     @property
     def is_uneven(self) -> bool:
-        return statistics.pstdev(self.fetches) > _UNEVEN * self.mean_fetch
+        return averages.pstdev(self.fetches) > _UNEVEN * self.mean_fetch
 
     @property
     def needs_long_windows(self) -> bool:

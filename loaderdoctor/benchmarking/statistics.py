@@ -4,11 +4,11 @@ It runs in the supervisor.
 """
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from loaderdoctor.model import averages
 from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.model.throughput import Point, Settings, Window, students_t
 
@@ -40,8 +40,8 @@ def _half_width(windows: Sequence[Window]) -> float | None:
         return None
     t_value = students_t(len(rates))
     # Blocks of one window can agree while windows do not, so the interval spans both.
-    drift = statistics.pstdev(window.samples_per_second for window in windows)
-    return max(t_value * statistics.stdev(rates) / math.sqrt(len(rates)), drift)
+    drift = averages.pstdev(window.samples_per_second for window in windows)
+    return max(t_value * averages.stdev(rates) / math.sqrt(len(rates)), drift)
 
 
 def per_batch(windows: Sequence[Window], name: str) -> float:
@@ -57,7 +57,7 @@ def fetch_seconds(windows: Sequence[Window]) -> list[float]:
 
 def has_busy_threads(point: Point) -> bool:
     """Whether the workers' other threads take enough CPU time for a limit to be worth timing."""
-    fetch = max(_NEGLIGIBLE_SECONDS, statistics.fmean(fetch_seconds(point.windows)))
+    fetch = max(_NEGLIGIBLE_SECONDS, averages.fmean(fetch_seconds(point.windows)))
     return per_batch(point.windows, "helper_cpu_seconds") > _HELPER_THREAD_SHARE * fetch
 
 
@@ -65,7 +65,7 @@ def restart_seconds(point: Point) -> float:
     """What starting workers adds to each epoch, beyond the time that any first batch takes."""
     if not point.workers or point.first_batch_seconds is None:
         return 0.0
-    return max(0.0, point.first_batch_seconds - statistics.fmean(fetch_seconds(point.windows)))
+    return max(0.0, point.first_batch_seconds - averages.fmean(fetch_seconds(point.windows)))
 
 
 def with_epoch(point: Point, batches: int | None, *, persistent: bool) -> Point:
@@ -105,11 +105,11 @@ def summarise(settings: Settings, windows: Sequence[Window], loader: LoaderFound
         interval=None if None in widths else (max(0.0, total - width), total + width),
         seconds_per_batch=max(paces),  # Ranks keep step with the slowest.
         wait_share=max(0.0, 1 - step / max(paces)),
-        first_batch_seconds=statistics.median(window.first_batch_seconds for window in windows),
+        first_batch_seconds=averages.median(window.first_batch_seconds for window in windows),
         memory_bytes=sum(
             max(window.memory_bytes for window in rank_windows) for rank_windows in ranks
         ),
-        disk_bytes_per_second=statistics.fmean(disk) * len(ranks) if disk else None,
+        disk_bytes_per_second=averages.fmean(disk) * len(ranks) if disk else None,
         rank_rates=tuple(rates) if len(ranks) > 1 else (),
         windows=tuple(windows),
     )

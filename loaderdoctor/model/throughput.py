@@ -4,11 +4,11 @@ Sessions measure the windows and the script's own step, and the supervisor makes
 """
 
 import math
-import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
+from loaderdoctor.model import averages
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.frameworks import TORCH, Name
 
@@ -124,7 +124,7 @@ class Point:
         rates = defaultdict(list)
         for window in self.windows:
             rates[window.turn].append(window.samples_per_second)
-        return {turn: statistics.fmean(in_turn) for turn, in_turn in rates.items()}
+        return {turn: averages.fmean(in_turn) for turn, in_turn in rates.items()}
 
     def gains_over(self, other: "Point") -> list[float]:
         """Its rate as a multiple of the other's, in each turn that timed both."""
@@ -143,10 +143,10 @@ class Point:
         gains = self.gains_over(other)
         if len(gains) >= FEWEST_PAIRS:
             logs = [math.log(gain) for gain in gains]
-            error = students_t(len(logs)) * statistics.stdev(logs) / math.sqrt(len(logs))
-            if statistics.fmean(logs) > error:
+            error = students_t(len(logs)) * averages.stdev(logs) / math.sqrt(len(logs))
+            if averages.fmean(logs) > error:
                 return True
-        if len(gains) > 1 and statistics.geometric_mean(gains) <= 1:
+        if len(gains) > 1 and averages.geometric_mean(gains) <= 1:
             return False  # Its lead comes from turns that the other row was not in.
         our_lowest = self.interval[0] if self.interval else ours
         their_highest = other.interval[-1] if other.interval else theirs

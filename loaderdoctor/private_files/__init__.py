@@ -9,6 +9,8 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     os_functions.py  routes Python's own file operations through those two
     libraries.py     the same for libraries that open files in native code
     hdf5.py, databases.py  those of them that use more files than they name
+    shared_blocks.py  the same for multiprocessing's named blocks of shared memory
+    other_processes.py  spares the processes outside the session, which would go on to write
     children.py      keeps the view in the Pythons that a session starts
     inherited.py     files that the caller had open for writing before the fork
     overlay.py       on Linux, the kernel gives the same view to every other program

@@ -47,6 +47,9 @@ class Areas:
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
         self.mount_namespace = ""
         self.has_user_namespace = False
+        self.server_pid = os.getpid()
+        self.needs_real_shared_memory = False
+        """Whether the session shares some of /dev/shm with a process that is not in its view."""
 
     @property
     def temporary_folder(self) -> str:
@@ -83,20 +86,20 @@ class Areas:
         around = (folder for folder in self.shared if system.is_inside(path, folder))
         return max(around, key=len, default=None) in self.caches
 
-    def _mark_of(self, path: str) -> str:
-        """The file in the store whose presence says that the session added `path` to a cache."""
+    def mark_of(self, path: str) -> str:
+        """The file in the store whose presence says that the session has really made `path`."""
         return os.path.join(self.store, f"added-{blake2s(os.fsencode(path)).hexdigest()}")
 
     def note_added(self, path: str) -> None:
         """Record that the session is making `path`, if it lies in a cache."""
         if self.is_in_cache(path):
-            system.append_bytes(self._mark_of(path), b"")
+            system.append_bytes(self.mark_of(path), b"")
 
     def is_cached_by_others(self, path: str) -> bool:
         """Whether a cache holds `path`, or something in it, that the session did not add."""
         if not self.is_in_cache(path) or not system.exists(path):
             return False
-        if not system.exists(self._mark_of(path)):
+        if not system.exists(self.mark_of(path)):
             return True
         names = system.listdir(path) if system.is_folder(path) else ()
         return any(self.is_cached_by_others(os.path.join(path, name)) for name in names)

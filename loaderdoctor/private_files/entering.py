@@ -18,8 +18,10 @@ from loaderdoctor.private_files import (
     landlock,
     libraries,
     os_functions,
+    other_processes,
     overlay,
     replacing,
+    shared_blocks,
 )
 from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas, mount_namespace
 from loaderdoctor.private_files.changes import Changes
@@ -29,10 +31,14 @@ _COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _installed: list[Areas] = []
 
 
-def make_store(store: str, shared: list[str], caches: list[str]) -> Areas:
-    """Make a session's store, and save its areas there. It runs in the session server."""
+def make_store(store: str, shared: list[str], caches: list[str], is_live: bool) -> Areas:
+    """Make a session's store, and save its areas there. It runs in the session server.
+
+    `is_live` says whether the target is an object of the caller's.
+    """
     areas = Areas(os.path.realpath(store), shared + caches)
     areas.caches = caches
+    areas.needs_real_shared_memory = is_live
     os.makedirs(areas.temporary_folder)
     areas.save()
     return areas
@@ -65,6 +71,8 @@ def _variables_for_other_programs(areas: Areas, with_overlay: bool) -> dict[str,
     if os.name == "posix":
         folder = os.path.join(areas.store, children.SCRIPTS_FOLDER)
         os.mkdir(folder)
+        # A tmux that is run by its whole path then finds no server to hand a job to.
+        variables |= {"TMUX": "", "TMUX_TMPDIR": areas.temporary_folder}
         variables |= shell_commands.write_scripts(folder, with_overlay)
     return variables
 
@@ -125,7 +133,9 @@ def install() -> Areas:
         audit.install(changes)
     os_functions.install(changes)
     children.install(changes.view, None if is_overlaid else areas.temporary_folder)
+    other_processes.install(areas)
     libraries.install(changes)
+    shared_blocks.install(changes)
     if not is_overlaid:
         _use_own_temporary_folder(areas)
     replacing.rebind(sys.modules)

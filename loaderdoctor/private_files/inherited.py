@@ -11,21 +11,24 @@ import re
 import stat
 from contextlib import suppress
 
+from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import Area, Areas
 from loaderdoctor.private_files.changes import Changes
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
+_NOT_A_FILE = re.compile(r"/dev/shm/(sem\.|torch_\d|paddle_\d)")
 _SQLITE_HEADER = b"SQLite format 3"
 
 
 def _is_users_file(path: str, areas: Areas) -> bool:
     """Whether `path` is a file that the session must not really change.
 
-    Shared memory is meant to be shared with workers, and is not in the view.
+    The semaphores and tensors in /dev/shm are no files of the user's, and workers need them shared.
     """
-    is_memory = path.startswith("/dev/")
-    return path.startswith("/") and not is_memory and areas.of(path) is not Area.SHARED
+    return (
+        path.startswith("/") and not _NOT_A_FILE.match(path) and areas.of(path) is not Area.SHARED
+    )
 
 
 def _belongs_to_sqlite(path: str) -> bool:
@@ -64,19 +67,23 @@ def _reopen(descriptor: int, areas: Areas) -> None:
     os.close(reopened)
 
 
-def _map_privately(start: int, end: int, offset: int, path: str) -> None:
-    """Replace a shared map of the file with a copy-on-write one.
+def _map_privately(start: int, end: int, offset: int, path: str, areas: Areas) -> None:
+    """Replace a shared map of the file with one of the session's copy, which its workers share.
 
-    It has the same address, so that the arrays that use this memory stay valid.
+    A file that is too large to copy is mapped copy-on-write. The map has the same address, so that
+    the arrays that use this memory stay valid.
     """
+    changes = Changes(areas)
+    opening = changes.open(changes.view.find(path, to_change=True), os.O_RDWR)
+    descriptor = system.open(opening.location, os.O_RDONLY if opening.is_read_only else os.O_RDWR)
+    sharing = mmap.MAP_PRIVATE if opening.is_read_only else mmap.MAP_SHARED
     library = ctypes.CDLL(None, use_errno=True)
     library.mmap.restype = ctypes.c_void_p
-    descriptor = os.open(path, os.O_RDONLY)
     address = library.mmap(
         ctypes.c_void_p(start),
         ctypes.c_size_t(end - start),
         mmap.PROT_READ | mmap.PROT_WRITE,
-        mmap.MAP_PRIVATE | _MAP_FIXED | _MAP_NORESERVE,
+        sharing | _MAP_FIXED | _MAP_NORESERVE,
         descriptor,
         ctypes.c_long(offset),
     )
@@ -98,7 +105,7 @@ def make_private(areas: Areas) -> None:
         if is_shared_and_writable and _is_users_file(path, areas):
             start, end = (int(address, 16) for address in addresses.split("-"))
             with suppress(FileNotFoundError):  # A file that has been deleted is nobody's.
-                _map_privately(start, end, int(offset, 16), path)
+                _map_privately(start, end, int(offset, 16), path, areas)
     for name in os.listdir("/proc/self/fd"):
         with suppress(FileNotFoundError):  # The listing's own descriptor is closed by now.
             _reopen(int(name), areas)

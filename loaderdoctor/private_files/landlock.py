@@ -1,5 +1,7 @@
 """Has Linux refuse every write outside some folders, to this process and all that it starts.
 
+From Linux 6.12, it also refuses them a signal to any other process.
+
 Landlock needs no privilege, and works in a default Docker container.
 
 It runs in a session, whose first process sets the limits. Every Python that the session starts may
@@ -33,6 +35,9 @@ _MAKE_SYM = 1 << 12
 _REFER = 1 << 13
 _TRUNCATE = 1 << 14
 
+_SCOPE_SIGNAL = 1 << 1
+
+_FIRST_VERSION_WITH_SCOPES = 6
 _FIRST_USABLE_VERSION = 2
 """Version 1 forbids every rename between folders, even between those that are allowed."""
 
@@ -53,6 +58,10 @@ def is_available() -> bool:
     return _version() >= _FIRST_USABLE_VERSION
 
 
+def can_refuse_signals() -> bool:
+    return _version() >= _FIRST_VERSION_WITH_SCOPES
+
+
 def allow_writes_only_in(folders: Iterable[str], only_files_in: str) -> None:
     """Have the kernel refuse writes outside `folders`, if it has Landlock.
 
@@ -64,7 +73,9 @@ def allow_writes_only_in(folders: Iterable[str], only_files_in: str) -> None:
     rights |= _MAKE_DIR | _MAKE_REG | _MAKE_FIFO | _MAKE_SYM
     if _version() > _FIRST_USABLE_VERSION:
         rights |= _TRUNCATE
-    attributes = struct.pack("Q", rights)
+    scopes = _SCOPE_SIGNAL if can_refuse_signals() else 0
+    network_rights = 0
+    attributes = struct.pack("QQQ", rights, network_rights, scopes)
     ruleset = _syscall(_CREATE_RULESET, attributes, len(attributes), 0)
     allowed = {only_files_in: rights & ~(_MAKE_DIR | _REMOVE_DIR), **dict.fromkeys(folders, rights)}
     for folder, granted in allowed.items():

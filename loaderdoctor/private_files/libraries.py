@@ -17,7 +17,14 @@ from loaderdoctor.private_files import replacing, system
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
-from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
+from loaderdoctor.private_files.native_paths import (
+    LIST,
+    READ,
+    REPLACE,
+    UPDATE,
+    NativePaths,
+    is_path,
+)
 from loaderdoctor.private_files.replacing import Original
 
 _LONGEST_SOCKET_PATH = 108
@@ -79,8 +86,8 @@ _PATH_PARAMETERS = {
     "polars": [
         *(PathParameter(f"DataFrame.write_{kind}", 1, "file", REPLACE) for kind in _POLARS_FORMATS),
         *(PathParameter(f"LazyFrame.sink_{kind}", 1, "path", REPLACE) for kind in _POLARS_FORMATS),
-        *(PathParameter(f"read_{kind}", 0, "source", READ) for kind in _POLARS_FORMATS),
-        *(PathParameter(f"scan_{kind}", 0, "source", READ) for kind in _POLARS_FORMATS),
+        *(PathParameter(f"read_{kind}", 0, "source", LIST) for kind in _POLARS_FORMATS),
+        *(PathParameter(f"scan_{kind}", 0, "source", LIST) for kind in _POLARS_FORMATS),
     ],
     "pyarrow": [
         PathParameter("memory_map", 0, "path", READ),
@@ -92,6 +99,7 @@ _PATH_PARAMETERS = {
         PathParameter("read_csv", 0, "input_file", READ),
         PathParameter("write_csv", 1, "output_file", REPLACE),
     ],
+    "pyarrow.dataset": [PathParameter("dataset", 0, "source", LIST)],
     "pyarrow.feather": [
         PathParameter("read_table", 0, "source", READ),
         PathParameter("write_feather", 1, "dest", REPLACE),
@@ -103,7 +111,7 @@ _PATH_PARAMETERS = {
     "pyarrow.parquet": [
         PathParameter("ParquetWriter.__init__", 1, "where", REPLACE),
         PathParameter("ParquetFile.__init__", 1, "source", READ),
-        PathParameter("ParquetDataset.__init__", 1, "path_or_paths", READ),
+        PathParameter("ParquetDataset.__init__", 1, "path_or_paths", LIST),
     ],
     "h5py": [PathParameter("h5f.is_hdf5", 0, "name", READ)],
 }
@@ -247,7 +255,7 @@ class Libraries:
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage
         by_module["sqlite3"] = {"connect": self._databases.connect_sqlite}
         by_module["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}
-        by_module["pyarrow.dataset"] = {"write_dataset": self.write_dataset}
+        by_module["pyarrow.dataset"]["write_dataset"] = self.write_dataset
         by_module["tokenizers"]["models.Model.save"] = self.save_vocabulary
         by_module["lmdb"] = {"open": self._databases.open_lmdb}
         by_module["dbm.gnu"] = by_module["dbm.ndbm"] = {"open": self._databases.open_dbm}

@@ -13,6 +13,8 @@ from loaderdoctor.private_files.view import Entry
 READ = os.O_RDONLY
 REPLACE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 UPDATE = os.O_RDWR | os.O_CREAT
+LIST = -1
+"""Not flags of os.open: the path is read, and may be a folder or a pattern."""
 
 
 def is_path(value: object) -> bool:
@@ -45,11 +47,36 @@ class NativePaths:
             return path
         return entry.location or self._view.own_location(entry.folder, entry.name)
 
+    def to_list(self, path: Any) -> Any:
+        """Like `to_read`, for native code that may list a folder, or match a `*` in one.
+
+        If the session has changed anything in the folder, it gets a tree of links in its place.
+        """
+        folder, pattern = os.path.split(os.fsdecode(path))
+        if "*" not in pattern:
+            folder, pattern = os.fsdecode(path), ""
+        folder = folder or os.curdir
+        if not self._view.change_count() or not os.path.isdir(folder):
+            return self.to_read(path)
+        if not self._view.has_changes_under(str(self.find(folder).location)):
+            return os.path.join(self.to_read(folder), pattern) if pattern else self.to_read(path)
+        links = os.path.join(self._changes.areas.store, f"links-{os.urandom(8).hex()}")
+        for above, _, names in os.walk(folder):
+            mirror = os.path.join(links, os.path.relpath(above, folder))
+            system.make_folders(os.path.normpath(mirror))
+            for name in names:
+                original = self._view.find(os.path.join(above, name)).location
+                if original:
+                    system.symlink(original, os.path.join(mirror, name))
+        return os.path.join(links, pattern)
+
     def opening(self, path: Any, flags: int) -> Opening:
         """How native code should open `path`, given the flags of os.open.
 
         A path that the library would fail on leads to a folder that does not exist.
         """
+        if flags == LIST:
+            return Opening(self.to_list(path))
         if flags == READ:
             return Opening(self.to_read(path))
         try:

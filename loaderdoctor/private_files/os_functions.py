@@ -74,6 +74,8 @@ class OsFunctions:
 
     def read(self, original: Original, path: Any, *arguments: Any, **keywords: Any) -> Any:
         """Replaces a function that only looks at its path, such as os.stat or os.chdir."""
+        if not self._view.change_count():
+            return original(path, *arguments, **keywords)
         follow = keywords.get("follow_symlinks", True)
         dir_fd = keywords.get("dir_fd")
         with _errors_naming(path):
@@ -81,6 +83,8 @@ class OsFunctions:
 
     def read_link(self, original: Original, path: Any, *, dir_fd: int | None = None) -> Any:
         """Replaces os.lstat and os.readlink, which do not follow a link."""
+        if not self._view.change_count():
+            return original(path, dir_fd=dir_fd)
         with _errors_naming(path):
             return original(self._to_read(path, follow=False, dir_fd=dir_fd), dir_fd=dir_fd)
 

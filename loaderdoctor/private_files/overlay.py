@@ -30,6 +30,7 @@ _CAPABILITY_VERSION = 0x20080522
 _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
 """Any other may be on a server that does not answer, so it is overlaid only if we run in it."""
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/run")
+_MPS_FOLDER = "/tmp/nvidia-mps"
 _MOST_FOLDERS_IN_ONE = 100
 _MOST_ENTRIES_OF_A_CACHE = 500
 
@@ -109,23 +110,41 @@ def _folders_without_mounts(folder: str, mounts: dict[str, _Mount]) -> Iterator[
                 yield from _folders_without_mounts(child, mounts)
 
 
-def _folders_in_shared_memory() -> list[str]:
-    """The folders at the top of /dev/shm.
+def _shared_memory_to_overlay(areas: Areas) -> list[str]:
+    """All of /dev/shm, or only the folders in it, where datasets are staged.
 
-    Datasets are staged there. The files at its top are the segments that workers need.
+    The files at its top stay real for a session that shares some with the caller, or with the
+    server of NVIDIA's Multi-Process Service.
     """
+    if not system.is_folder(SHARED_MEMORY):
+        return []
+    uses_mps = "CUDA_MPS_PIPE_DIRECTORY" in os.environ or os.path.exists(_MPS_FOLDER)
+    if not (areas.needs_real_shared_memory or uses_mps):
+        return [SHARED_MEMORY]
     with suppress(OSError), os.scandir(SHARED_MEMORY) as entries:
         return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
     return []
 
 
+def _keep_in_memory(layers: str) -> None:
+    """Make `layers` a tmpfs of the size of /dev/shm, so that batches meet the same limit.
+
+    It is freed when the session's last process ends.
+    """
+    usage = os.statvfs(SHARED_MEMORY)
+    os.makedirs(layers)
+    _mount("tmpfs", layers, "tmpfs", 0, f"size={usage.f_blocks * usage.f_frsize}")
+
+
 def _folders_to_overlay(areas: Areas) -> list[str]:
-    """The protected folders in /dev/shm, and those on writable mounts that are local or current."""
+    """The protected folders of /dev/shm, and those on writable mounts that are local or current."""
     mounts = _mounts()
     here = os.getcwd()
     mounts_around = (folder for folder in mounts if system.is_inside(here, folder))
     current = max(mounts_around, key=len, default=None)
-    folders = [path for path in _folders_in_shared_memory() if areas.of(path) is Area.PROTECTED]
+    folders = [
+        path for path in _shared_memory_to_overlay(areas) if areas.of(path) is Area.PROTECTED
+    ]
     for top, mount in mounts.items():
         is_local_or_current = mount.file_system in _LOCAL_FILE_SYSTEMS or top == current
         if mount.is_read_only or not is_local_or_current:
@@ -167,6 +186,9 @@ def _mount_overlay(folder: str, layers: str, is_privileged: bool) -> None:
     features = "redirect_dir=on,metacopy=on" if is_privileged else "userxattr"
     options = f"lowerdir=/proc/self/fd/{lower},upperdir={upper},workdir={work},{features}"
     try:
+        # Otherwise its end would wait until the whole disk that holds `layers` is synced.
+        _mount("overlay", folder, "overlay", 0, f"{options},volatile")
+    except OSError:  # That option needs Linux 5.10.
         _mount("overlay", folder, "overlay", 0, options)
     finally:
         os.close(lower)
@@ -235,6 +257,8 @@ def cover(areas: Areas) -> None:
             continue
         with suppress(OSError):
             layers = f"/proc/self/fd/{store}/overlays/{number}"
+            if path == SHARED_MEMORY:
+                _keep_in_memory(layers)
             _mount_overlay(path, layers, is_privileged=not areas.has_user_namespace)
             areas.overlays[path] = f"{areas.store}/overlays/{number}/upper"
     os.close(store)

@@ -2,7 +2,8 @@
 
 Launchers and os.system use mkdir, rm, cp, mv, touch, chmod and tee to prepare a run's folder.
 Without an overlay, these would be refused or real. With one, the real command is run unless it
-would change a cache, reach a folder that has no overlay, or copy a large file.
+would change a cache, reach a folder that has no overlay, or copy a large file. Other scripts stand
+in for the programs that would start or end a process outside the session.
 
 The session server, or a session that was forked from it, calls `write_scripts`. Each script starts
 a Python of its own within the session, which runs `main` and the commands in this file.
@@ -13,23 +14,32 @@ import getopt
 import os
 import shlex
 import shutil
+import signal
 import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
+from loaderdoctor.private_files import landlock
 from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, REAL_COMMANDS
+from loaderdoctor.private_files.other_processes import KILLING_BY_NAME, OUT_OF_REACH, RUN_ELSEWHERE
 from loaderdoctor.private_files.system import is_inside
 
 Options = set[str]
 _PYTHON_COMMANDS = ("python", "python3", "torchrun", "accelerate")
-_BASH_START = """{users}
+_BASH_KILL = """
+kill() {{
+    if [[ $* == *%* || $1 == -[0lL] ]]; then builtin kill "$@"; else {script} "$@"; fi
+}}
+"""
+"""Code for BASH_ENV. Bash's own kill is left with its own jobs, and with questions."""
+_BASH_COME_FIRST = """
 loaderdoctor_comes_first() {{
     local scripts={ours} bootstrap={bootstrap}
     [[ $PATH == "$scripts"* ]] || PATH=$scripts${{PATH//"$scripts"/}}
@@ -40,7 +50,7 @@ loaderdoctor_comes_first() {{
 set -o functrace
 trap '{{ loaderdoctor_comes_first "$_"; }} 2>/dev/null' DEBUG
 """
-"""The script for BASH_ENV. Bash runs its function before each command, with $_ to keep that."""
+"""Code for BASH_ENV. Bash runs its function before each command, with $_ to keep that."""
 _CHUNK_BYTES = 65536
 
 
@@ -154,16 +164,27 @@ def _write_script(folder: str, name: str, lines: str) -> None:
     script.chmod(0o700)
 
 
-def _write_file_scripts(folder: str, names: Iterable[str]) -> None:
-    """Write a script that calls `main` for each of these commands that the machine has."""
+def _write_calling_script(folder: str, name: str, *arguments: str) -> None:
+    """Write a script that calls `main` with its name, `arguments`, and then its own arguments."""
     # The project's folder is taken off the path, since it may have a file such as getopt.py.
     code = f"import sys; sys.path[:] = filter(None, sys.path); import {__name__} as it; it.main()"
-    for name in names:
-        if real := shutil.which(name):
-            command = shlex.join([sys.executable, "-c", code, name, real])
-            _write_script(
-                folder, name, f"PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)} exec {command}"
-            )
+    command = shlex.join([sys.executable, "-c", code, name, *arguments])
+    _write_script(folder, name, f"PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)} exec {command}")
+
+
+def _write_refusing_scripts(folder: str) -> None:
+    """Write scripts in place of the programs that would have another process act."""
+    for name in filter(shutil.which, RUN_ELSEWHERE):
+        message = shlex.quote(f"{name} was not run, as it {OUT_OF_REACH}.")
+        _write_script(folder, name, f"echo {message} >&2\nfalse")
+
+
+def _write_killing_scripts(folder: str) -> str:
+    """Write scripts that end no process outside the session, and return bash's code to use them."""
+    for name in filter(shutil.which, KILLING_BY_NAME):
+        _write_script(folder, name, "false")  # As when no process matches.
+    _write_calling_script(folder, "kill")
+    return _BASH_KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
 
 
 def _write_python_scripts(folder: str) -> None:
@@ -181,37 +202,38 @@ def _write_python_scripts(folder: str) -> None:
         _write_script(folder, name, "\n".join(lines))
 
 
-def _write_bash_start(folder: str) -> str:
-    """Write the script for BASH_ENV, and return its path.
+def _bash_code_to_come_first(folder: str) -> str:
+    """Code for bash that keeps our scripts in use.
 
-    Activating another environment puts its Python ahead of our scripts. This undoes that.
+    Activating another environment puts its Python ahead of them. This undoes that.
     """
     ours, bootstrap = shlex.quote(f"{folder}:"), shlex.quote(BOOTSTRAP_FOLDER)
-    users = os.environ.get("BASH_ENV")
     # A function comes before a program of its name, even if that is a whole path.
     functions = (
         f'function {path} {{ {shlex.quote(os.path.join(folder, name))} "$@"; }}'
         for path, name in REAL_COMMANDS.items()
     )
-    script = Path(folder, "bash-start")
-    script.write_text(
-        _BASH_START.format(
-            ours=ours,
-            bootstrap=bootstrap,
-            users=f". {shlex.quote(users)}" if users else "",
-            functions="\n".join(functions),
-        )
-    )
-    return str(script)
+    return _BASH_COME_FIRST.format(ours=ours, bootstrap=bootstrap, functions="\n".join(functions))
 
 
 def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     """Write all the scripts into `folder`, and return the variables that lead a shell to them."""
     variables = {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
-    _write_file_scripts(folder, _COMMANDS)
+    for name in _COMMANDS:
+        if real := shutil.which(name):
+            _write_calling_script(folder, name, real)
+    _write_refusing_scripts(folder)
+    bash_code = ""
+    if not landlock.can_refuse_signals():
+        bash_code += _write_killing_scripts(folder)
     if not with_overlay:
         _write_python_scripts(folder)
-        variables["BASH_ENV"] = _write_bash_start(folder)
+        bash_code += _bash_code_to_come_first(folder)
+    if bash_code:
+        users = os.environ.get("BASH_ENV")
+        script = Path(folder, "bash-start")
+        script.write_text(f". {shlex.quote(users)}\n{bash_code}" if users else bash_code)
+        variables["BASH_ENV"] = str(script)
     return variables
 
 
@@ -251,12 +273,8 @@ def _real_command_will_do(name: str, paths: list[str]) -> bool:
     return not any(_holds_a_large_file(location, changes) for location in copied)
 
 
-def main() -> None:
-    """Run one file command: the real one if that will do, or else our version of it.
-
-    The arguments are its name, the real program's path, and then the command's own.
-    """
-    name, real, *arguments = sys.argv[1:]
+def _run_file_command(name: str, real: str, *arguments: str) -> None:
+    """Run the `real` program if that will do, or else our version of the command."""
     command, letters = _COMMANDS[name]
     words = [word for word in arguments if not word.startswith("-")]
     if _real_command_will_do(name, words[1:] if name == "chmod" else words):
@@ -269,3 +287,30 @@ def main() -> None:
         sys.exit(f"{name}: loaderdoctor cannot keep your files private here: {error}.")
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         sys.exit(f"{name}: {error}")
+
+
+def _kill(words: list[str]) -> None:
+    """Send a signal as `kill` does, through the os.kill that spares other processes."""
+    name = "TERM"
+    if words[0] in ("-s", "-n"):
+        _, name, *words = words
+    elif words[0].startswith("-") and words[0] != "--":
+        name = words.pop(0).removeprefix("-")
+    number = (
+        int(name) if name.isdigit() else signal.Signals[f"SIG{name.upper().removeprefix('SIG')}"]
+    )
+    for word in words:
+        if word != "--":
+            os.kill(int(word), number)
+
+
+def main() -> None:
+    """Run the command that the first argument names."""
+    name, *arguments = sys.argv[1:]
+    if name != "kill":
+        _run_file_command(name, *arguments)
+        return
+    try:
+        _kill(arguments)
+    except (OSError, LookupError, ValueError) as error:
+        sys.exit(f"kill: {error}")

@@ -72,10 +72,8 @@ class View:
 
         While it is 0, every path leads where it says.
         """
-        try:
-            return system.stat(self._counter).st_size
-        except FileNotFoundError:
-            return 0
+        # Each stat of the program's comes here, and a failed one would be slow.
+        return system.stat(self._counter).st_size if system.access(self._counter, os.F_OK) else 0
 
     def count_change(self) -> None:
         """Raise the count, so that each process of the session drops the folders that it has
@@ -126,6 +124,12 @@ class View:
 
     def has_changes(self, folder: str) -> bool:
         return system.exists(self.changes_of(folder))
+
+    def has_changes_under(self, folder: str) -> bool:
+        """Whether it has changes, or a folder in it does. `folder` is a real location."""
+        keys = system.listdir(self._changes) if system.exists(self._changes) else ()
+        origins = (system.read_bytes(os.path.join(self._changes, key, "origin")) for key in keys)
+        return any(system.is_inside(os.fsdecode(origin), folder) for origin in origins)
 
     def members(self, folder: str) -> dict[str, str]:
         """By name, where each thing in the folder really is."""

@@ -5,6 +5,7 @@ from loaderdoctor.model import evidence
 from loaderdoctor.model.arguments import Argument
 from loaderdoctor.model.version import VERSION
 from loaderdoctor.model.words import duration
+from loaderdoctor.private_files.other_processes import OUT_OF_REACH
 from loaderdoctor.probe.handle import SessionHandle
 from loaderdoctor.probe.supervisor import Supervisor
 from loaderdoctor.process.stacks import describe_exit
@@ -29,7 +30,8 @@ def _command_problem(session: SessionHandle, output: str) -> str:
     if session.exit_code:
         ending = describe_exit(session.folder, pid=0, code=session.exit_code)
         return f"The command ended with {ending} before it iterated a {loader}.{output}"
-    return f"The command finished without iterating a {loader}."
+    refused = output if OUT_OF_REACH in output else ""
+    return f"The command finished without iterating a {loader}.{refused}"
 
 
 def _build_problem(session: SessionHandle, supervisor: Supervisor, target: Target) -> str | None:

@@ -25,6 +25,7 @@ _NOT_FOUND = re.compile(
     r"No such file|not found|not exist|(Error|Failed to|not) open", re.IGNORECASE
 )
 _NOT_FOUND_BY_PYTHON = "FileNotFoundError: [Errno 2] No such file or directory:"
+_SIGNAL_REFUSED = re.compile(r"kill.*Operation not permitted")
 _MOST_NAMES = 100_000
 _WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
 
@@ -48,6 +49,8 @@ class Refusals:
         """Why we refused a write, if the text of `error` may come from that. Otherwise None."""
         if self._reason and _WRITE_TO_READ_ONLY.search(error):
             return f"{self._reason} to keep it safe. {_WAY_OUT}"
+        if _SIGNAL_REFUSED.search(error):
+            return "loaderdoctor lets a command end only the processes that it has started itself"
         named = self._written_names.intersection(re.split(r"[\s'\"/\\:,]+", error))
         if named and _NOT_FOUND.search(error) and _NOT_FOUND_BY_PYTHON not in error:
             return (

@@ -21,6 +21,7 @@ from typing import NoReturn
 import psutil
 
 from loaderdoctor.hooking import launching
+from loaderdoctor.internals import standard_library
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
@@ -32,6 +33,7 @@ from loaderdoctor.probe.workers import PRELOAD
 from loaderdoctor.process import isolation, leftovers, reaping, stopping
 from loaderdoctor.process.journal import get, put
 from loaderdoctor.targets.command import Command
+from loaderdoctor.targets.live import Live
 from loaderdoctor.targets.target import Target
 
 SEARCH_PATH_FILE = "sys.path"
@@ -50,6 +52,7 @@ def python_command(function: Callable[..., object], *arguments: object) -> list[
     """
     source = (
         f"import sys; sys.path[:] = filter(None, sys.path); {IMPORT_OURSELVES}; "
+        f"from {standard_library.__name__} import prefer; prefer(); "
         f"from {function.__module__} import {function.__name__} as run; "
         f"del sys.argv[1:]; run(*{tuple(map(str, arguments))!r})"
     )
@@ -149,7 +152,8 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
         while reaping.is_alive(supervisor):
             folder = scratch / str(started)
             if plan := get(folder / PLAN_FILE):
-                areas = entering.make_store(str(folder / STORE_FOLDER), shared, caches)
+                is_live = isinstance(plan.target.source, Live)
+                areas = entering.make_store(str(folder / STORE_FOLDER), shared, caches, is_live)
                 pid, poll = _start(folder, plan.target, areas, with_overlay)
                 running[folder] = poll
                 put(folder / PID_FILE, pid)

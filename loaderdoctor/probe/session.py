@@ -16,7 +16,7 @@ import psutil
 
 from loaderdoctor import frameworks
 from loaderdoctor.frameworks.pytorch import distributed, tensors
-from loaderdoctor.internals import processes, temporaries
+from loaderdoctor.internals import processes, standard_library, temporaries
 from loaderdoctor.machine.environment import describe_environment
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, innermost_of_yours
@@ -141,6 +141,7 @@ def stand_in_for_fork(built: object | None) -> None:
     facts.in_fork = True
     facts.has_callers_objects = bool(roots)
     facts.connection_cut = bool(isolation.take_own_descriptors(roots))
+    isolation.silence_pipes()
     if roots:
         tensors.set_threads(1)  # The parent's OpenMP threads did not survive the fork.
 
@@ -255,6 +256,7 @@ def record_own_failure(journal: Journal, error: BaseException) -> None:
 def run_session(folder: Path) -> NoReturn:
     """Carry out the plan in `folder`, and exit. This is the whole life of a session."""
     session_pid = os.getpid()
+    standard_library.stop_preferring()
     try:
         journal = Journal(folder, RunKey())
         workers.watch_this_process(journal)

@@ -65,6 +65,22 @@ def leave_caller(output: int) -> None:
     processes.disown_parents_resources()
 
 
+def silence_pipes() -> None:
+    """Drop what is written to the caller's pipes, apart from our stdout and stderr.
+
+    A thread of the caller's may write it to a file, as logging's QueueListener does.
+    """
+    import fcntl
+
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for descriptor, status in list(open_descriptors()):
+        if descriptor <= 2 or not stat.S_ISFIFO(status.st_mode):
+            continue
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:
+            os.dup2(nowhere, descriptor, os.get_inheritable(descriptor))
+    os.close(nowhere)
+
+
 def _reopen(descriptor: int) -> None:
     """Give a readable file a position of its own, by opening it again under the same number."""
     import fcntl

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from loaderdoctor.internals import temporaries
+from loaderdoctor.private_files import shared_blocks
 from loaderdoctor.private_files.entering import remove_tree
 
 _LEDGER = "leftovers"
@@ -17,6 +18,8 @@ _ledgers: list[Path] = []
 
 def note(kind: str, name: str, to_remove: bool) -> None:
     """Append to the ledger that a semaphore or a segment is now to be removed, or no longer is."""
+    if name in shared_blocks.opened_in_view:
+        return
     with suppress(OSError), _ledgers[0].open("a") as ledger:
         ledger.write(json.dumps([kind, name, to_remove]) + "\n")
 

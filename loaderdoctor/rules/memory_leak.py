@@ -4,8 +4,8 @@ It runs in the supervisor, and `in_watched_job` in the watcher.
 """
 
 import math
-import statistics
 
+from loaderdoctor.model import averages
 from loaderdoctor.model.division import EpochCounted
 from loaderdoctor.model.harms import CacheGrew, Leaked
 from loaderdoctor.model.words import counted, size
@@ -35,7 +35,7 @@ def _outgrown_caches(run: Run) -> Faults:
     if not caches or run.all(Leaked):
         return
     cache = max(caches, key=lambda cache: cache.keys)
-    rate = statistics.median(cache.bytes_per_entry for cache in caches)
+    rate = averages.median(cache.bytes_per_entry for cache in caches)
     epoch = run.first(EpochCounted)
     ranks = len(epoch.account.rows) if epoch else 1
     workers = run.loader.workers if run.launched.workers else 0

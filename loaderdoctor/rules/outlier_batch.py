@@ -4,8 +4,7 @@ It runs in the supervisor, and `in_watched_job` in the watcher. The watched job 
 thresholds.
 """
 
-import statistics
-
+from loaderdoctor.model import averages
 from loaderdoctor.model.harms import BatchSizes
 from loaderdoctor.model.words import size
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run, sample_path
@@ -28,7 +27,7 @@ def detect(run: Run, case: Case) -> Faults:
     sizes = [batch_bytes for event in events for batch_bytes in event.sizes]
     if len(sizes) < FEWEST_BATCHES:
         return
-    usual = statistics.median(sizes)
+    usual = averages.median(sizes)
     if not usual:
         return
     threshold = max(_SMALLEST_OUTLIER_BYTES, _MANY_TIMES * usual)

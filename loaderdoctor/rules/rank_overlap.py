@@ -3,8 +3,7 @@
 It runs in the supervisor.
 """
 
-import statistics
-
+from loaderdoctor.model import averages
 from loaderdoctor.model.division import DataCompared, EpochCounted, RankCount
 from loaderdoctor.rules.base import Case, Fault, Faults, Fix, Rule, Run
 from loaderdoctor.rules.shared.ranks import most_padding
@@ -52,7 +51,7 @@ def _indices_overlap(rank: RankCount, counted: EpochCounted, run: Run) -> bool:
     Drawn with replacement, two ranks have about twice as many in common as either repeats itself.
     """
     padding = most_padding(counted, rank, run)
-    own_repeats = statistics.fmean(other.received - other.distinct for other in counted.ranks)
+    own_repeats = averages.fmean(other.received - other.distinct for other in counted.ranks)
     by_chance = 2 * _MARGIN * own_repeats * counted.ranks.index(rank)
     is_many = rank.common > padding + by_chance and rank.common >= _LARGE_SHARE * rank.distinct
     return is_many and own_repeats <= padding

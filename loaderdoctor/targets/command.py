@@ -13,19 +13,9 @@ from itertools import pairwise
 from loaderdoctor.model import secrets
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.options import require_positive
+from loaderdoctor.private_files.other_processes import RUN_ELSEWHERE
 
 MOST_LOADERS = 16
-_RUN_ELSEWHERE = (
-    "docker",
-    "docker-compose",
-    "podman",
-    "nerdctl",
-    "kubectl",
-    "ssh",
-    "sbatch",
-    "qsub",
-    "bsub",
-)
 
 
 @dataclass(frozen=True, init=False)
@@ -76,7 +66,7 @@ class Command:
         What a daemon or another machine runs could be neither stopped nor kept from saving.
         """
         program = os.path.basename(next((word for word in self.words if word != "sudo"), ""))
-        if program.removesuffix(".exe") in _RUN_ELSEWHERE:
+        if program.removesuffix(".exe") in RUN_ELSEWHERE:
             raise UsageError(
                 f"{program} would run the job out of loaderdoctor's reach, where it would train "
                 "and save. Run loaderdoctor inside the container or the job instead."

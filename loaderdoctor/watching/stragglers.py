@@ -4,10 +4,10 @@ The others do not wait for their own batches, but for that rank's gradients. So 
 long as its loop, and only it shows the wait.
 """
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from loaderdoctor.model import averages
 from loaderdoctor.model.watched import WatchedLoader
 from loaderdoctor.model.words import duration
 
@@ -28,7 +28,7 @@ def _note(ranks: list[WatchedLoader]) -> str | None:
     *others, slowest = sorted(ranks, key=lambda loader: loader.wait_seconds)
     if not others:
         return None
-    usual_wait = statistics.median_low(loader.wait_seconds for loader in others)
+    usual_wait = averages.median_low(loader.wait_seconds for loader in others)
     extra = slowest.wait_seconds - usual_wait
     stands_out = slowest.wait_seconds > _LEAST_FACTOR * usual_wait and extra > max(
         _LEAST_SECONDS, _LEAST_SHARE * _loop_seconds(slowest)

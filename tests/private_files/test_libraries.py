@@ -87,6 +87,22 @@ list(torch.utils.data.DataLoader(Images()))
 """
 
 
+def test_native_reader_of_a_folder_sees_the_parts_that_were_added(project):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    import pyarrow
+
+    (project / "cache").mkdir()
+    for name in ("kept", "removed"):
+        parquet.write_table(pyarrow.table({"name": [name]}), project / f"cache/{name}.parquet")
+    script = """
+        import os, pyarrow, pyarrow.dataset, pyarrow.parquet
+        os.remove("cache/removed.parquet")
+        pyarrow.parquet.write_table(pyarrow.table({"name": ["new"]}), "cache/new.parquet")
+        assert pyarrow.dataset.dataset("cache").to_table()["name"].to_pylist() == ["kept", "new"]
+    """
+    probe_script(project, script, lacks=["namespaces"])
+
+
 def test_native_reader_that_cannot_see_the_view_is_no_finding(project):
     (project / "train.py").write_text(UNPACKS)
     output = " ".join(probe(project, sys.executable, "train.py", lacks=["namespaces"]).split())

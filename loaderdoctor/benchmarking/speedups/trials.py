@@ -5,7 +5,6 @@ change's rate over the original's in one round.
 """
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ from loaderdoctor.benchmarking.statistics import (
 )
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.benchmarking.timing.messages import Analysed, AnalysisRequest, WindowRequest
+from loaderdoctor.model import averages
 from loaderdoctor.model.throughput import (
     TOLERANCE,
     HotLine,
@@ -66,8 +66,8 @@ class _Arm(NamedTuple):
 def _gain(ratios: Sequence[float]) -> tuple[float, float, float]:
     """The low end of a 95% interval, the geometric mean, and the high end."""
     logs = [math.log(ratio) for ratio in ratios]
-    mean, count = statistics.fmean(logs), len(logs)
-    width = students_t(count) * statistics.stdev(logs) / math.sqrt(count) if count > 1 else math.inf
+    mean, count = averages.fmean(logs), len(logs)
+    width = students_t(count) * averages.stdev(logs) / math.sqrt(count) if count > 1 else math.inf
     return math.exp(mean - width), math.exp(mean), math.exp(min(mean + width, 100))
 
 
@@ -142,7 +142,7 @@ class Trials:
             has_busy_threads=has_busy_threads(point),
             restarts_cost=can_persist
             and epoch < min(_LONGEST_EPOCH_SECONDS, restart_seconds(point) / TOLERANCE),
-            sample_seconds=statistics.fmean(fetch_seconds(point.windows)) / model.batch_size,
+            sample_seconds=averages.fmean(fetch_seconds(point.windows)) / model.batch_size,
         )
 
     def _analyse(self, timings: Timings, change: Change | None = None) -> Analysed | None:

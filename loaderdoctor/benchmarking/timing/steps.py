@@ -3,10 +3,10 @@
 It runs in a session that is the user's command.
 """
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from loaderdoctor.model import averages
 from loaderdoctor.model.throughput import OwnStep
 
 WARM_UP_STEPS = 2
@@ -47,7 +47,7 @@ def steady_steps(steps: Sequence[TimedStep], workers: int) -> list[TimedStep]:
     if not kept:
         return []
     # A validation pass, a checkpoint or another compilation is no part of a step.
-    usual = statistics.median(step.seconds for step in kept)
+    usual = averages.median(step.seconds for step in kept)
     kept = [step for step in kept if step.seconds <= _OUTLIER * usual]
     # Workers deliver in bursts, so only a whole number of rounds gives the true pace.
     for start in range(len(kept) // 2):

@@ -76,11 +76,8 @@ def keep_files_private(is_installed: bool) -> None:
     entering.install()
 
 
-def install() -> None:
-    """Keep this Python's files private and hook its loaders, as far as the environment asks."""
-    session_folder = os.environ.get("LOADERDOCTOR_SESSION")
-    folder = session_folder or os.environ.get("LOADERDOCTOR_WATCH")
-    is_installed = has_our_version()
+def enter_store(is_installed: bool) -> None:
+    """Keep this Python's files private, if the environment names a store."""
     store = os.environ.get("LOADERDOCTOR_FILES")
     if store:
         if not os.path.isdir(store):
@@ -90,6 +87,19 @@ def install() -> None:
                 keep_files_private(is_installed)
         except Exception as error:  # Python would only print it, and run the program unprotected.
             stop(f"loaderdoctor could not keep this Python's files private: {error!r}\n")
+
+
+def has_been_put_on_the_path() -> bool:
+    """Whether the user's own sitecustomize has made loaderdoctor importable, as Nix's does."""
+    from importlib.machinery import PathFinder
+
+    return PathFinder.find_spec("loaderdoctor") is not None and has_our_version()
+
+
+def hook_loaders(is_installed: bool) -> None:
+    """Hook this Python's loaders, if the environment asks for that."""
+    session_folder = os.environ.get("LOADERDOCTOR_SESSION")
+    folder = session_folder or os.environ.get("LOADERDOCTOR_WATCH")
     if not folder:
         return
     if is_installed:
@@ -131,7 +141,9 @@ if __name__ == "sitecustomize":
     note_lost_path()
     if "LOADERDOCTOR_PATCHES" in os.environ:
         __import__("loaderdoctor_patches").install(os.environ["LOADERDOCTOR_PATCHES"])
+    was_installed = has_our_version()
+    enter_store(was_installed)
     try:
         run_the_one_we_hide()
     finally:
-        install()
+        hook_loaders(was_installed or has_been_put_on_the_path())

@@ -3,7 +3,6 @@
 It runs in each reading process.
 """
 
-import statistics
 from array import array
 from collections import Counter
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 from loaderdoctor.checking.detectors.base import Detector
 from loaderdoctor.checking.job import MOST_ROWS
 from loaderdoctor.frameworks.pytorch.tensors import are_shared_by_descriptor, is_tensor, liveness_of
+from loaderdoctor.model import averages
 from loaderdoctor.model.harms import BatchSizes, StorageSent
 from loaderdoctor.model.secrets import redact
 from loaderdoctor.objects.arrays import byte_count, is_array, is_readable, storage_of
@@ -85,8 +85,8 @@ class Batches(Detector):
     def at_epoch_end(self) -> None:
         if not self._sizes:
             return
-        tensor_bytes = int(statistics.median(self._tensor_bytes))
-        storages = int(statistics.median(self._storages))
+        tensor_bytes = int(averages.median(self._tensor_bytes))
+        storages = int(averages.median(self._storages))
         _, index, shapes = self._largest
         by_descriptor = are_shared_by_descriptor()
         self.record(BatchSizes(self._sizes, tensor_bytes, storages, index, shapes, by_descriptor))

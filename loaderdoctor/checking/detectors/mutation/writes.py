@@ -1,6 +1,5 @@
 """Finds what reading writes to the program's own state. It runs in each reading process."""
 
-import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 from time import perf_counter
@@ -9,6 +8,7 @@ from typing import Any
 from loaderdoctor.checking.detectors.attribute_use import AttributeUse
 from loaderdoctor.checking.detectors.base import Detector, Sample
 from loaderdoctor.checking.detectors.digests import unmatched_fields
+from loaderdoctor.model import averages
 from loaderdoctor.model.harms import Mutated, Overwritten, Write
 from loaderdoctor.objects import state
 from loaderdoctor.objects.arrays import byte_count, is_array, is_shared
@@ -137,7 +137,7 @@ class Writes(Detector):
             started = perf_counter()
             self.reading.rereader.sample(index)
             times.append(perf_counter() - started)
-        return statistics.median(self._first_reads), statistics.median(times)
+        return averages.median(self._first_reads), averages.median(times)
 
     def _classify(
         self, link: Link, entries: int, still_changing: bool, usage: AttributeUse
