@@ -315,7 +315,9 @@ class RoundTrip(Event):
     """What makes up most of the pickle, if that is large."""
     most_tensors: Place | None = None
     shared_array: Place | None = None
-    """A writable NumPy array in shared memory, which a pickle copies. Sought if workers failed."""
+    """A NumPy array in shared memory or a map, which a pickle copies. Sought if workers failed."""
+    tensor: Place | None = None
+    """A tensor on the CPU, which a pickle moves to shared memory. Sought if workers failed."""
 
 
 class BatchSuspects(Event):

@@ -21,12 +21,12 @@ def _what_its_reducer_may_change(fault: Judged, evidence: Evidence) -> str:
     for remedy in fault.remedies:
         if not isinstance(remedy, RegisterReducer):
             continue
-        runs = (run for run in evidence.runs if run.loader.number == fault.loader)
+        runs = [run for run in evidence.runs if run.loader.number == fault.loader]
         if changes := what_copying_may_change(runs):
             return changes
         with suppress(NoRepair):  # A notebook's cell has no file to read.
             source = project.source(remedy.place.owner_at or remedy.place.source)
-            return what_sending_may_change(source, project, remedy.place.source)
+            return what_sending_may_change(source, project, runs, remedy.place.source)
     return ""
 
 

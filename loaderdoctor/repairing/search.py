@@ -19,7 +19,6 @@ from loaderdoctor.model.words import counted, is_within
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.repairing.digests import LoaderMade
 from loaderdoctor.repairing.edits.base import Context, Proposal
-from loaderdoctor.repairing.edits.spawning import what_copying_may_change
 from loaderdoctor.repairing.edits.table import EDITORS
 from loaderdoctor.repairing.moved_lines import with_lines_moved
 from loaderdoctor.repairing.probing import Prober, Readings
@@ -104,12 +103,11 @@ class Search:
                         return event.at
             return None
 
-        is_stream = any(run.loader.shape == "stream" for run in state.runs_of(fault))
-        context = Context(edited or state.project, made_at, state.evidence.of_command, is_stream)
+        runs = [run for run in state.evidence.runs if run.loader.number == fault.loader]
+        context = Context(edited or state.project, made_at, state.evidence.of_command, runs)
         try:
             for proposal in EDITORS[type(remedy)](remedy, context):
                 changes = f"{remedy.changes} {proposal.changes}".strip()
-                changes = changes or what_copying_may_change(state.runs_of(fault))
                 if changes and not self.unsafe:
                     raise _NeedsUnsafe(f"it needs {Argument.UNSAFE}. {changes.rstrip('.')}")
                 yield proposal._replace(changes=changes)

@@ -201,7 +201,7 @@ def test_archive_arrives_with_the_members_that_were_left_in_it(propose):
         ("KNOWN = list(globals().values())", "may list"),
         ("def fill(it): return inspect.getmembers(it)", "may list"),
         ("for epoch in range(9): Rows.size *= 2", "sets Rows.size"),
-        ("def grow():\n    global path\n    path = 2", "sets path"),
+        ("def grow():\n    global index\n    index = 2", "sets index"),
         ("Rows.size = 2", ""),
         ("def labels(): return np.memmap('a', mode='r+')", "mapped memory"),
         ("KNOWN = dict(locals())", "may list"),

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from loaderdoctor.model.code import Place
+from loaderdoctor.model.evidence import RoundTrip, Run
 from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
@@ -20,14 +22,20 @@ class Rows(Base):
 SCRATCH = "class Scratch:\n    def __del__(self): shutil.rmtree(self.folder)"
 
 
+def in_training(line):
+    return f"def train(rows):\n    {line}"
+
+
 @pytest.fixture
 def warning_for(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def warning(top="", read="index", method="", bottom="", other=""):
+    def warning(top="", read="index", method="", bottom="", other="", runs=()):
         Path("other.py").write_text(other)
         text = DATA.format(top=top, read=read, method=method, bottom=bottom)
-        return what_sending_may_change(SourceFile(tmp_path / "data.py", text.encode()), Project())
+        return what_sending_may_change(
+            SourceFile(tmp_path / "data.py", text.encode()), Project(), runs
+        )
 
     return warning
 
@@ -48,7 +56,7 @@ def warning_for(tmp_path, monkeypatch):
             {"top": "gain = 1", "read": "gain", "bottom": "if __name__ == '__main__': gain *= 2"},
         ),
         (
-            "sets CONFIG['a']",
+            "may change CONFIG",
             {"top": "CONFIG = {}", "read": "CONFIG", "method": "def f(self): CONFIG['a'] = 1"},
         ),
         ("sets type(self).crop", {"method": "def resize(self): type(self).crop = 1"}),
@@ -70,7 +78,68 @@ def warning_for(tmp_path, monkeypatch):
             "mapped memory",
             {"read": "np.memmap('a', mode='r')", "other": "import data\nnp.memmap('a', mode='r+')"},
         ),
-        ("follows its array", {"method": "def f(self, x): self.x = torch.from_numpy(x)"}),
+        (
+            "sets other.CROP",
+            {
+                "top": "import other",
+                "read": "other.CROP",
+                "other": "CROP = 4",
+                "bottom": "def train(): other.CROP = 8",
+            },
+        ),
+        (
+            "attributes of other",
+            {
+                "top": "import other\ndef override(module, key): setattr(module, key, 1)",
+                "bottom": "def train(): override(other, 'CROP')",
+            },
+        ),
+        (
+            "may change schedule",
+            {
+                "top": "schedule = Schedule()",
+                "read": "schedule.crop",
+                "bottom": in_training("schedule.step()"),
+            },
+        ),
+        (
+            "may change STEPS",
+            {
+                "top": "STEPS = [Crop()]",
+                "read": "STEPS",
+                "bottom": in_training("for s in STEPS: s.p = 1"),
+            },
+        ),
+        (
+            "may change options",
+            {
+                "read": "self.options['crop']",
+                "method": "options = {'crop': 4}",
+                "bottom": in_training("rows.options['crop'] = 8"),
+            },
+        ),
+        (
+            "may change settings",
+            {
+                "top": "@lru_cache\ndef settings(): return Settings()",
+                "read": "settings().crop",
+                "bottom": in_training("settings().crop = 8"),
+            },
+        ),
+        (
+            "sets CROP",
+            {
+                "other": "from data import Rows\nCROP = 4\nclass Small(Rows):\n"
+                " def size(self): return CROP\ndef main():\n global CROP\n CROP = 8"
+            },
+        ),
+        (
+            "os.environ['CROP']",
+            {"read": "os.getenv('CROP')", "bottom": in_training("os.environ['CROP'] = '8'")},
+        ),
+        ("makes BAD anew", {"top": "if LISTED: BAD = load('bad.json')", "read": "1 in BAD"}),
+        ("may change files", {"top": "atexit.register(clean, 'scratch')"}),
+        ("may change files", {"top": "def reset(): shutil.rmtree('cache')\nreset()"}),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
 )
@@ -87,6 +156,10 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
         {"method": "def f(self): self.x = torch.from_numpy(np.load('x.npy'))"},
         {"top": "CACHE = {}\ndef load(key): CACHE[key] = 1; return CACHE[key]", "read": "load(0)"},
         {"other": SCRATCH},
+        {"top": "NAMES = ['a', 'b']", "read": "NAMES[0]", "bottom": in_training("len(NAMES)")},
+        {"top": "log = getLogger()", "read": "log.info(0)", "bottom": in_training("log.info(1)")},
+        {"top": "STEPS = Compose([Crop()])", "read": "STEPS(index)"},
+        {"read": "os.getenv('ROOT')", "bottom": in_training("os.environ['WANDB_MODE'] = 'off'")},
         {"other": "import data\nprint(data.Rows, vars(options))"},
     ],
 )
@@ -98,8 +171,23 @@ def test_state_that_no_worker_depends_on(code, warning_for):
 def test_examples_of_the_docs_get_a_safe_repair_in_a_clone(name, monkeypatch):
     monkeypatch.chdir(ROOT)
     path = (ROOT / "fixtures" / name).resolve()
-    assert what_sending_may_change(SourceFile(path, path.read_bytes()), Project()) == ""
+    assert what_sending_may_change(SourceFile(path, path.read_bytes()), Project(), ()) == ""
 
 
 def test_file_that_is_opened_to_write_is_no_mapped_memory(warning_for):
     assert warning_for(bottom="config = open('config.yaml', 'r+').read()") == ""
+
+
+@pytest.mark.parametrize(
+    ("expected", "code"),
+    [
+        ("may overwrite", {"read": "self.padded.zero_() + index"}),
+        ("NumPy array", {"method": "def f(self, x): self.x = torch.from_numpy(x).view(-1)"}),
+        ("NumPy array", {"bottom": in_training("truth = rows.labels.numpy()")}),
+        ("", {"read": "self.labels[index]"}),
+    ],
+)
+def test_tensor_that_spawn_would_move_to_shared_memory(expected, code, warning_for):
+    trip = RoundTrip((), (), 0, tensor=Place("dataset.labels", "Tensor"))
+    warning = warning_for(**code, runs=[Run("spawn", None, (trip,))])
+    assert expected in warning and bool(warning) == bool(expected)

@@ -20,7 +20,7 @@ from loaderdoctor.model.code import Culprit, Error, Place
 from loaderdoctor.model.evidence import LARGE_PICKLE_BYTES, RoundTrip
 from loaderdoctor.model.report import Part
 from loaderdoctor.model.words import is_within, size
-from loaderdoctor.objects.arrays import byte_count, is_array, is_numpy, is_shared, plain_numpy
+from loaderdoctor.objects.arrays import byte_count, is_array, is_numpy, is_readable, is_shared
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.links import Link, attribute_edge
 from loaderdoctor.objects.places import held_link, place_of
@@ -151,12 +151,17 @@ def _storages(tracer: Tracer) -> int:
     return sum(1 for obj in tracer.lent if tensors.is_storage(obj))
 
 
-def _shared_array(roots: list[Link]) -> Place | None:
-    """The place of the first writable NumPy array in shared memory, if there is one."""
-    for link in walk_program(roots):
-        if is_numpy(link.obj) and is_shared(link.obj) and plain_numpy(link.obj).flags.writeable:
-            return place_of(link)
-    return None
+def _first_place(roots: list[Link], is_wanted: Callable[[object], bool]) -> Place | None:
+    return next((place_of(link) for link in walk_program(roots) if is_wanted(link.obj)), None)
+
+
+def _is_shared_array(obj: object) -> bool:
+    return is_numpy(obj) and is_shared(obj)
+
+
+def _is_tensor_on_cpu(obj: object) -> bool:
+    """It may be in shared memory only because a start has been tried, so that is not asked."""
+    return tensors.is_tensor(obj) and is_readable(obj)
 
 
 def too_large_to_send(parts: LoaderParts, workers: int, journal: Journal) -> str | None:
@@ -204,7 +209,11 @@ def round_trip(
     roots = root_links(parts.sent)
     trip = RoundTrip(tuple(results), tuple(culprits), total)
     if culprits:
-        trip = replace(trip, shared_array=_shared_array(roots))
+        trip = replace(
+            trip,
+            shared_array=_first_place(roots, _is_shared_array),
+            tensor=_first_place(roots, _is_tensor_on_cpu),
+        )
     if total >= LARGE_PICKLE_BYTES:
         trip = replace(trip, heaviest=_heaviest(roots, lambda tracer: tracer.size))
     if workers_started is False:

@@ -4,11 +4,12 @@ It runs in the supervisor.
 """
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loaderdoctor.model.code import Frame, Place
+from loaderdoctor.model.evidence import Run
 from loaderdoctor.repairing.project import Project, shown
 from loaderdoctor.repairing.source import (
     NoRepair,
@@ -41,7 +42,12 @@ class Context:
     """Gives the line that makes the loader, if the user's code does."""
     has_all_loaders: bool
     """Whether the proof covers the program's other loaders too, as it does for a command."""
-    is_stream: bool = False
+    runs: Sequence[Run] = ()
+    """The runs of the faulty loader."""
+
+    @property
+    def is_stream(self) -> bool:
+        return any(run.loader.shape == "stream" for run in self.runs)
 
     def class_at(self, frame: Frame | None) -> "UserClass":
         """The class that starts at the frame's line, or whose method does."""

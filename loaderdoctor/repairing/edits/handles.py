@@ -47,7 +47,7 @@ def register_reducer(remedy: RegisterReducer, context: Context) -> Proposals:
             continue
         summary = f"Tell multiprocessing how to send {remedy.place.type_name} objects to a worker."
         changes = REDUCER_CHANGES.get(remedy.helper) or what_sending_may_change(
-            source, context.project, *frames
+            source, context.project, context.runs, *frames
         )
         yield Proposal(summary, context.project.with_edits(source), changes)
         return
@@ -121,7 +121,7 @@ def _what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
         return _NEEDS_THE_TYPE
     if _uses_dill(source, context):
         return _SAVED_BY_VALUE
-    return what_sending_may_change(source, context.project, context.made_at())
+    return what_sending_may_change(source, context.project, context.runs, context.made_at())
 
 
 def _reconfigures_a_file(source: SourceFile, context: Context) -> bool:

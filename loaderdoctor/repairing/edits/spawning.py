@@ -7,141 +7,38 @@ unsafe. It runs in the supervisor.
 
 import ast
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip, Run
-from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.helpers import (
-    names_for_module,
     what_helpers_may_change,
     without_helpers,
 )
+from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
+from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import (
     NoRepair,
     SourceFile,
     last_name,
-    local_names,
-    module_level_names,
+    module_name_of,
     nodes_of,
 )
 
-_MAPS_MEMORY = re.compile(r"SharedMemory\(|mmap\(-1|frombuffer\(.*(buf|obj|shared)")
+_MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*(buf|obj|shared)")
 _WRITING_MODE = re.compile(r"'[rw]\+'")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
-_CHANGING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "update"}
-_SHARING_WITH_AN_ARRAY = ("from_numpy", "as_tensor")
-
-
-def _names_loaded(*nodes: ast.AST) -> set[str]:
-    """The variables and attributes that the code reads, by their bare names."""
-    return {
-        node.id if isinstance(node, ast.Name) else node.attr
-        for node in nodes_of((ast.Name, ast.Attribute), *nodes)
-        if isinstance(node.ctx, ast.Load)
-    }
-
-
-def _names_that_workers_may_read(trees: list[ast.Module]) -> set[str]:
-    """The names read in any class, any function that is handed on, and the functions they use."""
-    called = {call.func for call in nodes_of(ast.Call, *trees)}
-    handed_on = {name.id for name in nodes_of(ast.Name, *trees) if name not in called}
-    functions = nodes_of(ast.FunctionDef, *trees)
-    code: list[ast.AST] = [*nodes_of(ast.ClassDef, *trees)]
-    code += [function for function in functions if function.name in handed_on]
-    while True:
-        names = _names_loaded(*code)
-        used = [other for other in functions if other.name in names and other not in code]
-        if not used:
-            return names
-        code += used
-
-
-def _code_run_after_import(tree: ast.Module) -> Iterator[tuple[ast.AST, set[str]]]:
-    """Each function, loop and main guard, with the names that are local to it."""
-    for function in nodes_of(ast.FunctionDef, tree):
-        declared = {name for node in nodes_of(ast.Global, function) for name in node.names}
-        yield function, set(local_names(function)) - declared
-    for statement in tree.body:
-        if is_main_guard(statement) or isinstance(statement, (ast.For, ast.While)):
-            yield statement, set()
-
-
-def _objects_changed(code: ast.AST) -> Iterator[tuple[ast.expr, str]]:
-    """Each object that the code changes in place, and how a message names that change."""
-    for node in ast.walk(code):
-        if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
-            yield node.value, ast.unparse(node)
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "setattr" and node.args:
-            yield node.args[0], f"attributes of {ast.unparse(node.args[0])}"
-        elif isinstance(node, ast.Attribute) and node.attr in _CHANGING_METHODS:
-            yield node.value, ast.unparse(node.value)
-
-
-def _is_held_by_a_module(obj: ast.expr, holders: set[str], local: set[str]) -> bool:
-    """Whether the expression is a class or one of the globals in `holders`, or is inside one."""
-    while isinstance(obj, (ast.Attribute, ast.Subscript)):
-        if isinstance(obj, ast.Attribute) and obj.attr == "__class__":
-            return True
-        if isinstance(obj, ast.Attribute) and obj.attr in holders:
-            root = ast.unparse(obj).partition(".")[0]
-            if root not in local:  # It is reached through its module, as in `data.Config`.
-                return True
-        obj = obj.value
-    if isinstance(obj, ast.Call):
-        return ast.unparse(obj.func) == "type"
-    return isinstance(obj, ast.Name) and (obj.id == "cls" or obj.id in holders - local)
-
-
-def _globals_made_at_import(tree: ast.Module) -> set[str]:
-    """The classes and variables that a spawned worker makes anew as it imports the file."""
-    kinds = (ast.ClassDef, ast.Assign, ast.AnnAssign)
-    body: list[ast.stmt] = [statement for statement in tree.body if isinstance(statement, kinds)]
-    return module_level_names(ast.Module(body, []))
-
-
-def _names_used_in_several_places(trees: list[ast.Module]) -> set[str]:
-    """The names that more than one function, loop or main guard reads or changes in place."""
-    places: Counter[str] = Counter()
-    for tree in trees:
-        for code, local in _code_run_after_import(tree):
-            places.update(_names_loaded(code) - local)
-    return {name for name, count in places.items() if count > 1}
-
-
-def _set_after_import(imported: list[ast.Module], callers: list[ast.Module]) -> Iterator[str]:
-    """The globals and class attributes of `imported` that any of the files sets as it runs."""
-    read = _names_that_workers_may_read(imported)
-    holders = {cls.name for cls in nodes_of(ast.ClassDef, *imported)}
-    shared = _names_used_in_several_places(imported + callers)
-    for tree in imported:
-        made = _globals_made_at_import(tree) & read
-        holders |= made & shared  # What only one function uses is its own cache.
-        for statement in nodes_of(ast.Global, tree):
-            yield from read.intersection(statement.names)
-        for code, local in _code_run_after_import(tree):
-            stored = (name for name in nodes_of(ast.Name, code) if isinstance(name.ctx, ast.Store))
-            yield from {name.id for name in stored} & made - local
-    for tree in imported + callers:
-        for code, local in _code_run_after_import(tree):
-            for obj, change in _objects_changed(code):
-                is_callers_own_class = tree in callers and ast.unparse(obj) in ("cls", "type(self)")
-                if _is_held_by_a_module(obj, holders, local) and not is_callers_own_class:
-                    yield change
-
-
-def _set_from_outside(source: SourceFile, others: list[ast.Module]) -> Iterator[str]:
-    """The globals of `source` that another file sets, as in `data.GAIN = args.gain`."""
-    for tree in others:
-        spellings = names_for_module(source, tree)
-        for obj, change in _objects_changed(tree):
-            if last_name(obj) in spellings:
-                yield change
+_SHARING_WITH_AN_ARRAY = {"from_numpy", "as_tensor", "numpy", "asarray", "frombuffer"}
+_CHANGING_FILES = {
+    *("atexit", "finalize", "TemporaryDirectory", "FileHandler", "RotatingFileHandler"),
+    *("rmtree", "remove", "unlink", "rename", "move", "copyfile", "copytree", "system", "Popen"),
+    *("save", "savez", "dump", "to_csv", "write", "write_text", "write_bytes"),
+}
+_EMPTYING_MODES = ("w", "wb", "wt", "w+")
 
 
 def _does_more_than_close(function: ast.FunctionDef, functions: list[ast.FunctionDef]) -> bool:
@@ -163,29 +60,45 @@ def _class_that_cleans_up(trees: list[ast.Module]) -> str | None:
     return None
 
 
-def _writes_to_mapped_memory(imported: list[ast.Module], callers: list[ast.Module]) -> bool:
+def _writes_to_mapped_memory(program: Program) -> bool:
     """Whether the loader's files map memory to write to, or map a file that a caller writes to."""
-    code = "\n".join(map(ast.unparse, imported))
+    code = "\n".join(map(ast.unparse, program.imported))
     if "mmap" in code or "memmap" in code:
-        code += "\n".join(map(ast.unparse, callers))
+        code = "\n".join(map(ast.unparse, program.trees))
         if _WRITING_MODE.search(code):
             return True
     return bool(_MAPS_MEMORY.search(code))
 
 
-def _tensor_over_an_array(trees: list[ast.Module]) -> str | None:
-    """An attribute that is set to a tensor over an array that has a name, and so may be changed."""
-    for tree in trees:
-        for target, value, _ in assignments(tree):
-            if not (isinstance(target, ast.Attribute) and isinstance(value, ast.Call)):
-                continue
-            has_name = any(isinstance(array, (ast.Name, ast.Attribute)) for array in value.args)
-            if has_name and last_name(value.func) in _SHARING_WITH_AN_ARRAY:
-                return ast.unparse(target)
-    return None
+def _changes_files_at_import(program: Program) -> bool:
+    """Whether importing the loader's files, or ending after that, may write or remove a file."""
+    constants = nodes_of(ast.Constant, *program.import_code)
+    opens_to_write = any(constant.value in _EMPTYING_MODES for constant in constants)
+    return opens_to_write or bool(names_loaded(*program.import_code) & _CHANGING_FILES)
 
 
-def what_copying_may_change(runs: Iterable[Run]) -> str:
+def _changes_in_place(node: ast.AST) -> bool:
+    """Whether the node is a way to write into a tensor."""
+    if isinstance(node, ast.Attribute):
+        return node.attr.endswith("_") and not node.attr.startswith("_")
+    if isinstance(node, ast.keyword):
+        return node.arg in ("out", "inplace")
+    if isinstance(node, ast.Subscript):
+        is_field = isinstance(getattr(node.slice, "value", None), str)
+        return isinstance(node.ctx, ast.Store) and not is_field
+    return isinstance(node, ast.AugAssign)
+
+
+def _what_moving_may_change(path: str, program: Program) -> str:
+    """A sentence on what may differ once the tensor has moved to shared memory, or else ""."""
+    if any(map(_changes_in_place, nodes_of(ast.AST, *program.worker_code))):
+        return f"Spawned workers share {path}, so one may overwrite what another is using."
+    if names_called(*program.trees) & _SHARING_WITH_AN_ARRAY:
+        return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
+    return ""
+
+
+def what_copying_may_change(runs: Sequence[Run]) -> str:
     """A sentence on shared memory that the check saw and a pickle would copy, or else ""."""
     for run in runs:
         for trip in run.all(RoundTrip):
@@ -197,34 +110,54 @@ def what_copying_may_change(runs: Iterable[Run]) -> str:
     return ""
 
 
-def what_sending_may_change(source: SourceFile, project: Project, *lines: Frame | None) -> str:
+def _imports(tree: ast.Module, module: str) -> bool:
+    """Whether the file has an import statement, or a text, that may name the module."""
+    texts = [ast.unparse(node) for node in nodes_of((ast.Import, ast.ImportFrom), tree)]
+    if "import_module" in names_called(tree):
+        texts += [str(constant.value) for constant in nodes_of(ast.Constant, tree)]
+    return any(re.search(rf"\b{re.escape(module)}\b", text) for text in texts)
+
+
+def _program_around(sources: list[SourceFile], project: Project) -> tuple[Program, set[str]]:
+    """The files with all that they import and all that import them, and those modules' names."""
+    imported = project.with_what_they_import(sources)
+    callers: dict[Path, ast.Module] = {}
+    for source in sources:
+        for path, tree in project.others_mentioning(source, source.module_name):
+            if path not in imported and _imports(tree, source.module_name):
+                callers[path] = tree
+    program = Program(
+        list(map(without_helpers, imported.values())), list(map(without_helpers, callers.values()))
+    )
+    return program, set(map(module_name_of, imported))
+
+
+def what_sending_may_change(
+    source: SourceFile, project: Project, runs: Sequence[Run], *lines: Frame | None
+) -> str:
     """A sentence on what may differ once helpers in `source` let spawn start, or else "".
 
-    `lines` are in the other files that the loader is known to be made from.
+    `runs` are the loader's. `lines` are in the other files that it is known to be made from.
     """
     sources = {source.path: source}
     for line in lines:
         with suppress(NoRepair):  # It may be a library's.
             other = project.source(line)
             sources.setdefault(other.path, other)
-    imported = project.with_what_they_import(list(sources.values()))
-    callers: dict[Path, ast.Module] = {}
-    for known in sources.values():
-        callers.update(project.others_mentioning(known, known.module_name))
-    trees = [without_helpers(tree) for tree in imported.values()]
-    caller_trees = [without_helpers(tree) for path, tree in callers.items() if path not in imported]
-
-    names = list(_set_after_import(trees, caller_trees))
-    for known in sources.values():
-        names += _set_from_outside(known, list(callers.values()))
-    if names:
-        return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
-    if cls := _class_that_cleans_up(trees):
+    program, modules = _program_around(list(sources.values()), project)
+    if missed := what_a_worker_may_miss(program, modules):
+        return missed
+    if cls := _class_that_cleans_up(program.imported):
         return f"Each spawned worker will run {cls}.__del__ as it ends."
-    if _writes_to_mapped_memory(trees, caller_trees):
+    if _changes_files_at_import(program):
+        return "Each spawned worker imports your files again, and their top level may change files."
+    if _writes_to_mapped_memory(program):
         return "A spawned worker gets a copy of an array in mapped memory, and misses later writes."
-    if tensor := _tensor_over_an_array(trees):
-        return f"Sending {tensor} moves it to shared memory, where it no longer follows its array."
+    if copied := what_copying_may_change(runs):
+        return copied
+    tensors = (trip.tensor for run in runs for trip in run.all(RoundTrip) if trip.tensor)
+    if (tensor := next(tensors, None)) and (moved := _what_moving_may_change(tensor.path, program)):
+        return moved
     return what_helpers_may_change(source, project)
 
 

@@ -60,7 +60,7 @@ def _send_instead(
     source.insert_after(
         cls.node, f"_send_instead({cls.node.name}, [{names}], {chooser})", blank_lines=2
     )
-    changes = what_sending_may_change(source, cls.project, context.made_at())
+    changes = what_sending_may_change(source, cls.project, context.runs, context.made_at())
     return cls.proposal(summary)._replace(changes=changes)
 
 

@@ -1,0 +1,259 @@
+"""The globals and class attributes that workers read, and that may not stay as they were imported.
+
+A forked worker gets them as they are by then, and a spawned one as they were at first. Python has
+too many ways to change an object for a search to find them all. So a variable passes only if it
+cannot be changed, or if nothing else can reach it. It runs in the supervisor.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.edits.program import (
+    Binding,
+    Program,
+    names_called,
+    names_loaded,
+    statements_at_import,
+)
+from loaderdoctor.repairing.source import last_name, local_names, names_in, nodes_of
+
+_CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+_GIVING_CONSTANTS = {
+    *("bool", "int", "float", "str", "len", "range", "tuple", "frozenset", "min", "max"),
+    *("Path", "resolve", "join", "dirname", "abspath", "realpath", "expanduser", "getenv"),
+    *("compile", "device", "namedtuple", "TypeVar", "auto", "field", "getLogger"),
+}
+"""Functions whose result cannot be changed in a way that shows in a sample."""
+_ONLY_READING = {
+    *("get", "index", "count", "items", "keys", "values", "copy"),
+    *("len", "enumerate", "zip", "sorted", "list", "tuple", "dict", "set", "min", "max", "sum"),
+    *("array", "tensor", "choice", "Normalize", "normalize", "print"),
+}
+"""The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
+_NOT_REPEATABLE = re.compile(
+    r"open|load|read|from_(pretrained|file)|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
+    r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$",
+    re.IGNORECASE,
+)
+_MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
+_NAMESPACES = ("globals", "vars", "__dict__")
+
+
+def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
+    """Whether the value may be changed in place. `mutable` has the names known to be so."""
+    statement = binding.statement
+    code = [statement.value] if isinstance(statement, ast.AnnAssign) else [statement]
+    nodes = [node for node in code if node]
+    return bool(
+        nodes_of(_CONTAINERS, *nodes)
+        or names_called(*nodes) - _GIVING_CONSTANTS
+        or names_loaded(*nodes) & mutable
+    )
+
+
+def _keeps_an_object(function: ast.FunctionDef) -> bool:
+    """Whether it is cached, and makes or loads something that each caller then shares."""
+    is_cached = any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
+    makes_one = any(map(_MAKING_AN_OBJECT.search, names_called(*function.body)))
+    return is_cached and (makes_one or bool(nodes_of(_CONTAINERS, function)))
+
+
+def _mutable_names(program: Program) -> set[str]:
+    """The variables that may be changed in place, and the functions that keep their results."""
+    mutable = {function.name for function in program.functions if _keeps_an_object(function)}
+    while True:
+        found = {binding.name for binding in program.bindings if _can_be_changed(binding, mutable)}
+        if found <= mutable:
+            return mutable
+        mutable |= found
+
+
+def _is_table_of_constants(binding: Binding, mutable: set[str]) -> bool:
+    """Whether it is a list, set or dict in which nothing can be changed, but by its own methods."""
+    value = getattr(binding.statement, "value", None)
+    if isinstance(value, ast.BinOp) and isinstance(value.right, ast.Constant):
+        value = value.left  # As in `[0.5] * 3`.
+    if not isinstance(value, _CONTAINERS):
+        return False
+    sources = [part.iter for part in nodes_of(ast.comprehension, value)]
+    members = set(ast.walk(value)) - {value, *nodes_of(ast.AST, *sources)}
+    return not any(
+        isinstance(member, (ast.Call, *_CONTAINERS)) or getattr(member, "id", None) in mutable
+        for member in members
+    )
+
+
+def _only_reads(use: ast.expr, parent: ast.AST) -> bool:
+    """Whether this use of a table of constants can neither change it nor hand it on."""
+    if isinstance(parent, ast.Subscript):
+        return isinstance(parent.ctx, ast.Load)
+    if isinstance(parent, ast.Attribute):
+        return parent.attr in _ONLY_READING
+    if isinstance(parent, ast.Call):
+        return last_name(parent.func) in _ONLY_READING
+    return isinstance(parent, (ast.Compare, ast.For, ast.comprehension, ast.BinOp, ast.Starred))
+
+
+def _places(program: Program) -> Iterator[tuple[ast.AST, set[str]]]:
+    """Each function, main guard and statement of a module, with the names that are local to it."""
+    for function in program.functions:
+        declared = {name for node in nodes_of(ast.Global, function) for name in node.names}
+        yield function, set(local_names(function)) - declared
+    for tree in program.trees:
+        for statement in (*statements_at_import(tree), *filter(is_main_guard, tree.body)):
+            yield statement, set()
+
+
+def _uses(place: ast.AST, names: set[str]) -> Iterator[tuple[ast.expr, ast.AST]]:
+    """Each use of a variable or an attribute with one of the names, and the node that holds it."""
+    for parent in ast.walk(place):
+        children = list(ast.iter_child_nodes(parent))
+        if isinstance(parent, ast.Call):
+            children += [keyword.value for keyword in parent.keywords]
+        for child in [] if isinstance(parent, ast.keyword) else children:
+            if isinstance(child, (ast.Name, ast.Attribute)) and last_name(child) in names:
+                yield child, parent
+
+
+def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
+    """Whether code may change the mutable variable for other code. One function's cache is not."""
+    bindings = [binding for binding in program.bindings if binding.name == name]
+    own_statements = {binding.statement for binding in bindings}
+    is_in_class = any(binding.is_in_class for binding in bindings)
+    aliases = (alias for alias in nodes_of(ast.alias, *program.trees) if alias.name == name)
+    spellings = {name, *(alias.asname for alias in aliases if alias.asname)}
+    uses = [
+        (place, use, parent)
+        for place, local in _places(program)
+        if place not in own_statements and spellings & names_loaded(place)
+        for use, parent in _uses(place, spellings)
+        if getattr(use, "id", None) not in local
+        if is_in_class or not ast.unparse(use).startswith("self.")
+    ]
+    is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
+    if is_table and all(_only_reads(use, parent) for _, use, parent in uses):
+        return False
+    is_returned = any(isinstance(parent, ast.Return) for *_, parent in uses)
+    return is_returned or len({place for place, *_ in uses}) > 1
+
+
+def _code_run_after_import(program: Program) -> list[ast.AST]:
+    """Each function, main guard and loop of a module."""
+    statements = (statement for tree in program.trees for statement in tree.body)
+    return [
+        *program.functions,
+        *(one for one in statements if is_main_guard(one) or isinstance(one, (ast.For, ast.While))),
+    ]
+
+
+def _class_names(program: Program) -> set[str]:
+    return {"cls", "__class__", *(cls.name for cls in program.classes)}
+
+
+def _holder_names(program: Program, modules: set[str]) -> set[str]:
+    """How the code may spell one of its modules, classes or functions."""
+    names = modules | _class_names(program)
+    for tree in program.trees:
+        names |= {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
+    aliases = nodes_of(ast.alias, *program.trees)
+    return names | {
+        one.asname for one in aliases if one.asname and one.name.split(".")[-1] in names
+    }
+
+
+def _is_holder(node: ast.expr, holders: set[str]) -> bool:
+    text = ast.unparse(node)
+    is_own_attribute = text.startswith("self.") and not text.endswith("__class__")
+    return text.startswith(("type(", "sys.modules[")) or (
+        last_name(node) in holders and not is_own_attribute
+    )
+
+
+def _bound_again(program: Program, holders: set[str]) -> Iterator[str]:
+    """The variables that workers read, and that a statement gives another value after import."""
+    read = program.read_by_workers
+    of_modules = {binding.name for binding in program.bindings if not binding.is_in_class} & read
+    for statement in nodes_of(ast.Global, *program.trees):
+        yield from read.intersection(statement.names)
+    for tree in program.trees:
+        made = names_in(list(statements_at_import(tree)), ast.Store)
+        loops = (node for node in tree.body if isinstance(node, (ast.For, ast.While)))
+        later = [*loops, *filter(is_main_guard, tree.body)]
+        yield from names_in(later, ast.Store) & made & of_modules
+    for use in nodes_of(ast.Attribute, *_code_run_after_import(program)):
+        if isinstance(use.ctx, ast.Load):
+            continue
+        may_be_module = use.attr in of_modules and ast.unparse(use.value) != "self"
+        # A library's base class may read any attribute of a class.
+        wanted = holders if use.attr in read else _class_names(program)
+        if may_be_module or _is_holder(use.value, wanted):
+            yield ast.unparse(use)
+
+
+def _set_by_name(program: Program, holders: set[str]) -> Iterator[str]:
+    """The modules and classes whose members may be set without being spelled out."""
+    code = _code_run_after_import(program)
+    calls = nodes_of(ast.Call, *code)
+    targets = [call.args[0] for call in calls if last_name(call.func) == "setattr" and call.args]
+    for node in nodes_of((ast.Attribute, ast.Subscript), *code):
+        sets = isinstance(node.ctx, ast.Store) or getattr(node, "attr", None) == "update"
+        if sets and isinstance(node.value, ast.Attribute) and node.value.attr == "__dict__":
+            targets.append(node.value.value)
+        elif (
+            sets and isinstance(node.value, ast.Call) and last_name(node.value.func) in _NAMESPACES
+        ):
+            targets += node.value.args or [ast.Name("its module")]
+    names = {last_name(target) for target in targets} - {"self"}
+    for target in targets:
+        if _is_holder(target, holders | {"its module"}):
+            yield f"attributes of {ast.unparse(target)}"
+    for function in program.functions:
+        # It may be given a module or a class, as in `override(config, args)`.
+        if names & {parameter.arg for parameter in function.args.args}:
+            given = (call.args for call in calls if last_name(call.func) == function.name)
+            for argument in (argument for arguments in given for argument in arguments):
+                if _is_holder(argument, holders):
+                    yield f"attributes of {ast.unparse(argument)}"
+
+
+def _environment_set(program: Program) -> Iterator[str]:
+    """The variables of the environment that workers read and the code sets.
+
+    The forkserver keeps those that it was started with.
+    """
+    if not program.read_by_workers & {"environ", "getenv"}:
+        return
+    texts = {constant.value for constant in nodes_of(ast.Constant, *program.worker_code)}
+    for item in nodes_of(ast.Subscript, *_code_run_after_import(program)):
+        is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
+        if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
+            yield ast.unparse(item)
+
+
+def what_a_worker_may_miss(program: Program, modules: set[str]) -> str:
+    """A sentence on a variable that a spawned worker may see otherwise than a forked one, or "".
+
+    `modules` has the last part of each file's module name.
+    """
+    holders = _holder_names(program, modules)
+    names = [
+        *_bound_again(program, holders),
+        *_set_by_name(program, holders),
+        *_environment_set(program),
+    ]
+    if names:
+        return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
+    mutable = _mutable_names(program)
+    for name in sorted(mutable & program.read_by_workers):
+        if _is_within_reach(name, program, mutable):
+            return (
+                f"Your code may change {name} as it runs, and a spawned worker will not see that."
+            )
+    for binding in program.bindings:
+        if binding.name in program.read_by_workers:
+            called = names_called(*program.with_what_it_uses([binding.statement]))
+            if any(map(_NOT_REPEATABLE.search, called)):
+                return f"A spawned worker makes {binding.name} anew, and may get another value."
+    return ""
