@@ -201,7 +201,7 @@ def test_archive_arrives_with_the_members_that_were_left_in_it(propose):
         ("KNOWN = list(globals().values())", "may list"),
         ("def fill(it): return inspect.getmembers(it)", "may list"),
         ("for epoch in range(9): Rows.size *= 2", "sets Rows.size"),
-        ("def grow():\n    global index\n    index = 2", "sets index"),
+        ("def grow():\n    global size\n    size = 2", "sets size"),
         ("Rows.size = 2", ""),
         ("def labels(): return np.memmap('a', mode='r+')", "mapped memory"),
         ("KNOWN = dict(locals())", "may list"),
@@ -212,7 +212,7 @@ def test_archive_arrives_with_the_members_that_were_left_in_it(propose):
     ],
 )
 def test_wrapper_is_unsafe_where_the_code_could_tell(more, change, propose):
-    source = data("cv2.VideoCapture(path)", "0", "import cv2") + more
+    source = data("cv2.VideoCapture(path)", "size", "import cv2") + more
     changes = propose(source, opening("capture", "VideoCapture")).changes
     assert change in changes and bool(change) == bool(changes)
 
