@@ -196,3 +196,16 @@ def test_rank_that_sets_its_epoch_does_not_excuse_the_other(tmp_path):
         ("epoch-not-set", (1,))
     ]
     assert done.stderr.count("[epoch-not-set]") <= 1
+
+
+def test_job_that_fails_outside_its_loader_is_shown_with_its_error(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "from torch.utils.data import DataLoader\n"
+        "for batch in DataLoader(range(8)):\n"
+        "    raise ValueError('the loss is nan')\n"
+    )
+    cli("watch", "--output-file", file := tmp_path / "job.json", "--", sys.executable, script)
+    report = loaderdoctor.load(file)
+    assert report.watched.error.startswith("ValueError: the loss is nan at ")
+    assert report.watched.error.endswith("train.py:3") and not report.findings
+    assert "It raised ValueError: the loss is nan" in str(report)

@@ -58,3 +58,5 @@ class Watched:
     """None while the job runs."""
     loaders: tuple[WatchedLoader, ...]
     notes: tuple[str, ...] = ()
+    error: str = ""
+    """The exception that a failed job ended with, and its line, if it had iterated a loader."""

@@ -46,11 +46,8 @@ def _of_watched_job(report: Report, watched: Watched) -> Headline:
     if phrases.job_failed(report):
         if tone == "fail":
             return Headline("fail", "The job failed, with an error in a loader")
-        return Headline(
-            "fail",
-            "The job failed",
-            "No loader was seen to cause that. The job's own output says why.",
-        )
+        why = f"It raised {watched.error}." if watched.error else "Its own output says why."
+        return Headline("fail", "The job failed", f"{why} No loader was seen to cause that.")
     if tone != "ok":
         return Headline(tone, "A loader has errors" if tone == "fail" else "A loader has warnings")
     if not watched.loaders:

@@ -133,7 +133,7 @@ def _after_watch(report: Report, watched: Watched) -> _Call:
     if report.faults:
         return _call("Do what Fix says, and then run the job again", "watch")
     if phrases.job_failed(report):
-        return _call("Mend the error in the job's own output, and then run it again", "watch")
+        return _call("Mend the job's own error, and then run it again", "watch")
     if not watched.loaders:
         return _call("Deal with what was not checked, and then run the job again", "watch")
     if timeline.slowest_for_training(watched):

@@ -17,6 +17,7 @@ TOP = 22
 BOTTOM = 132
 _SHORT_WAIT_SECONDS = 3.0
 """Less waiting than this may be only the start of workers."""
+_NOTABLE_GROWTH = 1.1
 _MOST_LABELS = 6
 _WIDEST_BAR = 12
 _BAR_SHARE = 0.7
@@ -120,6 +121,14 @@ def most_memory(loader: WatchedLoader) -> int:
     return max(row.worker_memory_bytes for row in loader.epochs)
 
 
+def top_of_memory_axis(loader: WatchedLoader) -> int:
+    """The bytes at the top of the chart, or 0 if the memory stayed too level to be worth a line."""
+    measured = [row.worker_memory_bytes for row in loader.epochs if row.worker_memory_bytes]
+    if not measured or max(measured) < _NOTABLE_GROWTH * min(measured):
+        return 0
+    return max(measured)
+
+
 def height_of(share: float) -> float:
     """The y position in the chart of a share between 0 and 1."""
     return round(BOTTOM - min(1, share) * (BOTTOM - TOP), 1)
@@ -128,7 +137,7 @@ def height_of(share: float) -> float:
 def bars(loader: WatchedLoader) -> list[Bar]:
     """A bar for each row of epochs, as high as its share of waiting. Only a few have a label."""
     rows = loader.epochs
-    most = most_memory(loader)
+    most = top_of_memory_axis(loader)
     slot_width = 100 / len(rows)
     label_every = math.ceil(len(rows) / _MOST_LABELS)
     return [
@@ -136,7 +145,9 @@ def bars(loader: WatchedLoader) -> list[Bar]:
             x=round((position + 0.5) * slot_width, 2),
             width=round(min(_WIDEST_BAR, _BAR_SHARE * slot_width), 2),
             top=height_of(row.wait_share),
-            memory_y=height_of(row.worker_memory_bytes / most) if row.worker_memory_bytes else None,
+            memory_y=height_of(row.worker_memory_bytes / most)
+            if most and row.worker_memory_bytes
+            else None,
             label=str(row.first) if position % label_every == 0 else "",
         )
         for position, row in enumerate(rows)

@@ -144,3 +144,5 @@ class ProcessNotes:
     """What it could not watch, as sentences for the report."""
     environment: Environment | None = None
     """The job's own Python and libraries. Only a process that iterates a loader tells them."""
+    uncaught: Error | None = None
+    """The exception that ended it, if it had iterated a loader."""

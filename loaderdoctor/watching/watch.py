@@ -10,6 +10,7 @@ from time import monotonic
 
 from loaderdoctor.hooking.launching import FOREIGN_PYTHON_FILE, environment_with_hook
 from loaderdoctor.machine.environment import describe_environment
+from loaderdoctor.model.code import Error
 from loaderdoctor.model.evidence import InternalError
 from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.model.watched import Watched
@@ -83,6 +84,11 @@ def _gaps(watcher: Watcher, exit_code: int | None) -> Iterator[str]:
     )
 
 
+def _in_one_line(error: Error) -> str:
+    where = f" at {error.source.location}" if error.source else ""
+    return f"{str(error).splitlines()[0].rstrip('.')}{where}"
+
+
 class _Reporter:
     """Makes the report from what the watcher knows, whenever that is due."""
 
@@ -115,7 +121,11 @@ class _Reporter:
             findings=findings.all(),
             not_checked=tuple(_gaps(watcher, exit_code)),
             watched=Watched(
-                now - self._started, exit_code, loaders, tuple(_notes_on_waiting(watcher))
+                now - self._started,
+                exit_code,
+                loaders,
+                tuple(_notes_on_waiting(watcher)),
+                _in_one_line(watcher.uncaught) if exit_code and watcher.uncaught else "",
             ),
         )
         new: list[Finding] = []

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from loaderdoctor.machine import limits
-from loaderdoctor.model.code import Frame
+from loaderdoctor.model.code import Error, Frame
 from loaderdoctor.model.report import Environment, Finding
 from loaderdoctor.model.words import duration, size
 from loaderdoctor.process import stacks
@@ -74,6 +74,8 @@ class Watcher:
         self.gaps: dict[str, None] = {}
         """What could not be watched, as an ordered set of sentences."""
         self.environment: Environment | None = None
+        self.uncaught: Error | None = None
+        """The first exception that was seen to end one of the job's processes."""
         self._batches_if_ended: dict[str, float] | None = None
         """Once the job is asked to end: the most that each loader could still deliver."""
         self._readers: dict[str, FollowedReader] = {}
@@ -339,6 +341,7 @@ class Watcher:
             file.refresh()
             self.gaps |= dict.fromkeys(file.notes.gaps)
             self.environment = self.environment or file.notes.environment
+            self.uncaught = self.uncaught or file.notes.uncaught
             for pid in file.notes.exit_codes.keys() & self._ended.keys():
                 self._explain_ending(pid, file.notes.exit_codes[pid])
         if psutil.WINDOWS:  # There, a stack is written even for an exception that was handled.

@@ -1,5 +1,6 @@
 """Hooks the framework in each process of the watched job, be it a main process or a worker."""
 
+import atexit
 import os
 import sys
 import time
@@ -17,6 +18,7 @@ from loaderdoctor.internals import processes
 from loaderdoctor.machine.environment import describe_environment
 from loaderdoctor.model import secrets
 from loaderdoctor.objects import ownership
+from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.walk import forget_classes
 from loaderdoctor.targets.roles import EVALUATION, role_in
@@ -34,6 +36,15 @@ class _KnownLoader:
 
     waits: LoaderWaits
     latest: "weakref.ref[Any]"
+
+
+def _note_uncaught_error() -> None:
+    """Tell the watcher of the exception that is ending this process, if one is."""
+    if error := getattr(sys, "last_value", None):
+        with harmless("the job's error"):
+            own_status = safety.process_status()
+            own_status.notes.uncaught = describe_error(error)
+            own_status.publish()
 
 
 class Hooks:
@@ -81,6 +92,7 @@ class Hooks:
         if not own_status.notes.environment:
             own_status.notes.environment = describe_environment()
             own_status.publish()
+            atexit.register(_note_uncaught_error)
         return LoaderWaits(notes)
 
     def _find_waits(self, loader: Any) -> LoaderWaits | None:
