@@ -318,6 +318,10 @@ class RoundTrip(Event):
     """A NumPy array in shared memory or a map, which a pickle copies. Sought if workers failed."""
     tensor: Place | None = None
     """A tensor on the CPU, which a pickle moves to shared memory. Sought if workers failed."""
+    pickles_itself: Place | None = None
+    """An object of the user's that chooses what its pickle has. Sought if workers failed."""
+    user_files: tuple[str, ...] = ()
+    """The files of the user's modules that had been imported. Listed if workers failed."""
 
 
 class BatchSuspects(Event):

@@ -15,6 +15,8 @@ from loaderdoctor.private_files import system
 
 STORE_VARIABLE = "LOADERDOCTOR_FILES"
 WRITABLE_VARIABLE = "LOADERDOCTOR_WRITABLE"
+STORE_FOLDER = "files"
+"""The store's name in a session's folder. It is removed when the session is ended."""
 _FILE = "areas.json"
 SHARED_MEMORY = "/dev/shm"
 """Unlike the rest of /dev, it holds files."""
@@ -48,8 +50,8 @@ class Areas:
         self.mount_namespace = ""
         self.has_user_namespace = False
         self.server_pid = os.getpid()
-        self.needs_real_shared_memory = False
-        """Whether the session shares some of /dev/shm with a process that is not in its view."""
+        self.has_callers_objects = False
+        """Whether the target is a live object, which may share memory or queues with the caller."""
 
     @property
     def temporary_folder(self) -> str:
@@ -60,6 +62,11 @@ class Areas:
     def outer_temporary_folder(self) -> str:
         """The user's temporary folder, which holds the scratch folder, and so the store."""
         return os.path.dirname(os.path.dirname(os.path.dirname(self.store)))
+
+    @property
+    def is_all_overlaid(self) -> bool:
+        """Whether the kernel keeps native code private, in /dev/shm too."""
+        return SHARED_MEMORY in self.overlays
 
     def overlay_root(self, path: str) -> str | None:
         """The innermost overlaid folder that holds `path`, or None."""
@@ -86,20 +93,20 @@ class Areas:
         around = (folder for folder in self.shared if system.is_inside(path, folder))
         return max(around, key=len, default=None) in self.caches
 
-    def mark_of(self, path: str) -> str:
-        """The file in the store whose presence says that the session has really made `path`."""
+    def _mark_of(self, path: str) -> str:
+        """The file in the store whose presence says that the session added `path` to a cache."""
         return os.path.join(self.store, f"added-{blake2s(os.fsencode(path)).hexdigest()}")
 
     def note_added(self, path: str) -> None:
         """Record that the session is making `path`, if it lies in a cache."""
         if self.is_in_cache(path):
-            system.append_bytes(self.mark_of(path), b"")
+            system.append_bytes(self._mark_of(path), b"")
 
     def is_cached_by_others(self, path: str) -> bool:
         """Whether a cache holds `path`, or something in it, that the session did not add."""
         if not self.is_in_cache(path) or not system.exists(path):
             return False
-        if not system.exists(self.mark_of(path)):
+        if not system.exists(self._mark_of(path)):
             return True
         names = system.listdir(path) if system.is_folder(path) else ()
         return any(self.is_cached_by_others(os.path.join(path, name)) for name in names)

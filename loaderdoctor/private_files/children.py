@@ -41,7 +41,7 @@ _PYTHON_SWITCHES = re.compile(r"-[bBdEiIOPqsSuv]+[cm]?")
 """A word with one or more of Python's flags that take no value, and perhaps -c or -m."""
 
 
-def _without_isolation(command: Sequence[Any]) -> list[Any]:
+def without_isolation(command: Sequence[Any]) -> list[Any]:
     """A Python's command line without -I, -E and -S, which would keep it out of the view.
 
     Each becomes -B, which changes nothing that a probe can see.
@@ -132,7 +132,7 @@ class Children:
                 self._redirected_word(command[0], folder),
                 *command[1:],
             ]  # Our script is in the view.
-        return [self._redirected_word(word, folder) for word in _without_isolation(command)]
+        return [self._redirected_word(word, folder) for word in without_isolation(command)]
 
     def system(self, original: Original, command: Any) -> Any:
         return original(self._redirected_command(command))

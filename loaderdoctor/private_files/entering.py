@@ -38,7 +38,7 @@ def make_store(store: str, shared: list[str], caches: list[str], is_live: bool) 
     """
     areas = Areas(os.path.realpath(store), shared + caches)
     areas.caches = caches
-    areas.needs_real_shared_memory = is_live
+    areas.has_callers_objects = is_live
     os.makedirs(areas.temporary_folder)
     areas.save()
     return areas
@@ -68,6 +68,8 @@ def _variables_for_other_programs(areas: Areas, with_overlay: bool) -> dict[str,
     variables = {}
     if not with_overlay:
         variables = {name: os.path.join(areas.temporary_folder, name) for name in _COMPILER_CACHES}
+        if not landlock.is_available():
+            variables["LOADERDOCTOR_NO_KERNEL_HELP"] = "1"
     if os.name == "posix":
         folder = os.path.join(areas.store, children.SCRIPTS_FOLDER)
         os.mkdir(folder)

@@ -118,9 +118,12 @@ class Hdf5:
             self._changes.note_refusal(_LINKED_FILE)
             raise OSError("The sources of a virtual dataset are read-only in a check.")
         if original.__name__ in ("__setitem__", "write_direct") and dataset.external:
-            self._changes.note_refusal(_LINKED_FILE)
-            raise OSError("The external storage of a dataset is read-only in a check.")
+            self._refuse_external_storage()
         return original(dataset, *more, **keywords)
+
+    def _refuse_external_storage(self) -> None:
+        self._changes.note_refusal(_LINKED_FILE)
+        raise OSError("The external storage of a dataset is read-only in a check.")
 
     def _refuse_if_in_linked_file(self, group: Any, name: str) -> None:
         """Raise OSError if `name` leads through a link into a file that is open in another mode."""
@@ -149,6 +152,8 @@ class Hdf5:
         """Replaces making a group, a dataset or a link, and refuses to make it in a linked file."""
         if isinstance(name, (str, bytes)):
             self._refuse_if_in_linked_file(group, os.fsdecode(name))
+        if keywords.get("external") and keywords.get("data") is not None:
+            self._refuse_external_storage()
         return original(group, name, *more, **keywords)
 
     def open_by_id(

@@ -147,6 +147,10 @@ def _call_with_socket_path(method: Original, socket: Any, path: Any) -> Any:
         system.close(descriptor)
 
 
+def _drop_record(original: Original, handler: Any, record: Any) -> None:
+    """Replaces QueueHandler.enqueue, as a listener in the caller would write the record."""
+
+
 class Libraries:
     """Replacements for the functions of libraries that open files in native code."""
 
@@ -240,7 +244,12 @@ class Libraries:
             ("from_file", "UntypedStorage.from_file"), self.map_tensor
         )
         by_module["h5py"]["File.__init__"] = self._hdf5.open
-        if not self._changes.areas.overlays:
+        areas = self._changes.areas
+        if not areas.overlays:
+            by_module["torchvision.io.image"] = self._replacements_for(_TORCHVISION_PARAMETERS)
+        if areas.has_callers_objects:
+            by_module["logging.handlers"] = {"QueueHandler.enqueue": _drop_record}
+        if not areas.is_all_overlaid:
             uses = ("__getitem__", "__setitem__", "read_direct", "write_direct")
             by_module["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
             for name in ("__delitem__", "move", "copy"):
@@ -249,7 +258,6 @@ class Libraries:
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.add_name
             by_module["h5py"]["h5f.open"] = self._hdf5.open_by_id
             by_module["h5py"]["h5f.create"] = self._hdf5.create_by_id
-            by_module["torchvision.io.image"] = self._replacements_for(_TORCHVISION_PARAMETERS)
             by_module["pyarrow"]["OSFile"] = self.open_arrow_file
             for name in ("__init__", "open"):
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage

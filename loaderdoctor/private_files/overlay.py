@@ -119,7 +119,7 @@ def _shared_memory_to_overlay(areas: Areas) -> list[str]:
     if not system.is_folder(SHARED_MEMORY):
         return []
     uses_mps = "CUDA_MPS_PIPE_DIRECTORY" in os.environ or os.path.exists(_MPS_FOLDER)
-    if not (areas.needs_real_shared_memory or uses_mps):
+    if not (areas.has_callers_objects or uses_mps):
         return [SHARED_MEMORY]
     with suppress(OSError), os.scandir(SHARED_MEMORY) as entries:
         return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]

@@ -172,6 +172,18 @@ def _write_calling_script(folder: str, name: str, *arguments: str) -> None:
     _write_script(folder, name, f"PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)} exec {command}")
 
 
+def _write_env_script(folder: str) -> None:
+    """Write a script for `env`, which keeps our variables when it is told to clear them all."""
+    if real := shutil.which("env"):
+        _write_calling_script(folder, "env-i", real)
+        clearing = shlex.quote(os.path.join(folder, "env-i"))
+        lines = [
+            f'case $1 in -|-i|--ignore-environment) shift; exec {clearing} "$@";; esac',
+            f"exec {shlex.quote(real)}",
+        ]
+        _write_script(folder, "env", "\n".join(lines))
+
+
 def _write_refusing_scripts(folder: str) -> None:
     """Write scripts in place of the programs that would have another process act."""
     for name in filter(shutil.which, RUN_ELSEWHERE):
@@ -222,6 +234,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     for name in _COMMANDS:
         if real := shutil.which(name):
             _write_calling_script(folder, name, real)
+    _write_env_script(folder)
     _write_refusing_scripts(folder)
     bash_code = ""
     if not landlock.can_refuse_signals():
@@ -304,13 +317,20 @@ def _kill(words: list[str]) -> None:
             os.kill(int(word), number)
 
 
+def _env_with_only_ours(real: str, *arguments: str) -> None:
+    """Run the real `env` with our variables, which os.execve adds to any environment."""
+    os.execve(real, ["env", *arguments], {})
+
+
 def main() -> None:
     """Run the command that the first argument names."""
     name, *arguments = sys.argv[1:]
-    if name != "kill":
+    if name == "env-i":
+        _env_with_only_ours(*arguments)
+    elif name == "kill":
+        try:
+            _kill(arguments)
+        except (OSError, LookupError, ValueError) as error:
+            sys.exit(f"kill: {error}")
+    else:
         _run_file_command(name, *arguments)
-        return
-    try:
-        _kill(arguments)
-    except (OSError, LookupError, ValueError) as error:
-        sys.exit(f"kill: {error}")

@@ -26,9 +26,10 @@ from loaderdoctor.internals.processes import IMPORT_OURSELVES
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
 from loaderdoctor.private_files import entering, inherited, overlay
-from loaderdoctor.private_files.areas import Areas, cache_folders, shared_folders
+from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, cache_folders, shared_folders
+from loaderdoctor.private_files.children import without_isolation
 from loaderdoctor.probe.ranks import run_ranks
-from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, STORE_FOLDER, run_session
+from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, run_session
 from loaderdoctor.probe.workers import PRELOAD
 from loaderdoctor.process import isolation, leftovers, reaping, stopping
 from loaderdoctor.process.journal import get, put
@@ -76,7 +77,8 @@ def _can_fork() -> bool:
 def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str]] | None:
     """The command line and environment of the session, unless it can be forked from here."""
     if isinstance(target.source, Command):
-        return target.source.words_to_start, launching.hooked_environment(folder)
+        words = without_isolation(target.source.words_to_start)
+        return words, launching.hooked_environment(folder)
     ours = python_command(fresh_session, folder)
     if target.ranks:
         return python_command(run_ranks, target.ranks, *ours), dict(os.environ)

@@ -38,8 +38,6 @@ if TYPE_CHECKING:
 
 PLAN_FILE = "plan"
 PID_FILE = "pid"
-STORE_FOLDER = "files"
-"""What the session has written. It is removed when the session is ended."""
 
 
 @dataclass

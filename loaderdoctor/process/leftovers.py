@@ -5,11 +5,13 @@ been killed.
 """
 
 import json
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from loaderdoctor.internals import temporaries
 from loaderdoctor.private_files import shared_blocks
+from loaderdoctor.private_files.areas import STORE_FOLDER
 from loaderdoctor.private_files.entering import remove_tree
 
 _LEDGER = "leftovers"
@@ -18,8 +20,8 @@ _ledgers: list[Path] = []
 
 def note(kind: str, name: str, to_remove: bool) -> None:
     """Append to the ledger that a semaphore or a segment is now to be removed, or no longer is."""
-    if name in shared_blocks.opened_in_view:
-        return
+    if kind == "shared_memory" and sys.platform == "linux":
+        return  # The private view keeps track of these, and the name may be a real job's too.
     with suppress(OSError), _ledgers[0].open("a") as ledger:
         ledger.write(json.dumps([kind, name, to_remove]) + "\n")
 
@@ -56,4 +58,6 @@ def remove_all(scratch: Path) -> None:
     """Sweep the ledgers, and remove the scratch folder."""
     with suppress(OSError):
         sweep(scratch)
+    for store in scratch.glob(f"*/{STORE_FOLDER}"):
+        shared_blocks.remove_made(store)
     remove_tree(scratch)

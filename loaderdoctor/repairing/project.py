@@ -8,9 +8,10 @@ It runs in the supervisor.
 import ast
 import difflib
 import os
+import re
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -18,7 +19,7 @@ from pathlib import Path
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
+from loaderdoctor.repairing.source import NoRepair, SourceFile, last_name, module_name_of, nodes_of
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _MOST_ENTRIES = 5000
@@ -67,6 +68,14 @@ def _files_imported(path: Path, tree: ast.Module) -> Iterator[Path]:
                 location = location / part
                 files = location.with_suffix(".py"), location / "__init__.py"
                 yield from (file.resolve() for file in files if file.is_file())
+
+
+def _may_import(tree: ast.Module, module: str) -> bool:
+    """Whether the file has an import statement, or a text for import_module, with that name."""
+    texts = [ast.unparse(node) for node in nodes_of((ast.Import, ast.ImportFrom), tree)]
+    if any(last_name(call.func) == "import_module" for call in nodes_of(ast.Call, tree)):
+        texts += [str(constant.value) for constant in nodes_of(ast.Constant, tree)]
+    return any(re.search(rf"\b{re.escape(module)}\b", text) for text in texts)
 
 
 def _lines_for_a_diff(data: bytes) -> list[bytes]:
@@ -126,17 +135,30 @@ class Project:
             folders.append(here)
         return {path for path in _python_files(folders) if not path.is_relative_to(_OUR_PACKAGE)}
 
-    def with_what_they_import(self, sources: list[SourceFile]) -> dict[Path, ast.Module]:
+    def with_what_they_import(self, paths: Iterable[Path]) -> dict[Path, ast.Module]:
         """The files, and all of the project's that they import, directly or through others."""
-        trees = {source.path: source.tree for source in sources}
-        waiting = list(trees)
+        trees: dict[Path, ast.Module] = {}
+        waiting = list(paths)
         while waiting:
-            importer = waiting.pop()
-            for path in set(_files_imported(importer, trees[importer])) - trees.keys():
+            path = waiting.pop()
+            if path not in trees and not path.is_relative_to(_OUR_PACKAGE):
                 with suppress(OSError, SyntaxError, ValueError):
                     trees[path] = ast.parse(self.patched.get(path) or path.read_bytes())
-                    waiting.append(path)
+                    waiting += _files_imported(path, trees[path])
         return trees
+
+    def importers_of(self, source: SourceFile) -> set[Path]:
+        """The files near `source` that may import it, directly or through a package."""
+        found: set[Path] = set()
+        waiting = [source.module_name]
+        while waiting:
+            module = waiting.pop()
+            for path, tree in self.others_mentioning(source, module):
+                if path not in found and _may_import(tree, module):
+                    found.add(path)
+                    if path.stem == "__init__":
+                        waiting.append(module_name_of(path))
+        return found
 
     def others_mentioning(
         self, source: SourceFile, *words: str

@@ -73,6 +73,17 @@ def test_block_of_a_running_job_outlasts_a_script_that_makes_it_anew(lacks, proj
         block.unlink()
 
 
+def test_block_that_a_script_hides_from_the_resource_tracker_is_removed(project):
+    name = f"cache-{os.getpid()}"
+    script = f"""
+        from multiprocessing import resource_tracker, shared_memory
+        resource_tracker.register = lambda *_: None
+        block = shared_memory.SharedMemory({name!r}, create=True, size=4)
+    """
+    probe_script(project, script, lacks=["namespaces"])
+    assert not Path("/dev/shm", name).exists()
+
+
 def test_shell_stages_data_in_shared_memory_privately(needs_overlay, project):
     name = f"/dev/shm/staged-{os.getpid()}"
     launcher = f"set -e; echo $$ > {name}.lock; mkdir {name}; echo rows > {name}/a; cat {name}/a"
@@ -98,9 +109,14 @@ def test_live_object_does_not_write_to_a_map_in_shared_memory():
         assert np.fromfile(file.name).tolist() == [1] * 8
 
 
-def test_live_object_does_not_log_through_a_queue_of_the_callers():
-    records = multiprocessing.Queue()
-    logger = logging.getLogger(f"{__name__}.queued")
+@pytest.fixture(params=["own", "managed"])
+def records(request):
+    with multiprocessing.Manager() as manager:
+        yield manager.Queue() if request.param == "managed" else multiprocessing.Queue()
+
+
+def test_live_object_does_not_log_through_a_queue_of_the_callers(records):
+    logger = logging.Logger("queued")
     logger.addHandler(logging.handlers.QueueHandler(records))
 
     class Logged:

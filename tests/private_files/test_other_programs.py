@@ -99,7 +99,17 @@ def test_python_launcher_that_replaces_the_environment_is_followed(launch, proje
 
 def test_python_that_ignores_the_environment_is_stopped(project):
     script = "import torch, time; time.sleep(200)"
-    assert "-I or -E" in probe(project, sys.executable, "-I", "-c", script)
+    assert "-I or -E" in probe(project, "sh", "-c", '"$0" -I -c "$1"', sys.executable, script)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [[sys.executable, "-E", "train.py"], ["bash", "-c", f"env -i {sys.executable} train.py"]],
+)
+def test_python_that_is_meant_to_run_in_a_clean_environment_is_in_the_view(command, project):
+    (project / "best.pt").write_text("kept")
+    (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
+    assert "No problems found" in probe(project, *command, lacks=["namespaces", "landlock"])
 
 
 def test_native_child_with_a_copied_environment_has_a_temporary_folder(project):

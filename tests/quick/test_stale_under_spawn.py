@@ -33,6 +33,7 @@ def warning_for(tmp_path, monkeypatch):
     def warning(top="", read="index", method="", bottom="", other="", runs=()):
         Path("other.py").write_text(other)
         text = DATA.format(top=top, read=read, method=method, bottom=bottom)
+        Path("data.py").write_text(text)
         return what_sending_may_change(
             SourceFile(tmp_path / "data.py", text.encode()), Project(), runs
         )
@@ -91,6 +92,7 @@ def warning_for(tmp_path, monkeypatch):
             "attributes of other",
             {
                 "top": "import other\ndef override(module, key): setattr(module, key, 1)",
+                "read": "other.CROP",
                 "bottom": "def train(): override(other, 'CROP')",
             },
         ),
@@ -140,6 +142,40 @@ def warning_for(tmp_path, monkeypatch):
         ("makes BAD anew", {"top": "if LISTED: BAD = load('bad.json')", "read": "1 in BAD"}),
         ("may change files", {"top": "atexit.register(clean, 'scratch')"}),
         ("may change files", {"top": "def reset(): shutil.rmtree('cache')\nreset()"}),
+        (
+            "sets cfg.scale",
+            {
+                "top": "class CFG: scale = 1",
+                "read": "CFG.scale",
+                "bottom": "def f(cfg): cfg.scale *= 2",
+            },
+        ),
+        (
+            "may change NAMED",
+            {
+                "top": "NAMED = {'a': Ramp()}\ndef get(key): return NAMED[key]",
+                "read": "get('a').level",
+            },
+        ),
+        (
+            "sets other.NOISE",
+            {
+                "top": "import other",
+                "read": "getattr(other, 'NOISE', 0)",
+                "bottom": in_training("other.NOISE = 10"),
+            },
+        ),
+        (
+            "sets LEVEL",
+            {
+                "other": "import data\nLEVEL = 1\ndef augment(x): return x * LEVEL\n"
+                "def main():\n global LEVEL\n LEVEL += 1\n data.Rows(augment)"
+            },
+        ),
+        (
+            "sets os.environ",
+            {"read": "os.getenv('A')", "bottom": in_training("os.environ.update(a)")},
+        ),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
 )
@@ -154,7 +190,7 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
         {"top": "losses = []", "bottom": "if __name__ == '__main__': losses.append(1)"},
         {"method": "def __del__(self): self.close()\n    def close(self): self.file.close()"},
         {"method": "def f(self): self.x = torch.from_numpy(np.load('x.npy'))"},
-        {"top": "CACHE = {}\ndef load(key): CACHE[key] = 1; return CACHE[key]", "read": "load(0)"},
+        {"top": "CACHE = {}", "read": "CACHE.setdefault(index, 1)"},
         {"other": SCRATCH},
         {"top": "NAMES = ['a', 'b']", "read": "NAMES[0]", "bottom": in_training("len(NAMES)")},
         {"top": "log = getLogger()", "read": "log.info(0)", "bottom": in_training("log.info(1)")},
@@ -191,3 +227,11 @@ def test_tensor_that_spawn_would_move_to_shared_memory(expected, code, warning_f
     trip = RoundTrip((), (), 0, tensor=Place("dataset.labels", "Tensor"))
     warning = warning_for(**code, runs=[Run("spawn", None, (trip,))])
     assert expected in warning and bool(warning) == bool(expected)
+
+
+def test_file_that_only_the_running_program_showed_is_searched_too(warning_for):
+    Path("callbacks.py").write_text("def on_epoch(config): config.SCALE = 2")
+    code = {"top": "SCALE = 1", "read": "SCALE"}
+    assert warning_for(**code) == ""
+    trip = RoundTrip((), (), 0, user_files=(str(Path("callbacks.py").absolute()),))
+    assert "sets config.SCALE" in warning_for(**code, runs=[Run("spawn", None, (trip,))])

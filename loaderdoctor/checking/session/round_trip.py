@@ -23,6 +23,7 @@ from loaderdoctor.model.words import is_within, size
 from loaderdoctor.objects.arrays import byte_count, is_array, is_numpy, is_readable, is_shared
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.links import Link, attribute_edge
+from loaderdoctor.objects.ownership import file_of_module, is_user_class, user_modules
 from loaderdoctor.objects.places import held_link, place_of
 from loaderdoctor.objects.transforms import transforms_in
 from loaderdoctor.objects.walk import ITEMS_VISITED, attributes, items, length, walk, walk_program
@@ -34,6 +35,7 @@ from loaderdoctor.probe.worker_templates import WorkerTemplates
 from loaderdoctor.process.journal import Journal, get, put
 
 _MANY_TENSORS = 50
+_PICKLING_METHODS = {"__getstate__", "__reduce__", "__reduce_ex__"}
 
 
 class _TracedObjects:
@@ -164,6 +166,29 @@ def _is_tensor_on_cpu(obj: object) -> bool:
     return tensors.is_tensor(obj) and is_readable(obj)
 
 
+def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
+    """Whether a class of the user's chooses the object's state, and the object is no culprit."""
+    own_classes = filter(is_user_class, type(link.obj).__mro__)
+    if not any(vars(cls).keys() & _PICKLING_METHODS for cls in own_classes):
+        return False
+    paths = (path for culprit in culprits for path in (culprit.path, *culprit.also_at))
+    return not any(is_within(link.safe_path, path) for path in paths)
+
+
+def _with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTrip:
+    """The trip, with what decides whether a repair that lets workers start is safe."""
+    own = (link for link in walk(roots) if _pickles_itself(link, trip.culprits))
+    # A live object's process has whatever its notebook or its other tests have imported.
+    modules = [] if session.facts.in_fork else user_modules()
+    return replace(
+        trip,
+        shared_array=_first_place(roots, _is_shared_array),
+        tensor=_first_place(roots, _is_tensor_on_cpu),
+        pickles_itself=next(map(place_of, own), None),
+        user_files=tuple(os.path.abspath(file) for file in map(file_of_module, modules) if file),
+    )
+
+
 def too_large_to_send(parts: LoaderParts, workers: int, journal: Journal) -> str | None:
     """Why the loader's pickle cannot be sent to workers for lack of memory, or None if it can.
 
@@ -209,11 +234,7 @@ def round_trip(
     roots = root_links(parts.sent)
     trip = RoundTrip(tuple(results), tuple(culprits), total)
     if culprits:
-        trip = replace(
-            trip,
-            shared_array=_first_place(roots, _is_shared_array),
-            tensor=_first_place(roots, _is_tensor_on_cpu),
-        )
+        trip = _with_what_spawn_would_change(trip, roots)
     if total >= LARGE_PICKLE_BYTES:
         trip = replace(trip, heaviest=_heaviest(roots, lambda tracer: tracer.size))
     if workers_started is False:

@@ -10,6 +10,7 @@ import os
 import sys
 
 OLDEST_PYTHON = (3, 10)
+TOO_OLD = "loaderdoctor stopped a Python older than 3.10, as it cannot keep its files private.\n"
 NO_STORE = (
     "loaderdoctor stopped this Python, as the check that started it is over or is on another "
     "machine.\nTo check a job of several nodes, run loaderdoctor on each.\n"
@@ -46,6 +47,8 @@ class ForeignPython:
 
 def has_our_version() -> bool:
     """Whether this Python can import the same version of loaderdoctor as started it."""
+    if sys.version_info < OLDEST_PYTHON:
+        return False
     try:
         from loaderdoctor.model.version import VERSION
     except (ImportError, SyntaxError):
@@ -82,9 +85,12 @@ def enter_store(is_installed: bool) -> None:
     if store:
         if not os.path.isdir(store):
             stop(NO_STORE)
+        if sys.version_info < OLDEST_PYTHON:
+            if "LOADERDOCTOR_NO_KERNEL_HELP" in os.environ:
+                stop(TOO_OLD)
+            return
         try:
-            if sys.version_info >= OLDEST_PYTHON:
-                keep_files_private(is_installed)
+            keep_files_private(is_installed)
         except Exception as error:  # Python would only print it, and run the program unprotected.
             stop(f"loaderdoctor could not keep this Python's files private: {error!r}\n")
 

@@ -32,6 +32,7 @@ from loaderdoctor.model.arguments import Argument
 from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
+from loaderdoctor.private_files.areas import STORE_FOLDER
 from loaderdoctor.probe import local_ranks, seeding, session, workers
 from loaderdoctor.probe.command.intentions import (
     is_run_by_library_that_sets_epochs,
@@ -79,7 +80,7 @@ def _wait_until_killed(journal: Journal) -> NoReturn:
     A rank that srun started is out of the session server's reach, and so sees to its own end.
     """
     session.finish(journal)
-    while (journal.folder / session.STORE_FOLDER).exists():
+    while (journal.folder / STORE_FOLDER).exists():
         sleep(0.5)
     reaping.kill_descendants(psutil.Process())
     os._exit(0)

@@ -38,7 +38,9 @@ _NOT_REPEATABLE = re.compile(
     re.IGNORECASE,
 )
 _MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
-_NAMESPACES = ("globals", "vars", "__dict__")
+_NOT_HANDING_OUT = ("__getitem__", "__getitems__", "__iter__")
+_CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
+_NAMESPACES = ("globals", "vars")
 
 
 def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
@@ -118,7 +120,7 @@ def _uses(place: ast.AST, names: set[str]) -> Iterator[tuple[ast.expr, ast.AST]]
 
 
 def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
-    """Whether code may change the mutable variable for other code. One function's cache is not."""
+    """Whether code may change the mutable variable. It cannot if only a dataset's reads have it."""
     bindings = [binding for binding in program.bindings if binding.name == name]
     own_statements = {binding.statement for binding in bindings}
     is_in_class = any(binding.is_in_class for binding in bindings)
@@ -135,8 +137,13 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
     is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
     if is_table and all(_only_reads(use, parent) for _, use, parent in uses):
         return False
-    is_returned = any(isinstance(parent, ast.Return) for *_, parent in uses)
-    return is_returned or len({place for place, *_ in uses}) > 1
+    places = {place for place, *_ in uses}
+    if len(places) != 1:
+        return bool(places)
+    (place,) = places
+    is_only_called = all(getattr(parent, "func", None) is use for _, use, parent in uses)
+    hands_it_out = isinstance(place, ast.FunctionDef) and place.name not in _NOT_HANDING_OUT
+    return hands_it_out and not (is_only_called and bool(bindings))
 
 
 def _code_run_after_import(program: Program) -> list[ast.AST]:
@@ -148,21 +155,6 @@ def _code_run_after_import(program: Program) -> list[ast.AST]:
     ]
 
 
-def _class_names(program: Program) -> set[str]:
-    return {"cls", "__class__", *(cls.name for cls in program.classes)}
-
-
-def _holder_names(program: Program, modules: set[str]) -> set[str]:
-    """How the code may spell one of its modules, classes or functions."""
-    names = modules | _class_names(program)
-    for tree in program.trees:
-        names |= {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
-    aliases = nodes_of(ast.alias, *program.trees)
-    return names | {
-        one.asname for one in aliases if one.asname and one.name.split(".")[-1] in names
-    }
-
-
 def _is_holder(node: ast.expr, holders: set[str]) -> bool:
     text = ast.unparse(node)
     is_own_attribute = text.startswith("self.") and not text.endswith("__class__")
@@ -171,51 +163,68 @@ def _is_holder(node: ast.expr, holders: set[str]) -> bool:
     )
 
 
-def _bound_again(program: Program, holders: set[str]) -> Iterator[str]:
+def _members_read(program: Program) -> set[str]:
+    """The names that workers may read from a module or a class, rather than from an instance."""
+    decorated = (cls for cls in program.classes if cls.decorator_list)
+    fields = {statement for cls in decorated for statement in cls.body}
+    names = {binding.name for binding in program.bindings if binding.statement not in fields}
+    for use in nodes_of(ast.Attribute, *program.worker_code):
+        if _is_holder(use.value, program.holder_names):
+            names.add(use.attr)
+    return names & program.read_by_workers
+
+
+def _bound_again(program: Program) -> Iterator[str]:
     """The variables that workers read, and that a statement gives another value after import."""
     read = program.read_by_workers
-    of_modules = {binding.name for binding in program.bindings if not binding.is_in_class} & read
+    members = _members_read(program)
+    functions = {node.name for node in nodes_of(ast.FunctionDef, *program.imported)}
     for statement in nodes_of(ast.Global, *program.trees):
         yield from read.intersection(statement.names)
     for tree in program.trees:
         made = names_in(list(statements_at_import(tree)), ast.Store)
         loops = (node for node in tree.body if isinstance(node, (ast.For, ast.While)))
         later = [*loops, *filter(is_main_guard, tree.body)]
-        yield from names_in(later, ast.Store) & made & of_modules
+        yield from names_in(later, ast.Store) & made & read
     for use in nodes_of(ast.Attribute, *_code_run_after_import(program)):
         if isinstance(use.ctx, ast.Load):
             continue
-        may_be_module = use.attr in of_modules and ast.unparse(use.value) != "self"
-        # A library's base class may read any attribute of a class.
-        wanted = holders if use.attr in read else _class_names(program)
-        if may_be_module or _is_holder(use.value, wanted):
+        # Any variable may hold the module or the class. A library's base class may read anything.
+        may_be_member = use.attr in members and ast.unparse(use.value) != "self"
+        holders = program.holder_names | functions if use.attr in read else program.class_names
+        if may_be_member or _is_holder(use.value, holders):
             yield ast.unparse(use)
 
 
-def _set_by_name(program: Program, holders: set[str]) -> Iterator[str]:
+def _holders_used_as_values(program: Program) -> set[str]:
+    """The modules and classes that workers read from, and that a variable may come to hold."""
+    attributes = nodes_of(ast.Attribute, *program.worker_code)
+    read_from = {last_name(use.value) for use in attributes} & program.holder_names
+    harmless: set[ast.AST] = {use.value for use in nodes_of(ast.Attribute, *program.trees)}
+    harmless |= {call.func for call in nodes_of(ast.Call, *program.trees)}
+    uses = (name for name in nodes_of(ast.Name, *program.trees) if name not in harmless)
+    return {name.id for name in uses} & read_from - {"cls"}
+
+
+def _set_by_name(program: Program) -> Iterator[str]:
     """The modules and classes whose members may be set without being spelled out."""
     code = _code_run_after_import(program)
     calls = nodes_of(ast.Call, *code)
     targets = [call.args[0] for call in calls if last_name(call.func) == "setattr" and call.args]
     for node in nodes_of((ast.Attribute, ast.Subscript), *code):
-        sets = isinstance(node.ctx, ast.Store) or getattr(node, "attr", None) == "update"
-        if sets and isinstance(node.value, ast.Attribute) and node.value.attr == "__dict__":
+        if not isinstance(node.ctx, ast.Store) and getattr(node, "attr", None) != "update":
+            continue
+        if isinstance(node.value, ast.Attribute) and node.value.attr == "__dict__":
             targets.append(node.value.value)
-        elif (
-            sets and isinstance(node.value, ast.Call) and last_name(node.value.func) in _NAMESPACES
-        ):
-            targets += node.value.args or [ast.Name("its module")]
-    names = {last_name(target) for target in targets} - {"self"}
+        elif isinstance(node.value, ast.Call) and last_name(node.value.func) in _NAMESPACES:
+            if not node.value.args:
+                yield "its globals"
+            targets += node.value.args
     for target in targets:
-        if _is_holder(target, holders | {"its module"}):
+        if _is_holder(target, program.holder_names):
             yield f"attributes of {ast.unparse(target)}"
-    for function in program.functions:
-        # It may be given a module or a class, as in `override(config, args)`.
-        if names & {parameter.arg for parameter in function.args.args}:
-            given = (call.args for call in calls if last_name(call.func) == function.name)
-            for argument in (argument for arguments in given for argument in arguments):
-                if _is_holder(argument, holders):
-                    yield f"attributes of {ast.unparse(argument)}"
+        elif ast.unparse(target) != "self":
+            yield from (f"attributes of {name}" for name in _holders_used_as_values(program))
 
 
 def _environment_set(program: Program) -> Iterator[str]:
@@ -226,23 +235,19 @@ def _environment_set(program: Program) -> Iterator[str]:
     if not program.read_by_workers & {"environ", "getenv"}:
         return
     texts = {constant.value for constant in nodes_of(ast.Constant, *program.worker_code)}
-    for item in nodes_of(ast.Subscript, *_code_run_after_import(program)):
+    code = _code_run_after_import(program)
+    for method in nodes_of(ast.Attribute, *code):
+        if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
+            yield ast.unparse(method.value)
+    for item in nodes_of(ast.Subscript, *code):
         is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
         if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
             yield ast.unparse(item)
 
 
-def what_a_worker_may_miss(program: Program, modules: set[str]) -> str:
-    """A sentence on a variable that a spawned worker may see otherwise than a forked one, or "".
-
-    `modules` has the last part of each file's module name.
-    """
-    holders = _holder_names(program, modules)
-    names = [
-        *_bound_again(program, holders),
-        *_set_by_name(program, holders),
-        *_environment_set(program),
-    ]
+def what_a_worker_may_miss(program: Program) -> str:
+    """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
+    names = [*_bound_again(program), *_set_by_name(program), *_environment_set(program)]
     if names:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
     mutable = _mutable_names(program)

@@ -4,16 +4,28 @@ It goes by bare names, and so errs towards too much. It runs in the supervisor.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
-from loaderdoctor.objects.source import is_main_guard
-from loaderdoctor.repairing.source import DEFINITIONS, last_name, names_in, nodes_of
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.evidence import RoundTrip, Run
+from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.repairing.edits.helpers import without_helpers
+from loaderdoctor.repairing.project import Project
+from loaderdoctor.repairing.source import (
+    DEFINITIONS,
+    NoRepair,
+    SourceFile,
+    last_name,
+    module_name_of,
+    names_in,
+    nodes_of,
+)
 
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__", "__call__"}
-_OF_TRAINING = {"DataLoader", "backward"}
-"""A function that has one of these names runs in a worker only if a worker calls it."""
 
 
 class Binding(NamedTuple):
@@ -45,13 +57,34 @@ def statements_at_import(holder: ast.Module | ast.ClassDef) -> Iterator[ast.stmt
 
 
 class Program:
-    """The files that a loader is made from, and the `callers` that import those."""
+    """The files that a loader's program has imported, and those of the loader's other callers."""
 
-    def __init__(self, imported: list[ast.Module], callers: list[ast.Module]) -> None:
+    def __init__(
+        self, imported: list[ast.Module], callers: list[ast.Module], modules: set[str]
+    ) -> None:
+        """`modules` has the last part of each imported file's module name."""
         self.imported = imported
+        self._callers = callers
+        self._nodes_of_callers = set(nodes_of(ast.AST, *callers))
+        self._modules = modules
         self.trees = imported + callers
         self.functions = nodes_of(ast.FunctionDef, *self.trees)
         self.classes = nodes_of(ast.ClassDef, *self.trees)
+
+    @cached_property
+    def class_names(self) -> set[str]:
+        """How the code may spell one of the imported files' classes."""
+        own = {cls.name for cls in nodes_of(ast.ClassDef, *self.imported)}
+        return self._with_aliases(own | {"cls", "__class__"})
+
+    @cached_property
+    def holder_names(self) -> set[str]:
+        """How the code may spell a module or a class, whose members a pickle leaves behind."""
+        return self._with_aliases(self._modules) | self.class_names
+
+    def _with_aliases(self, names: set[str]) -> set[str]:
+        aliases = (one for one in nodes_of(ast.alias, *self.trees) if one.asname)
+        return names | {str(one.asname) for one in aliases if one.name.split(".")[-1] in names}
 
     @cached_property
     def bindings(self) -> list[Binding]:
@@ -64,21 +97,31 @@ class Program:
             for name in _names_set(statement)
         ]
 
-    def _methods_called_unseen(self) -> Iterator[ast.FunctionDef]:
-        """The methods that Python or a library may call in a worker, though no code names them.
+    @cached_property
+    def _given_by_callers(self) -> set[str]:
+        """The names in what a caller gives an imported class, or a function that makes one."""
+        own = {cls.name for cls in nodes_of(ast.ClassDef, *self.imported)}
+        functions = nodes_of(ast.FunctionDef, *self.imported)
+        own |= {function.name for function in functions if names_called(function) & own}
+        calls = (call for call in nodes_of(ast.Call, *self._callers) if last_name(call.func) in own)
+        names = names_loaded(*(part for call in calls for part in (*call.args, *call.keywords)))
+        for tree in self._callers:  # What is passed may have been put in a variable first.
+            values = (value for target, value, _ in assignments(tree) if last_name(target) in names)
+            names = names | names_loaded(*values)
+        return names
 
-        Of a caller's classes, only its datasets and transforms count.
-        """
-        own = nodes_of(ast.ClassDef, *self.imported)
-        own_names = {cls.name for cls in own}
-        for cls in self.classes:
+    def _methods_called_unseen(self) -> Iterator[ast.FunctionDef]:
+        """The methods that Python or a library may call in a worker, though no code names them."""
+        for cls in nodes_of(ast.ClassDef, *self.imported):
             methods = nodes_of(ast.FunctionDef, cls)
-            bases = names_loaded(*cls.bases) - {"object"}
-            reads = any(method.name in _READING_METHODS for method in methods)
-            if reads or bases & own_names or (bases and cls in own):
+            has_base = bool(names_loaded(*cls.bases) - {"object"})
+            if has_base or any(method.name in _READING_METHODS for method in methods):
                 yield from methods
-            elif cls in own:
+            else:
                 yield from (method for method in methods if method.name.startswith("__"))
+        for cls in nodes_of(ast.ClassDef, *self._callers):
+            if names_loaded(*cls.bases) & self.class_names or cls.name in self._given_by_callers:
+                yield from nodes_of(ast.FunctionDef, cls)
 
     def _functions_handed_on(self) -> list[ast.FunctionDef]:
         """The functions that are used as values, as a transform or a collate_fn is."""
@@ -86,11 +129,29 @@ class Program:
         definitions = nodes_of((ast.FunctionDef, ast.ClassDef), *trees)
         called = {call.func for call in nodes_of(ast.Call, *trees)}
         called |= {decorator for node in definitions for decorator in node.decorator_list}
-        values = (
-            node for node in nodes_of((ast.Name, ast.Attribute), *trees) if node not in called
-        )
-        names = set(map(last_name, values))
-        return [function for function in self.functions if function.name in names]
+        uses = nodes_of((ast.Name, ast.Attribute), *trees)
+        names = {last_name(use) for use in uses if use not in called}
+        own = [function for function in nodes_of(ast.FunctionDef, *trees) if function.name in names]
+        return own + [one for one in self.functions if one.name in self._given_by_callers]
+
+    def _names_reached(self, code: list[ast.AST]) -> set[str]:
+        """The names that the code reads, or may look up in a module or a class with getattr."""
+        names = names_loaded(*code)
+        for call in nodes_of(ast.Call, *code):
+            if last_name(call.func) in ("getattr", "hasattr") and len(call.args) > 1:
+                holder, name = call.args[:2]
+                if isinstance(name, ast.Constant):
+                    names.add(str(name.value))
+                elif last_name(holder) in self.holder_names | {"self"}:
+                    names |= self._names_in_imported_files
+        if names_in(code) & {"globals", "eval"}:
+            names |= self._names_in_imported_files
+        return names
+
+    @cached_property
+    def _names_in_imported_files(self) -> set[str]:
+        functions = {function.name for function in nodes_of(ast.FunctionDef, *self.imported)}
+        return functions | {binding.name for binding in self.bindings}
 
     def with_what_it_uses(self, code: list[ast.AST]) -> list[ast.AST]:
         """The code, with the functions, constructors and bindings that it names, and so on."""
@@ -103,27 +164,29 @@ class Program:
         found = dict.fromkeys(code)
         new = code
         while new:
-            names = names_loaded(*new) - {"__init__"}
-            new = [node for name, node in named if name in names and node not in found]
+            names = self._names_reached(new) - {"__init__"}
+            # The imported files do not know their callers.
+            callers_code = [node for node in new if node in self._nodes_of_callers]
+            callers_names = self._names_reached(callers_code) - {"__init__"}
+            new = [
+                node
+                for name, node in named
+                if name in (callers_names if node in self._nodes_of_callers else names)
+                if node not in found
+            ]
             found |= dict.fromkeys(new)
         return list(found)
 
     @cached_property
     def worker_code(self) -> list[ast.AST]:
         """The code that may run in a worker, and the statements that make what it reads."""
-        methods = list(self._methods_called_unseen())
-        return self.with_what_it_uses(
-            [
-                function
-                for function in methods + self._functions_handed_on()
-                if not _is_constructor(function) and not names_loaded(function) & _OF_TRAINING
-            ]
-        )
+        functions = [*self._methods_called_unseen(), *self._functions_handed_on()]
+        return self.with_what_it_uses([one for one in functions if _may_run_in_a_worker(one)])
 
     @cached_property
     def read_by_workers(self) -> set[str]:
         """The names that `worker_code` reads, and what those stand for in an import."""
-        names = names_loaded(*self.worker_code)
+        names = self._names_reached(self.worker_code)
         aliases = nodes_of(ast.alias, *self.trees)
         return names | {alias.name for alias in aliases if alias.asname in names}
 
@@ -143,6 +206,12 @@ def _is_constructor(node: ast.AST) -> bool:
     return isinstance(node, ast.FunctionDef) and node.name in ("__init__", "__post_init__")
 
 
+def _may_run_in_a_worker(function: ast.FunctionDef) -> bool:
+    """False for a constructor or for code that trains, which run in one only if it calls them."""
+    trains = "DataLoader" in names_loaded(function) or "backward" in names_called(function)
+    return function.name in _READING_METHODS or not (trains or _is_constructor(function))
+
+
 def _names_set(statement: ast.stmt) -> set[str]:
     """The variables that the statement sets, or sets an item or an attribute of."""
     if isinstance(statement, ast.AnnAssign) and not statement.value:
@@ -151,3 +220,26 @@ def _names_set(statement: ast.stmt) -> set[str]:
     members = nodes_of((ast.Attribute, ast.Subscript), statement)
     changed = [member.value for member in members if isinstance(member.ctx, ast.Store)]
     return (names_in([statement], ast.Store) | names_in(changed)) - own_variables
+
+
+def program_around(
+    source: SourceFile, project: Project, runs: Sequence[Run], *lines: Frame | None
+) -> Program:
+    """The files that the loader's `runs` saw imported, and the other programs that use `source`.
+
+    `lines` are in the other files that the loader is known to be made from.
+    """
+    sources = {source.path: source}
+    for line in lines:
+        with suppress(NoRepair):  # It may be a library's.
+            other = project.source(line)
+            sources.setdefault(other.path, other)
+    files = (file for run in runs for trip in run.all(RoundTrip) for file in trip.user_files)
+    imported = project.with_what_they_import({*sources, *(Path(file).resolve() for file in files)})
+    importers = set[Path]().union(*map(project.importers_of, sources.values()))
+    others = project.with_what_they_import(importers - imported.keys())
+    return Program(
+        [without_helpers(tree) for tree in imported.values()],
+        [without_helpers(tree) for path, tree in others.items() if path not in imported],
+        set(map(module_name_of, imported)),
+    )

@@ -8,8 +8,6 @@ unsafe. It runs in the supervisor.
 import ast
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip, Run
@@ -18,13 +16,11 @@ from loaderdoctor.repairing.edits.helpers import (
     without_helpers,
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
+from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded, program_around
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import (
-    NoRepair,
     SourceFile,
     last_name,
-    module_name_of,
     nodes_of,
 )
 
@@ -38,6 +34,7 @@ _CHANGING_FILES = {
     *("rmtree", "remove", "unlink", "rename", "move", "copyfile", "copytree", "system", "Popen"),
     *("save", "savez", "dump", "to_csv", "write", "write_text", "write_bytes"),
 }
+_TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
 _EMPTYING_MODES = ("w", "wb", "wt", "w+")
 
 
@@ -91,7 +88,9 @@ def _changes_in_place(node: ast.AST) -> bool:
 
 def _what_moving_may_change(path: str, program: Program) -> str:
     """A sentence on what may differ once the tensor has moved to shared memory, or else ""."""
-    if any(map(_changes_in_place, nodes_of(ast.AST, *program.worker_code))):
+    calls = nodes_of(ast.Call, *program.trees)
+    transforms = [call for call in calls if last_name(call.func) in _TRANSFORMS_WITH_INPLACE]
+    if any(map(_changes_in_place, nodes_of(ast.AST, *program.worker_code, *transforms))):
         return f"Spawned workers share {path}, so one may overwrite what another is using."
     if names_called(*program.trees) & _SHARING_WITH_AN_ARRAY:
         return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
@@ -99,7 +98,7 @@ def _what_moving_may_change(path: str, program: Program) -> str:
 
 
 def what_copying_may_change(runs: Sequence[Run]) -> str:
-    """A sentence on shared memory that the check saw and a pickle would copy, or else ""."""
+    """A sentence on an object that the check saw, and whose pickle is no true copy, or else ""."""
     for run in runs:
         for trip in run.all(RoundTrip):
             if trip.shared_array:
@@ -107,45 +106,20 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
                     f"A spawned worker gets a copy of {trip.shared_array.path}, which forked "
                     "workers share, and misses later writes."
                 )
+            if trip.pickles_itself:
+                return (
+                    f"A spawned worker gets only what {trip.pickles_itself.path} puts into its "
+                    "pickle, and a forked one gets all of it."
+                )
     return ""
-
-
-def _imports(tree: ast.Module, module: str) -> bool:
-    """Whether the file has an import statement, or a text, that may name the module."""
-    texts = [ast.unparse(node) for node in nodes_of((ast.Import, ast.ImportFrom), tree)]
-    if "import_module" in names_called(tree):
-        texts += [str(constant.value) for constant in nodes_of(ast.Constant, tree)]
-    return any(re.search(rf"\b{re.escape(module)}\b", text) for text in texts)
-
-
-def _program_around(sources: list[SourceFile], project: Project) -> tuple[Program, set[str]]:
-    """The files with all that they import and all that import them, and those modules' names."""
-    imported = project.with_what_they_import(sources)
-    callers: dict[Path, ast.Module] = {}
-    for source in sources:
-        for path, tree in project.others_mentioning(source, source.module_name):
-            if path not in imported and _imports(tree, source.module_name):
-                callers[path] = tree
-    program = Program(
-        list(map(without_helpers, imported.values())), list(map(without_helpers, callers.values()))
-    )
-    return program, set(map(module_name_of, imported))
 
 
 def what_sending_may_change(
     source: SourceFile, project: Project, runs: Sequence[Run], *lines: Frame | None
 ) -> str:
-    """A sentence on what may differ once helpers in `source` let spawn start, or else "".
-
-    `runs` are the loader's. `lines` are in the other files that it is known to be made from.
-    """
-    sources = {source.path: source}
-    for line in lines:
-        with suppress(NoRepair):  # It may be a library's.
-            other = project.source(line)
-            sources.setdefault(other.path, other)
-    program, modules = _program_around(list(sources.values()), project)
-    if missed := what_a_worker_may_miss(program, modules):
+    """A sentence on what may differ once helpers in `source` let spawn start, or else ""."""
+    program = program_around(source, project, runs, *lines)
+    if missed := what_a_worker_may_miss(program):
         return missed
     if cls := _class_that_cleans_up(program.imported):
         return f"Each spawned worker will run {cls}.__del__ as it ends."

@@ -20,6 +20,7 @@ from loaderdoctor.repairing.edits.base import (
     uses_of,
 )
 from loaderdoctor.repairing.edits.helpers import add_helpers
+from loaderdoctor.repairing.edits.program import program_around
 from loaderdoctor.repairing.edits.spawning import (
     what_a_new_lock_may_change,
     what_sending_may_change,
@@ -108,7 +109,7 @@ def _reading_functions(trees: list[ast.Module], outside: tuple[str, ...]) -> lis
     ]
 
 
-def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
+def _workers_may_use(cls: UserClass, names: list[str], project: list[ast.Module]) -> bool:
     """Whether code that runs in a worker may read the attribute, or member, that `names` lead to.
 
     A use that this misses ends the worker. But a repair that does so is of no use.
@@ -127,7 +128,6 @@ def _workers_may_use(cls: UserClass, names: list[str]) -> bool:
     holders: list[ast.expr] = [node for node in nodes_of(ast.Name, *methods) if node.id == "self"]
     if len(names) > 1:
         holders += uses_of(names[0], *methods)
-    project = cls.project.trees_mentioning(cls.source, name)
     trees: list[ast.AST] = list(methods)
     if any(_is_handed_on(holder, parents) for holder in holders):
         trees += [
@@ -151,7 +151,8 @@ def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
     cls = context.class_at(place.owner_at)
     names = _names_to(place)
     is_code = place.kind in ("lambda", "function", "class")  # It is kept in order to be called.
-    if is_code or _workers_may_use(cls, names):
+    program = program_around(cls.source, context.project, context.runs, context.made_at())
+    if is_code or _workers_may_use(cls, names, program.trees):
         raise NoRepair(
             f"workers may need it, and no repair can send {with_article(place.type_name)}"
         )
