@@ -105,3 +105,35 @@ def test_one_loader_is_checked_by_its_name():
     done = cli("check", *flags, "val", "--", *SCRIPT)
     assert done.returncode == 2
     assert "It has train_loader, val_loader and test_loader." in done.stderr
+
+
+SPEC = """
+import os
+
+{on_import}
+
+class Rows:
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return {read}
+"""
+
+
+@pytest.mark.parametrize(
+    ("on_import", "read", "verdict"),
+    [
+        ("", "index", "ok"),
+        ("NAMES = list(set('abcdefghijklmnop'))", "NAMES[index]", "fail"),
+        ("MARK = os.environ.get('MARK'); os.environ['MARK'] = 'set'", "MARK or ''", "fail"),
+    ],
+    ids=["healthy", "hash", "environment"],
+)
+def test_forkserver_of_a_spec_gives_the_verdict_of_the_usual_one(
+    on_import, read, verdict, tmp_path
+):
+    (file := tmp_path / "rows.py").write_text(SPEC.format(on_import=on_import, read=read))
+    beside_spawn = cli_json("check", f"{file}:Rows")[1]["start_methods"]
+    alone = cli_json("check", "--start-method=forkserver", f"{file}:Rows")[1]["start_methods"]
+    assert beside_spawn["forkserver"] == alone["forkserver"] == verdict

@@ -167,6 +167,10 @@ class HelperFromTemplate(Event):
     """The same, for the process in which the search loaded the loader's objects."""
 
 
+class FromEarlyForkserver(Event):
+    """A process came from a forkserver that the session had forked before it built the target."""
+
+
 class Read(Event):
     """How much of the first epoch one process read."""
 

@@ -28,8 +28,9 @@ from loaderdoctor.objects.walk import attributes
 from loaderdoctor.private_files import entering, inherited, overlay
 from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, cache_folders, shared_folders
 from loaderdoctor.private_files.children import without_isolation
+from loaderdoctor.probe import early_forkserver
 from loaderdoctor.probe.ranks import run_ranks
-from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, run_session
+from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, Plan, run_session
 from loaderdoctor.probe.workers import PRELOAD
 from loaderdoctor.process import isolation, leftovers, reaping, stopping
 from loaderdoctor.process.journal import get, put
@@ -85,7 +86,7 @@ def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str]] |
     return None if _can_fork() else (ours, dict(os.environ))
 
 
-def _run_forked_session(folder: Path, areas: Areas, with_overlay: bool) -> NoReturn:
+def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bool) -> NoReturn:
     """Enter the private view of the files, and run the session. It runs in the forked session."""
     try:
         os.setsid()
@@ -94,6 +95,9 @@ def _run_forked_session(folder: Path, areas: Areas, with_overlay: bool) -> NoRet
         entering.install()
         if sys.platform == "linux":
             inherited.make_private(areas)
+        standard_library.stop_preferring()
+        if plan.with_early_forkserver and sys.platform == "linux":
+            early_forkserver.start(folder)
         run_session(folder)
     except Exception as error:
         print(f"Could not keep its files private: {error}", file=sys.stderr, flush=True)
@@ -101,9 +105,9 @@ def _run_forked_session(folder: Path, areas: Areas, with_overlay: bool) -> NoRet
         os._exit(1)
 
 
-def _start(folder: Path, target: Target, areas: Areas, with_overlay: bool) -> tuple[int, ExitPoll]:
+def _start(folder: Path, plan: Plan, areas: Areas, with_overlay: bool) -> tuple[int, ExitPoll]:
     """Start the session, as a program or as a fork. Returns its pid and a way to poll it."""
-    if program := _program(folder, target):
+    if program := _program(folder, plan.target):
         words, environment = program
         confine = partial(entering.confine, areas, with_overlay)
         child = subprocess.Popen(
@@ -114,7 +118,7 @@ def _start(folder: Path, target: Target, areas: Areas, with_overlay: bool) -> tu
         )
         return child.pid, child.poll
     if (pid := os.fork()) == 0:
-        _run_forked_session(folder, areas, with_overlay)
+        _run_forked_session(folder, plan, areas, with_overlay)
 
     def poll() -> int | None:
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -156,7 +160,7 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
             if plan := get(folder / PLAN_FILE):
                 is_live = isinstance(plan.target.source, Live)
                 areas = entering.make_store(str(folder / STORE_FOLDER), shared, caches, is_live)
-                pid, poll = _start(folder, plan.target, areas, with_overlay)
+                pid, poll = _start(folder, plan, areas, with_overlay)
                 running[folder] = poll
                 put(folder / PID_FILE, pid)
                 started += 1

@@ -106,6 +106,8 @@ class Plan:
     before_build: Callable[[], None] | None = None
     notes_seeds: bool = False
     """Whether to note which generators a command seeds."""
+    with_early_forkserver: bool = False
+    """Whether to fork a forkserver before the build, if the session is itself a fork."""
     in_loader: str | None = None
     """For a task that takes one loader: its label, if it is not the training loader."""
     finished_loaders: frozenset[int] = frozenset()

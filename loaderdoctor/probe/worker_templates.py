@@ -16,15 +16,21 @@ import re
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from loaderdoctor.internals import launchers, processes
-from loaderdoctor.model.evidence import Event, HelperFromTemplate, WorkerFromTemplate
+from loaderdoctor.model.evidence import (
+    Event,
+    FromEarlyForkserver,
+    HelperFromTemplate,
+    WorkerFromTemplate,
+)
 from loaderdoctor.model.options import PICKLING_METHODS
 from loaderdoctor.objects.ownership import file_of_module, user_modules
+from loaderdoctor.probe import early_forkserver
 from loaderdoctor.process import isolation
 from loaderdoctor.process.descriptors import Identity, open_connections, open_descriptors
 from loaderdoctor.process.journal import Journal
@@ -147,13 +153,22 @@ class WorkerTemplates:
         with launchers.launching_with(self._method, launch):
             yield
 
+    def _from_early_forkserver(self) -> AbstractContextManager[None]:
+        return early_forkserver.starting_workers(
+            lambda: self._journal.record(FromEarlyForkserver())
+        )
+
     def starting_workers(self) -> AbstractContextManager[None]:
         """The block in which the current run starts its workers."""
         if not self._follow_run():
-            return nullcontext()
+            return self._from_early_forkserver()
         is_first = self._journal.key.loader == self._first_loader
         return self._starting(None if is_first else WorkerFromTemplate())
 
     def starting_helper(self) -> AbstractContextManager[None]:
         """The block in which the current run starts a helper, to load its objects."""
-        return self._starting(HelperFromTemplate()) if self._follow_run() else nullcontext()
+        return (
+            self._starting(HelperFromTemplate())
+            if self._follow_run()
+            else self._from_early_forkserver()
+        )

@@ -156,6 +156,15 @@ def preload_forkserver(is_main_guarded: bool) -> None:
     multiprocessing.set_forkserver_preload(["__main__", PRELOAD] if with_main else [PRELOAD])
 
 
+def start_forkserver(is_main_guarded: bool) -> None:
+    """Have the forkserver make its imports from now on, beside whatever comes before its runs."""
+    from multiprocessing import forkserver
+
+    preload_forkserver(is_main_guarded)
+    with suppress(OSError):  # Its own runs will meet that again.
+        forkserver.ensure_running()
+
+
 def _prelude(setup: _WorkerSetup) -> None:
     """Join the run, and hook the framework once it is imported.
 

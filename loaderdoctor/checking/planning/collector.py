@@ -82,6 +82,13 @@ class Collector:
             select=options.select,
         )
 
+    def _first_request(self, method: str) -> SessionRequest:
+        """The first session of a start method, for a target that is not launched."""
+        # Spawn vouches for an early forkserver. A caller's script would have to run in it.
+        may_start_early = "spawn" in self.methods and not self.target.caller
+        is_early = method == "forkserver" and may_start_early
+        return SessionRequest(self._task(method), with_early_forkserver=is_early)
+
     def _rerun(self, key: RunKey) -> CheckTask:
         """The task of making this one run again."""
         return replace(self._task(key.method), done=frozenset(self._events.keys() - {key}))
@@ -102,9 +109,13 @@ class Collector:
                 self.scheduler.run([SessionRequest(self._rerun(key), alone=True)])
 
     def drop_unconfirmed_runs(self) -> set[RunKey]:
-        """Forget the runs that a worker template may have spoilt, and return their keys."""
-        from_template = (evidence.WorkerFromTemplate, evidence.HelperFromTemplate)
-        if not any(isinstance(event, from_template) for event in chain(*self._events.values())):
+        """Forget the runs that a shortcut may have spoilt, and return their keys."""
+        shortcuts = (
+            evidence.WorkerFromTemplate,
+            evidence.HelperFromTemplate,
+            evidence.FromEarlyForkserver,
+        )
+        if not any(isinstance(event, shortcuts) for event in chain(*self._events.values())):
             return set()
         runs = unconfirmed_runs(self.gathered(self.target).runs)
         doubted = {(run.loader.label, run.method) for run in runs}
@@ -270,7 +281,10 @@ class Collector:
         else:
             # The slowest to start go first, once the build without workers has succeeded.
             order = sorted(self.methods, key=lambda method: method == "fork")
-            self.scheduler.run([SessionRequest(self._task(method)) for method in order])
+            self.scheduler.run([self._first_request(method) for method in order])
+            while self.drop_unconfirmed_runs():
+                task = replace(self._task("forkserver"), done=frozenset(self._events))
+                self.scheduler.run([SessionRequest(task)])
             self._confirm_alone()
             self._confirm_repeats()
         if self.options.in_loader is not None and not self._chosen_labels():

@@ -1,12 +1,13 @@
-"""Finds the runs to make again, as a worker template may have caused what they show.
+"""Finds the runs to make again, as a shortcut in starting workers may have decided what they show.
 
-It runs in the supervisor. probe/worker_templates.py says what a template is.
+It runs in the supervisor. The shortcuts are in probe/: worker_templates.py and early_forkserver.py.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from loaderdoctor.model.evidence import (
+    FromEarlyForkserver,
     HelperFromTemplate,
     NotChecked,
     Run,
@@ -31,10 +32,20 @@ def _load_errors(run: Run) -> set[str]:
     return {str(culprit.error) for culprit in culprits_of(run, "load")}
 
 
+def _is_like_spawn(run: Run, runs: Sequence[Run], faults: Sequence[Judged]) -> bool:
+    """Whether the same loader has been checked under spawn, with the same troubles."""
+    return any(
+        _troubles(other, faults) == _troubles(run, faults)
+        for other in runs
+        if other.method == "spawn" and other.loader.number == run.loader.number
+    )
+
+
 def unconfirmed_runs(runs: Sequence[Run]) -> list[Run]:
     """The runs that used a template, and show something that no fresh process has shown.
 
-    That may be a worker of any loader under the same start method, or the main process.
+    That may be a worker of any loader under the same start method, or the main process. A run
+    with an early forkserver is among them unless it shows just what spawn does.
     """
     faults, _ = judge(runs)
     by_method: dict[str, set[object]] = defaultdict(set)
@@ -52,6 +63,7 @@ def unconfirmed_runs(runs: Sequence[Run]) -> list[Run]:
     for run in runs:
         confirmed = by_method[run.method] | without_workers[run.loader.number]
         has_new_trouble = run.all(WorkerFromTemplate) and _troubles(run, faults) - confirmed
-        if has_new_trouble or _load_errors(run) - load_errors:
+        is_unlike_spawn = run.all(FromEarlyForkserver) and not _is_like_spawn(run, runs, faults)
+        if has_new_trouble or is_unlike_spawn or _load_errors(run) - load_errors:
             unconfirmed.append(run)
     return unconfirmed

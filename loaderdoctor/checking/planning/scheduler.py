@@ -40,6 +40,7 @@ class SessionRequest:
     alone: bool = False
     default_method: str | None = None
     ran_with_others: bool = False
+    with_early_forkserver: bool = False
 
 
 def _reads_cut_short(session: SessionHandle, key: RunKey, events: list[Event]) -> list[Event]:
@@ -205,9 +206,15 @@ class Scheduler:
         if not self._target.is_launched and method != NO_WORKERS:
             default = method
         finished = self._finished_loaders(request.task)
-        session = self._supervisor.start(
-            Plan(self._target, request.task, default, notes_seeds=True, finished_loaders=finished)
+        plan = Plan(
+            self._target,
+            request.task,
+            default,
+            notes_seeds=True,
+            with_early_forkserver=request.with_early_forkserver,
+            finished_loaders=finished,
         )
+        session = self._supervisor.start(plan)
         log.info("Session %s checks %s.", session.folder.name, request.task.methods)
         return session
 

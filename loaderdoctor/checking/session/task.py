@@ -12,7 +12,9 @@ from loaderdoctor.checking.job import READ_SECONDS, ReadJob
 from loaderdoctor.model.evidence import Finished, NotChecked
 from loaderdoctor.model.frameworks import MINDSPORE, NOT_OFFERED, TORCH
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS
+from loaderdoctor.probe import session
 from loaderdoctor.probe.boundary import why_not_checked
+from loaderdoctor.probe.workers import start_forkserver
 from loaderdoctor.process.journal import Journal, RunKey
 from loaderdoctor.targets.roles import labels_meant_by
 from loaderdoctor.targets.target import can_fork_caller
@@ -112,6 +114,12 @@ class CheckTask:
         )
         return run
 
+    def _forkserver_comes_later(self, parts: "LoaderParts", key: RunKey) -> bool:
+        """Whether this session will also check the loader of the run `key` under forkserver."""
+        is_offered = parts.framework == TORCH and "forkserver" in parts.start_methods
+        is_due = "forkserver" in self.methods and key._replace(method="forkserver") not in self.done
+        return is_offered and is_due
+
     def _make_run(
         self,
         parts: "LoaderParts",
@@ -140,6 +148,8 @@ class CheckTask:
             journal.record(NotChecked(reason, whole_run=True))
             journal.record(round_trip(parts, method, None, journal, shared.templates))
             return
+        if method == "spawn" and self._forkserver_comes_later(parts, journal.key):
+            start_forkserver(is_main_guarded=not session.facts.unguarded_at)
         # A stream's order is compared last, so one launch of a program cannot wait for that.
         earlier = (other for other in runs if other.parts is parts)
         suspected = any(other.repeats_epochs or parts.is_stream for other in earlier)
