@@ -6,6 +6,7 @@ folders and saves them, and the supervisor reads them to explain a refused write
 
 import json
 import os
+import re
 import sys
 from contextlib import suppress
 from enum import Enum, auto
@@ -20,6 +21,9 @@ STORE_FOLDER = "files"
 _FILE = "areas.json"
 SHARED_MEMORY = "/dev/shm"
 """Unlike the rest of /dev, it holds files."""
+SEMAPHORE_OR_TENSOR = re.compile(r"/dev/shm/(sem\.|torch_\d|paddle_\d)")
+MOST_MOUNTED_BACK = 500
+"""How many entries of one folder may get a mount of their own."""
 _HUGGING_FACE_DOWNLOADS = ("hub", "xet")
 
 
@@ -154,8 +158,11 @@ def cache_folders() -> list[str]:
         if given == os.path.join(home, name):
             with suppress(OSError):  # The kernel can be told only of a folder that exists.
                 os.mkdir(folder)
-        if os.path.isdir(folder) and not system.is_inside(here, folder):
-            folders.append(folder)
+        with suppress(OSError):
+            # Each entry needs a mount to stay as it is, so a larger cache is private as a whole.
+            is_small = len(os.listdir(folder)) <= MOST_MOUNTED_BACK
+            if is_small and not system.is_inside(here, folder):
+                folders.append(folder)
     return folders
 
 

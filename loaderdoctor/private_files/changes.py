@@ -23,6 +23,7 @@ _SMALL_BYTES = 20_000_000
 _MOST_MEGABYTES_COPIED = 1000
 """A checkpoint may come in shards, so past that total only small files are copied."""
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_DOWNLOADING_MODULES = ("huggingface_hub.file_download", "huggingface_hub._snapshot_download")
 REFUSALS_FILE = "refusal"
 
 
@@ -35,12 +36,12 @@ class Opening(NamedTuple):
 
 
 def _is_downloading() -> bool:
-    """Whether huggingface_hub is among the callers.
+    """Whether one of huggingface_hub's downloads is among the callers.
 
     What a script puts in the cache itself may be half made, and mislead the next run.
     """
     frame: FrameType | None = sys._getframe()
-    while frame and not frame.f_globals.get("__name__", "").startswith("huggingface_hub"):
+    while frame and not frame.f_globals.get("__name__", "").startswith(_DOWNLOADING_MODULES):
         frame = frame.f_back
     return frame is not None
 

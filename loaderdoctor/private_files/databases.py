@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from loaderdoctor.private_files import landlock, system
+from loaderdoctor.private_files import system
 from loaderdoctor.private_files.changes import Changes, Opening
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths
 from loaderdoctor.private_files.replacing import Original
@@ -86,14 +86,13 @@ class _AttachedDatabases:
 
     def _attaching_writes(self, address: str | None) -> bool:
         """Whether attaching the database may, by itself, create or change a file."""
-        is_refused = landlock.is_refusing(self._changes.areas.outer_temporary_folder)
         if address is None:
-            return not is_refused
+            return True
         if "immutable=1" in address:
             return False
         path = _file_in_address(address)
         creates = "mode=ro" not in address and not system.exists(path)
-        return creates or (not is_refused and _is_changed_by_opening(path))
+        return creates or _is_changed_by_opening(path)
 
     def __call__(
         self, action: int, first: Any, second: str | None, database: str | None, trigger: object

@@ -12,12 +12,11 @@ import stat
 from contextlib import suppress
 
 from loaderdoctor.private_files import system
-from loaderdoctor.private_files.areas import Area, Areas
+from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, Area, Areas
 from loaderdoctor.private_files.changes import Changes
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
-_NOT_A_FILE = re.compile(r"/dev/shm/(sem\.|torch_\d|paddle_\d)")
 _SQLITE_HEADER = b"SQLite format 3"
 
 
@@ -27,7 +26,9 @@ def _is_users_file(path: str, areas: Areas) -> bool:
     The semaphores and tensors in /dev/shm are no files of the user's, and workers need them shared.
     """
     return (
-        path.startswith("/") and not _NOT_A_FILE.match(path) and areas.of(path) is not Area.SHARED
+        path.startswith("/")
+        and not SEMAPHORE_OR_TENSOR.match(path)
+        and areas.of(path) is not Area.SHARED
     )
 
 

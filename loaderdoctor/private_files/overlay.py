@@ -14,11 +14,17 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from loaderdoctor.private_files import system
-from loaderdoctor.private_files.areas import SHARED_MEMORY, Area, Areas, mount_namespace
+from loaderdoctor.private_files.areas import (
+    MOST_MOUNTED_BACK,
+    SEMAPHORE_OR_TENSOR,
+    SHARED_MEMORY,
+    Area,
+    Areas,
+    mount_namespace,
+)
 
 _CLONE_NEWNS = 0x20000
 _CLONE_NEWUSER = 0x10000000
@@ -32,7 +38,6 @@ _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "t
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/run")
 _MPS_FOLDER = "/tmp/nvidia-mps"
 _MOST_FOLDERS_IN_ONE = 100
-_MOST_ENTRIES_OF_A_CACHE = 500
 
 
 class _Mount(NamedTuple):
@@ -110,16 +115,24 @@ def _folders_without_mounts(folder: str, mounts: dict[str, _Mount]) -> Iterator[
                 yield from _folders_without_mounts(child, mounts)
 
 
+def _callers_shared_memory(areas: Areas) -> list[str]:
+    """The semaphores and tensors in /dev/shm, which a live object's workers may open by name."""
+    if not (areas.has_callers_objects and system.is_folder(SHARED_MEMORY)):
+        return []
+    paths = (os.path.join(SHARED_MEMORY, name) for name in os.listdir(SHARED_MEMORY))
+    return list(filter(SEMAPHORE_OR_TENSOR.match, paths))
+
+
 def _shared_memory_to_overlay(areas: Areas) -> list[str]:
     """All of /dev/shm, or only the folders in it, where datasets are staged.
 
-    The files at its top stay real for a session that shares some with the caller, or with the
-    server of NVIDIA's Multi-Process Service.
+    The files at its top stay real if too many would have to be mounted back, or if the server of
+    NVIDIA's Multi-Process Service shares some.
     """
     if not system.is_folder(SHARED_MEMORY):
         return []
     uses_mps = "CUDA_MPS_PIPE_DIRECTORY" in os.environ or os.path.exists(_MPS_FOLDER)
-    if not (areas.has_callers_objects or uses_mps):
+    if len(_callers_shared_memory(areas)) <= MOST_MOUNTED_BACK and not uses_mps:
         return [SHARED_MEMORY]
     with suppress(OSError), os.scandir(SHARED_MEMORY) as entries:
         return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
@@ -201,7 +214,7 @@ def _entries_to_keep_overlaid(cache: str, areas: Areas) -> dict[str, int]:
     """
     descriptors = {}
     with suppress(OSError), os.scandir(cache) as entries:
-        for entry in islice(entries, _MOST_ENTRIES_OF_A_CACHE):
+        for entry in entries:
             status = entry.stat(follow_symlinks=False)
             is_ours = (status.st_uid, status.st_gid) == (os.geteuid(), os.getegid())
             can_be_copied = is_ours or not areas.has_user_namespace
@@ -246,7 +259,7 @@ def cover(areas: Areas) -> None:
     areas.has_user_namespace = _enter_namespace()
     folders = _folders_to_overlay(areas)
     mounted_back = {}
-    for path in {*areas.shared, *_listening_sockets()}:
+    for path in {*areas.shared, *_listening_sockets(), *_callers_shared_memory(areas)}:
         if any(system.is_inside(path, folder) for folder in folders):
             with suppress(OSError):
                 mounted_back[path] = os.open(path, os.O_PATH)

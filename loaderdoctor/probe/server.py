@@ -21,7 +21,7 @@ from typing import NoReturn
 import psutil
 
 from loaderdoctor.hooking import launching
-from loaderdoctor.internals import standard_library
+from loaderdoctor.internals import fork_hooks, standard_library
 from loaderdoctor.internals.processes import IMPORT_OURSELVES
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
@@ -96,6 +96,7 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bo
         if sys.platform == "linux":
             inherited.make_private(areas)
         standard_library.stop_preferring()
+        fork_hooks.run_held_back()
         if plan.with_early_forkserver and sys.platform == "linux":
             early_forkserver.start(folder)
         run_session(folder)

@@ -74,7 +74,7 @@ class Supervisor:
 
         `builds` says whether its sessions will have to build the target.
         """
-        if (pid := isolation.fork()) == 0:
+        if (pid := isolation.fork_caller()) == 0:
             server.forked_server(self.scratch, self.output.write_end, builds)
         self._server = psutil.Process(pid)
         self.output.start()

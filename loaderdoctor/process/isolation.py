@@ -14,8 +14,9 @@ import threading
 import warnings
 from contextlib import suppress
 
-from loaderdoctor.internals import processes
+from loaderdoctor.internals import fork_hooks, processes
 from loaderdoctor.objects.links import Link
+from loaderdoctor.objects.ownership import is_user_module
 from loaderdoctor.process.descriptors import open_descriptors, owners
 
 _kept_alive: list[object] = []
@@ -26,6 +27,22 @@ def fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
         return os.fork()
+
+
+def _is_users_hook(hook: object) -> bool:
+    function = getattr(hook, "func", hook)  # It may be a partial.
+    return is_user_module(getattr(function, "__module__", None))
+
+
+def fork_caller() -> int:
+    """Fork the user's process, and run none of its code in the child, which is outside the view.
+
+    A child frees what other threads hold, and a finalizer of that may remove or flush a file.
+    """
+    everything = gc.get_objects()
+    if (pid := fork_hooks.fork_without(_is_users_hook, fork)) == 0:
+        _kept_alive.append(everything)
+    return pid
 
 
 def undo_process_settings() -> None:

@@ -14,6 +14,7 @@ import pytest
 
 import loaderdoctor
 from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script
+from tests.support import environment
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_block_that_a_script_hides_from_the_resource_tracker_is_removed(project)
         block = shared_memory.SharedMemory({name!r}, create=True, size=4)
     """
     probe_script(project, script, lacks=["namespaces"])
-    assert not Path("/dev/shm", name).exists()
+    assert not list(Path("/dev/shm").glob(f"*{name}"))
 
 
 def test_shell_stages_data_in_shared_memory_privately(needs_overlay, project):
@@ -130,6 +131,44 @@ def test_live_object_does_not_log_through_a_queue_of_the_callers(records):
     report = loaderdoctor.check(Logged(), start_methods="fork")
     assert report.coverage.samples_read == 8 and not report.findings
     assert records.empty()
+
+
+LIVE_PROGRAM = """
+import os, tempfile, threading, loaderdoctor
+local, lock = threading.local(), threading.Lock()
+staged = threading.Event()
+
+def stage():
+    local.folder = tempfile.TemporaryDirectory(dir=".")
+    stage.folder = local.folder.name
+    staged.set()
+    threading.Event().wait()
+
+def open_own_log():
+    Rows.log = open("workers.log", "w")
+    lock.release()
+
+class Rows:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        with lock:
+            return self.log.write("read") + index
+
+threading.Thread(target=stage, daemon=True).start()
+staged.wait()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=open_own_log)
+report = loaderdoctor.check(Rows(), start_methods="fork", patience=20, select="sample-fails")
+assert report.coverage.samples_read == 4 and not report.findings, report
+assert os.path.isdir(stage.folder) and open("workers.log").read() == "kept"
+"""
+
+
+def test_fork_of_the_caller_runs_no_hook_or_finalizer_outside_the_view(project):
+    (project / "workers.log").write_text("kept")
+    (project / "train.py").write_text(LIVE_PROGRAM)
+    subprocess.run([sys.executable, "train.py"], cwd=project, env=environment(), check=True)
 
 
 def test_script_with_the_name_of_a_standard_module_is_not_run(project):
