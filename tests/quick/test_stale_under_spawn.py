@@ -176,6 +176,34 @@ def warning_for(tmp_path, monkeypatch):
             "sets os.environ",
             {"read": "os.getenv('A')", "bottom": in_training("os.environ.update(a)")},
         ),
+        ("may change IDS", {"top": "IDS = {}", "read": "IDS.setdefault(index, len(IDS))"}),
+        (
+            "may change CLASSES",
+            {
+                "top": "CLASSES = ['cat', 'dog']",
+                "read": "CLASSES[index]",
+                "method": "def __init__(self): self.classes = CLASSES",
+                "bottom": in_training("rows.classes.append('bird')"),
+            },
+        ),
+        (
+            "may change AUG",
+            {
+                "top": "AUG = {'gain': 1}",
+                "read": "AUG['gain']",
+                "other": "def main():\n from data import AUG\n AUG['gain'] /= 2",
+            },
+        ),
+        ("no process group", {"read": "dist.get_rank() if dist.is_initialized() else 0"}),
+        ("makes MARK anew", {"top": "MARK = float(np.random.uniform())", "read": "MARK"}),
+        (
+            "may change files",
+            {"top": "class Store:\n def __init__(self): shutil.rmtree('a')\nstore = Store()"},
+        ),
+        (
+            "no longer a view",
+            {"read": "self.left.fill_(0)", "method": "def f(self): self.left = self.canvas[:1]"},
+        ),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
 )
@@ -190,8 +218,13 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
         {"top": "losses = []", "bottom": "if __name__ == '__main__': losses.append(1)"},
         {"method": "def __del__(self): self.close()\n    def close(self): self.file.close()"},
         {"method": "def f(self): self.x = torch.from_numpy(np.load('x.npy'))"},
-        {"top": "CACHE = {}", "read": "CACHE.setdefault(index, 1)"},
+        {
+            "top": "CLASSES = ['cat', 'dog']",
+            "read": "CLASSES.index(self.classes[index])",
+            "method": "def __init__(self): self.classes = CLASSES",
+        },
         {"other": SCRATCH},
+        {"top": "MEAN = np.array([0.4, 0.5])", "read": "index - MEAN"},
         {"top": "NAMES = ['a', 'b']", "read": "NAMES[0]", "bottom": in_training("len(NAMES)")},
         {"top": "log = getLogger()", "read": "log.info(0)", "bottom": in_training("log.info(1)")},
         {"top": "STEPS = Compose([Crop()])", "read": "STEPS(index)"},
@@ -220,6 +253,10 @@ def test_file_that_is_opened_to_write_is_no_mapped_memory(warning_for):
         ("may overwrite", {"read": "self.padded.zero_() + index"}),
         ("NumPy array", {"method": "def f(self, x): self.x = torch.from_numpy(x).view(-1)"}),
         ("NumPy array", {"bottom": in_training("truth = rows.labels.numpy()")}),
+        (
+            "middle of an epoch",
+            {"read": "self.labels[0]", "bottom": in_training("rows.labels += 1")},
+        ),
         ("", {"read": "self.labels[index]"}),
     ],
 )

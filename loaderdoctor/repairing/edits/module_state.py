@@ -9,7 +9,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.program import (
     Binding,
     Program,
@@ -38,8 +38,8 @@ _NOT_REPEATABLE = re.compile(
     re.IGNORECASE,
 )
 _MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
-_NOT_HANDING_OUT = ("__getitem__", "__getitems__", "__iter__")
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
+_IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
 
 
@@ -91,6 +91,9 @@ def _only_reads(use: ast.expr, parent: ast.AST) -> bool:
     """Whether this use of a table of constants can neither change it nor hand it on."""
     if isinstance(parent, ast.Subscript):
         return isinstance(parent.ctx, ast.Load)
+    if isinstance(parent, ast.Assign):  # Such an attribute is followed too.
+        is_kept = isinstance(use, ast.Name) and isinstance(parent.targets[0], ast.Attribute)
+        return is_kept or use is not parent.value
     if isinstance(parent, ast.Attribute):
         return parent.attr in _ONLY_READING
     if isinstance(parent, ast.Call):
@@ -102,7 +105,8 @@ def _places(program: Program) -> Iterator[tuple[ast.AST, set[str]]]:
     """Each function, main guard and statement of a module, with the names that are local to it."""
     for function in program.functions:
         declared = {name for node in nodes_of(ast.Global, function) for name in node.names}
-        yield function, set(local_names(function)) - declared
+        imported = {name for node in nodes_of(ast.alias, function) for name in local_names(node)}
+        yield function, set(local_names(function)) - declared - imported
     for tree in program.trees:
         for statement in (*statements_at_import(tree), *filter(is_main_guard, tree.body)):
             yield statement, set()
@@ -119,31 +123,45 @@ def _uses(place: ast.AST, names: set[str]) -> Iterator[tuple[ast.expr, ast.AST]]
                 yield child, parent
 
 
+def _spellings(name: str, program: Program) -> set[str]:
+    """The name, and those under which it is imported or is kept as an attribute."""
+    aliases = (alias for alias in nodes_of(ast.alias, *program.trees) if alias.name == name)
+    names = {name, *(alias.asname for alias in aliases if alias.asname)}
+    return names | {
+        target.attr
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Attribute) and getattr(value, "id", None) in names
+    }
+
+
 def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
-    """Whether code may change the mutable variable. It cannot if only a dataset's reads have it."""
+    """Whether code may change the mutable variable.
+
+    It cannot if the variable is only a table of constants or an operand, or is called in one place.
+    """
     bindings = [binding for binding in program.bindings if binding.name == name]
     own_statements = {binding.statement for binding in bindings}
-    is_in_class = any(binding.is_in_class for binding in bindings)
-    aliases = (alias for alias in nodes_of(ast.alias, *program.trees) if alias.name == name)
-    spellings = {name, *(alias.asname for alias in aliases if alias.asname)}
+    spellings = _spellings(name, program)
     uses = [
         (place, use, parent)
         for place, local in _places(program)
         if place not in own_statements and spellings & names_loaded(place)
         for use, parent in _uses(place, spellings)
         if getattr(use, "id", None) not in local
-        if is_in_class or not ast.unparse(use).startswith("self.")
     ]
     is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
     if is_table and all(_only_reads(use, parent) for _, use, parent in uses):
         return False
+    if all(isinstance(parent, (ast.BinOp, ast.Compare)) for *_, parent in uses):
+        return False
     places = {place for place, *_ in uses}
-    if len(places) != 1:
-        return bool(places)
-    (place,) = places
+    if len(places) > 1:
+        return True
+    if not isinstance(places.pop(), ast.FunctionDef):  # It is a part of another variable.
+        return False
     is_only_called = all(getattr(parent, "func", None) is use for _, use, parent in uses)
-    hands_it_out = isinstance(place, ast.FunctionDef) and place.name not in _NOT_HANDING_OUT
-    return hands_it_out and not (is_only_called and bool(bindings))
+    return not (is_only_called and bindings)
 
 
 def _code_run_after_import(program: Program) -> list[ast.AST]:
@@ -165,8 +183,10 @@ def _is_holder(node: ast.expr, holders: set[str]) -> bool:
 
 def _members_read(program: Program) -> set[str]:
     """The names that workers may read from a module or a class, rather than from an instance."""
-    decorated = (cls for cls in program.classes if cls.decorator_list)
-    fields = {statement for cls in decorated for statement in cls.body}
+    dataclasses = (
+        cls for cls in program.classes if "dataclass" in names_loaded(*cls.decorator_list)
+    )
+    fields = {one for cls in dataclasses for one in cls.body if isinstance(one, ast.AnnAssign)}
     names = {binding.name for binding in program.bindings if binding.statement not in fields}
     for use in nodes_of(ast.Attribute, *program.worker_code):
         if _is_holder(use.value, program.holder_names):
@@ -179,7 +199,7 @@ def _bound_again(program: Program) -> Iterator[str]:
     read = program.read_by_workers
     members = _members_read(program)
     functions = {node.name for node in nodes_of(ast.FunctionDef, *program.imported)}
-    for statement in nodes_of(ast.Global, *program.trees):
+    for statement in nodes_of((ast.Global, ast.Nonlocal), *program.trees):
         yield from read.intersection(statement.names)
     for tree in program.trees:
         made = names_in(list(statements_at_import(tree)), ast.Store)
@@ -220,6 +240,8 @@ def _set_by_name(program: Program) -> Iterator[str]:
             if not node.value.args:
                 yield "its globals"
             targets += node.value.args
+    if any("mock" in ast.unparse(one) for one in nodes_of(_IMPORTS, *program.imported)):
+        yield "what it patches"
     for target in targets:
         if _is_holder(target, program.holder_names):
             yield f"attributes of {ast.unparse(target)}"
@@ -232,9 +254,10 @@ def _environment_set(program: Program) -> Iterator[str]:
 
     The forkserver keeps those that it was started with.
     """
-    if not program.read_by_workers & {"environ", "getenv"}:
+    if not program.read_by_workers & {"environ", "getenv", "expandvars"}:
         return
-    texts = {constant.value for constant in nodes_of(ast.Constant, *program.worker_code)}
+    constants = nodes_of(ast.Constant, *program.worker_code)
+    texts = {word for constant in constants for word in re.findall(r"\w+", str(constant.value))}
     code = _code_run_after_import(program)
     for method in nodes_of(ast.Attribute, *code):
         if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
@@ -250,15 +273,19 @@ def what_a_worker_may_miss(program: Program) -> str:
     names = [*_bound_again(program), *_set_by_name(program), *_environment_set(program)]
     if names:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
+    if "is_initialized" in program.read_by_workers:
+        return "A spawned worker has no process group, and may act as if it were the only rank."
+    for binding in program.bindings:
+        if binding.name in program.read_by_workers:
+            code = program.with_what_it_uses([binding.statement])
+            if "random" in names_loaded(*code) or any(
+                map(_NOT_REPEATABLE.search, names_called(*code))
+            ):
+                return f"A spawned worker makes {binding.name} anew, and may get another value."
     mutable = _mutable_names(program)
     for name in sorted(mutable & program.read_by_workers):
         if _is_within_reach(name, program, mutable):
             return (
                 f"Your code may change {name} as it runs, and a spawned worker will not see that."
             )
-    for binding in program.bindings:
-        if binding.name in program.read_by_workers:
-            called = names_called(*program.with_what_it_uses([binding.statement]))
-            if any(map(_NOT_REPEATABLE.search, called)):
-                return f"A spawned worker makes {binding.name} anew, and may get another value."
     return ""

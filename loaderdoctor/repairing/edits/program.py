@@ -192,14 +192,21 @@ class Program:
 
     @cached_property
     def import_code(self) -> list[ast.AST]:
-        """The code that importing the loader's files runs, and the functions that this calls."""
+        """The code that importing the loader's files runs, with all that it calls."""
         code: list[ast.AST] = []
         for tree in self.imported:
             code += statements_at_import(tree)
             for node in tree.body:
                 code += getattr(node, "decorator_list", [])
-        called = names_called(*code)
-        return code + [function for function in self.functions if function.name in called]
+        by_name: list[tuple[str, ast.AST]] = [(one.name, one) for one in self.functions]
+        for cls in self.classes:
+            by_name += [(cls.name, method) for method in cls.body if _is_constructor(method)]
+        new = code
+        while new:
+            called = names_called(*new) - {"__init__"}
+            new = [node for name, node in by_name if name in called and node not in code]
+            code = code + new
+        return code
 
 
 def _is_constructor(node: ast.AST) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip, Run
+from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
     without_helpers,
@@ -86,12 +87,39 @@ def _changes_in_place(node: ast.AST) -> bool:
     return isinstance(node, ast.AugAssign)
 
 
+def _is_written_in_place(attributes: set[str], program: Program) -> bool:
+    """Whether any code but a constructor may write into an attribute with one of these names."""
+    functions = [function for function in program.functions if function.name != "__init__"]
+    guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
+    for node in filter(_changes_in_place, nodes_of(ast.AST, *functions, *guards)):
+        written = node.target if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
+        if any(use.attr in attributes for use in nodes_of(ast.Attribute, written)):
+            return True
+    return False
+
+
+def _views_that_are_written(program: Program) -> str | None:
+    """An attribute that is a slice of another, if either is written in place."""
+    for tree in program.imported:
+        for target, value, _ in assignments(tree):
+            whole = value.value if isinstance(value, ast.Subscript) else None
+            if isinstance(target, ast.Attribute) and isinstance(whole, ast.Attribute):
+                is_slice = bool(nodes_of(ast.Slice, value))
+                if is_slice and _is_written_in_place({target.attr, whole.attr}, program):
+                    return ast.unparse(target)
+    return None
+
+
 def _what_moving_may_change(path: str, program: Program) -> str:
     """A sentence on what may differ once the tensor has moved to shared memory, or else ""."""
     calls = nodes_of(ast.Call, *program.trees)
     transforms = [call for call in calls if last_name(call.func) in _TRANSFORMS_WITH_INPLACE]
     if any(map(_changes_in_place, nodes_of(ast.AST, *program.worker_code, *transforms))):
         return f"Spawned workers share {path}, so one may overwrite what another is using."
+    if _is_written_in_place(program.read_by_workers, program):
+        return (
+            f"Spawned workers share {path}, and will see changes to it in the middle of an epoch."
+        )
     if names_called(*program.trees) & _SHARING_WITH_AN_ARRAY:
         return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
     return ""
@@ -127,6 +155,8 @@ def what_sending_may_change(
         return "Each spawned worker imports your files again, and their top level may change files."
     if _writes_to_mapped_memory(program):
         return "A spawned worker gets a copy of an array in mapped memory, and misses later writes."
+    if view := _views_that_are_written(program):
+        return f"In a spawned worker, {view} is a copy and no longer a view of its array."
     if copied := what_copying_may_change(runs):
         return copied
     tensors = (trip.tensor for run in runs for trip in run.all(RoundTrip) if trip.tensor)
