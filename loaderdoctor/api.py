@@ -1,6 +1,7 @@
 """The functions that users call, and that the command line calls with its flags.
 
 They read their arguments, and leave the work to `operations/`. They run in the supervisor.
+Each imports what only it needs, so that a check starts sooner.
 """
 
 import os
@@ -19,9 +20,7 @@ from loaderdoctor.model.options import (
 )
 from loaderdoctor.model.project import project_settings
 from loaderdoctor.model.throughput import Node
-from loaderdoctor.operations.bench import run_bench
 from loaderdoctor.operations.check import blank_report, run_check
-from loaderdoctor.operations.diagnose import run_diagnose
 from loaderdoctor.python_calls import for_python
 from loaderdoctor.render.progress import Progress
 from loaderdoctor.result import Report
@@ -124,6 +123,8 @@ def bench(
     It takes the targets that `check` takes, and the flags of `loaderdoctor bench`. `step` is a
     function of the batch, or a spec for one. It runs in a probe, so it trains no model of yours.
     """
+    from loaderdoctor.operations.bench import run_bench
+
     check_options = _check_options({"patience": patience})
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
     options = BenchOptions(
@@ -175,6 +176,8 @@ def diagnose(
     debug: str | os.PathLike[str] | None = None,
 ) -> Report:
     """`check`, then `bench` under a start method that works. `workers` is for the benchmark."""
+    from loaderdoctor.operations.diagnose import run_diagnose
+
     check_options = _check_options(locals() | {"workers": None})
     node = Node(node_cores, memory_in_bytes(node_memory), split_batch)
     options = BenchOptions(
@@ -219,7 +222,7 @@ def fix(
     No file is written without `apply`. `unsafe` allows repairs that may change what worked.
     """
     options = _check_options(locals() | {"start_methods": START_METHODS})
-    from loaderdoctor.operations.fix import as_spec_or_command, run_fix  # The import takes a while.
+    from loaderdoctor.operations.fix import as_spec_or_command, run_fix
 
     target = as_spec_or_command(target)
     if collate_fn is not None:

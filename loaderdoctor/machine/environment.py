@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 
@@ -25,12 +26,19 @@ _OF_INTEREST = (
 )
 
 
-def describe_environment() -> Environment:
-    """The versions and limits that a bug report needs. No library is imported for them."""
+@cache
+def library_versions() -> dict[str, str]:
+    """The versions of torch and of the libraries of interest. None of them is imported for this."""
     versions = {}
     for name in ("torch", *_OF_INTEREST):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
+    return versions
+
+
+def describe_environment() -> Environment:
+    """The versions and limits that a bug report needs."""
+    versions = dict(library_versions())
     return Environment(
         python=platform.python_version(),
         torch=versions.pop("torch", ""),

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from importlib import import_module
 
 from loaderdoctor.checking.planning.collector import Collector
 from loaderdoctor.checking.planning.live_limits import searched_in_place
 from loaderdoctor.debugging import judged, keep_evidence
 from loaderdoctor.internals.processes import is_starting_up
-from loaderdoctor.machine.environment import describe_environment, in_notebook
+from loaderdoctor.machine.environment import describe_environment, in_notebook, library_versions
 from loaderdoctor.model.errors import NotCopied
 from loaderdoctor.model.evidence import Evidence, NotChecked
 from loaderdoctor.model.options import CheckOptions
@@ -64,6 +65,12 @@ def report_from(target: Target, evidence: Evidence) -> Report:
     return report
 
 
+def _prepare_for_report() -> None:
+    """Do the slow parts of making a report now, while the session server is still starting."""
+    library_versions()
+    import_module("loaderdoctor.render.text")
+
+
 def run_check(target: Target, options: CheckOptions, progress: Progress | None) -> Report:
     """Probe the target, and return the report. After Ctrl-C, Interrupted holds a partial one.
 
@@ -74,6 +81,7 @@ def run_check(target: Target, options: CheckOptions, progress: Progress | None) 
     try:
         probed = target if target.forks_caller else target.copied()
         with probing(probed, options.patience, progress) as (supervisor, show_progress):
+            _prepare_for_report()
             collector = Collector(supervisor, probed, options, show_progress)
             try:
                 collector.collect()

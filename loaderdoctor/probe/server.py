@@ -21,8 +21,7 @@ from typing import NoReturn
 import psutil
 
 from loaderdoctor.hooking import launching
-from loaderdoctor.internals import fork_hooks, standard_library
-from loaderdoctor.internals.processes import IMPORT_OURSELVES
+from loaderdoctor.internals import fork_hooks, processes, standard_library
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
 from loaderdoctor.private_files import entering, inherited, overlay
@@ -53,7 +52,7 @@ def python_command(function: Callable[..., object], *arguments: object) -> list[
     this too.
     """
     source = (
-        f"import sys; sys.path[:] = filter(None, sys.path); {IMPORT_OURSELVES}; "
+        f"import sys; sys.path[:] = filter(None, sys.path); {processes.IMPORT_OURSELVES}; "
         f"from {standard_library.__name__} import prefer; prefer(); "
         f"from {function.__module__} import {function.__name__} as run; "
         f"del sys.argv[1:]; run(*{tuple(map(str, arguments))!r})"
@@ -90,6 +89,7 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bo
     """Enter the private view of the files, and run the session. It runs in the forked session."""
     try:
         os.setsid()
+        processes.disown_parents_resources()  # Or it would take torch apart as it ends.
         entering.confine(areas, with_overlay)
         os.environ.update(entering.variables_for(areas, with_overlay))
         entering.install()
