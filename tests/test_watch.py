@@ -209,3 +209,15 @@ def test_job_that_fails_outside_its_loader_is_shown_with_its_error(tmp_path):
     assert report.watched.error.startswith("ValueError: the loss is nan at ")
     assert report.watched.error.endswith("train.py:3") and not report.findings
     assert "It raised ValueError: the loss is nan" in str(report)
+
+
+def test_error_inside_numpy_is_shown_at_the_users_line(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import numpy, torch\n"
+        "class Crops(list):\n"
+        "    def __getitem__(self, index): return numpy.random.randint(0, 0)\n"
+        "list(torch.utils.data.DataLoader(Crops([1])))\n"
+    )
+    cli("watch", "--output-file", file := tmp_path / "job.json", "--", sys.executable, script)
+    (finding,) = loaderdoctor.load(file).findings
+    assert finding.source.location.endswith("train.py:3")

@@ -104,7 +104,10 @@ def _bottleneck(
     if loader.batches and start_seconds > _MUCH_OF_AN_EPOCH * (
         start_seconds + loader.batches * pace
     ):
-        return "start-up", "The limit is start-up: the epoch is short beside its first batch."
+        return (
+            "start-up",
+            "The limit is start-up: much of each epoch goes on waiting for its first batch.",
+        )
     if wait_share < _STEP_IS_FED:
         return (
             "step",

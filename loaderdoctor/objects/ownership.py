@@ -9,6 +9,8 @@ OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
 """Its folder as frames spell it. sysconfig may differ in case on Windows, or by a link."""
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_CYTHON = (".pyx", ".pxi", ".pxd")
+"""A frame in Cython has the path that it was built from, such as numpy/random/mtrand.pyx."""
 adopted_packages: list[str] = []
 _judged_modules: set[str] = {"__mp_main__"}
 _user_modules: list[str] = []
@@ -38,6 +40,7 @@ def is_user_file(file: str) -> bool:
     return not (
         is_our_file(file)
         or file.startswith((STANDARD_LIBRARY, "<frozen"))
+        or file.endswith(_CYTHON)
         or any(folder in file for folder in _INSTALLED)
     )
 

@@ -3,13 +3,14 @@
 It runs in the user's own process, for the `show` command.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.model.watched import WatchedLoader
-from loaderdoctor.model.words import counted, method_name, size
+from loaderdoctor.model.words import counted, duration, method_name, size
 from loaderdoctor.render import figures, timeline
 from loaderdoctor.render.headline import headline
 from loaderdoctor.render.next_step import NextStep, next_step
@@ -19,6 +20,8 @@ from loaderdoctor.targets.roles import short_name
 
 _ABSENT = "-"
 _SETUP = "Setup"
+_JOB_TIME = "time"
+_TIME_NOISE = 0.1
 _WAIT_NOISE = 0.05
 """Two runs of one job may differ by this much in the share of time that it waits."""
 
@@ -129,7 +132,10 @@ def _job(report: Report) -> dict[str, str]:
     if not report.watched:
         return {}
     code = report.watched.exit_code
-    rows = {"exit code": "still running" if code is None else str(code)}
+    rows = {
+        "exit code": "still running" if code is None else str(code),
+        _JOB_TIME: duration(report.watched.seconds),
+    }
     for name, loader in _watched_loaders(report).items():
         rows[f"{name} workers"] = str(loader.workers)
         rows[f"{name} batches"] = f"{loader.batches:,}"
@@ -145,6 +151,10 @@ def _within_noise(first: Report, second: Report) -> set[str]:
         other = theirs.get(ours.workers)
         if ours.samples_per_second and other and not (ours.beats(other) or other.beats(ours)):
             labels.add(counted(ours.workers, "worker"))
+    if first.watched and second.watched:
+        seconds = first.watched.seconds, second.watched.seconds
+        if math.isclose(*seconds, rel_tol=_TIME_NOISE):
+            labels.add(_JOB_TIME)
     their_loaders = _watched_loaders(second)
     for name, loader in _watched_loaders(first).items():
         if (
@@ -176,10 +186,24 @@ def _sections(first: Report, second: Report) -> Iterator[tuple[str, list[Row]]]:
         for label in sorted({**left, **right}, key=_counts_first):
             left_value = left.get(label, _ABSENT)
             right_value = right.get(label, _ABSENT)
-            differs = left_value != right_value and label not in alike
+            is_timed_once = label[0].isdigit() and _ABSENT in (left_value, right_value)
+            differs = left_value != right_value and label not in alike and not is_timed_once
             rows.append(Row(label, left_value, right_value, differs, messages.get(label, "")))
         if rows:
             yield title, rows
+
+
+def _warnings(named: list[tuple[str, Report]]) -> Iterator[str]:
+    """What would make the comparison mislead."""
+    for name, report in named:
+        if report.benchmark and report.benchmark.noisy:
+            yield f"{name}: {figures.noise(report.benchmark)}"
+    steps = {name: report.benchmark.step for name, report in named if report.benchmark}
+    with_step = [name for name, step in steps.items() if step]
+    if len(steps) == 2 and len(with_step) == 1:
+        yield f"Only {with_step[0]} includes a training step, so follow its advice."
+    if any("..." in report.target for _, report in named):
+        yield "A report does not keep a command's arguments, so those may differ too."
 
 
 def compare(first: Report, second: Report, names: tuple[str, str]) -> Comparison:
@@ -197,11 +221,7 @@ def compare(first: Report, second: Report, names: tuple[str, str]) -> Comparison
     return Comparison(
         heading=f"{names[0]} against {names[1]}: {counted(count, 'difference')}",
         answers=answers,
-        warnings=[
-            f"{name}: {figures.noise(report.benchmark)}"
-            for name, report in named
-            if report.benchmark and report.benchmark.noisy
-        ],
+        warnings=list(_warnings(named)),
         sections=[(title, rows) for title, rows in sections.items() if rows],
         same_setup=same_setup,
         next_step=step._replace(advice=f"This is for the code of {names[1]}. {step.advice}"),

@@ -45,13 +45,13 @@ def number(value: float | None) -> str:
         return f"{value:,.0f}"
     if value >= 1e-3:
         return f"{value:.3g}"
-    return f"{value:.1e}"
+    return "<0.001" if value else "0"
 
 
 def title(benchmark: Benchmark) -> str:
     """A line that says what was timed, under which start method, with what step, and where."""
     batches = f", batches of {benchmark.batch_size:,}" if benchmark.batch_size else ""
-    step = f"feeding {benchmark.step}" if benchmark.step else "at the highest feed rate"
+    step = f"feeding {benchmark.step}" if benchmark.step else "with no training step"
     where = "simulated, no GPU" if benchmark.simulated else f"on {benchmark.device}"
     return f"{benchmark.loader}{batches}, {benchmark.start_method}, {step} ({where})"
 

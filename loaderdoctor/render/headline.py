@@ -66,6 +66,14 @@ def _of_benchmark(report: Report) -> Headline:
         return Headline("warn", "Too noisy to tell", f"The best guess is {advice.arguments}.")
     if advice.keep:
         return Headline(tone, "Keep your settings", f"They are {advice.arguments}.")
+    if report.benchmark and not report.benchmark.step and advice.workers > 1:
+        workers = counted(advice.workers, "worker")
+        return Headline(
+            tone,
+            f"With no training step, the loader is fastest with {workers}",
+            "Your training probably needs fewer, and will gain less. Time it with a step before "
+            "you change anything.",
+        )
     detail = f"Give the loader {advice.arguments}."
     if report.confirmed and report.confirmed.holds:
         detail += " That was tried in your own loop."
@@ -98,6 +106,8 @@ def _of_working_loaders(report: Report) -> Headline:
     detail = ""
     if phrases.is_of_command(report) and not report.command_loaders:
         names = listed([short_name(loader.label) for loader in report.loaders])
+        if len(report.loaders) == 1:
+            names = "the one loader that was found"
         detail = f"That holds for {names}. A loader that is made later was not checked."
     return Headline(tone, title, detail)
 

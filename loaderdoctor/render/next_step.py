@@ -124,6 +124,10 @@ def _after_advice(report: Report) -> _Call:
     assert advice
     if advice.keep and not report.speedups:
         return _call("Look for faults that workers cause without an error", "check")
+    if advice.persistent_workers and not advice.keep and phrases.is_of_command(report):
+        # A check stops in the first epoch, before the loop has changed the dataset.
+        advice_text = "Make the changes above. Then watch two epochs or more, for stale workers"
+        return _call(advice_text, "watch")
     return _call("Make the changes above, and then check that the data is still right", "check")
 
 

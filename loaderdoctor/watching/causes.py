@@ -27,5 +27,5 @@ def cause_of_waiting(loader: FollowedLoader) -> str:
     for state, count in looks.most_common(1):
         share = count / looks.total()
         if looks.total() >= _FEWEST_LOOKS and share >= _CLEAR_SHARE and state in _BY_STATE:
-            return f"In {share:.0%} of the looks at them, its workers {_BY_STATE[state]}"
+            return f"For {share:.0%} of their reading time, its workers {_BY_STATE[state]}"
     return ""

@@ -149,11 +149,12 @@ class Incidents:
         fix = fault.fix.text
         if command and where.epoch:
             fix += (
-                " This reads that sample alone. It starts afresh, so it will pass if the cause "
-                "builds up over epochs or is random:"
+                " It came after the first epoch, so look also at what changes between epochs. The "
+                "command below reads that sample afresh, so it passes if the cause builds up or is "
+                "random:"
             )
         elif command:
-            fix += " This reads that sample alone:"
+            fix += " The command below reads that sample alone:"
         return Finding(
             rule=rule,
             severity="note" if fault.only_a_note else RULES[rule].severity,

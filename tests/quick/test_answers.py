@@ -148,3 +148,28 @@ def test_fault_of_a_loader_that_fix_cannot_reach_is_left_to_the_user():
     words = ("--", "python", "train.py")
     report = replace(FAULTY, findings=(finding,), target_words=words, command_loaders="all")
     assert next_step(report).command == "loaderdoctor check --loaders all -- python train.py"
+
+
+def benchmarked(step, **advice):
+    return replace(
+        HEALTHY,
+        start_methods={},
+        target_words=("--", "python", "train.py"),
+        benchmark=replace(SAVED.benchmark, step=step, noisy=False, speedup_notes=()),
+        recommended=replace(SAVED.recommended, workers=24, keep=False, **advice),
+    )
+
+
+def test_workers_that_were_timed_without_a_step_are_not_advised():
+    assert headline(benchmarked("a step of 50 ms")).title == "Use 24 workers"
+    assert headline(benchmarked("")).title.startswith("With no training step")
+    compared = comparison.compare(benchmarked(""), benchmarked("a step of 50 ms"), ("a", "b"))
+    assert compared.warnings == ["Only b includes a training step, so follow its advice."]
+
+
+@pytest.mark.parametrize(("persistent", "name"), [(True, "watch"), (False, "check")])
+def test_persistent_workers_are_proved_by_watching_several_epochs(persistent, name):
+    report = benchmarked("a step of 50 ms", persistent_workers=persistent)
+    # The speed-up stands for a run after which no other benchmark is due.
+    step = next_step(replace(report, speedups=(object(),)))
+    assert step.command == f"loaderdoctor {name} -- python train.py"

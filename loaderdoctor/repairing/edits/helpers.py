@@ -23,6 +23,7 @@ from loaderdoctor.repairing.source import (
 )
 from loaderdoctor.rules.shared.snippets import helper_code, helper_names, joined_helpers
 
+_HEADING = "# Added by `loaderdoctor fix`: these helpers get objects to DataLoader workers."
 _MAY_BE_A_MODULE = re.compile(r"^m$|mod(?!el)|lib|pkg|package|plugin|import", re.IGNORECASE)
 _LISTING_FUNCTIONS = ("getmembers", "globals", "locals", "vars", "dir", "run_path")
 _IMPORTING_FUNCTIONS = re.compile(
@@ -84,7 +85,7 @@ def add_helpers(source: SourceFile, *names: str) -> None:
     if present:
         source.insert_after(_helpers_in(source.tree)[-1], code, blank_lines=2)
     else:
-        source.add_after_imports(code)
+        source.add_after_imports(f"{_HEADING}\n{code}")
 
 
 def _listings(tree: ast.Module) -> Iterator[tuple[str, str]]:

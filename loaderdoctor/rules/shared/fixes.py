@@ -40,7 +40,7 @@ _HANDLE_ADVICE = {
     "event-loop": " Start its thread there too, or call asyncio.run() for each request.",
     "lock": " To guard against other workers, use multiprocessing.Lock() instead.",
 }
-_NEVER_A_WRITER = " If it writes, that would empty its file: give each worker a file of its own."
+_NEVER_A_WRITER = " If it is opened for writing, give each worker a file of its own."
 _MAY_WRITE = ("file", "h5py", "opencv", "object")
 _GETATTR_CAUSES = ("attribute-dict", "forwarding-getattr")
 _REDUCERS = {
