@@ -56,3 +56,7 @@ def test_value_of_a_variable_is_hidden(name, monkeypatch):
 )
 def test_code_without_a_secret_stays_as_typed(code):
     assert secrets.redact(code) == code
+
+
+def test_shell_code_that_ends_with_a_script_is_not_shown():
+    assert str(loaderdoctor.Command("sh", "-c", "PIN=1234 python train.py")) == "sh ..."

@@ -4,9 +4,10 @@ Any process writes an argument into a message as a placeholder. The supervisor f
 since only it knows how loaderdoctor was called.
 """
 
-import dataclasses
 from enum import Enum
-from typing import TypeVar, cast
+from typing import TypeVar
+
+from loaderdoctor.model.nesting import with_each_changed
 
 T = TypeVar("T")
 
@@ -45,17 +46,10 @@ class Argument(Enum):
 
 def with_arguments_filled(value: T, from_python: bool) -> T:
     """A message, or a report with all its messages, with flags or keywords for its placeholders."""
-    if isinstance(value, str):
-        text: str = value
+
+    def filled(text: str) -> str:
         for argument in Argument:
             text = text.replace(str(argument), argument.keyword if from_python else argument.flag)
-        return cast(T, text)
-    if isinstance(value, tuple) and type(value) is tuple:
-        return cast(T, tuple(with_arguments_filled(item, from_python) for item in value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        filled = {
-            field.name: with_arguments_filled(getattr(value, field.name), from_python)
-            for field in dataclasses.fields(value)
-        }
-        return dataclasses.replace(value, **filled)
-    return value
+        return text
+
+    return with_each_changed(value, str, filled)

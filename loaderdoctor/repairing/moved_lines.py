@@ -6,9 +6,10 @@ It runs in the supervisor.
 import dataclasses
 import difflib
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from loaderdoctor.model.code import Frame
+from loaderdoctor.model.nesting import with_each_changed
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair
 
@@ -34,12 +35,4 @@ def _moved(frame: Frame, before: Project, after: Project) -> Frame:
 
 def with_lines_moved(value: T, before: Project, after: Project) -> T:
     """A remedy, or a part of one, with each frame of `before` pointing to its line in `after`."""
-    if isinstance(value, Frame):
-        return cast(T, _moved(value, before, after))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        moved = {
-            field.name: with_lines_moved(getattr(value, field.name), before, after)
-            for field in dataclasses.fields(value)
-        }
-        return dataclasses.replace(value, **moved)
-    return value
+    return with_each_changed(value, Frame, lambda frame: _moved(frame, before, after))

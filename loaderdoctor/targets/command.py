@@ -78,7 +78,8 @@ class Command:
         shown = [os.path.basename(self.words[0])]
         has_script = False
         for before, word in pairwise(self.words):
-            is_script = word.endswith((".py", ".sh")) and not word.startswith("-")
+            is_code = before.startswith("-") and before.endswith("c") and " " in word
+            is_script = word.endswith((".py", ".sh")) and not word.startswith("-") and not is_code
             names_module = "-m" in (word, before) and len(shown) < 3 and "..." not in shown
             if not has_script and (is_script or names_module):
                 shown.append(word)

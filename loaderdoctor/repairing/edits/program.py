@@ -33,7 +33,6 @@ class Binding(NamedTuple):
 
     name: str
     statement: ast.stmt
-    is_in_class: bool
 
 
 def names_loaded(*nodes: ast.AST) -> set[str]:
@@ -91,7 +90,7 @@ class Program:
         """What a spawned worker makes anew as it imports the files."""
         holders: list[ast.Module | ast.ClassDef] = [*self.trees, *self.classes]
         return [
-            Binding(name, statement, is_in_class=isinstance(holder, ast.ClassDef))
+            Binding(name, statement)
             for holder in holders
             for statement in statements_at_import(holder)
             for name in _names_set(statement)
