@@ -2,6 +2,7 @@
 
 import pytest
 
+from loaderdoctor import Command
 from loaderdoctor.model import secrets
 from loaderdoctor.objects.frames import describe_error
 from tests.support import cli
@@ -59,4 +60,4 @@ def test_code_without_a_secret_stays_as_typed(code):
 
 
 def test_shell_code_that_ends_with_a_script_is_not_shown():
-    assert str(loaderdoctor.Command("sh", "-c", "PIN=1234 python train.py")) == "sh ..."
+    assert str(Command("sh", "-c", "PIN=1234 python train.py")) == "sh ..."
