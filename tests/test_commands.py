@@ -98,7 +98,7 @@ def test_bench_reports_each_rank_and_the_total(project):
         ([], "The command is empty"),
         ([sys.executable, "-c", "import missing_module"], "No module named 'missing_module'"),
         ([sys.executable, "-c", "pass"], "finished without iterating"),
-        ([sys.executable, "-I", "train.py"], "-I or -E"),
+        ([sys.executable, "-I", "-c", "pass"], "finished without iterating"),
         (["sleep", "600"], "did not iterate a DataLoader"),
     ],
 )

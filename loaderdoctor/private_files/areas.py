@@ -138,6 +138,15 @@ def _folder_named_by(variable: str, default: str) -> str:
     return os.path.expanduser(os.environ.get(variable) or default)
 
 
+def _can_keep_as_it_is(cache: str) -> bool:
+    """Whether the cache exists, and each entry can get a mount of its own, which a link cannot."""
+    try:
+        paths = [os.path.join(cache, name) for name in os.listdir(cache)]
+    except OSError:
+        return False
+    return len(paths) <= MOST_MOUNTED_BACK and not any(map(os.path.islink, paths))
+
+
 def cache_folders() -> list[str]:
     """The caches that a session may really add to. It runs in the session server.
 
@@ -155,14 +164,8 @@ def cache_folders() -> list[str]:
         is_allowed = any(system.is_inside(folder, above) for above in writable_folders())
         if os.path.basename(given) != name or is_in_project or is_allowed:
             continue
-        if given == os.path.join(home, name):
-            with suppress(OSError):  # The kernel can be told only of a folder that exists.
-                os.mkdir(folder)
-        with suppress(OSError):
-            # Each entry needs a mount to stay as it is, so a larger cache is private as a whole.
-            is_small = len(os.listdir(folder)) <= MOST_MOUNTED_BACK
-            if is_small and not system.is_inside(here, folder):
-                folders.append(folder)
+        if _can_keep_as_it_is(folder) and not system.is_inside(here, folder):
+            folders.append(folder)
     return folders
 
 

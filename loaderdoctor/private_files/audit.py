@@ -1,4 +1,4 @@
-"""Refuses a write that goes round the session's view, where the kernel cannot do that.
+"""Refuses a write that goes round the session's view, where there is no overlay.
 
 Python announces each of its own file operations. This catches the few that os_functions.py cannot
 replace: io.FileIO, sqlite3.Connection, and a function that an object took before the probe began.

@@ -82,7 +82,8 @@ class _AttachedDatabases:
             return True
         if path in ("", ":memory:"):
             return False
-        return not self._changes.can_change(os.path.dirname(os.path.realpath(path)))
+        file = os.path.realpath(path)
+        return not self._changes.can_change(file if system.exists(file) else os.path.dirname(file))
 
     def _attaching_writes(self, address: str | None) -> bool:
         """Whether attaching the database may, by itself, create or change a file."""

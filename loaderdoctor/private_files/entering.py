@@ -131,7 +131,7 @@ def install() -> Areas:
     changes = Changes(areas)
     temporary_folder = areas.outer_temporary_folder
     is_overlaid = areas.of(temporary_folder) is Area.OVERLAID
-    if not is_overlaid and not landlock.is_refusing(temporary_folder):
+    if not is_overlaid:  # Landlock has to leave /dev/shm and the caches open.
         audit.install(changes)
     os_functions.install(changes)
     children.install(changes.view, None if is_overlaid else areas.temporary_folder)

@@ -25,11 +25,9 @@ def _is_users_file(path: str, areas: Areas) -> bool:
 
     The semaphores and tensors in /dev/shm are no files of the user's, and workers need them shared.
     """
-    return (
-        path.startswith("/")
-        and not SEMAPHORE_OR_TENSOR.match(path)
-        and areas.of(path) is not Area.SHARED
-    )
+    if not path.startswith("/") or SEMAPHORE_OR_TENSOR.match(path):
+        return False
+    return areas.of(path) is not Area.SHARED or areas.is_in_cache(path)
 
 
 def _belongs_to_sqlite(path: str) -> bool:

@@ -4,8 +4,7 @@ From Linux 6.12, it also refuses them a signal to any other process.
 
 Landlock needs no privilege, and works in a default Docker container.
 
-It runs in a session, whose first process sets the limits. Every Python that the session starts may
-ask about them.
+It runs in a session's first process. The session server asks what the kernel can do.
 """
 
 import ctypes
@@ -87,14 +86,3 @@ def allow_writes_only_in(folders: Iterable[str], only_files_in: str) -> None:
     _syscall(_RESTRICT_SELF, ruleset, 0)
     with suppress(OSError):
         os.close(ruleset)
-
-
-def is_refusing(folder: str) -> bool:
-    """Whether this process may not write in `folder`. The file that it tries has no name."""
-    if sys.platform != "linux":
-        return False
-    try:
-        os.close(os.open(folder, os.O_TMPFILE | os.O_WRONLY))
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return False

@@ -1,6 +1,8 @@
 """Downloads stay, and nothing else changes a cache."""
 
 import os
+import sqlite3
+from contextlib import closing
 
 from fixtures.file_operations import describe_tree
 from tests.private_files.support import on_each_machine, probe, probe_script
@@ -9,7 +11,8 @@ from tests.private_files.support import on_each_machine, probe, probe_script
 @on_each_machine
 def test_downloads_stay_in_the_cache_folder_and_what_was_there_is_safe(lacks, project, tmp_path):
     (cache := tmp_path / "cache").mkdir()
-    for name in ("my-trainer", "torch/hub/checkpoints", "huggingface/datasets", "torch_extensions"):
+    hugging_face = ("huggingface/hub", "huggingface/xet", "huggingface/datasets")
+    for name in ("my-trainer", "torch/hub/checkpoints", "torch_extensions", *hugging_face):
         (cache / name).mkdir(parents=True)
     script = """
         import os
@@ -29,6 +32,33 @@ def test_no_cache_folder_is_made_for_a_script_to_find(project, tmp_path):
     homes = {"HF_HOME": str(tmp_path / "hf_cache"), "TORCH_HOME": str(tmp_path / "torch_cache")}
     probe_script(project, "", **homes)
     assert not any(map(os.path.exists, homes.values()))
+    os.mkdir(homes["HF_HOME"])
+    probe_script(project, "", **homes)
+    assert not os.listdir(homes["HF_HOME"])
+
+
+def test_shell_cannot_point_a_link_in_the_cache_elsewhere(needs_overlay, project, tmp_path):
+    (hub := tmp_path / "huggingface/hub").mkdir(parents=True)
+    (hub / "model").symlink_to("shared")
+    probe(project, "sh", "-c", f"ln -sfn scratch {hub}/model", HF_HOME=str(hub.parent))
+    assert os.readlink(hub / "model") == "shared"
+
+
+@on_each_machine
+def test_database_in_the_cache_is_not_changed_through_attach(lacks, project, tmp_path):
+    (hub := tmp_path / "huggingface/hub").mkdir(parents=True)
+    with closing(sqlite3.connect(hub / "meta.db")) as database:
+        database.execute("CREATE TABLE labels (id)")
+    before = describe_tree(hub)
+    script = f"""
+        import contextlib, sqlite3
+        database = sqlite3.connect(":memory:")
+        with contextlib.suppress(sqlite3.Error):
+            database.execute("ATTACH '{hub}/meta.db' AS meta")
+            database.execute("CREATE INDEX meta.by_id ON labels(id)")
+    """
+    probe_script(project, script, lacks=lacks, HF_HOME=str(hub.parent))
+    assert describe_tree(hub) == before
 
 
 def test_shell_cannot_overwrite_a_download(needs_overlay, project, tmp_path):

@@ -70,7 +70,7 @@ def _writes_to_mapped_memory(program: Program) -> bool:
 
 def _changes_files_at_import(program: Program) -> bool:
     """Whether importing the loader's files, or ending after that, may write or remove a file."""
-    constants = nodes_of(ast.Constant, *program.import_code)
+    constants = nodes_of(ast.Constant, *nodes_of(ast.Call, *program.import_code))
     opens_to_write = any(constant.value in _EMPTYING_MODES for constant in constants)
     return opens_to_write or bool(names_loaded(*program.import_code) & _CHANGING_FILES)
 
