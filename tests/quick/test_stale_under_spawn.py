@@ -204,6 +204,46 @@ def warning_for(tmp_path, monkeypatch):
             "no longer a view",
             {"read": "self.left.fill_(0)", "method": "def f(self): self.left = self.canvas[:1]"},
         ),
+        (
+            "sets LEVEL",
+            {
+                "top": "@register\ndef gain(x): return x * LEVEL",
+                "bottom": "def ramp():\n global LEVEL\n LEVEL = 2",
+            },
+        ),
+        (
+            "sets other.LEVEL",
+            {
+                "top": "import other",
+                "method": "def __init__(self, name): self.step = getattr(other, name)",
+                "other": "LEVEL = 1\ndef gain(x): return x * LEVEL",
+                "bottom": in_training("other.LEVEL = 2"),
+            },
+        ),
+        (
+            "attributes of CFG",
+            {
+                "top": "class CFG: scale = 1\ndef override(cfg, key): setattr(cfg, key, 2)",
+                "read": "self.cfg.scale",
+                "bottom": in_training("override(CFG, 'scale')"),
+            },
+        ),
+        (
+            "sets ImageFile.LOAD_TRUNCATED_IMAGES",
+            {
+                "top": "from PIL import ImageFile",
+                "bottom": in_training("ImageFile.LOAD_TRUNCATED_IMAGES = True"),
+            },
+        ),
+        (
+            "may change STEPS",
+            {
+                "top": "STEPS = ['crop']",
+                "read": "STEPS[0]",
+                "other": "from data import STEPS\nif __name__ == '__main__': STEPS += ['flip']",
+            },
+        ),
+        ("another `hash`", {"read": "hash(str(index))"}),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
 )
@@ -224,6 +264,7 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
             "method": "def __init__(self): self.classes = CLASSES",
         },
         {"other": SCRATCH},
+        {"top": "import torch", "bottom": in_training("torch.backends.cudnn.benchmark = True")},
         {"top": "MEAN = np.array([0.4, 0.5])", "read": "index - MEAN"},
         {"top": "NAMES = ['a', 'b']", "read": "NAMES[0]", "bottom": in_training("len(NAMES)")},
         {"top": "log = getLogger()", "read": "log.info(0)", "bottom": in_training("log.info(1)")},

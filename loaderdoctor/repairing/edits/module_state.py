@@ -33,12 +33,26 @@ _ONLY_READING = {
 }
 """The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
 _NOT_REPEATABLE = re.compile(
-    r"open|load|read|from_(pretrained|file)|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
+    r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
     r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$",
     re.IGNORECASE,
 )
 _MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
+_LIBRARY_SETTERS = ("set_default_dtype", "set_default_tensor_type", "set_image_backend")
+_NOT_ABOUT_DATA = {
+    "backends",
+    "cudnn",
+    "_dynamo",
+    "_inductor",
+    "sys",
+    "builtins",
+    "__builtin__",
+    "wandb",
+    "logger",
+}
+"""Modules whose settings are those of training or of logging."""
+_ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
 
@@ -220,8 +234,14 @@ def _holders_used_as_values(program: Program) -> set[str]:
     """The modules and classes that workers read from, and that a variable may come to hold."""
     attributes = nodes_of(ast.Attribute, *program.worker_code)
     read_from = {last_name(use.value) for use in attributes} & program.holder_names
+    for cls in program.classes:  # It may be read as `self.cfg`.
+        if names_in(list(statements_at_import(cls)), ast.Store) & program.read_by_workers:
+            read_from.add(cls.name)
+    if any(binding.name in program.read_by_workers for binding in program.bindings):
+        read_from |= program.holder_names - program.class_names
     harmless: set[ast.AST] = {use.value for use in nodes_of(ast.Attribute, *program.trees)}
     harmless |= {call.func for call in nodes_of(ast.Call, *program.trees)}
+    harmless |= {base for cls in program.classes for base in cls.bases}
     uses = (name for name in nodes_of(ast.Name, *program.trees) if name not in harmless)
     return {name.id for name in uses} & read_from - {"cls"}
 
@@ -249,6 +269,17 @@ def _set_by_name(program: Program) -> Iterator[str]:
             yield from (f"attributes of {name}" for name in _holders_used_as_values(program))
 
 
+def _library_settings(program: Program) -> Iterator[str]:
+    """The settings of libraries that the code makes after import, and that may decide a sample."""
+    aliases = nodes_of(ast.alias, *program.imported)
+    libraries = {name for alias in aliases for name in local_names(alias)} - program.holder_names
+    for use in nodes_of(ast.Attribute, *_code_run_after_import(program)):
+        parts = ast.unparse(use).split(".")
+        is_of_library = parts[0] in libraries and not _NOT_ABOUT_DATA.intersection(parts)
+        if use.attr in _LIBRARY_SETTERS or (is_of_library and isinstance(use.ctx, ast.Store)):
+            yield ast.unparse(use)
+
+
 def _environment_set(program: Program) -> Iterator[str]:
     """The variables of the environment that workers read and the code sets.
 
@@ -270,11 +301,15 @@ def _environment_set(program: Program) -> Iterator[str]:
 
 def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
-    names = [*_bound_again(program), *_set_by_name(program), *_environment_set(program)]
+    searches = (_bound_again, _set_by_name, _environment_set, _library_settings)
+    names = [name for search in searches for name in search(program)]
     if names:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
-    if "is_initialized" in program.read_by_workers:
+    if program.read_by_workers & _ASKING_FOR_RANKS:
         return "A spawned worker has no process group, and may act as if it were the only rank."
+    not_for_dicts = (one for one in program.worker_code if getattr(one, "name", "") != "__hash__")
+    if "hash" in names_called(*not_for_dicts):
+        return "Each spawned worker has another `hash` of a string than the main process."
     for binding in program.bindings:
         if binding.name in program.read_by_workers:
             code = program.with_what_it_uses([binding.statement])

@@ -37,10 +37,11 @@ class Binding(NamedTuple):
 
 def names_loaded(*nodes: ast.AST) -> set[str]:
     """The variables and attributes that the code reads, by their bare names."""
+    augmented = {statement.target for statement in nodes_of(ast.AugAssign, *nodes)}
     return {
         node.id if isinstance(node, ast.Name) else node.attr
         for node in nodes_of((ast.Name, ast.Attribute), *nodes)
-        if isinstance(node.ctx, ast.Load)
+        if isinstance(node.ctx, ast.Load) or node in augmented
     }
 
 
@@ -122,6 +123,12 @@ class Program:
             if names_loaded(*cls.bases) & self.class_names or cls.name in self._given_by_callers:
                 yield from nodes_of(ast.FunctionDef, cls)
 
+    def _may_be_registered(self, function: ast.FunctionDef) -> bool:
+        """Whether a decorator may put the function in a table, from which a dataset takes it."""
+        names = names_loaded(*function.decorator_list)
+        is_own = any(other.name in names for other in self.functions)
+        return is_own or any("regist" in name for name in names)
+
     def _functions_handed_on(self) -> list[ast.FunctionDef]:
         """The functions that are used as values, as a transform or a collate_fn is."""
         trees = self.imported
@@ -130,7 +137,13 @@ class Program:
         called |= {decorator for node in definitions for decorator in node.decorator_list}
         uses = nodes_of((ast.Name, ast.Attribute), *trees)
         names = {last_name(use) for use in uses if use not in called}
-        own = [function for function in nodes_of(ast.FunctionDef, *trees) if function.name in names]
+        functions = nodes_of(ast.FunctionDef, *trees)
+        for call in nodes_of(ast.Call, *trees):
+            is_by_name = last_name(call.func) == "getattr" and call.args
+            if is_by_name and last_name(call.args[0]) in self.holder_names:
+                names |= {function.name for function in functions}
+        names |= {function.name for function in functions if self._may_be_registered(function)}
+        own = [function for function in functions if function.name in names]
         return own + [one for one in self.functions if one.name in self._given_by_callers]
 
     def _names_reached(self, code: list[ast.AST]) -> set[str]:
