@@ -24,6 +24,7 @@ from loaderdoctor.model.words import counted, duration, listed, size
 
 POINT_HEADINGS = ("samples/s", "+-", "s/batch", "waits", "1st batch", "min/epoch", "memory")
 FORECAST_HEADINGS = ("GPUs", "batch", "s/batch", "min/epoch", "workers", "cores", "RAM", "shm", "")
+MUCH_WAITING = 0.2
 _STAGES_SHOWN = 6
 _WAIT_NAMES = {
     "computing": "computing",
@@ -93,11 +94,11 @@ def point_cells(point: Point, benchmark: Benchmark) -> list[str]:
     ]
 
 
-def table_remark(report: Report) -> str:
-    """The sentences that go under the table of points."""
-    persistent = report.benchmark and report.benchmark.epochs_persistent
-    epochs = "min/epoch is with persistent workers. Without them, add the time to the 1st batch."
-    return " ".join([epochs, *details(report)] if persistent else details(report))
+def epochs_remark(report: Report) -> str:
+    """What the table's minutes for an epoch assume, or "" if they assume nothing."""
+    if report.benchmark and report.benchmark.epochs_persistent:
+        return "min/epoch is with persistent workers. Without them, add the time to the 1st batch."
+    return ""
 
 
 def noise(benchmark: Benchmark) -> str:
@@ -201,6 +202,18 @@ def slowest_stages(benchmark: Benchmark) -> list[tuple[Stage, float]]:
         rest = Stage(f"{len(quick)} quicker stages", "", sum(stage.seconds for stage in quick))
         stages[_STAGES_SHOWN:] = [rest]
     return [(stage, max(0, stage.seconds) / total) for stage in stages]
+
+
+def remaining_wait(report: Report) -> str:
+    """Why the step would still wait much with the advised settings, or "" if it would not."""
+    point, benchmark = report.recommended_point, report.benchmark
+    if not (point and benchmark and benchmark.step and (point.wait_share or 0) > MUCH_WAITING):
+        return ""
+    text = f"The step still waits for data {point.wait_share:.0%} of its time."
+    if benchmark.stages:
+        stage, share = slowest_stages(benchmark)[0]
+        text += f" The slowest stage is {stage.name}, with {share:.0%} of a batch's time."
+    return text
 
 
 def forecast_title(benchmark: Benchmark) -> str:

@@ -64,8 +64,9 @@ def _of_benchmark(report: Report) -> Headline:
     tone = "note" if _tone_of_findings(report) == "ok" else "warn"
     if figures.is_guess(report):
         return Headline("warn", "Too noisy to tell", f"The best guess is {advice.arguments}.")
+    waits = figures.remaining_wait(report)
     if advice.keep:
-        return Headline(tone, "Keep your settings", f"They are {advice.arguments}.")
+        return Headline(tone, "Keep your settings", f"They are {advice.arguments}. {waits}".strip())
     if report.benchmark and not report.benchmark.step and advice.workers > 1:
         workers = counted(advice.workers, "worker")
         return Headline(
@@ -84,7 +85,7 @@ def _of_benchmark(report: Report) -> Headline:
             " Leave out persistent_workers if your loop changes the dataset between epochs, as "
             "such workers would not see that."
         )
-    return Headline(tone, f"Use {counted(advice.workers, 'worker')}", detail)
+    return Headline(tone, f"Use {counted(advice.workers, 'worker')}", f"{detail} {waits}".strip())
 
 
 def _of_working_loaders(report: Report) -> Headline:

@@ -13,7 +13,6 @@ from loaderdoctor.render import figures, phrases, timeline
 
 _EXAMPLE_STEP_MS = 50
 _EXAMPLE_COMMAND = ("--", "python", "train.py")
-_MUCH_WAITING = 0.2
 _NEED_A_SEARCH = ("unpicklable", "batch-unpicklable", "batch-unloadable")
 """The rules whose culprit `check` names, and `watch` cannot."""
 _CHANGE_BY_HAND = "Make the change under Fix, and then check again"
@@ -111,7 +110,7 @@ def _after_bench(report: Report, benchmark: Benchmark) -> _Call:
     if is_torch and lacks_real_step and not report.speedups:
         return _call_to_bench(report)
     point = report.recommended_point
-    still_waits = point and (point.wait_share or 0) > _MUCH_WAITING
+    still_waits = point and (point.wait_share or 0) > figures.MUCH_WAITING
     if is_torch and still_waits and benchmark.speedup_notes is None:
         advice_text = "The loader still limits the rate. Try changes that may make it faster"
         return _call(advice_text, "bench", **step, speedups=True)

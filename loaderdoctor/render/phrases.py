@@ -145,7 +145,10 @@ def scope(finding: model.Finding) -> str:
     if finding.loader:
         labels = [finding.loader, *finding.also_in]
         names = list(dict.fromkeys(map(short_name, labels)))
-        places.append(_named("loader", names if len(names) == len(labels) > 1 else labels))
+        if len(labels) == 1 and (located := re.fullmatch(r"(.*:\d+) (.+)", finding.loader)):
+            places.append(f"{located[2]} at {located[1]}")
+        else:
+            places.append(_named("loader", names if len(names) == len(labels) > 1 else labels))
     if finding.ranks:
         places.append(_named("rank", finding.ranks))
     return "; ".join(places)

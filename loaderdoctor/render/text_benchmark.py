@@ -57,7 +57,8 @@ def _legend(report: Report) -> str:
     yours = report.current_point
     if yours and not yours.problem:
         sentences.append("* is your present setting.")
-    return " ".join([*sentences, figures.table_remark(report)]).strip()
+    sentences += [figures.epochs_remark(report), *figures.details(report)]
+    return " ".join(filter(None, sentences))
 
 
 def _write_stages(page: Page, benchmark: Benchmark) -> None:

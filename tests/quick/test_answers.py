@@ -11,6 +11,7 @@ import pytest
 import loaderdoctor
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.repairs import Declined, Fixing, Repair
+from loaderdoctor.model.throughput import Stage
 from loaderdoctor.model.watched import Epochs, Watched, WatchedLoader
 from loaderdoctor.render import comparison, phrases, text
 from loaderdoctor.render.headline import headline
@@ -165,6 +166,21 @@ def test_workers_that_were_timed_without_a_step_are_not_advised():
     assert headline(benchmarked("")).title.startswith("With no training step")
     compared = comparison.compare(benchmarked(""), benchmarked("a step of 50 ms"), ("a", "b"))
     assert compared.warnings == ["Only b includes a training step, so follow its advice."]
+
+
+@pytest.mark.parametrize("wait_share", [0.02, 0.6])
+def test_benchmark_opens_with_the_slowest_stage_only_if_the_step_would_still_wait(wait_share):
+    stages = (Stage("collate_fn", "", 0.1), Stage("dataset.transform", "Blur", 0.3))
+    report = replace(
+        SAVED,
+        loaders=(),
+        findings=(),
+        start_methods={},
+        points=tuple(replace(point, wait_share=wait_share) for point in SAVED.points),
+        benchmark=replace(SAVED.benchmark, step="a step of 50 ms", noisy=False, stages=stages),
+    )
+    names_the_stage = "dataset.transform, with 75%" in headline(report).detail
+    assert names_the_stage == (wait_share == 0.6)
 
 
 @pytest.mark.parametrize(("persistent", "name"), [(True, "watch"), (False, "check")])
