@@ -1,11 +1,13 @@
 """The loader as it was written: its own code, its second epoch and its checkpoints."""
 
+import multiprocessing
+
 import pytest
 
 import loaderdoctor
 from fixtures import lifetime
 from fixtures.basic import Numbers
-from tests.support import alarms, check_script, found
+from tests.support import alarms, check_script, found, needs_fork
 
 
 def check(target, **settings):
@@ -94,6 +96,16 @@ def test_live_object_keeps_its_epoch_also_in_shared_memory():
     assert alarms(check(lifetime.persistent(plain))) == {("stale-workers", "dataset.epoch")}
     report = check(lifetime.persistent(shared))
     assert (plain.epoch, shared.epoch.value, report.findings) == (0, 7, ())
+    assert "could write to your shared memory" not in " ".join(report.not_checked)
+
+
+@needs_fork
+def test_live_object_whose_epoch_is_in_a_manager_gets_no_second_epoch():
+    dataset = lifetime.SharedEpoch()
+    with multiprocessing.Manager() as manager:
+        dataset.epoch = manager.Value("i", 7)
+        report = check(lifetime.persistent(dataset))
+        assert (dataset.epoch.value, report.findings) == (7, ())
     assert "could write to your shared memory" in " ".join(report.not_checked)
 
 

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -116,6 +117,72 @@ def test_lock_made_for_fork_is_not_blamed_but_its_factory_is_judged():
         assert "Pass a function that builds" in " ".join(report.not_checked)
     report = loaderdoctor.check(healthy.shared_counter, start_methods="forkserver")
     assert report.start_methods["forkserver"] == "ok"
+
+
+class Tallied(Numbers):
+    def __init__(self):
+        context = multiprocessing.get_context("spawn")
+        super().__init__(
+            reads=context.Value("i", 5), seen=torch.zeros(16).share_memory_(), first=torch.ones(1)
+        )
+        self.first.share_memory_()
+
+    def __getitem__(self, index):
+        with self.reads.get_lock():
+            self.reads.value += 1
+        self.seen[index] = 1
+        assert self.reads.value > 5 and self.first.item() == 1
+        return index
+
+
+@needs_fork
+def test_shared_values_and_tensors_of_a_live_object_are_left_as_they_were():
+    dataset = Tallied()
+    report = loaderdoctor.check(dataset)
+    assert report.findings == () and set(report.start_methods.values()) == {"ok"}
+    assert (dataset.reads.value, dataset.seen.sum().item()) == (5, 0)
+
+
+class DiesUnderLock(Numbers):
+    def __getitem__(self, index):
+        with self.lock:
+            os.abort()
+
+
+@needs_fork
+def test_probe_that_dies_does_not_keep_the_callers_lock():
+    dataset = DiesUnderLock(lock=multiprocessing.get_context("fork").Lock())
+    assert not loaderdoctor.check(dataset, start_methods="fork").ok
+    assert dataset.lock.acquire(timeout=0)
+
+
+class Fed(Numbers):
+    def __getitem__(self, index):
+        seen = self.ticks.value
+        while self.ticks.value == seen:
+            time.sleep(0.01)
+        return index
+
+
+def tick(ticks):
+    while True:
+        ticks.value += 1
+        time.sleep(0.005)
+
+
+@needs_fork
+def test_wait_for_another_process_to_write_to_shared_memory_is_no_hang():
+    context = multiprocessing.get_context("fork")
+    dataset = Fed(ticks=context.RawValue("i"))
+    feeder = context.Process(target=tick, args=(dataset.ticks,))
+    feeder.start()
+    try:
+        report = loaderdoctor.check(dataset, start_methods="fork", patience=2)
+    finally:
+        feeder.kill()
+        feeder.join()
+    assert report.findings == ()
+    assert "may wait for another process" in " ".join(report.not_checked)
 
 
 class Heavy(Numbers):

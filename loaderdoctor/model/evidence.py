@@ -142,6 +142,10 @@ class ConnectionCut(Event):
     """A live target holds a connection of the caller's, which the probe may not use."""
 
 
+class SharedMemoryCopied(Event):
+    """A live target holds shared memory or a lock, and the probe's copy sees no other process."""
+
+
 class Launched(Event):
     """What the main process was like just before it started workers."""
 

@@ -9,7 +9,9 @@ import mmap
 import os
 import re
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, Area, Areas
@@ -66,29 +68,53 @@ def _reopen(descriptor: int, areas: Areas) -> None:
     os.close(reopened)
 
 
-def _map_privately(start: int, end: int, offset: int, path: str, areas: Areas) -> None:
-    """Replace a shared map of the file with one of the session's copy, which its workers share.
+class SharedMap(NamedTuple):
+    """Memory of this process in which a write reaches a file, or other processes."""
 
-    A file that is too large to copy is mapped copy-on-write. The map has the same address, so that
-    the arrays that use this memory stay valid.
-    """
-    changes = Changes(areas)
-    opening = changes.open(changes.view.find(path, to_change=True), os.O_RDWR)
-    descriptor = system.open(opening.location, os.O_RDONLY if opening.is_read_only else os.O_RDWR)
-    sharing = mmap.MAP_PRIVATE if opening.is_read_only else mmap.MAP_SHARED
+    start: int
+    length: int
+    offset: int
+    device: int
+    inode: int
+    path: str
+
+
+def shared_maps() -> Iterator[SharedMap]:
+    with open("/proc/self/maps", errors="surrogateescape") as table:
+        rows = [line.rstrip("\n").split(None, 5) for line in table]
+    for addresses, permissions, offset, device_numbers, inode, *named in rows:
+        if permissions[1] == "w" and permissions[3] == "s":
+            start, end = (int(address, 16) for address in addresses.split("-"))
+            device = os.makedev(*(int(number, 16) for number in device_numbers.split(":")))
+            yield SharedMap(start, end - start, int(offset, 16), device, int(inode), "".join(named))
+
+
+def map_over(old: SharedMap, descriptor: int, sharing: int) -> None:
+    """Map the descriptor at the address of `old`, so that the arrays over it stay valid."""
     library = ctypes.CDLL(None, use_errno=True)
     library.mmap.restype = ctypes.c_void_p
     address = library.mmap(
-        ctypes.c_void_p(start),
-        ctypes.c_size_t(end - start),
+        ctypes.c_void_p(old.start),
+        ctypes.c_size_t(old.length),
         mmap.PROT_READ | mmap.PROT_WRITE,
         sharing | _MAP_FIXED | _MAP_NORESERVE,
         descriptor,
-        ctypes.c_long(offset),
+        ctypes.c_long(old.offset),
     )
+    if address != old.start:  # The session must not go on with a map of the real file.
+        raise OSError(ctypes.get_errno(), "A memory map could not be made private", old.path)
+
+
+def _map_privately(old: SharedMap, areas: Areas) -> None:
+    """Replace a shared map of a file with one of the session's copy, which its workers share.
+
+    A file that is too large to copy is mapped copy-on-write.
+    """
+    changes = Changes(areas)
+    opening = changes.open(changes.view.find(old.path, to_change=True), os.O_RDWR)
+    descriptor = system.open(opening.location, os.O_RDONLY if opening.is_read_only else os.O_RDWR)
+    map_over(old, descriptor, mmap.MAP_PRIVATE if opening.is_read_only else mmap.MAP_SHARED)
     os.close(descriptor)
-    if address != start:  # The session must not go on with a map of the real file.
-        raise OSError(ctypes.get_errno(), "A memory map could not be made private", path)
 
 
 def make_private(areas: Areas) -> None:
@@ -96,15 +122,10 @@ def make_private(areas: Areas) -> None:
 
     Call it once os.open goes through the view.
     """
-    with open("/proc/self/maps", errors="surrogateescape") as table:
-        maps = [line.rstrip("\n").split(None, 5) for line in table]
-    for addresses, permissions, offset, _, _, *named in maps:
-        path = "".join(named)
-        is_shared_and_writable = permissions[1] == "w" and permissions[3] == "s"
-        if is_shared_and_writable and _is_users_file(path, areas):
-            start, end = (int(address, 16) for address in addresses.split("-"))
-            with suppress(FileNotFoundError):  # A file that has been deleted is nobody's.
-                _map_privately(start, end, int(offset, 16), path, areas)
+    for shared in shared_maps():
+        if _is_users_file(shared.path, areas):
+            with suppress(FileNotFoundError):  # shared_values.py sees to what has no name.
+                _map_privately(shared, areas)
     for name in os.listdir("/proc/self/fd"):
         with suppress(FileNotFoundError):  # The listing's own descriptor is closed by now.
             _reopen(int(name), areas)

@@ -24,12 +24,12 @@ from loaderdoctor.hooking import launching
 from loaderdoctor.internals import fork_hooks, processes, standard_library
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
-from loaderdoctor.private_files import entering, inherited, overlay
+from loaderdoctor.private_files import entering, inherited, overlay, shared_values
 from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, cache_folders, shared_folders
 from loaderdoctor.private_files.children import without_isolation
 from loaderdoctor.probe import early_forkserver
 from loaderdoctor.probe.ranks import run_ranks
-from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, Plan, run_session
+from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, Plan, facts, run_session
 from loaderdoctor.probe.workers import PRELOAD
 from loaderdoctor.process import isolation, leftovers, reaping, stopping
 from loaderdoctor.process.journal import get, put
@@ -95,6 +95,7 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bo
         entering.install()
         if sys.platform == "linux":
             inherited.make_private(areas)
+            facts.has_own_shared_memory = shared_values.copy_shared_memory(folder)
         standard_library.stop_preferring()
         fork_hooks.run_held_back()
         if plan.with_early_forkserver and sys.platform == "linux":

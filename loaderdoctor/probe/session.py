@@ -52,6 +52,8 @@ class ProcessFacts:
     in_fork: bool = False
     has_callers_objects: bool = False
     """Whether it is a fork of a process that will go on to use the target."""
+    has_own_shared_memory: bool = False
+    """Whether it has copies of all the shared tensors and Values that it inherited."""
     connection_cut: bool = False
     resident_at_start: int = 0
     grown_bytes: int = 0

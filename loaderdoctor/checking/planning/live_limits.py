@@ -77,6 +77,16 @@ def _hung_for_lack_of_threads(run: Run, peers: list[Run]) -> bool:
     return any(peer.complete for peer in spawned)
 
 
+def _may_wait_for_another_process(run: Run, peers: list[Run]) -> bool:
+    """Whether the run hung, as did the one without workers, on a copy of shared memory."""
+    return bool(run.all(evidence.Stalled)) and any(
+        peer.method == NO_WORKERS
+        and peer.all(evidence.Stalled)
+        and peer.all(evidence.SharedMemoryCopied)
+        for peer in peers
+    )
+
+
 def _in_forked_caller(run: Run, peers: list[Run], target: Target) -> Run:
     """The run, less what came of its session being a fork of the user's process."""
     if _session_lacked_cuda(run):
@@ -89,6 +99,9 @@ def _in_forked_caller(run: Run, peers: list[Run], target: Target) -> Run:
             stale = (evidence.Retried, evidence.Compared)
             kept = (event for event in run.events if not isinstance(event, stale))
             run = replace(run, events=(*kept, NotChecked(f"some comparisons, as {reason}")))
+    if _may_wait_for_another_process(run, peers):
+        reason = "it may wait for another process, which cannot reach a copy of its shared memory"
+        return _skipped(run, f"{reason}. {_FACTORY}")
     if _hung_for_lack_of_threads(run, peers):
         advice = _FACTORY if target.is_built_already else _SPEC
         return _skipped(run, f"a copy of this process lacks its threads. {advice}")

@@ -12,10 +12,12 @@ from loaderdoctor.checking.session.offsets import OffsetWatch
 from loaderdoctor.checking.session.sampler import CheckSampler
 from loaderdoctor.checking.worker.observer import ReadObserver
 from loaderdoctor.frameworks.adapters import loader_hooks
-from loaderdoctor.frameworks.parts import LoaderParts
+from loaderdoctor.frameworks.parts import LoaderParts, root_links
 from loaderdoctor.machine import limits
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.objects.sharing import is_semaphore, reaches_other_processes
+from loaderdoctor.objects.walk import walk_program
 from loaderdoctor.probe import session, workers
 from loaderdoctor.probe.boundary import samples_of
 from loaderdoctor.probe.failures import record_failure
@@ -23,6 +25,11 @@ from loaderdoctor.probe.worker_templates import WorkerTemplates
 from loaderdoctor.process import stacks, stopping
 from loaderdoctor.process.descriptors import open_connections
 from loaderdoctor.process.journal import Journal
+
+
+def _holds_shared_memory(parts: LoaderParts) -> bool:
+    held = (link.obj for link in walk_program(root_links(parts.sent)))
+    return any(reaches_other_processes(obj) or is_semaphore(obj) for obj in held)
 
 
 class LoaderRun:
@@ -135,6 +142,9 @@ class LoaderRun:
         )
         if facts.connection_cut:
             self.journal.record(evidence.ConnectionCut())
+        is_live_alone = facts.has_callers_objects and self.method == NO_WORKERS
+        if is_live_alone and _holds_shared_memory(self.parts):
+            self.journal.record(evidence.SharedMemoryCopied())
         if self.method == "forkserver":
             workers.preload_forkserver(is_main_guarded=not facts.unguarded_at)
         if self.method == NO_WORKERS:  # This run comes last, so no worker is forked beside it.

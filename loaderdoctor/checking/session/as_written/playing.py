@@ -13,7 +13,7 @@ from loaderdoctor.checking.session.as_written.taps import PassingObserver
 from loaderdoctor.frameworks.parts import LoaderParts, root_links
 from loaderdoctor.frameworks.pytorch import as_written, loaders
 from loaderdoctor.model import stages
-from loaderdoctor.objects.sharing import reaches_other_processes
+from loaderdoctor.objects.sharing import is_proxy, reaches_other_processes
 from loaderdoctor.objects.walk import walk_program
 from loaderdoctor.probe import session, workers
 from loaderdoctor.probe.boundary import call_user_code, samples_of
@@ -34,7 +34,8 @@ def may_set_epoch(parts: LoaderParts) -> bool:
     if not session.facts.has_callers_objects:
         return True
     roots = root_links(parts.sent | {"sampler": parts.indices})
-    return not any(reaches_other_processes(link.obj) for link in walk_program(roots))
+    reaches_caller = is_proxy if session.facts.has_own_shared_memory else reaches_other_processes
+    return not any(reaches_caller(link.obj) for link in walk_program(roots))
 
 
 def set_epoch(parts: LoaderParts, epoch: int) -> None:
