@@ -137,3 +137,9 @@ def test_forkserver_of_a_spec_gives_the_verdict_of_the_usual_one(
     beside_spawn = cli_json("check", f"{file}:Rows")[1]["start_methods"]
     alone = cli_json("check", "--start-method=forkserver", f"{file}:Rows")[1]["start_methods"]
     assert beside_spawn["forkserver"] == alone["forkserver"] == verdict
+
+
+def test_forkserver_of_a_spec_hides_no_difference_that_lies_in_no_object(tmp_path):
+    (file := tmp_path / "rows.py").write_text(SPEC.format(on_import="", read="hash(f'a{index}')"))
+    verdicts = cli_json("check", f"{file}:Rows")[1]["start_methods"]
+    assert (verdicts["spawn"], verdicts["forkserver"]) == ("fail", "fail")

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from loaderdoctor.model.evidence import (
+    Compared,
+    Failure,
     FromEarlyForkserver,
     HelperFromTemplate,
     NotChecked,
@@ -32,10 +34,19 @@ def _load_errors(run: Run) -> set[str]:
     return {str(culprit.error) for culprit in culprits_of(run, "load")}
 
 
+def _harm(run: Run) -> tuple[bool, set[str]]:
+    """Whether workers failed, and the fields that they read otherwise than the main process.
+
+    A rule may make no finding of that unless both start methods show it.
+    """
+    fields = {field for compared in run.all(Compared) for field in compared.fields}
+    return bool(run.all(Failure)), fields
+
+
 def _is_like_spawn(run: Run, runs: Sequence[Run], faults: Sequence[Judged]) -> bool:
-    """Whether the same loader has been checked under spawn, with the same troubles."""
+    """Whether the same loader has been checked under spawn, with the same troubles and harm."""
     return any(
-        _troubles(other, faults) == _troubles(run, faults)
+        _troubles(other, faults) == _troubles(run, faults) and _harm(other) == _harm(run)
         for other in runs
         if other.method == "spawn" and other.loader.number == run.loader.number
     )
