@@ -2,16 +2,19 @@
 
 import multiprocessing
 import os
+import queue
 import random
 import subprocess
 import sys
+import tempfile
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 import loaderdoctor
 from fixtures import faulty, healthy, video
@@ -126,11 +129,13 @@ class Tallied(Numbers):
             reads=context.Value("i", 5), seen=torch.zeros(16).share_memory_(), first=torch.ones(1)
         )
         self.first.share_memory_()
+        self.spent = context.Event()
 
     def __getitem__(self, index):
         with self.reads.get_lock():
             self.reads.value += 1
         self.seen[index] = 1
+        self.spent.set()
         assert self.reads.value > 5 and self.first.item() == 1
         return index
 
@@ -140,20 +145,43 @@ def test_shared_values_and_tensors_of_a_live_object_are_left_as_they_were():
     dataset = Tallied()
     report = loaderdoctor.check(dataset)
     assert report.findings == () and set(report.start_methods.values()) == {"ok"}
-    assert (dataset.reads.value, dataset.seen.sum().item()) == (5, 0)
+    assert (dataset.reads.value, dataset.seen.sum().item(), dataset.spent.is_set()) == (5, 0, False)
 
 
-class DiesUnderLock(Numbers):
+class Spilling(Numbers):
     def __getitem__(self, index):
-        with self.lock:
-            os.abort()
+        self.scratch[index] /= 2
+        self.spill.write(b"sample")
+        return index
 
 
 @needs_fork
-def test_probe_that_dies_does_not_keep_the_callers_lock():
-    dataset = DiesUnderLock(lock=multiprocessing.get_context("fork").Lock())
-    assert not loaderdoctor.check(dataset, start_methods="fork").ok
-    assert dataset.lock.acquire(timeout=0)
+def test_temporary_files_of_a_live_object_are_left_as_they_were():
+    with tempfile.TemporaryFile() as mapped, tempfile.TemporaryFile(buffering=0) as spill:
+        dataset = Spilling(scratch=np.memmap(mapped, "float32", "w+", shape=16), spill=spill)
+        dataset.scratch[:] = 8
+        spill.write(b"header")
+        report = loaderdoctor.check(dataset, start_methods="fork")
+        assert report.start_methods["none"] != "skipped"
+        assert (set(dataset.scratch), spill.tell(), spill.read()) == ({8}, 6, b"")
+
+
+class FromQueue(IterableDataset):
+    def __iter__(self):
+        with suppress(queue.Empty):
+            while True:
+                yield self.shards.get(timeout=0.5)
+
+
+@needs_fork
+def test_queue_of_the_caller_is_not_emptied():
+    dataset = FromQueue()
+    dataset.shards = multiprocessing.get_context("fork").Queue()
+    for shard in range(8):
+        dataset.shards.put(shard)
+    report = loaderdoctor.check(dataset, start_methods="fork")
+    assert list(dataset) == list(range(8))
+    assert report.findings == () and "leaves your queues" in " ".join(report.not_checked)
 
 
 class Fed(Numbers):
@@ -182,7 +210,7 @@ def test_wait_for_another_process_to_write_to_shared_memory_is_no_hang():
         feeder.kill()
         feeder.join()
     assert report.findings == ()
-    assert "may wait for another process" in " ".join(report.not_checked)
+    assert "may need another process" in " ".join(report.not_checked)
 
 
 class Heavy(Numbers):

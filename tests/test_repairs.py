@@ -210,7 +210,7 @@ def test_no_repair_if_lost_state_hides_behind_what_differs_in_every_worker(tmp_p
 
 
 WITH_A_VIEW = """
-import multiprocessing, shutil, numpy
+import multiprocessing, shutil, numpy, torch
 
 class Rows:
     def __init__(self):
@@ -231,6 +231,11 @@ class Rows:
             "Rows.cache = numpy.ctypeslib.as_array(multiprocessing.RawArray('f', 8))",
             "",
             "a copy of",
+        ),
+        (
+            "    def __init__(self): self.names, self.net = dict().keys(), torch.nn.Linear(1, 1)",
+            "",
+            "being trained",
         ),
         ("GAIN = 1", "import data as rows\nrows.GAIN = 2", "sets rows.GAIN"),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),

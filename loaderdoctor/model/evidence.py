@@ -142,8 +142,8 @@ class ConnectionCut(Event):
     """A live target holds a connection of the caller's, which the probe may not use."""
 
 
-class SharedMemoryCopied(Event):
-    """A live target holds shared memory or a lock, and the probe's copy sees no other process."""
+class HoldsSharedMemory(Event):
+    """A live target holds shared memory, or a queue or an event of multiprocessing."""
 
 
 class Launched(Event):
@@ -326,6 +326,8 @@ class RoundTrip(Event):
     """A NumPy array in shared memory or a map, which a pickle copies. Sought if workers failed."""
     tensor: Place | None = None
     """A tensor on the CPU, which a pickle moves to shared memory. Sought if workers failed."""
+    weights: Place | None = None
+    """Such a tensor that an optimiser may change. Sought if workers failed."""
     pickles_itself: Place | None = None
     """An object of the user's that chooses what its pickle has. Sought if workers failed."""
     user_files: tuple[str, ...] = ()

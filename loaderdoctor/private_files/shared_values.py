@@ -1,71 +1,94 @@
-"""Gives a forked session copies of the caller's shared tensors, Values and locks.
+"""Gives a forked session copies of the caller's shared tensors, Values and temporary files.
 
-Its workers share the copies with it. So none of them changes the caller's objects, or is killed
-while it holds the caller's lock. It runs on Linux, in a session forked from the session server.
+None of them has a name, so the view cannot redirect them. The session's workers share the copies
+with it. It runs on Linux, in a session that was forked from the session server.
 """
 
 import ctypes
 import mmap
 import os
-import re
-import tempfile
+import shutil
+import stat
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR
+from loaderdoctor.private_files.changes import LARGEST_COPY_BYTES
 from loaderdoctor.private_files.inherited import SharedMap, map_over, shared_maps
 
-_VALUE_OR_ANONYMOUS = re.compile(r".*/pym-\d|/dev/zero")
-_MOST_BYTES_COPIED = 100_000_000
-"""Counters, flags and locks are small. What is larger is data, which each session would copy."""
+_SEMAPHORES = "/dev/shm/sem."
+"""A copy of a lock that is held would never be released."""
+_MOST_OF_FREE_SPACE = 0.1
 
 
-def _size(maps: list[SharedMap]) -> int:
-    return max(one.offset + one.length for one in maps)
+@dataclass
+class _NamelessFile:
+    """A file that has been deleted, or a block of shared memory, and how this process holds it."""
+
+    size: int = 0
+    maps: list[SharedMap] = field(default_factory=list)
+    descriptors: list[int] = field(default_factory=list)
 
 
-def _descriptors_by_file() -> dict[tuple[int, int], list[int]]:
-    descriptors = defaultdict(list)
+def _access_of(descriptor: int) -> int:
+    import fcntl
+
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+
+
+def _nameless_files(maps: list[SharedMap]) -> list[_NamelessFile]:
+    """Those that this process can write to, through one of `maps` or a descriptor."""
+    files: dict[tuple[int, int], _NamelessFile] = defaultdict(_NamelessFile)
+    for one in maps:
+        if one.path.endswith(" (deleted)"):
+            file = files[one.device, one.inode]
+            file.maps.append(one)
+            file.size = max(file.size, one.offset + one.length)
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):  # The listing's own descriptor is closed by now.
             status = os.fstat(descriptor)
-            descriptors[status.st_dev, status.st_ino].append(descriptor)
-    return descriptors
+            is_nameless = stat.S_ISREG(status.st_mode) and not status.st_nlink
+            if is_nameless and descriptor > 2 and _access_of(descriptor) != os.O_RDONLY:
+                file = files[status.st_dev, status.st_ino]
+                file.descriptors.append(descriptor)
+                file.size = status.st_size
+    return list(files.values())
 
 
-def _replace_with_copy(maps: list[SharedMap], descriptors: list[int], folder: Path) -> None:
-    """Lead one file's maps to a copy, and the descriptors by which spawned workers get it."""
-    with tempfile.TemporaryFile(dir=folder) as copy:
-        copy.truncate(_size(maps))
-        for one in maps:
-            os.pwrite(
-                copy.fileno(), (ctypes.c_char * one.length).from_address(one.start), one.offset
-            )
-            map_over(one, copy.fileno(), mmap.MAP_SHARED)
-        for descriptor in descriptors:
-            os.dup2(copy.fileno(), descriptor, os.get_inheritable(descriptor))
+def _replace_with_copy(file: _NamelessFile, path: Path) -> None:
+    """Lead the file's maps and descriptors to a copy, which has `path` as its name meanwhile."""
+    copy = system.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    if file.descriptors:
+        system.copy_file(f"/proc/self/fd/{file.descriptors[0]}", str(path))
+    else:
+        for one in file.maps:
+            os.pwrite(copy, (ctypes.c_char * one.length).from_address(one.start), one.offset)
+    for one in file.maps:
+        map_over(one, copy, mmap.MAP_SHARED)
+    for descriptor in file.descriptors:
+        reopened = system.open(path, _access_of(descriptor))
+        os.lseek(reopened, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+        os.dup2(reopened, descriptor, os.get_inheritable(descriptor))
+        os.close(reopened)
+    os.close(copy)
+    system.unlink(path)
 
 
 def copy_shared_memory(folder: Path) -> bool:
-    """Copy the shared memory that has no name into `folder`, and return whether that was all of it.
+    """Copy all of it into `folder` or none, and return which.
 
-    A tensor of the `file_system` strategy is left, since workers open it by its name.
+    With a copy of its flags alone, a shared cache would no longer match them. None is copied if it
+    is too large, or if workers open a tensor by its name, as with the `file_system` strategy.
     """
-    is_all = True
-    maps_by_file = defaultdict(list)
-    for one in shared_maps():
-        is_memory = SEMAPHORE_OR_TENSOR.match(one.path) or _VALUE_OR_ANONYMOUS.match(one.path)
-        is_nameless = one.path.endswith(" (deleted)")
-        if is_memory and is_nameless:
-            maps_by_file[one.device, one.inode].append(one)
-        elif is_memory or is_nameless:
-            is_all = False
-    descriptors_by_file = _descriptors_by_file()
-    room = _MOST_BYTES_COPIED
-    for file, maps in sorted(maps_by_file.items(), key=lambda item: _size(item[1])):
-        room -= _size(maps)
-        if room < 0:
-            return False
-        _replace_with_copy(maps, descriptors_by_file[file], folder)
-    return is_all
+    maps = [one for one in shared_maps() if not one.path.startswith(_SEMAPHORES)]
+    named = (one.path for one in maps if not one.path.endswith(" (deleted)"))
+    files = _nameless_files(maps)
+    room = min(LARGEST_COPY_BYTES, shutil.disk_usage(folder).free * _MOST_OF_FREE_SPACE)
+    if sum(file.size for file in files) > room or any(map(SEMAPHORE_OR_TENSOR.match, named)):
+        return False
+    for file in files:
+        _replace_with_copy(file, folder / "nameless")
+    return True

@@ -143,7 +143,7 @@ def stand_in_for_fork(built: object | None) -> None:
     facts.in_fork = True
     facts.has_callers_objects = bool(roots)
     facts.connection_cut = bool(isolation.take_own_descriptors(roots))
-    isolation.silence_pipes()
+    isolation.cut_pipe_ends(os.O_WRONLY)  # A thread of the parent's may write that to a file.
     if roots:
         tensors.set_threads(1)  # The parent's OpenMP threads did not survive the fork.
 
@@ -156,6 +156,11 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
     if target.forks_caller:
         live = target.source if isinstance(target.source, Live) else None
         stand_in_for_fork(live.get() if live and not live.is_factory else None)
+        isolation.cut_pipe_ends(os.O_RDONLY)  # Reading would empty the caller's queues.
+        if facts.has_own_shared_memory:
+            from loaderdoctor.internals.semaphores import renew_semaphores
+
+            renew_semaphores()
     elif caller.script:
         sys.modules["__main__"].__file__ = caller.script.file
 

@@ -82,18 +82,17 @@ def leave_caller(output: int) -> None:
     processes.disown_parents_resources()
 
 
-def silence_pipes() -> None:
-    """Drop what is written to the caller's pipes, apart from our stdout and stderr.
+def cut_pipe_ends(access: int) -> None:
+    """Lead to nowhere each inherited pipe that is open with this access, O_RDONLY or O_WRONLY.
 
-    A thread of the caller's may write it to a file, as logging's QueueListener does.
+    Our stdout and stderr are left.
     """
     import fcntl
 
-    nowhere = os.open(os.devnull, os.O_WRONLY)
+    nowhere = os.open(os.devnull, access)
     for descriptor, status in list(open_descriptors()):
-        if descriptor <= 2 or not stat.S_ISFIFO(status.st_mode):
-            continue
-        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:
+        is_pipe = stat.S_ISFIFO(status.st_mode)
+        if is_pipe and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == access:
             os.dup2(nowhere, descriptor, os.get_inheritable(descriptor))
     os.close(nowhere)
 

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.errors import UsageError
+from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.source import NoRepair, SourceFile, last_name, module_name_of, nodes_of
 
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -76,6 +77,13 @@ def _may_import(tree: ast.Module, module: str) -> bool:
     if any(last_name(call.func) == "import_module" for call in nodes_of(ast.Call, tree)):
         texts += [str(constant.value) for constant in nodes_of(ast.Constant, tree)]
     return any(re.search(rf"\b{re.escape(module)}\b", text) for text in texts)
+
+
+def _is_of_pytest(path: Path, tree: ast.Module) -> bool:
+    """Whether the file holds tests. A script that evaluates a model may have such a name too."""
+    functions = nodes_of(ast.FunctionDef, tree)
+    has_tests = any(function.name.startswith("test_") for function in functions)
+    return path.name.startswith("test_") and has_tests and not any(map(is_main_guard, tree.body))
 
 
 def _lines_for_a_diff(data: bytes) -> list[bytes]:
@@ -148,16 +156,19 @@ class Project:
         return trees
 
     def importers_of(self, source: SourceFile) -> set[Path]:
-        """The files near `source` that may import it, directly or through a package."""
+        """The files near `source` that may import it, directly or through others, but no tests."""
         found: set[Path] = set()
         waiting = [source.module_name]
         while waiting:
             module = waiting.pop()
             for path, tree in self.others_mentioning(source, module):
-                if path not in found and _may_import(tree, module):
+                if (
+                    path not in found
+                    and _may_import(tree, module)
+                    and not _is_of_pytest(path, tree)
+                ):
                     found.add(path)
-                    if path.stem == "__init__":
-                        waiting.append(module_name_of(path))
+                    waiting.append(module_name_of(path))
         return found
 
     def others_mentioning(

@@ -243,6 +243,42 @@ def warning_for(tmp_path, monkeypatch):
                 "other": "from data import STEPS\nif __name__ == '__main__': STEPS += ['flip']",
             },
         ),
+        (
+            "members of self.classes",
+            {"method": "def __init__(self): self.classes = set(a)", "read": "list(self.classes)"},
+        ),
+        ("makes PROJECT anew", {"top": "PROJECT = nn.Linear(4, 1)", "read": "PROJECT(index)"}),
+        (
+            "sets ImageFile.LOAD",
+            {"other": "import data\nfrom PIL import ImageFile\ndef main(): ImageFile.LOAD = 1"},
+        ),
+        ("sets np.seterr", {"top": "import numpy as np", "bottom": in_training("np.seterr()")}),
+        (
+            "sets register_heif_opener",
+            {
+                "top": "from pillow_heif import register_heif_opener",
+                "bottom": in_training("register_heif_opener()"),
+            },
+        ),
+        (
+            "sets data.SCALE",
+            {
+                "top": "SCALE = 1",
+                "read": "SCALE",
+                "other": "import data\ndata.SCALE = 2",
+                "bottom": in_training("import other"),
+            },
+        ),
+        ("its globals", {"bottom": "def override(text): exec(text, globals())"}),
+        ("its globals", {"bottom": in_training("importlib.reload(config)")}),
+        (
+            "may change scale",
+            {
+                "top": "@cache\ndef scale(): return float(open('a').read())",
+                "read": "scale()",
+                "bottom": in_training("print(scale())"),
+            },
+        ),
         ("another `hash`", {"read": "hash(str(index))"}),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
@@ -264,6 +300,9 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
             "method": "def __init__(self): self.classes = CLASSES",
         },
         {"other": SCRATCH},
+        {"method": "def __init__(self): self.bad = set(a)", "read": "index in self.bad"},
+        {"top": "import torch", "bottom": in_training("torch.set_num_threads(1)")},
+        {"top": "import warnings", "bottom": in_training("warnings.simplefilter('ignore')")},
         {"top": "import torch", "bottom": in_training("torch.backends.cudnn.benchmark = True")},
         {"top": "MEAN = np.array([0.4, 0.5])", "read": "index - MEAN"},
         {"top": "NAMES = ['a', 'b']", "read": "NAMES[0]", "bottom": in_training("len(NAMES)")},
@@ -298,6 +337,14 @@ def test_file_that_is_opened_to_write_is_no_mapped_memory(warning_for):
             "middle of an epoch",
             {"read": "self.labels[0]", "bottom": in_training("rows.labels += 1")},
         ),
+        (
+            "middle of an epoch",
+            {
+                "top": "def smooth(targets): targets[:] = 0",
+                "read": "self.labels[0]",
+                "bottom": in_training("smooth(rows.labels)"),
+            },
+        ),
         ("", {"read": "self.labels[index]"}),
     ],
 )
@@ -313,3 +360,9 @@ def test_file_that_only_the_running_program_showed_is_searched_too(warning_for):
     assert warning_for(**code) == ""
     trip = RoundTrip((), (), 0, user_files=(str(Path("callbacks.py").absolute()),))
     assert "sets config.SCALE" in warning_for(**code, runs=[Run("spawn", None, (trip,))])
+
+
+def test_script_that_reaches_the_dataset_through_another_file_is_searched(warning_for):
+    Path("train.py").write_text("import other\ndef main(config): config.SCALE = 2")
+    warning = warning_for(top="SCALE = 1", read="SCALE", other="import data")
+    assert "sets config.SCALE" in warning

@@ -77,14 +77,15 @@ def _hung_for_lack_of_threads(run: Run, peers: list[Run]) -> bool:
     return any(peer.complete for peer in spawned)
 
 
-def _may_wait_for_another_process(run: Run, peers: list[Run]) -> bool:
-    """Whether the run hung, as did the one without workers, on a copy of shared memory."""
-    return bool(run.all(evidence.Stalled)) and any(
-        peer.method == NO_WORKERS
-        and peer.all(evidence.Stalled)
-        and peer.all(evidence.SharedMemoryCopied)
-        for peer in peers
-    )
+def _missed_another_process(run: Run, peers: list[Run], target: Target) -> bool:
+    """Whether the run may have failed as its shared memory is a copy, or its queues are cut."""
+    alone = [peer for peer in peers if peer.all(evidence.HoldsSharedMemory)]
+    if not (alone and target.forks_caller):
+        return False
+    hangs_anyway = bool(run.all(evidence.Stalled) and alone[0].all(evidence.Stalled))
+    found_no_more = any(failure.error.type == "EOFError" for failure in run.all(evidence.Raised))
+    has_other_cause = run.waits_on is not None and run.waits_on.kind != "process-lock"
+    return found_no_more or (hangs_anyway and target.is_built_already and not has_other_cause)
 
 
 def _in_forked_caller(run: Run, peers: list[Run], target: Target) -> Run:
@@ -99,11 +100,13 @@ def _in_forked_caller(run: Run, peers: list[Run], target: Target) -> Run:
             stale = (evidence.Retried, evidence.Compared)
             kept = (event for event in run.events if not isinstance(event, stale))
             run = replace(run, events=(*kept, NotChecked(f"some comparisons, as {reason}")))
-    if _may_wait_for_another_process(run, peers):
-        reason = "it may wait for another process, which cannot reach a copy of its shared memory"
-        return _skipped(run, f"{reason}. {_FACTORY}")
+    advice = _FACTORY if target.is_built_already else _SPEC
+    if _missed_another_process(run, peers, target):
+        reason = (
+            "it may need another process, and a probe leaves your queues and shared memory alone"
+        )
+        return _skipped(run, f"{reason}. {advice}")
     if _hung_for_lack_of_threads(run, peers):
-        advice = _FACTORY if target.is_built_already else _SPEC
         return _skipped(run, f"a copy of this process lacks its threads. {advice}")
     if target.is_built_already and target.caller and target.caller.start_method == "fork":
         return _without_fork_only_locks(run)

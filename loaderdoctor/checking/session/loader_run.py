@@ -142,9 +142,8 @@ class LoaderRun:
         )
         if facts.connection_cut:
             self.journal.record(evidence.ConnectionCut())
-        is_live_alone = facts.has_callers_objects and self.method == NO_WORKERS
-        if is_live_alone and _holds_shared_memory(self.parts):
-            self.journal.record(evidence.SharedMemoryCopied())
+        if facts.in_fork and self.method == NO_WORKERS and _holds_shared_memory(self.parts):
+            self.journal.record(evidence.HoldsSharedMemory())
         if self.method == "forkserver":
             workers.preload_forkserver(is_main_guarded=not facts.unguarded_at)
         if self.method == NO_WORKERS:  # This run comes last, so no worker is forked beside it.

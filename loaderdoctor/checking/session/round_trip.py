@@ -166,6 +166,11 @@ def _is_tensor_on_cpu(obj: object) -> bool:
     return tensors.is_tensor(obj) and is_readable(obj)
 
 
+def _may_be_trained(obj: Any) -> bool:
+    """A frozen parameter counts, as it may follow the trained ones as their average."""
+    return _is_tensor_on_cpu(obj) and (type(obj).__name__ == "Parameter" or obj.requires_grad)
+
+
 def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
     """Whether a class of the user's chooses the object's state, and the object is no culprit."""
     own_classes = filter(is_user_class, type(link.obj).__mro__)
@@ -178,12 +183,14 @@ def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
 def _with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTrip:
     """The trip, with what decides whether a repair that lets workers start is safe."""
     own = (link for link in walk(roots) if _pickles_itself(link, trip.culprits))
+    trained = (link for link in walk(roots) if _may_be_trained(link.obj))
     # A live object's process has whatever its notebook or its other tests have imported.
     modules = [] if session.facts.in_fork else user_modules()
     return replace(
         trip,
         shared_array=_first_place(roots, _is_shared_array),
         tensor=_first_place(roots, _is_tensor_on_cpu),
+        weights=next(map(place_of, trained), None),
         pickles_itself=next(map(place_of, own), None),
         user_files=tuple(os.path.abspath(file) for file in map(file_of_module, modules) if file),
     )

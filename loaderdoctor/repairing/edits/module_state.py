@@ -17,6 +17,7 @@ from loaderdoctor.repairing.edits.program import (
     names_loaded,
     statements_at_import,
 )
+from loaderdoctor.repairing.edits.settings import environment_set, library_settings
 from loaderdoctor.repairing.source import last_name, local_names, names_in, nodes_of
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
@@ -34,25 +35,13 @@ _ONLY_READING = {
 """The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
 _NOT_REPEATABLE = re.compile(
     r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
-    r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$",
+    r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$"
+    r"|^linear$|^conv\dd$|^embedding$|model$|net\d*$",  # Layers start from random weights.
     re.IGNORECASE,
 )
 _MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
-_CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
-_LIBRARY_SETTERS = ("set_default_dtype", "set_default_tensor_type", "set_image_backend")
-_NOT_ABOUT_DATA = {
-    "backends",
-    "cudnn",
-    "_dynamo",
-    "_inductor",
-    "sys",
-    "builtins",
-    "__builtin__",
-    "wandb",
-    "logger",
-}
-"""Modules whose settings are those of training or of logging."""
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
+_KEEPING_THE_ORDER = ("list", "tuple", "enumerate", "zip", "iter", "join")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
 
@@ -72,7 +61,10 @@ def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
 def _keeps_an_object(function: ast.FunctionDef) -> bool:
     """Whether it is cached, and makes or loads something that each caller then shares."""
     is_cached = any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
-    makes_one = any(map(_MAKING_AN_OBJECT.search, names_called(*function.body)))
+    called = names_called(*function.body)
+    makes_one = any(
+        _MAKING_AN_OBJECT.search(name) or _NOT_REPEATABLE.search(name) for name in called
+    )
     return is_cached and (makes_one or bool(nodes_of(_CONTAINERS, function)))
 
 
@@ -178,15 +170,6 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
     return not (is_only_called and bindings)
 
 
-def _code_run_after_import(program: Program) -> list[ast.AST]:
-    """Each function, main guard and loop of a module."""
-    statements = (statement for tree in program.trees for statement in tree.body)
-    return [
-        *program.functions,
-        *(one for one in statements if is_main_guard(one) or isinstance(one, (ast.For, ast.While))),
-    ]
-
-
 def _is_holder(node: ast.expr, holders: set[str]) -> bool:
     text = ast.unparse(node)
     is_own_attribute = text.startswith("self.") and not text.endswith("__class__")
@@ -220,7 +203,7 @@ def _bound_again(program: Program) -> Iterator[str]:
         loops = (node for node in tree.body if isinstance(node, (ast.For, ast.While)))
         later = [*loops, *filter(is_main_guard, tree.body)]
         yield from names_in(later, ast.Store) & made & read
-    for use in nodes_of(ast.Attribute, *_code_run_after_import(program)):
+    for use in nodes_of(ast.Attribute, *program.code_run_after_import):
         if isinstance(use.ctx, ast.Load):
             continue
         # Any variable may hold the module or the class. A library's base class may read anything.
@@ -248,7 +231,7 @@ def _holders_used_as_values(program: Program) -> set[str]:
 
 def _set_by_name(program: Program) -> Iterator[str]:
     """The modules and classes whose members may be set without being spelled out."""
-    code = _code_run_after_import(program)
+    code = program.code_run_after_import
     calls = nodes_of(ast.Call, *code)
     targets = [call.args[0] for call in calls if last_name(call.func) == "setattr" and call.args]
     for node in nodes_of((ast.Attribute, ast.Subscript), *code):
@@ -260,6 +243,10 @@ def _set_by_name(program: Program) -> Iterator[str]:
             if not node.value.args:
                 yield "its globals"
             targets += node.value.args
+    for call in calls:
+        is_given_globals = any(ast.unparse(argument) == "globals()" for argument in call.args)
+        if is_given_globals or ast.unparse(call.func) in ("exec", "reload", "importlib.reload"):
+            yield "its globals"
     if any("mock" in ast.unparse(one) for one in nodes_of(_IMPORTS, *program.imported)):
         yield "what it patches"
     for target in targets:
@@ -269,39 +256,30 @@ def _set_by_name(program: Program) -> Iterator[str]:
             yield from (f"attributes of {name}" for name in _holders_used_as_values(program))
 
 
-def _library_settings(program: Program) -> Iterator[str]:
-    """The settings of libraries that the code makes after import, and that may decide a sample."""
-    aliases = nodes_of(ast.alias, *program.imported)
-    libraries = {name for alias in aliases for name in local_names(alias)} - program.holder_names
-    for use in nodes_of(ast.Attribute, *_code_run_after_import(program)):
-        parts = ast.unparse(use).split(".")
-        is_of_library = parts[0] in libraries and not _NOT_ABOUT_DATA.intersection(parts)
-        if use.attr in _LIBRARY_SETTERS or (is_of_library and isinstance(use.ctx, ast.Store)):
-            yield ast.unparse(use)
+def _set_that_workers_go_through(program: Program) -> str | None:
+    """An attribute that holds a set, if workers may depend on the order of its members."""
+    sets = {
+        target.attr
+        for tree in program.imported
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Attribute)
+        if isinstance(value, (ast.Set, ast.SetComp)) or _called_name(value) in ("set", "frozenset")
+    }
+    for code in program.worker_code:
+        for use, parent in _uses(code, sets):
+            is_loop = isinstance(parent, (ast.For, ast.comprehension, ast.Starred))
+            if is_loop or _called_name(parent) in _KEEPING_THE_ORDER:
+                return ast.unparse(use)
+    return None
 
 
-def _environment_set(program: Program) -> Iterator[str]:
-    """The variables of the environment that workers read and the code sets.
-
-    The forkserver keeps those that it was started with.
-    """
-    if not program.read_by_workers & {"environ", "getenv", "expandvars"}:
-        return
-    constants = nodes_of(ast.Constant, *program.worker_code)
-    texts = {word for constant in constants for word in re.findall(r"\w+", str(constant.value))}
-    code = _code_run_after_import(program)
-    for method in nodes_of(ast.Attribute, *code):
-        if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
-            yield ast.unparse(method.value)
-    for item in nodes_of(ast.Subscript, *code):
-        is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
-        if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
-            yield ast.unparse(item)
+def _called_name(node: ast.AST) -> str:
+    return last_name(node.func) if isinstance(node, ast.Call) else ""
 
 
 def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
-    searches = (_bound_again, _set_by_name, _environment_set, _library_settings)
+    searches = (_bound_again, _set_by_name, environment_set, library_settings)
     names = [name for search in searches for name in search(program)]
     if names:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
@@ -310,6 +288,8 @@ def what_a_worker_may_miss(program: Program) -> str:
     not_for_dicts = (one for one in program.worker_code if getattr(one, "name", "") != "__hash__")
     if "hash" in names_called(*not_for_dicts):
         return "Each spawned worker has another `hash` of a string than the main process."
+    if unordered := _set_that_workers_go_through(program):
+        return f"Each spawned worker may find the members of {unordered} in another order."
     for binding in program.bindings:
         if binding.name in program.read_by_workers:
             code = program.with_what_it_uses([binding.statement])

@@ -4,6 +4,7 @@ It goes by bare names, and so errs towards too much. It runs in the supervisor.
 """
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -60,14 +61,16 @@ class Program:
     """The files that a loader's program has imported, and those of the loader's other callers."""
 
     def __init__(
-        self, imported: list[ast.Module], callers: list[ast.Module], modules: set[str]
+        self, imported: dict[Path, ast.Module], callers: dict[Path, ast.Module], sources: set[Path]
     ) -> None:
-        """`modules` has the last part of each imported file's module name."""
-        self.imported = imported
-        self._callers = callers
-        self._nodes_of_callers = set(nodes_of(ast.AST, *callers))
-        self._modules = modules
-        self.trees = imported + callers
+        """`sources` are the imported files that the loader is known to be made from."""
+        self.imported = list(imported.values())
+        files = imported | callers
+        self._others = {path: tree for path, tree in files.items() if path not in sources}
+        self._callers = list(callers.values())
+        self._nodes_of_callers = set(nodes_of(ast.AST, *self._callers))
+        self._modules = set(map(module_name_of, imported))
+        self.trees = self.imported + self._callers
         self.functions = nodes_of(ast.FunctionDef, *self.trees)
         self.classes = nodes_of(ast.ClassDef, *self.trees)
 
@@ -85,6 +88,18 @@ class Program:
     def _with_aliases(self, names: set[str]) -> set[str]:
         aliases = (one for one in nodes_of(ast.alias, *self.trees) if one.asname)
         return names | {str(one.asname) for one in aliases if one.name.split(".")[-1] in names}
+
+    @cached_property
+    def imported_late(self) -> list[ast.Module]:
+        """The modules that only a function or a main guard imports, and so a worker may not."""
+        top_level = [statement for tree in self.trees for statement in statements_at_import(tree)]
+        imports = map(ast.unparse, nodes_of((ast.Import, ast.ImportFrom), *top_level))
+        words = set(re.findall(r"\w+", " ".join(imports)))
+        return [
+            tree
+            for path, tree in self._others.items()
+            if module_name_of(path) not in words and not any(map(is_main_guard, tree.body))
+        ]
 
     @cached_property
     def bindings(self) -> list[Binding]:
@@ -203,6 +218,17 @@ class Program:
         return names | {alias.name for alias in aliases if alias.asname in names}
 
     @cached_property
+    def code_run_after_import(self) -> list[ast.AST]:
+        """Each function, main guard and loop of a module, and each module that is imported late."""
+        statements = (statement for tree in self.trees for statement in tree.body)
+        loops = (ast.For, ast.While)
+        return [
+            *self.functions,
+            *(one for one in statements if is_main_guard(one) or isinstance(one, loops)),
+            *(one for tree in self.imported_late for one in statements_at_import(tree)),
+        ]
+
+    @cached_property
     def import_code(self) -> list[ast.AST]:
         """The code that importing the loader's files runs, with all that it calls."""
         code: list[ast.AST] = []
@@ -258,7 +284,7 @@ def program_around(
     importers = set[Path]().union(*map(project.importers_of, sources.values()))
     others = project.with_what_they_import(importers - imported.keys())
     return Program(
-        [without_helpers(tree) for tree in imported.values()],
-        [without_helpers(tree) for path, tree in others.items() if path not in imported],
-        set(map(module_name_of, imported)),
+        {path: without_helpers(tree) for path, tree in imported.items()},
+        {path: without_helpers(tree) for path, tree in others.items() if path not in imported},
+        set(sources),
     )

@@ -87,13 +87,39 @@ def _changes_in_place(node: ast.AST) -> bool:
     return isinstance(node, ast.AugAssign)
 
 
+def _other_names_for(attributes: set[str], program: Program) -> set[str]:
+    """The variables and parameters that may be given one of these attributes."""
+
+    def is_one(node: ast.expr) -> bool:
+        return isinstance(node, ast.Attribute) and node.attr in attributes
+
+    names = {
+        target.id
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Name) and is_one(value)
+    }
+    given_one = {
+        last_name(call.func)
+        for call in nodes_of(ast.Call, *program.trees)
+        if any(map(is_one, (*call.args, *(keyword.value for keyword in call.keywords))))
+    }
+    takers = [function.args for function in program.functions if function.name in given_one]
+    return names | {parameter.arg for parameter in nodes_of(ast.arg, *takers)} - {"self"}
+
+
 def _is_written_in_place(attributes: set[str], program: Program) -> bool:
     """Whether any code but a constructor may write into an attribute with one of these names."""
     functions = [function for function in program.functions if function.name != "__init__"]
     guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
+    other_names = _other_names_for(attributes, program)
     for node in filter(_changes_in_place, nodes_of(ast.AST, *functions, *guards)):
         written = node.target if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
         if any(use.attr in attributes for use in nodes_of(ast.Attribute, written)):
+            return True
+        while isinstance(written, ast.Subscript):
+            written = written.value
+        if isinstance(written, ast.Name) and written.id in other_names:
             return True
     return False
 
@@ -133,6 +159,11 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
                 return (
                     f"A spawned worker gets a copy of {trip.shared_array.path}, which forked "
                     "workers share, and misses later writes."
+                )
+            if trip.weights:
+                return (
+                    f"Spawned workers share {trip.weights.path}, and will see it being trained in "
+                    "the middle of an epoch."
                 )
             if trip.pickles_itself:
                 return (

@@ -1,0 +1,66 @@
+"""The settings of libraries and of the environment that a program makes as it runs.
+
+A forked worker has them, and a spawned one may not. It runs in the supervisor.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.source import last_name, local_names, nodes_of
+
+_CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
+_SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|use_|(en|dis)able_")
+_SETTING_NO_DATA = re.compile(
+    r"seed|thread|device|print|verbos|level|logging|progress|precision|grad|determin|trace|rng",
+    re.IGNORECASE,
+)
+_NOT_ABOUT_DATA = {
+    *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing", "mp"),
+    *("sys", "builtins", "__builtin__", "wandb", "mlflow", "logger", "logging", "plt", "sns"),
+}
+"""Modules whose settings are those of training, of logging or of plots."""
+
+
+def _is_setting(node: ast.AST) -> bool:
+    """Whether the assignment to an attribute, or the call, may change what a library does."""
+    if isinstance(node, ast.Attribute):
+        return isinstance(node.ctx, ast.Store)
+    assert isinstance(node, ast.Call)
+    name = last_name(node.func)
+    if name in ("simplefilter", "filterwarnings"):
+        return "'error'" in ast.unparse(node)
+    return bool(_SETTER.match(name)) and not _SETTING_NO_DATA.search(name)
+
+
+def library_settings(program: Program) -> Iterator[str]:
+    """The settings of libraries that the code makes after import, and that may decide a sample."""
+    aliases = nodes_of(ast.alias, *program.trees)
+    libraries = {name for alias in aliases for name in local_names(alias)} - program.holder_names
+    libraries -= {function.name for function in program.functions}
+    nodes = nodes_of((ast.Attribute, ast.Call), *program.code_run_after_import)
+    for node in filter(_is_setting, nodes):
+        setting = ast.unparse(node.func if isinstance(node, ast.Call) else node)
+        parts = setting.split(".")
+        if parts[0] in libraries and not _NOT_ABOUT_DATA.intersection(parts):
+            yield setting
+
+
+def environment_set(program: Program) -> Iterator[str]:
+    """The variables of the environment that workers read and the code sets.
+
+    The forkserver keeps those that it was started with.
+    """
+    if not program.read_by_workers & {"environ", "getenv", "expandvars"}:
+        return
+    constants = nodes_of(ast.Constant, *program.worker_code)
+    texts = {word for constant in constants for word in re.findall(r"\w+", str(constant.value))}
+    code = program.code_run_after_import
+    for method in nodes_of(ast.Attribute, *code):
+        if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
+            yield ast.unparse(method.value)
+    for item in nodes_of(ast.Subscript, *code):
+        is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
+        if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
+            yield ast.unparse(item)
