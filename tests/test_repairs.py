@@ -237,7 +237,11 @@ class Rows:
             "",
             "being trained",
         ),
-        ("GAIN = 1", "import data as rows\nrows.GAIN = 2", "sets rows.GAIN"),
+        (
+            "    def __getitem__(self, index): return GAIN\nGAIN = 1",
+            "import data as rows\nrows.GAIN = 2",
+            "sets rows.GAIN",
+        ),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
     ],
 )
