@@ -253,3 +253,12 @@ def test_what_spawn_would_silently_change_gets_no_repair_and_no_code(
     _, report = cli_json("fix", "data:Rows", cwd=tmp_path)
     (finding,), (declined,) = report["findings"], report["fixing"]["declined"]
     assert reason in declined["reason"] and reason in finding["fix"] and not finding["fix_code"]
+
+
+def test_output_of_the_target_is_not_shown_again_for_the_proof(tmp_path):
+    source = WITH_A_VIEW + "def build():\n    print('Building the rows')\n    return Rows()"
+    (tmp_path / "data.py").write_text(source)
+    checked = cli("check", "data:build", cwd=tmp_path)
+    fixed = cli("fix", "data:build", cwd=tmp_path)
+    assert "1 repair" in fixed.stdout
+    assert 0 < fixed.stderr.count("Building the rows") <= checked.stderr.count("Building the rows")

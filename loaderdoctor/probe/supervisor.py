@@ -62,10 +62,10 @@ def _uninterrupted() -> Iterator[None]:
 class Supervisor:
     """Starts sessions through the session server, follows them, and ends them."""
 
-    def __init__(self, scratch: Path, patience: float) -> None:
+    def __init__(self, scratch: Path, patience: float, echoes: bool) -> None:
         self.scratch = scratch
         self.patience = patience
-        self.output = Output()
+        self.output = Output(echoes)
         self._sessions: list[SessionHandle] = []
         self._server: psutil.Process | None = None
 
@@ -179,15 +179,16 @@ def _require_room(scratch: Path) -> None:
 
 @contextmanager
 def open_supervisor(
-    target: Target, patience: float, variables: dict[str, str] | None = None
+    target: Target, patience: float, variables: dict[str, str] | None = None, echoes: bool = True
 ) -> Iterator[Supervisor]:
     """Yield a Supervisor whose server has been started, and clean up after it.
 
-    `variables` are for the environment of probes that are not forked from the caller.
+    `variables` are for the environment of probes that are not forked from the caller. `echoes`
+    says whether to show what the probes print.
     """
     supervisor = None
     try:
-        supervisor = Supervisor(Path(tempfile.mkdtemp(prefix="loaderdoctor-")), patience)
+        supervisor = Supervisor(Path(tempfile.mkdtemp(prefix="loaderdoctor-")), patience, echoes)
         _require_room(supervisor.scratch)
         if target.forks_caller:
             supervisor.fork_server(builds=not target.is_built_already)

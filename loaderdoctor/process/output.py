@@ -26,11 +26,14 @@ _LAUNCHERS_ACCOUNT = re.compile(
 class Output:
     """The pipe that probes print to, and the thread that passes it on to our stderr."""
 
-    def __init__(self) -> None:
+    def __init__(self, echoes: bool) -> None:
+        """Unless it `echoes`, it only keeps the last lines."""
         self._read_end, self.write_end = os.pipe()
         self.chunks = 0
         self._tail = ""
-        self._echo_limit = _MOST_IN_A_NOTEBOOK if in_notebook() else MOST_ECHOED
+        self._echo_limit = 0
+        if echoes:
+            self._echo_limit = _MOST_IN_A_NOTEBOOK if in_notebook() else MOST_ECHOED
         self._thread = threading.Thread(target=self._relay, name="loaderdoctor", daemon=True)
 
     def start(self) -> None:

@@ -37,7 +37,7 @@ class Prober:
     progress: Callable[[str], None]
 
     @contextmanager
-    def _supervisor(self, project: Project, **variables: str) -> Iterator[Supervisor]:
+    def _supervisor(self, project: Project, echoes: bool, **variables: str) -> Iterator[Supervisor]:
         """A supervisor whose sessions import the patched files, and have `variables` set."""
         with tempfile.TemporaryDirectory(prefix="loaderdoctor-") as folder:
             copies = {
@@ -50,7 +50,8 @@ class Prober:
             index.write_text(json.dumps(copies))
             if copies:
                 variables = environment_with_hook(LOADERDOCTOR_PATCHES=str(index), **variables)
-            with open_supervisor(self.target, self.options.patience, variables) as supervisor:
+            patience = self.options.patience
+            with open_supervisor(self.target, patience, variables, echoes) as supervisor:
                 yield supervisor
 
     def check(self, project: Project, activity: str) -> Evidence:
@@ -60,7 +61,8 @@ class Prober:
             if not isinstance(status, Notice):  # The report of `fix` says what was repaired.
                 self.progress(f"{activity}{status}")
 
-        with self._supervisor(project) as supervisor:
+        # What the program prints as it starts is shown once, and not again for each proof.
+        with self._supervisor(project, echoes=not project.patched) as supervisor:
             collector = Collector(
                 supervisor,
                 self.target,
@@ -78,7 +80,7 @@ class Prober:
         self.progress("reading samples without workers, to compare them")
         readings: Readings = defaultdict(list)
         plan = Plan(self.target, DigestTask(), None, before_build=before_build)
-        with self._supervisor(project, PYTHONHASHSEED="0") as supervisor:
+        with self._supervisor(project, echoes=False, PYTHONHASHSEED="0") as supervisor:
             while True:
                 session = supervisor.start(plan)
                 while not session.over:
