@@ -26,9 +26,9 @@ def run_together(*commands):
 
 
 def unavoidable_imports():
-    """One to build the dataset, and then those of two spawned workers and the forkserver."""
+    """One to build the dataset, and then those of two spawned workers."""
     run_together(BARE_IMPORT)
-    run_together(*[BARE_IMPORT] * 3)
+    run_together(*[BARE_IMPORT] * 2)
 
 
 def script_is_within_limits(folder):
@@ -57,7 +57,7 @@ def dataset_is_within_limits():
     }
     actions = {
         "import torch": partial(run_together, IMPORT),
-        "the four imports that a check needs": unavoidable_imports,
+        "the three imports that a check needs": unavoidable_imports,
         **{name: partial(run_together, TOOL + words) for name, words in commands.items()},
     }
     return print_ratios(median_seconds(actions, repeats=5), {"check": 2.5})
