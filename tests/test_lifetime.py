@@ -1,13 +1,14 @@
 """The loader as it was written: its own code, its second epoch and its checkpoints."""
 
-import multiprocessing
+import subprocess
+import sys
 
 import pytest
 
 import loaderdoctor
 from fixtures import lifetime
 from fixtures.basic import Numbers
-from tests.support import alarms, check_script, found, needs_fork
+from tests.support import ROOT, alarms, check_script, found, needs_fork
 
 
 def check(target, **settings):
@@ -91,6 +92,7 @@ def test_buffer_that_is_not_saved_loses_samples_without_workers():
     assert "shuffle buffer" in report.findings[0].detail
 
 
+@needs_fork
 def test_live_object_keeps_its_epoch_also_in_shared_memory():
     plain, shared = lifetime.Scheduled(), lifetime.SharedEpoch()
     assert alarms(check(lifetime.persistent(plain))) == {("stale-workers", "dataset.epoch")}
@@ -99,14 +101,23 @@ def test_live_object_keeps_its_epoch_also_in_shared_memory():
     assert "could write to your shared memory" not in " ".join(report.not_checked)
 
 
+IN_A_MANAGER = """
+import multiprocessing, loaderdoctor
+from fixtures import lifetime
+
+dataset = lifetime.SharedEpoch()
+with multiprocessing.get_context("fork").Manager() as manager:
+    dataset.epoch = manager.Value("i", 7)
+    report = loaderdoctor.check(lifetime.persistent(dataset), start_methods="fork")
+    print(dataset.epoch.value, report.findings, *report.not_checked)
+"""
+
+
 @needs_fork
 def test_live_object_whose_epoch_is_in_a_manager_gets_no_second_epoch():
-    dataset = lifetime.SharedEpoch()
-    with multiprocessing.Manager() as manager:
-        dataset.epoch = manager.Value("i", 7)
-        report = check(lifetime.persistent(dataset))
-        assert (dataset.epoch.value, report.findings) == (7, ())
-    assert "could write to your shared memory" in " ".join(report.not_checked)
+    # In a process of its own, as importing the managers would let later tests pickle dict views.
+    printed = subprocess.check_output([sys.executable, "-c", IN_A_MANAGER], cwd=ROOT, text=True)
+    assert printed.startswith("7 ()") and "could write to your shared memory" in printed
 
 
 def test_live_loader_keeps_its_running_workers_and_their_batches():
