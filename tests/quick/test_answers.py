@@ -16,6 +16,7 @@ from loaderdoctor.model.watched import Epochs, Watched, WatchedLoader
 from loaderdoctor.render import comparison, phrases, text
 from loaderdoctor.render.headline import headline
 from loaderdoctor.render.next_step import next_step
+from loaderdoctor.render.phrases import scope
 from loaderdoctor.repairing.moved_lines import with_lines_moved
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair
@@ -189,3 +190,8 @@ def test_persistent_workers_are_proved_by_watching_several_epochs(persistent, na
     # The speed-up stands for a run after which no other benchmark is due.
     step = next_step(replace(report, speedups=(object(),)))
     assert step.command == f"loaderdoctor {name} -- python train.py"
+
+
+def test_finding_in_one_loader_of_a_script_names_it_once():
+    finding = replace(FAULTY.findings[0], loader="train.py:19 loader", start_methods=("spawn",))
+    assert scope(finding) == "spawn; loader at train.py:19"
