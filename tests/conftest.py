@@ -19,6 +19,16 @@ def pytest_configure():
         compileall.compile_dir(ROOT / folder, quiet=2)
 
 
+@pytest.fixture(autouse=True)
+def managers_stay_unimported():
+    """That import makes views of a dict picklable, so later tests of them would fail instead."""
+    was_imported = "multiprocessing.managers" in sys.modules
+    yield
+    assert was_imported or "multiprocessing.managers" not in sys.modules, (
+        "Start a Manager in a process of its own."
+    )
+
+
 @pytest.fixture
 def write_module(tmp_path, monkeypatch):
     """Turns source into a module. Its factories are probed from a fork, which saves an import."""

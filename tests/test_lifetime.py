@@ -115,7 +115,6 @@ with multiprocessing.get_context("fork").Manager() as manager:
 
 @needs_fork
 def test_live_object_whose_epoch_is_in_a_manager_gets_no_second_epoch():
-    # In a process of its own, as importing the managers would let later tests pickle dict views.
     printed = subprocess.check_output([sys.executable, "-c", IN_A_MANAGER], cwd=ROOT, text=True)
     assert printed.startswith("7 ()") and "could write to your shared memory" in printed
 

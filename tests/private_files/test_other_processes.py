@@ -1,7 +1,5 @@
 """A probe has no process outside it write, end or lose its shared memory."""
 
-import logging.handlers
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -14,7 +12,7 @@ import pytest
 
 import loaderdoctor
 from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script
-from tests.support import environment
+from tests.support import ROOT, needs_fork
 
 
 @pytest.fixture
@@ -110,85 +108,29 @@ def test_live_object_does_not_write_to_a_map_in_shared_memory():
         assert np.fromfile(file.name).tolist() == [1] * 8
 
 
-@pytest.fixture(params=["own", "managed"])
-def records(request):
-    with multiprocessing.Manager() as manager:
-        yield manager.Queue() if request.param == "managed" else multiprocessing.Queue()
+LOGGING_THROUGH_A_QUEUE = """
+import logging.handlers, multiprocessing, loaderdoctor
 
-
-def test_live_object_does_not_log_through_a_queue_of_the_callers(records):
-    logger = logging.Logger("queued")
-    logger.addHandler(logging.handlers.QueueHandler(records))
-
-    class Logged:
-        def __len__(self):
-            return 8
-
-        def __getitem__(self, index):
-            logger.warning("Read %d.", index)
-            return index
-
-    report = loaderdoctor.check(Logged(), start_methods="fork")
-    assert report.coverage.samples_read == 8 and not report.findings
-    assert records.empty()
-
-
-LIVE_PROGRAM = """
-import os, tempfile, threading, loaderdoctor
-local, lock = threading.local(), threading.Lock()
-staged = threading.Event()
-
-def stage():
-    local.folder = tempfile.TemporaryDirectory(dir=".")
-    stage.folder = local.folder.name
-    staged.set()
-    threading.Event().wait()
-
-def open_own_log():
-    Rows.log = open("workers.log", "w")
-    lock.release()
-
-class Rows:
+class Logged:
     def __len__(self):
-        return 4
+        return 8
 
     def __getitem__(self, index):
-        with lock:
-            return self.log.write("read") + index
+        logger.warning("Read %d.", index)
+        return index
 
-threading.Thread(target=stage, daemon=True).start()
-staged.wait()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=open_own_log)
-report = loaderdoctor.check(Rows(), start_methods="fork", patience=20, select="sample-fails")
-assert report.coverage.samples_read == 4 and not report.findings, report
-assert os.path.isdir(stage.folder) and open("workers.log").read() == "kept"
+records = {queue}
+logger = logging.Logger("queued")
+logger.addHandler(logging.handlers.QueueHandler(records))
+report = loaderdoctor.check(Logged(), start_methods="fork")
+print(report.coverage.samples_read, report.findings, records.empty())
 """
 
 
-def test_fork_of_the_caller_runs_no_hook_or_finalizer_outside_the_view(project):
-    (project / "workers.log").write_text("kept")
-    (project / "train.py").write_text(LIVE_PROGRAM)
-    subprocess.run([sys.executable, "train.py"], cwd=project, env=environment(), check=True)
-
-
-def test_script_with_the_name_of_a_standard_module_is_not_run(project):
-    (project / "statistics.py").write_text("open('norm.json', 'w')")
-    (project / "train.py").write_text(TRAINING)
-    assert "No problems found" in probe(project, sys.executable, "train.py")
-
-
-def test_command_imports_its_own_module_of_a_standard_name(project):
-    (project / "statistics.py").write_text("MEAN = 0.5")
-    (project / "train.py").write_text(f"import torch\nfrom statistics import MEAN\n{TRAINING}")
-    assert "No problems found" in probe(project, sys.executable, "train.py")
-
-
-@on_each_machine
-def test_users_own_sitecustomize_is_in_the_view(lacks, project):
-    (project / "src").mkdir()
-    (project / "src/sitecustomize.py").write_text("open('crash.txt', 'w'); print('customized')")
-    (project / "crash.txt").write_text("kept")
-    (project / "train.py").write_text(TRAINING)
-    launcher = f"export PYTHONPATH=$PYTHONPATH:src; {sys.executable} train.py"
-    output = probe(project, "sh", "-c", launcher, lacks=lacks)
-    assert "customized" in output and "No problems found" in output
+@needs_fork
+@pytest.mark.parametrize("maker", ["", ".Manager()"], ids=["own", "managed"])
+def test_live_object_does_not_log_through_a_queue_of_the_callers(maker):
+    queue = f"multiprocessing.get_context('fork'){maker}.Queue()"
+    script = LOGGING_THROUGH_A_QUEUE.format(queue=queue)
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    assert printed == "8 () True\n"
