@@ -20,7 +20,8 @@ from pathlib import Path
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.source import is_main_guard
-from loaderdoctor.repairing.source import NoRepair, SourceFile, last_name, module_name_of, nodes_of
+from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
+from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _MOST_ENTRIES = 5000

@@ -25,3 +25,8 @@ def propose(tmp_path, monkeypatch):
         return proposal._replace(changes=remedy.changes + proposal.changes)
 
     return run
+
+
+@pytest.fixture
+def edit(propose):
+    return lambda *arguments: propose(*arguments).project

@@ -13,7 +13,8 @@ import pytest
 
 from loaderdoctor.model import remedies
 from loaderdoctor.model.code import Place
-from loaderdoctor.repairing.source import NoRepair, module_level_names
+from loaderdoctor.repairing.source import NoRepair
+from loaderdoctor.repairing.syntax import module_level_names
 from tests.support import ROOT
 
 DATA = """

@@ -16,7 +16,8 @@ from loaderdoctor.repairing.edits.base import (
     returned_values,
     uses_of,
 )
-from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
+from loaderdoctor.repairing.source import NoRepair, SourceFile
+from loaderdoctor.repairing.syntax import nodes_of
 
 _MOST_TRIED = 3
 _COPYING_METHODS = {"Tensor": "clone", "ndarray": "copy"}

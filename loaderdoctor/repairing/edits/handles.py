@@ -15,7 +15,8 @@ from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, uses_of
 from loaderdoctor.repairing.edits.helpers import add_helpers, without_helpers
 from loaderdoctor.repairing.edits.spawning import what_sending_may_change
-from loaderdoctor.repairing.source import NoRepair, SourceFile, nodes_of
+from loaderdoctor.repairing.source import NoRepair, SourceFile
+from loaderdoctor.repairing.syntax import nodes_of
 from loaderdoctor.rules.shared.snippets import REDUCER_CHANGES
 
 _FILE_OPENERS = ("open", "io.open", "np.load", "numpy.load", "tarfile.open", "gzip.open")

@@ -12,9 +12,8 @@ import sys
 from collections.abc import Iterator
 
 from loaderdoctor.repairing.project import Project
-from loaderdoctor.repairing.source import (
-    NoRepair,
-    SourceFile,
+from loaderdoctor.repairing.source import NoRepair, SourceFile
+from loaderdoctor.repairing.syntax import (
     last_name,
     local_names,
     module_level_names,

@@ -18,7 +18,7 @@ from loaderdoctor.repairing.edits.program import (
     statements_at_import,
 )
 from loaderdoctor.repairing.edits.settings import environment_set, library_settings
-from loaderdoctor.repairing.source import last_name, local_names, names_in, nodes_of
+from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 _GIVING_CONSTANTS = {

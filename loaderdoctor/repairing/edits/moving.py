@@ -14,16 +14,14 @@ from loaderdoctor.model.remedies import MoveToModule
 from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals
 from loaderdoctor.repairing.project import Project
-from loaderdoctor.repairing.source import (
+from loaderdoctor.repairing.source import NoRepair, SourceFile, statements
+from loaderdoctor.repairing.syntax import (
     DEFINITIONS,
     Definition,
-    NoRepair,
-    SourceFile,
     local_names,
     names_in,
     nodes_of,
     own_nodes,
-    statements,
 )
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)

@@ -16,15 +16,8 @@ from loaderdoctor.model.evidence import RoundTrip, Run
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.helpers import without_helpers
 from loaderdoctor.repairing.project import Project
-from loaderdoctor.repairing.source import (
-    DEFINITIONS,
-    NoRepair,
-    SourceFile,
-    last_name,
-    module_name_of,
-    names_in,
-    nodes_of,
-)
+from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
+from loaderdoctor.repairing.syntax import DEFINITIONS, last_name, names_in, nodes_of
 
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__", "__call__"}
 

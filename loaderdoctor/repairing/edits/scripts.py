@@ -12,17 +12,8 @@ import libcst as cst
 from loaderdoctor.model.remedies import CallSetEpoch, GuardMain
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals
-from loaderdoctor.repairing.source import (
-    DEFINITIONS,
-    NoRepair,
-    SourceFile,
-    local_names,
-    names_in,
-    nodes_of,
-    spaced,
-    spans_line,
-    statements,
-)
+from loaderdoctor.repairing.source import NoRepair, SourceFile, spaced, statements
+from loaderdoctor.repairing.syntax import DEFINITIONS, local_names, names_in, nodes_of, spans_line
 
 
 def _stays_outside_guard(statement: ast.stmt) -> bool:

@@ -13,16 +13,14 @@ import libcst as cst
 from loaderdoctor.model.harms import Seeding
 from loaderdoctor.model.remedies import SeedInWorkers, VaryWorkerSeeds
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, UserClass, uses_of
-from loaderdoctor.repairing.source import (
+from loaderdoctor.repairing.source import NoRepair, SourceFile, statements
+from loaderdoctor.repairing.syntax import (
     Definition,
-    NoRepair,
-    SourceFile,
     last_name,
     local_names,
     names_in,
     nodes_of,
     spans_line,
-    statements,
 )
 from loaderdoctor.rules.shared.snippets import seeding_lines
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.source import last_name, local_names, nodes_of
+from loaderdoctor.repairing.syntax import last_name, local_names, nodes_of
 
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
 _SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|use_|(en|dis)able_")

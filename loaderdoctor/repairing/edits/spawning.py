@@ -19,11 +19,8 @@ from loaderdoctor.repairing.edits.helpers import (
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
 from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded, program_around
 from loaderdoctor.repairing.project import Project
-from loaderdoctor.repairing.source import (
-    SourceFile,
-    last_name,
-    nodes_of,
-)
+from loaderdoctor.repairing.source import SourceFile
+from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*(buf|obj|shared)")
 _WRITING_MODE = re.compile(r"'[rw]\+'")

@@ -25,7 +25,8 @@ from loaderdoctor.repairing.edits.spawning import (
     what_a_new_lock_may_change,
     what_sending_may_change,
 )
-from loaderdoctor.repairing.source import NoRepair, last_name, nodes_of
+from loaderdoctor.repairing.source import NoRepair
+from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _OUTSIDE_WORKERS = ("__init__", "__repr__", "__str__", "__getstate__", "__reduce_ex__")
 _READING_FUNCTION = re.compile("getitem|iter__|next__|call__|collate")

@@ -16,7 +16,8 @@ from loaderdoctor.model.remedies import (
     SendClassAttribute,
 )
 from loaderdoctor.repairing.edits.base import Context, Proposals, UserClass, is_on_self, uses_of
-from loaderdoctor.repairing.source import NoRepair, local_names, names_in, nodes_of, statements
+from loaderdoctor.repairing.source import NoRepair, statements
+from loaderdoctor.repairing.syntax import local_names, names_in, nodes_of
 from loaderdoctor.rules.shared.snippets import GETATTR_GUARD
 
 _A_COPY = re.compile(r"\.copy\(|^copy\(|^dict\(|^\{")

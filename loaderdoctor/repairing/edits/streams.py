@@ -10,14 +10,8 @@ import libcst as cst
 
 from loaderdoctor.model.remedies import ShardStream
 from loaderdoctor.repairing.edits.base import Context, Proposal, Proposals, UserClass
-from loaderdoctor.repairing.source import (
-    NoRepair,
-    names_in,
-    nodes_of,
-    own_nodes,
-    spaced,
-    statements,
-)
+from loaderdoctor.repairing.source import NoRepair, spaced, statements
+from loaderdoctor.repairing.syntax import names_in, nodes_of, own_nodes
 
 _SHUFFLES = re.compile(r"shuffle|randperm|permutation|\.choices?\(|\.sample\(|\bset\(")
 _SHARDS = re.compile(r"get_worker_info|num_workers|worker_id")

@@ -1,0 +1,74 @@
+"""Finds nodes and names in the `ast` of a user's file. It runs in the supervisor."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import TypeVar, overload
+
+Located = ast.stmt | ast.expr
+"""An `ast` node that has a position in its file."""
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_Node = TypeVar("_Node", bound=ast.AST)
+_OtherNode = TypeVar("_OtherNode", bound=ast.AST)
+
+
+@overload
+def nodes_of(kind: type[_Node], *trees: ast.AST) -> list[_Node]: ...
+@overload
+def nodes_of(
+    kind: tuple[type[_Node], type[_OtherNode]], *trees: ast.AST
+) -> list[_Node | _OtherNode]: ...
+@overload
+def nodes_of(kind: tuple[type[ast.AST], ...], *trees: ast.AST) -> list[ast.AST]: ...
+def nodes_of(kind: type[ast.AST] | tuple[type[ast.AST], ...], *trees: ast.AST) -> Sequence[ast.AST]:
+    """The nodes of that kind, or of those kinds, anywhere in the trees."""
+    return [node for tree in trees for node in ast.walk(tree) if isinstance(node, kind)]
+
+
+def spans_line(node: Located, line: int) -> bool:
+    """Whether that line of the file is one of the node's."""
+    return node.lineno <= line <= (node.end_lineno or 0)
+
+
+def last_name(node: ast.AST) -> str:
+    """The last part of a dotted name, such as "close" for `self.file.close`."""
+    return ast.unparse(node).rpartition(".")[2]
+
+
+def own_nodes(function: ast.AST) -> Iterator[ast.AST]:
+    """The nodes in a function or module, but not those inside its functions and classes."""
+    for child in ast.iter_child_nodes(function):
+        yield child
+        if not isinstance(child, (*DEFINITIONS, ast.Lambda)):
+            yield from own_nodes(child)
+
+
+def names_in(nodes: Sequence[ast.AST], context: type = ast.Load) -> set[str]:
+    """The variables that the nodes read, or use in another `context`, such as ast.Store."""
+    return {name.id for name in nodes_of(ast.Name, *nodes) if isinstance(name.ctx, context)}
+
+
+def local_names(function: ast.AST) -> list[str]:
+    """The names that are bound anywhere in the node, each as often as it is bound."""
+    names = []
+    for node in ast.walk(function):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.append(node.id)
+        elif isinstance(node, ast.arg):
+            names.append(node.arg)
+        elif isinstance(node, ast.alias):
+            names.append((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)) and node is not function:
+            names.append(node.name)
+    return names
+
+
+def module_level_names(tree: ast.Module) -> set[str]:
+    """The names that the module binds, outside its functions and classes or through `global`."""
+    names = {name for node in nodes_of(ast.Global, tree) for name in node.names}
+    for node in own_nodes(tree):
+        if isinstance(node, DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, (ast.Name, ast.alias)):
+            names.update(local_names(node))
+    return names
