@@ -13,29 +13,11 @@ from loaderdoctor.model.throughput import (
     Confirmed,
     OwnStep,
     Point,
-    Prediction,
     Recommendation,
-    Speedup,
-    Stage,
-    VideoWork,
-    Wait,
 )
 from loaderdoctor.model.words import counted, duration, listed, size
 
 POINT_HEADINGS = ("samples/s", "+-", "s/batch", "waits", "1st batch", "min/epoch", "memory")
-FORECAST_HEADINGS = ("GPUs", "batch", "s/batch", "min/epoch", "workers", "cores", "RAM", "shm", "")
-MUCH_WAITING = 0.2
-_STAGES_SHOWN = 6
-_WAIT_NAMES = {
-    "computing": "computing",
-    "core": "waiting for a core",
-    "disk": "waiting for a disk",
-    "network": "waiting for the network",
-    "lock": "waiting for a lock",
-    "sleep": "sleeping",
-    "thread": "waiting for another thread",
-    "other": "waiting inside a library",
-}
 
 
 def number(value: float | None) -> str:
@@ -193,56 +175,6 @@ def reasons(report: Report) -> str:
     return f"{compared} {advice.caveat if benchmark.noisy else advice.explanation}".strip()
 
 
-def slowest_stages(benchmark: Benchmark) -> list[tuple[Stage, float]]:
-    """The stages with their shares of the time, slowest first. The quick ones share one row."""
-    stages = sorted(benchmark.stages, key=lambda stage: -stage.seconds)
-    total = sum(max(0, stage.seconds) for stage in stages) or 1
-    quick = stages[_STAGES_SHOWN:]
-    if len(quick) > 1:
-        rest = Stage(f"{len(quick)} quicker stages", "", sum(stage.seconds for stage in quick))
-        stages[_STAGES_SHOWN:] = [rest]
-    return [(stage, max(0, stage.seconds) / total) for stage in stages]
-
-
-def remaining_wait(report: Report) -> str:
-    """Why the step would still wait much with the advised settings, or "" if it would not."""
-    point, benchmark = report.recommended_point, report.benchmark
-    if not (point and benchmark and benchmark.step and (point.wait_share or 0) > MUCH_WAITING):
-        return ""
-    text = f"The step still waits for data {point.wait_share:.0%} of its time."
-    if benchmark.stages:
-        stage, share = slowest_stages(benchmark)[0]
-        text += f" The slowest stage is {stage.name}, with {share:.0%} of a batch's time."
-    return text
-
-
-def forecast_title(benchmark: Benchmark) -> str:
-    node = benchmark.node
-    resources = []
-    if node.cores:
-        resources.append(f"{node.cores:g} cores")
-    if node.memory_bytes:
-        resources.append(size(node.memory_bytes))
-    where = f"a node with {listed(resources)}" if resources else "this machine"
-    batch = "one batch split among the GPUs" if node.split_batch else "a batch for each GPU"
-    return f"Predicted for {where}, with {batch}"
-
-
-def forecast_remark(benchmark: Benchmark) -> str:
-    """The sentences under the forecast, on what it assumes and how far it may be off."""
-    cores = "keeping the GPUs fed takes" if benchmark.step else "loading uses"
-    sentences = [f"Figures are totals over all GPUs, and cores are what {cores}."]
-    row = benchmark.forecast[0]
-    if row.interval:
-        off = row.interval[1] / row.samples_per_second - 1
-        sentences.append(f"On hardware like this, the times may be off by {off:.0%}.")
-    if benchmark.node.is_elsewhere:
-        sentences.append("The node's cores and storage are taken to be as fast as those here.")
-    if benchmark.node.split_batch and benchmark.step:
-        sentences.append("The step is taken to shrink with its share of the batch.")
-    return " ".join(sentences)
-
-
 def details(report: Report) -> list[str]:
     """More about the recommended point: disk, device and ranks."""
     point = report.recommended_point
@@ -266,22 +198,6 @@ def details(report: Report) -> list[str]:
             f"Samples/s by rank are {each}. Rank {rates.index(min(rates))} is the slowest."
         )
     return facts
-
-
-def forecast_cells(row: Prediction) -> list[str]:
-    """A prediction's figures in the order of FORECAST_HEADINGS, and last whether it fits."""
-    lacking = ["shm" if name == "shared memory" else name for name in row.lacking]
-    return [
-        str(row.gpus),
-        f"{row.global_batch:,}",
-        number(row.seconds_per_batch),
-        number(row.epoch_minutes),
-        str(row.gpus * row.workers),
-        f"{row.cores:.1f}",
-        size(row.memory_bytes),
-        size(row.shared_memory_bytes),
-        f"lacks {', '.join(lacking)}" if lacking else "fits",
-    ]
 
 
 def advice_text(report: Report) -> str:
@@ -321,46 +237,6 @@ def own_step_text(step: OwnStep) -> str:
     if not step.on_gpu and step.cores > 0.5:
         text += f" The step keeps {step.cores:.1f} cores busy, which workers compete for."
     return text
-
-
-def speedup_figures(speedup: Speedup) -> str:
-    """The sentences under a speed-up: its workers, its interval, and what it does to batches."""
-    low, high = speedup.interval
-    workers = counted(speedup.workers, "worker") if speedup.workers else "no workers"
-    return f"Timed with {workers}; between {low:.1f}x and {high:.1f}x. {speedup.detail}"
-
-
-def waits_title(benchmark: Benchmark) -> str:
-    return f"What a worker's time goes on, with {counted(benchmark.waits_workers, 'worker')}"
-
-
-def wait_name(wait: Wait) -> str:
-    return _WAIT_NAMES[wait.kind]
-
-
-def _video_counts(video: VideoWork, divisor: float) -> str:
-    counts = {"opens": video.opens, "seeks": video.seeks, "decoded frames": video.frames_decoded}
-    return listed(
-        f"{count / divisor:.3g} {name}" for name, count in counts.items() if count is not None
-    )
-
-
-def video_text(video: VideoWork) -> str:
-    """What a video library does for each sample, and for each frame that is used."""
-    text = f"A sample takes {_video_counts(video, 1)} in {video.library}."
-    if used := video.frames_used:
-        text += f" It uses {used:.3g} frames, so each of those takes {_video_counts(video, used)}."
-    return text
-
-
-def speedup_remarks(report: Report) -> list[str]:
-    """The sentences that close the speed-ups. There are none unless speed-ups were asked for."""
-    notes = report.benchmark.speedup_notes if report.benchmark else None
-    if notes is None:
-        return []
-    if report.speedups:
-        return [*notes, "Run bench again after a change, since fewer workers may then do."]
-    return list(notes) or ["None of the changes that loaderdoctor knows applies to this loader."]
 
 
 def loader_class(benchmark: Benchmark) -> str:

@@ -8,7 +8,7 @@ from loaderdoctor.model.repairs import Fixing
 from loaderdoctor.model.report import Report
 from loaderdoctor.model.watched import Watched
 from loaderdoctor.model.words import counted, listed
-from loaderdoctor.render import figures, phrases, timeline
+from loaderdoctor.render import costs, figures, phrases, timeline
 from loaderdoctor.targets.roles import short_name
 
 
@@ -64,7 +64,7 @@ def _of_benchmark(report: Report) -> Headline:
     tone = "note" if _tone_of_findings(report) == "ok" else "warn"
     if figures.is_guess(report):
         return Headline("warn", "Too noisy to tell", f"The best guess is {advice.arguments}.")
-    waits = figures.remaining_wait(report)
+    waits = costs.remaining_wait(report)
     if advice.keep:
         return Headline(tone, "Keep your settings", f"They are {advice.arguments}. {waits}".strip())
     if report.benchmark and not report.benchmark.step and advice.workers > 1:

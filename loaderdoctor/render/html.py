@@ -13,7 +13,9 @@ from loaderdoctor.model.report import Report
 from loaderdoctor.render import (
     accounts,
     chart,
+    costs,
     figures,
+    forecast,
     parts,
     phrases,
     repairs,
@@ -55,6 +57,8 @@ def _templates() -> jinja2.Environment:
         accounts=accounts,
         phrases=phrases,
         figures=figures,
+        costs=costs,
+        forecast=forecast,
         words=words,
         chart=chart,
         parts=parts,

@@ -9,7 +9,7 @@ from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.model.throughput import Benchmark
 from loaderdoctor.model.watched import Watched
 from loaderdoctor.model.words import for_the_shell
-from loaderdoctor.render import figures, phrases, timeline
+from loaderdoctor.render import costs, figures, phrases, timeline
 
 _EXAMPLE_STEP_MS = 50
 _EXAMPLE_COMMAND = ("--", "python", "train.py")
@@ -109,9 +109,7 @@ def _after_bench(report: Report, benchmark: Benchmark) -> _Call:
     lacks_real_step = not benchmark.step or (phrases.is_of_command(report) and not report.own_step)
     if is_torch and lacks_real_step and not report.speedups:
         return _call_to_bench(report)
-    point = report.recommended_point
-    still_waits = point and (point.wait_share or 0) > figures.MUCH_WAITING
-    if is_torch and still_waits and benchmark.speedup_notes is None:
+    if is_torch and costs.still_waits(report) and benchmark.speedup_notes is None:
         advice_text = "The loader still limits the rate. Try changes that may make it faster"
         return _call(advice_text, "bench", **step, speedups=True)
     return _after_advice(report)

@@ -11,7 +11,7 @@ from loaderdoctor.model.frameworks import FRAMEWORKS, TORCH
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.model.words import counted, listed, method_name, size
 from loaderdoctor.render.timeline import slowest_for_training
-from loaderdoctor.targets.roles import short_name
+from loaderdoctor.targets.roles import location_and_name, short_name
 
 _WHERE_DEFAULT = {
     "fork": "Linux up to Python 3.13",
@@ -145,8 +145,9 @@ def scope(finding: model.Finding) -> str:
     if finding.loader:
         labels = [finding.loader, *finding.also_in]
         names = list(dict.fromkeys(map(short_name, labels)))
-        if len(labels) == 1 and (located := re.fullmatch(r"(.*:\d+) (.+)", finding.loader)):
-            places.append(f"{located[2]} at {located[1]}")
+        location, name = location_and_name(finding.loader)
+        if len(labels) == 1 and location:
+            places.append(f"{name} at {location}")
         else:
             places.append(_named("loader", names if len(names) == len(labels) > 1 else labels))
     if finding.ranks:

@@ -3,7 +3,7 @@
 from loaderdoctor.model.report import Report
 from loaderdoctor.model.throughput import Benchmark
 from loaderdoctor.model.words import duration
-from loaderdoctor.render import figures, phrases
+from loaderdoctor.render import costs, figures, forecast, phrases
 from loaderdoctor.render.terminal import Page, Piece, aligned
 
 _BAR = "#"
@@ -64,7 +64,7 @@ def _legend(report: Report) -> str:
 def _write_stages(page: Page, benchmark: Benchmark) -> None:
     page.blank()
     page.line(("Where a batch's time goes, with one worker", "bold"))
-    stages = figures.slowest_stages(benchmark)
+    stages = costs.slowest_stages(benchmark)
     rows = [(duration(max(0, stage.seconds)), f"{share:.0%}") for stage, share in stages]
     for (stage, _), cells in zip(stages, aligned(rows, ">>"), strict=True):
         lead = "".join(text for text, _ in cells) + "  "
@@ -74,20 +74,20 @@ def _write_stages(page: Page, benchmark: Benchmark) -> None:
 
 def _write_waits(page: Page, benchmark: Benchmark) -> None:
     page.blank()
-    page.line((figures.waits_title(benchmark), "bold"))
+    page.line((costs.waits_title(benchmark), "bold"))
     rows = [(duration(wait.seconds), f"{wait.share:.0%}") for wait in benchmark.waits]
     for wait, cells in zip(benchmark.waits, aligned(rows, ">>"), strict=True):
         lead = "".join(text for text, _ in cells) + "  "
         where = f", most at {wait.source.location}" if wait.source else ""
-        page.paragraph(figures.wait_name(wait) + where, lead, indent=0, hang=len(lead))
+        page.paragraph(costs.wait_name(wait) + where, lead, indent=0, hang=len(lead))
 
 
 def _write_forecast(page: Page, benchmark: Benchmark) -> None:
     """Write the forecast's table. A verdict that does not fit goes on a line of its own."""
     page.blank()
-    page.paragraph(figures.forecast_title(benchmark), indent=0, style="bold")
-    rows = [figures.forecast_cells(row) for row in benchmark.forecast]
-    headings = [(heading, "dim") for heading in figures.FORECAST_HEADINGS[:-1]]
+    page.paragraph(forecast.forecast_title(benchmark), indent=0, style="bold")
+    rows = [forecast.forecast_cells(row) for row in benchmark.forecast]
+    headings = [(heading, "dim") for heading in forecast.FORECAST_HEADINGS[:-1]]
     heading, *lines = aligned([headings, *(cells[:-1] for cells in rows)], ">>>>>>>>")
     page.line(*heading)
     room = page.width - sum(len(text) for text, _ in heading)
@@ -97,7 +97,7 @@ def _write_forecast(page: Page, benchmark: Benchmark) -> None:
         else:
             page.line(*line)
             page.line(f"        {verdict}")
-    page.paragraph(figures.forecast_remark(benchmark), style="dim")
+    page.paragraph(forecast.forecast_remark(benchmark), style="dim")
 
 
 def _write_speedups(page: Page, report: Report) -> None:
@@ -112,12 +112,12 @@ def _write_speedups(page: Page, report: Report) -> None:
         page.blank()
         lead = f"{speedup.gain:.1f}x faster: ", "bold green"
         page.paragraph(speedup.change, lead, indent=0, style="bold")
-        page.paragraph(figures.speedup_figures(speedup))
+        page.paragraph(costs.speedup_figures(speedup))
         page.blank()
         for line in speedup.code.splitlines():
             page.line((f"    {line}", "green"))
     page.blank()
-    for remark in figures.speedup_remarks(report):
+    for remark in costs.speedup_remarks(report):
         page.paragraph(remark, indent=0)
 
 
@@ -150,7 +150,7 @@ def write_benchmark(page: Page, report: Report, benchmark: Benchmark) -> None:
         _write_waits(page, benchmark)
     if benchmark.video:
         page.blank()
-        page.paragraph(figures.video_text(benchmark.video), ("Video: ", "bold"), indent=0)
+        page.paragraph(costs.video_text(benchmark.video), ("Video: ", "bold"), indent=0)
     if benchmark.forecast:
         _write_forecast(page, benchmark)
     _write_speedups(page, report)

@@ -52,10 +52,16 @@ def names_training(name: str) -> bool:
     return bool(re.search(pattern, name.lower()))
 
 
+def location_and_name(label: str) -> tuple[str, str]:
+    """The parts of a label such as "a.py:3 loader". The first is "" if it has no location."""
+    located = re.fullmatch(r"(.*?:\d+) ([^#].*)", label)
+    return (located[1], located[2]) if located else ("", label)
+
+
 def short_name(label: str) -> str:
     """A name for a loader that needs no quotes: "loaders.val-2" for "a.py:3 loaders['val'] #2"."""
-    name, _, copy = label.partition(" #")
-    name = re.sub(r"^.*?:\d+ ", "", name)
+    original, _, copy = label.partition(" #")
+    _, name = location_and_name(original)
     name = re.sub(r"[^\w:/-]+", ".", name).strip(".")
     return f"{name}-{copy}" if copy else name
 
