@@ -16,6 +16,7 @@ from typing import NamedTuple
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, Area, Areas
 from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
@@ -42,12 +43,10 @@ def _belongs_to_sqlite(path: str) -> bool:
 
 def _reopen(descriptor: int, areas: Areas) -> None:
     """If the descriptor can write to a user's file, point it at a private copy, or only read."""
-    import fcntl
-
     descriptor_link = f"/proc/self/fd/{descriptor}"
     path = os.readlink(descriptor_link)
     status = os.fstat(descriptor)
-    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+    flags = access_of(descriptor)
     is_writable_file = stat.S_ISREG(status.st_mode) and flags & os.O_ACCMODE != os.O_RDONLY
     if not (is_writable_file and status.st_nlink and _is_users_file(path, areas)):
         return
@@ -63,9 +62,7 @@ def _reopen(descriptor: int, areas: Areas) -> None:
             reopened = os.open(path, flags)
         except OSError:  # It must not go on leading to the real file.
             reopened = os.open(descriptor_link, os.O_RDONLY)
-    os.lseek(reopened, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
-    os.dup2(reopened, descriptor, os.get_inheritable(descriptor))
-    os.close(reopened)
+    replace_descriptor(descriptor, reopened)
 
 
 class SharedMap(NamedTuple):

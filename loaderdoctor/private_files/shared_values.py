@@ -18,6 +18,7 @@ from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR
 from loaderdoctor.private_files.changes import LARGEST_COPY_BYTES
 from loaderdoctor.private_files.inherited import SharedMap, map_over, shared_maps
+from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 
 _SEMAPHORES = "/dev/shm/sem."
 """A copy of a lock that is held would never be released."""
@@ -33,12 +34,6 @@ class _NamelessFile:
     descriptors: list[int] = field(default_factory=list)
 
 
-def _access_of(descriptor: int) -> int:
-    import fcntl
-
-    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
-
-
 def _nameless_files(maps: list[SharedMap]) -> list[_NamelessFile]:
     """Those that this process can write to, through one of `maps` or a descriptor."""
     files: dict[tuple[int, int], _NamelessFile] = defaultdict(_NamelessFile)
@@ -51,7 +46,7 @@ def _nameless_files(maps: list[SharedMap]) -> list[_NamelessFile]:
         with suppress(OSError):  # The listing's own descriptor is closed by now.
             status = os.fstat(descriptor)
             is_nameless = stat.S_ISREG(status.st_mode) and not status.st_nlink
-            if is_nameless and descriptor > 2 and _access_of(descriptor) != os.O_RDONLY:
+            if is_nameless and descriptor > 2 and access_of(descriptor) != os.O_RDONLY:
                 file = files[status.st_dev, status.st_ino]
                 file.descriptors.append(descriptor)
                 file.size = status.st_size
@@ -69,10 +64,7 @@ def _replace_with_copy(file: _NamelessFile, path: Path) -> None:
     for one in file.maps:
         map_over(one, copy, mmap.MAP_SHARED)
     for descriptor in file.descriptors:
-        reopened = system.open(path, _access_of(descriptor))
-        os.lseek(reopened, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
-        os.dup2(reopened, descriptor, os.get_inheritable(descriptor))
-        os.close(reopened)
+        replace_descriptor(descriptor, system.open(path, access_of(descriptor)))
     os.close(copy)
     system.unlink(path)
 

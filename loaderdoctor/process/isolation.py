@@ -17,6 +17,7 @@ from contextlib import suppress
 from loaderdoctor.internals import fork_hooks, processes
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.ownership import is_user_module
+from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 from loaderdoctor.process.descriptors import open_descriptors, owners
 
 _kept_alive: list[object] = []
@@ -87,26 +88,19 @@ def cut_pipe_ends(access: int) -> None:
 
     Our stdout and stderr are left.
     """
-    import fcntl
-
     nowhere = os.open(os.devnull, access)
     for descriptor, status in list(open_descriptors()):
         is_pipe = stat.S_ISFIFO(status.st_mode)
-        if is_pipe and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == access:
+        if is_pipe and access_of(descriptor) & os.O_ACCMODE == access:
             os.dup2(nowhere, descriptor, os.get_inheritable(descriptor))
     os.close(nowhere)
 
 
 def _reopen(descriptor: int) -> None:
     """Give a readable file a position of its own, by opening it again under the same number."""
-    import fcntl
-
-    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+    flags = access_of(descriptor)
     if not flags & (os.O_WRONLY | os.O_APPEND):
-        own = os.open(f"/proc/self/fd/{descriptor}", flags)
-        os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
-        os.dup2(own, descriptor, os.get_inheritable(descriptor))
-        os.close(own)
+        replace_descriptor(descriptor, os.open(f"/proc/self/fd/{descriptor}", flags))
 
 
 def _disconnect(descriptor: int) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from time import sleep
 
 from loaderdoctor.machine.limits import descriptor_limit
+from loaderdoctor.private_files.reopening import access_of
 from loaderdoctor.process import descriptors
 
 _MOST_FILES = 256
@@ -62,13 +63,12 @@ class OffsetWatch:
         limit = descriptor_limit()
         most = min(_MOST_FILES, limit // 4) if limit else _MOST_FILES
         for descriptor, status in list(descriptors.open_descriptors()):
-            if stat.S_ISREG(status.st_mode) and len(self.files) < most:
-                import fcntl
-
-                if not fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND):
-                    offset = os.lseek(descriptor, 0, os.SEEK_CUR)
-                    file = WatchedFile(descriptor, os.dup(descriptor), offset, status.st_size)
-                    self.files.append(file)
+            if not stat.S_ISREG(status.st_mode) or len(self.files) >= most:
+                continue
+            if not access_of(descriptor) & (os.O_WRONLY | os.O_APPEND):
+                offset = os.lseek(descriptor, 0, os.SEEK_CUR)
+                file = WatchedFile(descriptor, os.dup(descriptor), offset, status.st_size)
+                self.files.append(file)
 
     def note_moved(self) -> None:
         self.moved.update(file for file in self.files if file.offset != file.start)
