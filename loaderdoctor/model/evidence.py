@@ -459,6 +459,15 @@ class Run(HasEvents):
         return None
 
     @property
+    def differing_fields(self) -> set[str]:
+        """The fields that differ from a read without workers; for a stream, also its length."""
+        comparisons = self.all(Compared)
+        fields = {field for compared in comparisons for field in compared.fields}
+        if not all(compared.same_count for compared in comparisons):
+            fields.add("length")
+        return fields
+
+    @property
     def own_batch_size(self) -> int | None:
         """The size of the batches that the dataset itself yields, if it does."""
         return max((event.size for event in self.all(YieldsBatches)), default=None)

@@ -52,18 +52,9 @@ def _fix(gap: StateGap | None, run: Run) -> Fix:
     )
 
 
-def _differing_fields(run: Run | None) -> set[str]:
-    """The fields that differ from a read without workers; for a stream, also its length."""
-    comparisons = run.all(evidence.Compared) if run else ()
-    fields = {field for compared in comparisons for field in compared.fields}
-    if not all(compared.same_count for compared in comparisons):
-        fields.add("length")
-    return fields
-
-
 def _is_harmed(run: Run, case: Case) -> bool:
     """Whether the run's workers failed, or read other data, where the main process did not."""
-    return bool(case.only_with_workers(run) or _differing_fields(run))
+    return bool(case.only_with_workers(run) or run.differing_fields)
 
 
 def _gaps_in(run: Run) -> list[StateGap]:
@@ -105,7 +96,7 @@ def detect(run: Run, case: Case) -> Faults:
     if forked and not forked.all(evidence.HandleShared):
         failures = [failure for failure in failures if not forked.all(type(failure))]
     compared = run.first(evidence.Compared)
-    differing_fields = _differing_fields(run) - _differing_fields(forked)
+    differing_fields = run.differing_fields - (forked.differing_fields if forked else set())
     if not forked and state and state.worker_aware:
         differing_fields = set()
     if not (failures or differing_fields):

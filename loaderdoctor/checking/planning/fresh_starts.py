@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from loaderdoctor.model.evidence import (
-    Compared,
     Failure,
     FromEarlyForkserver,
     HelperFromTemplate,
@@ -39,8 +38,7 @@ def _harm(run: Run) -> tuple[bool, set[str]]:
 
     A rule may make no finding of that unless both start methods show it.
     """
-    fields = {field for compared in run.all(Compared) for field in compared.fields}
-    return bool(run.all(Failure)), fields
+    return bool(run.all(Failure)), run.differing_fields
 
 
 def _is_like_spawn(run: Run, runs: Sequence[Run], faults: Sequence[Judged]) -> bool:
