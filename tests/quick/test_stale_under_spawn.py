@@ -229,6 +229,13 @@ def warning_for(tmp_path, monkeypatch):
             },
         ),
         (
+            "sets set_video_backend",
+            {
+                "top": "from torchvision import *",
+                "bottom": in_training("set_video_backend('pyav')"),
+            },
+        ),
+        (
             "sets ImageFile.LOAD_TRUNCATED_IMAGES",
             {
                 "top": "from PIL import ImageFile",

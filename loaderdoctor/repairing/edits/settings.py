@@ -4,11 +4,12 @@ A forked worker has them, and a spawned one may not. It runs in the supervisor.
 """
 
 import ast
+import builtins
 import re
 from collections.abc import Iterator
 
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.syntax import last_name, local_names, nodes_of
+from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
 _SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|use_|(en|dis)able_")
@@ -38,6 +39,9 @@ def library_settings(program: Program) -> Iterator[str]:
     """The settings of libraries that the code makes after import, and that may decide a sample."""
     aliases = nodes_of(ast.alias, *program.trees)
     libraries = {name for alias in aliases for name in local_names(alias)} - program.holder_names
+    if any(alias.name == "*" for alias in aliases):  # It gives the names that nothing else binds.
+        bound = {name for tree in program.trees for name in local_names(tree)}
+        libraries |= names_in(program.trees) - bound - set(dir(builtins))
     libraries -= {function.name for function in program.functions}
     nodes = nodes_of((ast.Attribute, ast.Call), *program.code_run_after_import)
     for node in filter(_is_setting, nodes):
