@@ -139,7 +139,26 @@ def test_forkserver_of_a_spec_gives_the_verdict_of_the_usual_one(
     assert beside_spawn["forkserver"] == alone["forkserver"] == verdict
 
 
-def test_forkserver_of_a_spec_hides_no_difference_that_lies_in_no_object(tmp_path):
-    (file := tmp_path / "rows.py").write_text(SPEC.format(on_import="", read="hash(f'a{index}')"))
+STREAM_THAT_ENDS_EARLY = """
+from torch.utils.data import IterableDataset, get_worker_info
+
+class Rows(IterableDataset):
+    def __init__(self):
+        self.key = hash("long")
+
+    def __iter__(self):
+        worker = get_worker_info()
+        first, step = (worker.id, worker.num_workers) if worker else (0, 1)
+        yield from range(first, 16 if hash("long") == self.key else 8, step)
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [SPEC.format(on_import="", read="hash(f'a{index}')"), STREAM_THAT_ENDS_EARLY],
+    ids=["samples", "length"],
+)
+def test_forkserver_of_a_spec_hides_no_difference_that_lies_in_no_object(source, tmp_path):
+    (file := tmp_path / "rows.py").write_text(source)
     verdicts = cli_json("check", f"{file}:Rows")[1]["start_methods"]
     assert (verdicts["spawn"], verdicts["forkserver"]) == ("fail", "fail")

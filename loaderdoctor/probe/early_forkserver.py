@@ -38,9 +38,8 @@ def start(folder: Path) -> None:
         if (pid := isolation.fork()) == 0:
             try:
                 os.close(alive_end)
-                if (
-                    isolation.fork() == 0
-                ):  # A second fork, so that the target meets no child of ours.
+                # A second fork, so that the target meets no child of ours.
+                if isolation.fork() == 0:
                     launchers.serve_forks(listener.detach(), servers_end)
             finally:
                 os._exit(0)
