@@ -63,9 +63,18 @@ class Areas:
         return os.path.join(self.store, "tmp")
 
     @property
+    def scratch_folder(self) -> str:
+        """The supervisor's folder, which holds each session's folder, and so the store."""
+        return os.path.dirname(os.path.dirname(self.store))
+
+    @property
     def outer_temporary_folder(self) -> str:
-        """The user's temporary folder, which holds the scratch folder, and so the store."""
-        return os.path.dirname(os.path.dirname(os.path.dirname(self.store)))
+        """The user's temporary folder, which holds the scratch folder."""
+        return os.path.dirname(self.scratch_folder)
+
+    def holds_scratch_folder(self, path: str) -> bool:
+        """Whether it is the scratch folder or lies above it. The view would not outlast it."""
+        return system.is_inside(self.scratch_folder, path)
 
     @property
     def is_all_overlaid(self) -> bool:

@@ -89,14 +89,13 @@ class Changes:
         return self.areas.is_cached_by_others(location) or not _is_downloading()
 
     def _is_cached_original(self, location: str) -> bool:
-        """Whether it is a cached file with contents that must stay as it is.
+        """Whether it is a cached file that must stay as it is.
 
-        An empty file is left out: it is a lock, which a real job's download must share.
+        A download may open an empty one: it is a lock, which a real job's download must share.
         """
-        if not self.areas.is_in_cache(location) or not system.exists(location):
+        if not self._must_stay_as_cached(location) or system.is_folder(location):
             return False
-        has_contents = not system.is_folder(location) and system.lstat(location).st_size > 0
-        return has_contents and self._must_stay_as_cached(location)
+        return system.lstat(location).st_size > 0 or not _is_downloading()
 
     def can_change(self, location: str) -> bool:
         """Whether what is at `location` can be changed where it is, or a folder added to."""
@@ -104,6 +103,12 @@ class Changes:
         if self._is_cached_original(location):
             return False
         return area is Area.SHARED or (area is Area.OVERLAID and self._overlay_can_copy(location))
+
+    def can_change_attributes(self, location: str) -> bool:
+        """Whether its mode, owner and times can be changed where it is."""
+        if self._must_stay_as_cached(location) or location == self.areas.scratch_folder:
+            return False
+        return self.can_change(location)
 
     def is_too_large_to_copy(self, location: str) -> bool:
         """Whether a copy of the file would pass the limit for one file, or that for the session."""
@@ -288,7 +293,7 @@ class Changes:
             raise system.error(errno.ENOENT)
         if self._costs_a_copy(entry.location):
             return None
-        if self.can_change(entry.location):
+        if self.can_change_attributes(entry.location):
             return entry.location
         is_file = stat.S_ISREG(system.mode_of(entry.location) or 0)
         return self._own_copy(entry, with_contents=True) if is_file else None
@@ -306,6 +311,8 @@ class Changes:
 
     def remove(self, entry: Entry, as_folder: bool) -> None:
         """Remove a file or an empty folder from the view. An original is only hidden."""
+        if as_folder and entry.location and self.areas.holds_scratch_folder(entry.location):
+            return
         location = self._require_removable(entry, as_folder)
         # An original that was renamed away still lies in its old folder.
         holds_hidden_things = as_folder and system.listdir(location)
@@ -379,6 +386,8 @@ class Changes:
         if source.location is None:
             raise system.error(errno.ENOENT)
         if source.plain_location == target.plain_location:
+            return
+        if source.location == self.areas.scratch_folder:  # As in `mv $TMPDIR/* results`.
             return
         is_folder = system.is_folder(source.location)
         if is_folder and system.is_inside(target.folder, source.location):

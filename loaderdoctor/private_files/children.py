@@ -10,6 +10,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
@@ -26,10 +27,12 @@ _SETS_PYTHON_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 _OUR_PREFIX = "LOADERDOCTOR_"
 SCRIPTS_FOLDER = "bin"
 """The folder in the store that has the scripts of shell_commands.py."""
+CHANGING_OWNERS = ("chown", "chgrp", "setfacl")
+"""Their scripts do nothing. Landlock would let the change through, and a probe does not need it."""
 REAL_COMMANDS = {
     f"{folder}/{name}": name
     for folder in ("/bin", "/usr/bin")
-    for name in ("mkdir", "rm", "cp", "mv", "touch", "tee")
+    for name in ("mkdir", "rm", "cp", "mv", "touch", "tee", *CHANGING_OWNERS)
 }
 """The names of the commands that our scripts replace, by whole path.
 
@@ -41,13 +44,31 @@ _PYTHON_SWITCHES = re.compile(r"-[bBdEiIOPqsSuv]+[cm]?")
 """A word with one or more of Python's flags that take no value, and perhaps -c or -m."""
 
 
+def _starts_python(command: Sequence[Any]) -> bool:
+    return bool(command and _PYTHON_PROGRAM.fullmatch(os.path.basename(os.fsdecode(command[0]))))
+
+
+def _count_of_native_words(command: Sequence[Any]) -> int:
+    """How many of the command's first words are read by native code, which lacks the view.
+
+    The others are read by a Python script: one of ours for a file command, or the user's.
+    """
+    if command and os.path.basename(os.fsdecode(command[0])) in REAL_COMMANDS.values():
+        return 1
+    if _starts_python(command):
+        for position, (before, word) in enumerate(pairwise(map(os.fsdecode, command)), 1):
+            if not word.startswith("-") and before not in ("-W", "-X"):
+                return position + 1
+    return len(command)
+
+
 def without_isolation(command: Sequence[Any]) -> list[Any]:
     """A Python's command line without -I, -E and -S, which would keep it out of the view.
 
     Each becomes -B, which changes nothing that a probe can see.
     """
     words = list(command)
-    if not words or not _PYTHON_PROGRAM.fullmatch(os.path.basename(os.fsdecode(words[0]))):
+    if not _starts_python(words):
         return words
     for position, word in enumerate(words[1:], 1):
         if not isinstance(word, str) or not _PYTHON_SWITCHES.fullmatch(word):
@@ -127,12 +148,9 @@ class Children:
         """A command, as a list or as shell code, changed so that the child stays in the view."""
         if not isinstance(command, (list, tuple)):
             return self._redirected_word(command, folder)
-        if command and os.path.basename(os.fsdecode(command[0])) in REAL_COMMANDS.values():
-            return [
-                self._redirected_word(command[0], folder),
-                *command[1:],
-            ]  # Our script is in the view.
-        return [self._redirected_word(word, folder) for word in without_isolation(command)]
+        words = without_isolation(command)
+        count = _count_of_native_words(words)
+        return [*(self._redirected_word(word, folder) for word in words[:count]), *words[count:]]
 
     def system(self, original: Original, command: Any) -> Any:
         return original(self._redirected_command(command))

@@ -29,6 +29,7 @@ _REMOVE_DIR = 1 << 4
 _REMOVE_FILE = 1 << 5
 _MAKE_DIR = 1 << 7
 _MAKE_REG = 1 << 8
+_MAKE_SOCK = 1 << 9
 _MAKE_FIFO = 1 << 10
 _MAKE_SYM = 1 << 12
 _REFER = 1 << 13
@@ -69,7 +70,7 @@ def allow_writes_only_in(folders: Iterable[str], only_files_in: str) -> None:
     if not is_available():
         return
     rights = _WRITE_FILE | _REMOVE_DIR | _REMOVE_FILE | _REFER
-    rights |= _MAKE_DIR | _MAKE_REG | _MAKE_FIFO | _MAKE_SYM
+    rights |= _MAKE_DIR | _MAKE_REG | _MAKE_SOCK | _MAKE_FIFO | _MAKE_SYM
     if _version() > _FIRST_USABLE_VERSION:
         rights |= _TRUNCATE
     scopes = _SCOPE_SIGNAL if can_refuse_signals() else 0

@@ -56,6 +56,7 @@ class OsFunctions:
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
         self._view = changes.view
+        self._scratch_name = os.path.basename(changes.areas.scratch_folder)
 
     def _to_read(self, path: Any, follow: bool = True, dir_fd: int | None = None) -> Any:
         """The path that the kernel needs. Unless it is redirected, that is the very one given."""
@@ -100,8 +101,18 @@ class OsFunctions:
         shown = self._view.shown(os.fsdecode(here))
         return os.fsencode(shown) if isinstance(here, bytes) else shown
 
+    def _is_scratch_folder(self, path: Any) -> bool:
+        """Whether the path or descriptor leads to the scratch folder, whose name is unique."""
+        text = path_of_descriptor(path) if isinstance(path, int) else os.fsdecode(path)
+        return os.path.basename(os.path.normpath(text)) == self._scratch_name
+
     def _changed_members(self, path: Any) -> tuple[str, list[Any]] | None:
-        """Where the folder is, and its names. None if the kernel would list the same."""
+        """Where the folder is, and its names. None if the kernel would list the same.
+
+        The scratch folder looks empty, so that a script that clears TMPDIR leaves the store alone.
+        """
+        if self._is_scratch_folder(path):
+            return self._changes.areas.scratch_folder, []
         if not self._view.change_count():
             return None
         if isinstance(path, int):
@@ -257,7 +268,8 @@ class OsFunctions:
         A change that cannot be kept private is dropped.
         """
         if isinstance(path, int):
-            if sys.platform == "win32" or self._changes.can_change(path_of_descriptor(path)):
+            can_change = self._changes.can_change_attributes
+            if sys.platform == "win32" or can_change(path_of_descriptor(path)):
                 original(path, *arguments, **keywords)
             return
         follow = keywords.get("follow_symlinks", not original.__name__.startswith("l"))

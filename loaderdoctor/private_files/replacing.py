@@ -4,6 +4,7 @@ It runs in a session and in every Python that the session starts.
 """
 
 import copyreg
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -34,6 +35,17 @@ class Replacement:
 
     def __repr__(self) -> str:
         return repr(_implementations[id(self)][1])
+
+    # The original may be a class that cannot have a subclass, such as safetensors.safe_open.
+
+    def __instancecheck__(self, obj: object) -> bool:
+        return type(obj) is _implementations[id(self)][1]
+
+    def __or__(self, other: Any) -> Any:
+        return operator.or_(_implementations[id(self)][1], other)
+
+    def __ror__(self, other: Any) -> Any:
+        return operator.or_(other, _implementations[id(self)][1])
 
 
 def _reduce_built_in(function: Any) -> Any:

@@ -1,8 +1,8 @@
-"""Keeps named blocks of shared memory in the session's view, on Linux without an overlay.
+"""Keeps named blocks of shared memory in the session's view, on Linux.
 
 A block is a file in /dev/shm, which multiprocessing opens in native code. A running job may own it,
-or look for it. So a new block is made under a name of the session's own, where it still counts
-against the size of /dev/shm.
+or look for it. So without an overlay, a new block is made under a name of the session's own, where
+it still counts against the size of /dev/shm. An overlay would copy a block of any size to open it.
 
 It runs in a session and in every Python that the session starts.
 """
@@ -38,7 +38,7 @@ class SharedBlocks:
     def open(self, original: Original, path: str, flags: int, mode: int = 0o777) -> int:
         entry = self._changes.view.find(_path_of(path))
         own_name = f"/{self._prefix}{path.lstrip('/')}"
-        if entry.location not in (None, _path_of(own_name)):
+        if self._changes.areas.is_all_overlaid or entry.location not in (None, _path_of(own_name)):
             return os.open(_path_of(path), flags, mode)
         descriptor: int = original(own_name, flags, mode)
         if entry.location is None:
@@ -68,5 +68,5 @@ def install(changes: Changes) -> None:
         replace_function(sys.modules["_posixshmem"], "shm_open", blocks.open)
         replace_function(sys.modules["_posixshmem"], "shm_unlink", blocks.unlink)
 
-    if sys.platform == "linux" and not changes.areas.is_all_overlaid:
+    if sys.platform == "linux":
         when_imported("_posixshmem", replace)

@@ -27,7 +27,7 @@ from pathlib import Path
 from loaderdoctor.private_files import landlock
 from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import Changes
-from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, REAL_COMMANDS
+from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, CHANGING_OWNERS, REAL_COMMANDS
 from loaderdoctor.private_files.other_processes import KILLING_BY_NAME, OUT_OF_REACH, RUN_ELSEWHERE
 from loaderdoctor.private_files.system import is_inside
 
@@ -234,6 +234,8 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     for name in _COMMANDS:
         if real := shutil.which(name):
             _write_calling_script(folder, name, real)
+    for name in filter(shutil.which, CHANGING_OWNERS):
+        _write_script(folder, name, "true")
     _write_env_script(folder)
     _write_refusing_scripts(folder)
     bash_code = ""
@@ -267,7 +269,10 @@ def _real_command_will_do(name: str, paths: list[str]) -> bool:
     if not areas.overlays or changes.view.change_count():
         return False
     caches = (cache for cache in areas.caches for path in locations if is_inside(cache, path))
-    if name in ("rm", "mv") and any(caches):
+    if name in ("rm", "mv", "chmod") and any(caches):
+        return False
+    sources = locations[:-1] if name in ("cp", "mv") else locations
+    if name != "mkdir" and any(map(areas.holds_scratch_folder, sources)):
         return False
     changed = locations[-1:] if name == "cp" else locations
     if any(map(areas.is_in_cache, changed)):

@@ -109,3 +109,19 @@ def test_datasets_beside_a_cache_are_the_users_own(project, tmp_path):
     script = "open('../workspace/datasets/split.txt', 'w').close()"
     probe_script(project, script, HF_HUB_CACHE=str(tmp_path / "workspace/datasets"))
     assert not os.listdir(tmp_path / "workspace/datasets")
+
+
+@on_each_machine
+def test_empty_files_and_modes_in_the_cache_stay_as_they_are(lacks, project, tmp_path):
+    (hub := tmp_path / "huggingface/hub").mkdir(parents=True)
+    (hub / "model").mkdir()
+    (hub / "model/__init__.py").touch()
+    files = (hub, hub / "model", hub / "model/__init__.py")
+    before = [(file.stat().st_mode, file.stat().st_size) for file in files]
+    script = f"""
+        import os, pathlib
+        pathlib.Path("{hub}/model/__init__.py").write_text("patched")
+        assert not os.system("chmod -R o+w $HF_HOME")
+    """
+    probe_script(project, script, lacks=lacks, HF_HOME=str(hub.parent))
+    assert [(file.stat().st_mode, file.stat().st_size) for file in files] == before

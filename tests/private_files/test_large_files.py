@@ -1,5 +1,7 @@
 """Protecting a large file costs no copy of it."""
 
+from multiprocessing.shared_memory import SharedMemory
+
 import loaderdoctor
 from tests.private_files.support import on_each_machine, probe_script
 
@@ -75,3 +77,22 @@ def test_large_database_is_not_copied_to_be_attached(needs_overlay, project):
             sqlite3.connect(":memory:").execute("ATTACH '../large.db' AS large")
     """
     probe_script(project, script)
+
+
+@on_each_machine
+def test_large_block_of_shared_memory_is_not_copied(lacks, project):
+    block = SharedMemory(create=True, size=10**9)
+    block.buf[:4] = b"kept"
+    script = f"""
+        import resource
+        from multiprocessing.shared_memory import SharedMemory
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+        block = SharedMemory({block.name!r})
+        assert block.buf[:4] == b"kept"
+        block.buf[:4] = b"mine"
+    """
+    try:
+        probe_script(project, script, lacks=lacks)
+        assert block.buf[:4] == b"kept"
+    finally:
+        block.unlink()

@@ -267,3 +267,15 @@ def test_open_database_of_a_live_object_keeps_its_rows_without_the_kernel(projec
         text=True,
     )
     assert done.stdout == "() [(1,)]\n", done.stderr
+
+
+def test_replaced_class_still_serves_as_a_type(project):
+    pytest.importorskip("safetensors")
+    script = """
+        import numpy, safetensors.numpy
+        from safetensors import safe_open
+        safetensors.numpy.save_file({"a": numpy.ones(1)}, "a.safetensors")
+        file: safe_open | None = safe_open("a.safetensors", "numpy")
+        assert isinstance(file, safe_open) and isinstance(file, str | safe_open)
+    """
+    probe_script(project, script)

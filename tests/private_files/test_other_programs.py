@@ -175,3 +175,42 @@ def test_rank_that_a_scheduler_started_is_ended(project, tmp_path):
 def test_command_that_runs_elsewhere_is_refused():
     with pytest.raises(loaderdoctor.UsageError, match="inside the container"):
         loaderdoctor.check(loaderdoctor.Command("sudo", "docker", "run", "image", "train"))
+
+
+@on_each_machine
+def test_launcher_that_clears_the_temporary_folder_stays_in_the_view(lacks, project):
+    (project / "best.pt").write_text("kept")
+    clearing = 'cp -r ../tmp/* .; rm -rf ../tmp/*; mv ../tmp/* .; rm -r ../tmp; rm best.pt; "$@"'
+    script = f"import shutil; shutil.rmtree('../tmp'); open('new', 'w')\n{TRAINING}"
+    output = probe(project, "sh", "-ec", clearing, "sh", sys.executable, "-c", script, lacks=lacks)
+    assert "No problems found" in output
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="needs root")
+@on_each_machine
+def test_launcher_changes_no_owner(lacks, project):
+    (best := project / "best.pt").write_text("kept")
+    launcher = "chgrp -R 1234 .; /bin/chown 1234 best.pt; echo reached the end"
+    output = probe(project, "bash", "-ec", launcher, lacks=lacks)
+    assert "reached the end" in output.splitlines()
+    assert 1234 not in (best.stat().st_uid, best.stat().st_gid)
+
+
+@on_each_machine
+def test_python_child_gets_its_arguments_as_they_were_given(lacks, project):
+    script = """
+        import pathlib, subprocess, sys
+        pathlib.Path("prepare.py").write_text("import sys; assert sys.argv[1] == 'new.json'")
+        pathlib.Path("new.json").write_text("{}")
+        subprocess.run([sys.executable, "-u", "-W", "ignore", "prepare.py", "new.json"], check=True)
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+def test_native_code_leaves_no_socket(needs_landlock, project):
+    script = """
+        import _socket, pytest
+        with pytest.raises(PermissionError):
+            _socket.socket(_socket.AF_UNIX).bind("metrics.sock")
+    """
+    probe_script(project, script, lacks=["namespaces"])
