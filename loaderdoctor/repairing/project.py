@@ -172,6 +172,15 @@ class Project:
                     waiting.append(module_name_of(path))
         return found
 
+    def modules_importing(self, source: SourceFile, modules: set[str]) -> set[Path]:
+        """The files near `source` that may import one of `modules`, but no scripts or tests."""
+        return {
+            path
+            for path, tree in self.others_mentioning(source, *modules)
+            if any(_may_import(tree, module) for module in modules)
+            if not _is_of_pytest(path, tree) and not any(map(is_main_guard, tree.body))
+        }
+
     def others_mentioning(
         self, source: SourceFile, *words: str
     ) -> Iterator[tuple[Path, ast.Module]]:

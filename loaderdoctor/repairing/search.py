@@ -54,7 +54,7 @@ def _blocked_by(blocker: Judged, refusal: NoRepair) -> NoRepair:
     blocks = f"{named(blocker)} would still keep workers from starting."
     if isinstance(refusal, _NeedsUnsafe):
         return _NeedsUnsafe(f"{blocks} The repair of that needs {Argument.UNSAFE}")
-    return NoRepair(f"{blocks} That has none, as {refusal}")
+    return NoRepair(f"{blocks} That cannot be repaired, as {refusal}")
 
 
 class _Edit(NamedTuple):
@@ -177,7 +177,7 @@ class Search:
                 patched = self._repaired(patched, new, depth + 1)
             except NoRepair as refusal:
                 raise type(refusal)(
-                    f"{named(new)} shows once this is mended. That has none, as {refusal}"
+                    f"it hides another fault, {named(new)}. That cannot be repaired, as {refusal}"
                 ) from None
         return patched
 

@@ -20,6 +20,9 @@ class Rows(Base):
 {bottom}
 """
 SCRATCH = "class Scratch:\n    def __del__(self): shutil.rmtree(self.folder)"
+VOCABULARY = "class Vocabulary:\n    def __call__(self, word): self.ids[word] = len(self.ids)"
+GUARD = "if __name__ == '__main__': "
+DATACLASS = "@dataclass\nclass Config: crop: int = 4"
 
 
 def in_training(line):
@@ -54,7 +57,7 @@ def warning_for(tmp_path, monkeypatch):
         ),
         (
             "sets gain",
-            {"top": "gain = 1", "read": "gain", "bottom": "if __name__ == '__main__': gain *= 2"},
+            {"top": "gain = 1", "read": "gain", "bottom": GUARD + "gain *= 2"},
         ),
         (
             "may change CONFIG",
@@ -286,6 +289,55 @@ def warning_for(tmp_path, monkeypatch):
                 "bottom": in_training("print(scale())"),
             },
         ),
+        (
+            "sets CROP",
+            {"top": "from config import CROP", "read": "CROP", "bottom": GUARD + "CROP *= 2"},
+        ),
+        (
+            "sets SCALE",
+            {"top": "from config import *", "read": "SCALE", "bottom": GUARD + "SCALE = 3"},
+        ),
+        (
+            "sets flip",
+            {"top": "def flip(x): return -x", "read": "flip(1)", "bottom": GUARD + "flip = abs"},
+        ),
+        ("sets epoch", {"read": "epoch", "bottom": GUARD + "epoch = 1"}),
+        *(
+            (
+                "sets GAIN",
+                {
+                    "top": "GAIN = 1\ndef loud(x): return x * GAIN",
+                    "method": f"def __init__(self, name): self.transform = {members}[name]",
+                    "bottom": "def ramp():\n    global GAIN\n    GAIN += 1",
+                },
+            )
+            for members in ("globals()", "vars(data)", "sys.modules[__name__].__dict__")
+        ),
+        (
+            "sets cfg.crop",
+            {
+                "top": DATACLASS,
+                "read": "self.cfg.crop",
+                "bottom": in_training("cfg = Config; cfg.crop = 8"),
+            },
+        ),
+        ("sets cv2.setRNGSeed", {"top": "import cv2", "bottom": in_training("cv2.setRNGSeed(1)")}),
+        (
+            "may change encode",
+            {
+                "top": f"{VOCABULARY}\nencode = Vocabulary()",
+                "read": "encode(index)",
+            },
+        ),
+        (
+            "makes MASKS anew",
+            {
+                "top": "MASKS = abspath('masks')",
+                "read": "MASKS",
+                "bottom": in_training("os.chdir('run')"),
+            },
+        ),
+        ("may change files", {"top": "import shutil\nshutil.copy('first.npy', 'labels.npy')"}),
         ("another `hash`", {"read": "hash(str(index))"}),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
@@ -298,7 +350,7 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
     "code",
     [
         {"top": "GAIN = 2", "read": "GAIN", "bottom": "def main():\n    GAIN = {}; GAIN[0] = 1"},
-        {"top": "losses = []", "bottom": "if __name__ == '__main__': losses.append(1)"},
+        {"top": "losses = []", "bottom": GUARD + "losses.append(1)"},
         {"method": "def __del__(self): self.close()\n    def close(self): self.file.close()"},
         {"method": "def f(self): self.x = torch.from_numpy(np.load('x.npy'))"},
         {
@@ -307,6 +359,13 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
             "method": "def __init__(self): self.classes = CLASSES",
         },
         {"other": SCRATCH},
+        {"read": "index", "bottom": GUARD + "index = 0"},
+        {"top": DATACLASS, "read": "self.cfg.crop", "bottom": "def f(cfg: Config): cfg.crop = 8"},
+        {
+            "top": "HERE = abspath(__file__)",
+            "read": "HERE",
+            "bottom": in_training("os.chdir('run')"),
+        },
         {"method": "def __init__(self): self.bad = set(a)", "read": "index in self.bad"},
         {"top": "import torch", "bottom": in_training("torch.set_num_threads(1)")},
         {"top": "import warnings", "bottom": in_training("warnings.simplefilter('ignore')")},
@@ -352,6 +411,16 @@ def test_file_that_is_opened_to_write_is_no_mapped_memory(warning_for):
                 "bottom": in_training("smooth(rows.labels)"),
             },
         ),
+        (
+            "a write to it",
+            {"bottom": in_training("labels = zeros(4); Rows(labels); labels[:] = 1")},
+        ),
+        (
+            "a sample of it",
+            {"bottom": in_training("for box in Loader(rows, collate_fn=f): box /= 2")},
+        ),
+        ("", {"bottom": in_training("for box in Loader(rows): box /= 2")}),
+        ("", {"bottom": in_training("seen = 0\n    for _ in Loader(collate_fn=f): seen += 1")}),
         ("", {"read": "self.labels[index]"}),
     ],
 )
@@ -373,3 +442,11 @@ def test_script_that_reaches_the_dataset_through_another_file_is_searched(warnin
     Path("train.py").write_text("import other\ndef main(config): config.SCALE = 2")
     warning = warning_for(top="SCALE = 1", read="SCALE", other="import data")
     assert "sets config.SCALE" in warning
+
+
+def test_file_that_a_program_may_import_by_name_is_searched(warning_for):
+    Path("settings.py").write_text("GAIN = 1")
+    Path("loud.py").write_text("import settings\nsettings.GAIN = 4")
+    code = {"top": "import settings", "read": "settings.GAIN"}
+    assert warning_for(**code) == ""
+    assert "sets settings.GAIN" in warning_for(**code, bottom=in_training("import_module(name)"))

@@ -1,15 +1,15 @@
 """The globals and class attributes that workers read, and that may not stay as they were imported.
 
-A forked worker gets them as they are by then, and a spawned one as they were at first. Python has
-too many ways to change an object for a search to find them all. So a variable passes only if it
-cannot be changed, or if nothing else can reach it. It runs in the supervisor.
+A forked worker gets them as they are by then, and a spawned one as they were at first.
+
+It runs in the supervisor.
 """
 
 import ast
-import re
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.repairing.edits.mutables import NOT_REPEATABLE, uses_in, variable_that_may_change
 from loaderdoctor.repairing.edits.program import (
     Binding,
     Program,
@@ -20,154 +20,11 @@ from loaderdoctor.repairing.edits.program import (
 from loaderdoctor.repairing.edits.settings import environment_set, library_settings
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
-_CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
-_GIVING_CONSTANTS = {
-    *("bool", "int", "float", "str", "len", "range", "tuple", "frozenset", "min", "max"),
-    *("Path", "resolve", "join", "dirname", "abspath", "realpath", "expanduser", "getenv"),
-    *("compile", "device", "namedtuple", "TypeVar", "auto", "field", "getLogger"),
-}
-"""Functions whose result cannot be changed in a way that shows in a sample."""
-_ONLY_READING = {
-    *("get", "index", "count", "items", "keys", "values", "copy"),
-    *("len", "enumerate", "zip", "sorted", "list", "tuple", "dict", "set", "min", "max", "sum"),
-    *("array", "tensor", "choice", "Normalize", "normalize", "print"),
-}
-"""The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
-_NOT_REPEATABLE = re.compile(
-    r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
-    r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$"
-    r"|^linear$|^conv\dd$|^embedding$|model$|net\d*$",  # Layers start from random weights.
-    re.IGNORECASE,
-)
-_MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
+_RESOLVING_A_PATH = {"abspath", "realpath", "resolve", "absolute"}
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
 _KEEPING_THE_ORDER = ("list", "tuple", "enumerate", "zip", "iter", "join")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
-
-
-def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
-    """Whether the value may be changed in place. `mutable` has the names known to be so."""
-    statement = binding.statement
-    code = [statement.value] if isinstance(statement, ast.AnnAssign) else [statement]
-    nodes = [node for node in code if node]
-    return bool(
-        nodes_of(_CONTAINERS, *nodes)
-        or names_called(*nodes) - _GIVING_CONSTANTS
-        or names_loaded(*nodes) & mutable
-    )
-
-
-def _keeps_an_object(function: ast.FunctionDef) -> bool:
-    """Whether it is cached, and makes or loads something that each caller then shares."""
-    is_cached = any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
-    called = names_called(*function.body)
-    makes_one = any(
-        _MAKING_AN_OBJECT.search(name) or _NOT_REPEATABLE.search(name) for name in called
-    )
-    return is_cached and (makes_one or bool(nodes_of(_CONTAINERS, function)))
-
-
-def _mutable_names(program: Program) -> set[str]:
-    """The variables that may be changed in place, and the functions that keep their results."""
-    mutable = {function.name for function in program.functions if _keeps_an_object(function)}
-    while True:
-        found = {binding.name for binding in program.bindings if _can_be_changed(binding, mutable)}
-        if found <= mutable:
-            return mutable
-        mutable |= found
-
-
-def _is_table_of_constants(binding: Binding, mutable: set[str]) -> bool:
-    """Whether it is a list, set or dict in which nothing can be changed, but by its own methods."""
-    value = getattr(binding.statement, "value", None)
-    if isinstance(value, ast.BinOp) and isinstance(value.right, ast.Constant):
-        value = value.left  # As in `[0.5] * 3`.
-    if not isinstance(value, _CONTAINERS):
-        return False
-    sources = [part.iter for part in nodes_of(ast.comprehension, value)]
-    members = set(ast.walk(value)) - {value, *nodes_of(ast.AST, *sources)}
-    return not any(
-        isinstance(member, (ast.Call, *_CONTAINERS)) or getattr(member, "id", None) in mutable
-        for member in members
-    )
-
-
-def _only_reads(use: ast.expr, parent: ast.AST) -> bool:
-    """Whether this use of a table of constants can neither change it nor hand it on."""
-    if isinstance(parent, ast.Subscript):
-        return isinstance(parent.ctx, ast.Load)
-    if isinstance(parent, ast.Assign):  # Such an attribute is followed too.
-        is_kept = isinstance(use, ast.Name) and isinstance(parent.targets[0], ast.Attribute)
-        return is_kept or use is not parent.value
-    if isinstance(parent, ast.Attribute):
-        return parent.attr in _ONLY_READING
-    if isinstance(parent, ast.Call):
-        return last_name(parent.func) in _ONLY_READING
-    return isinstance(parent, (ast.Compare, ast.For, ast.comprehension, ast.BinOp, ast.Starred))
-
-
-def _places(program: Program) -> Iterator[tuple[ast.AST, set[str]]]:
-    """Each function, main guard and statement of a module, with the names that are local to it."""
-    for function in program.functions:
-        declared = {name for node in nodes_of(ast.Global, function) for name in node.names}
-        imported = {name for node in nodes_of(ast.alias, function) for name in local_names(node)}
-        yield function, set(local_names(function)) - declared - imported
-    for tree in program.trees:
-        for statement in (*statements_at_import(tree), *filter(is_main_guard, tree.body)):
-            yield statement, set()
-
-
-def _uses(place: ast.AST, names: set[str]) -> Iterator[tuple[ast.expr, ast.AST]]:
-    """Each use of a variable or an attribute with one of the names, and the node that holds it."""
-    for parent in ast.walk(place):
-        children = list(ast.iter_child_nodes(parent))
-        if isinstance(parent, ast.Call):
-            children += [keyword.value for keyword in parent.keywords]
-        for child in [] if isinstance(parent, ast.keyword) else children:
-            if isinstance(child, (ast.Name, ast.Attribute)) and last_name(child) in names:
-                yield child, parent
-
-
-def _spellings(name: str, program: Program) -> set[str]:
-    """The name, and those under which it is imported or is kept as an attribute."""
-    aliases = (alias for alias in nodes_of(ast.alias, *program.trees) if alias.name == name)
-    names = {name, *(alias.asname for alias in aliases if alias.asname)}
-    return names | {
-        target.attr
-        for tree in program.trees
-        for target, value, _ in assignments(tree)
-        if isinstance(target, ast.Attribute) and getattr(value, "id", None) in names
-    }
-
-
-def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
-    """Whether code may change the mutable variable.
-
-    It cannot if the variable is only a table of constants or an operand, or is called in one place.
-    """
-    bindings = [binding for binding in program.bindings if binding.name == name]
-    own_statements = {binding.statement for binding in bindings}
-    spellings = _spellings(name, program)
-    uses = [
-        (place, use, parent)
-        for place, local in _places(program)
-        if place not in own_statements and spellings & names_loaded(place)
-        for use, parent in _uses(place, spellings)
-        if getattr(use, "id", None) not in local
-    ]
-    is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
-    if is_table and all(_only_reads(use, parent) for _, use, parent in uses):
-        return False
-    if all(isinstance(parent, (ast.BinOp, ast.Compare)) for *_, parent in uses):
-        return False
-    places = {place for place, *_ in uses}
-    if len(places) > 1:
-        return True
-    if not isinstance(places.pop(), ast.FunctionDef):  # It is a part of another variable.
-        return False
-    is_only_called = all(getattr(parent, "func", None) is use for _, use, parent in uses)
-    return not (is_only_called and bindings)
 
 
 def _is_holder(node: ast.expr, holders: set[str]) -> bool:
@@ -178,17 +35,37 @@ def _is_holder(node: ast.expr, holders: set[str]) -> bool:
     )
 
 
+def _names_used_as_values(program: Program) -> set[str]:
+    """The names that are used for more than a call, a member, a base class or an annotation."""
+    harmless: set[ast.AST] = {use.value for use in nodes_of(ast.Attribute, *program.trees)}
+    harmless |= {call.func for call in nodes_of(ast.Call, *program.trees)}
+    harmless |= {base for cls in program.classes for base in cls.bases}
+    for node in nodes_of((ast.arg, ast.AnnAssign), *program.trees):
+        harmless.update(ast.walk(node.annotation) if node.annotation else ())
+    harmless.update(nodes_of(ast.AST, *(one.returns for one in program.functions if one.returns)))
+    return {name.id for name in nodes_of(ast.Name, *program.trees) if name not in harmless}
+
+
 def _members_read(program: Program) -> set[str]:
     """The names that workers may read from a module or a class, rather than from an instance."""
-    dataclasses = (
-        cls for cls in program.classes if "dataclass" in names_loaded(*cls.decorator_list)
-    )
+    values = _names_used_as_values(program)
+    dataclasses = [
+        cls
+        for cls in program.classes
+        if "dataclass" in names_loaded(*cls.decorator_list) and cls.name not in values
+    ]
     fields = {one for cls in dataclasses for one in cls.body if isinstance(one, ast.AnnAssign)}
     names = {binding.name for binding in program.bindings if binding.statement not in fields}
     for use in nodes_of(ast.Attribute, *program.worker_code):
         if _is_holder(use.value, program.holder_names):
             names.add(use.attr)
     return names & program.read_by_workers
+
+
+def _globals_that_workers_read(tree: ast.Module, program: Program) -> set[str]:
+    """The file's globals that its functions read in a worker, however they came to be there."""
+    functions = set(nodes_of(ast.FunctionDef, tree)).intersection(program.worker_code)
+    return {name for one in functions for name in names_in(one.body) - set(local_names(one))}
 
 
 def _bound_again(program: Program) -> Iterator[str]:
@@ -202,7 +79,8 @@ def _bound_again(program: Program) -> Iterator[str]:
         made = names_in(list(statements_at_import(tree)), ast.Store)
         loops = (node for node in tree.body if isinstance(node, (ast.For, ast.While)))
         later = [*loops, *filter(is_main_guard, tree.body)]
-        yield from names_in(later, ast.Store) & made & read
+        of_workers = made & read | _globals_that_workers_read(tree, program)
+        yield from names_in(later, ast.Store) & of_workers
     for use in nodes_of(ast.Attribute, *program.code_run_after_import):
         if isinstance(use.ctx, ast.Load):
             continue
@@ -222,11 +100,7 @@ def _holders_used_as_values(program: Program) -> set[str]:
             read_from.add(cls.name)
     if any(binding.name in program.read_by_workers for binding in program.bindings):
         read_from |= program.holder_names - program.class_names
-    harmless: set[ast.AST] = {use.value for use in nodes_of(ast.Attribute, *program.trees)}
-    harmless |= {call.func for call in nodes_of(ast.Call, *program.trees)}
-    harmless |= {base for cls in program.classes for base in cls.bases}
-    uses = (name for name in nodes_of(ast.Name, *program.trees) if name not in harmless)
-    return {name.id for name in uses} & read_from - {"cls"}
+    return _names_used_as_values(program) & read_from - {"cls"}
 
 
 def _set_by_name(program: Program) -> Iterator[str]:
@@ -266,7 +140,7 @@ def _set_that_workers_go_through(program: Program) -> str | None:
         if isinstance(value, (ast.Set, ast.SetComp)) or _called_name(value) in ("set", "frozenset")
     }
     for code in program.worker_code:
-        for use, parent in _uses(code, sets):
+        for use, parent in uses_in(code, sets):
             is_loop = isinstance(parent, (ast.For, ast.comprehension, ast.Starred))
             if is_loop or _called_name(parent) in _KEEPING_THE_ORDER:
                 return ast.unparse(use)
@@ -275,6 +149,16 @@ def _set_that_workers_go_through(program: Program) -> str | None:
 
 def _called_name(node: ast.AST) -> str:
     return last_name(node.func) if isinstance(node, ast.Call) else ""
+
+
+def _is_repeatable(binding: Binding, program: Program) -> bool:
+    """Whether a worker that imports the file later gives the variable the same value."""
+    code = program.with_what_it_uses([binding.statement])
+    loaded, called = names_loaded(*code), names_called(*code)
+    depends_on_folder = called & _RESOLVING_A_PATH and "__file__" not in loaded
+    if depends_on_folder and names_loaded(*program.trees) & {"chdir", "hydra"}:
+        return False
+    return "random" not in loaded and not any(map(NOT_REPEATABLE.search, called))
 
 
 def what_a_worker_may_miss(program: Program) -> str:
@@ -291,16 +175,10 @@ def what_a_worker_may_miss(program: Program) -> str:
     if unordered := _set_that_workers_go_through(program):
         return f"Each spawned worker may find the members of {unordered} in another order."
     for binding in program.bindings:
-        if binding.name in program.read_by_workers:
-            code = program.with_what_it_uses([binding.statement])
-            if "random" in names_loaded(*code) or any(
-                map(_NOT_REPEATABLE.search, names_called(*code))
-            ):
-                return f"A spawned worker makes {binding.name} anew, and may get another value."
-    mutable = _mutable_names(program)
-    for name in sorted(mutable & program.read_by_workers):
-        if _is_within_reach(name, program, mutable):
-            return (
-                f"Your code may change {name} as it runs, and a spawned worker will not see that."
-            )
+        if binding.name in program.read_by_workers and not _is_repeatable(binding, program):
+            return f"A spawned worker makes {binding.name} anew, and may get another value."
+    if changeable := variable_that_may_change(program):
+        return (
+            f"Your code may change {changeable} as it runs, and a spawned worker will not see that."
+        )
     return ""

@@ -20,6 +20,7 @@ from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import DEFINITIONS, last_name, names_in, nodes_of
 
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__", "__call__"}
+_IMPORTING_BY_NAME = {"import_module", "__import__", "exec_module", "load_module", "run_path"}
 
 
 class Binding(NamedTuple):
@@ -106,12 +107,17 @@ class Program:
         ]
 
     @cached_property
-    def _given_by_callers(self) -> set[str]:
-        """The names in what a caller gives an imported class, or a function that makes one."""
-        own = {cls.name for cls in nodes_of(ast.ClassDef, *self.imported)}
+    def makers(self) -> set[str]:
+        """The names of the imported files' classes, and of their functions that make one."""
+        classes = {cls.name for cls in nodes_of(ast.ClassDef, *self.imported)}
         functions = nodes_of(ast.FunctionDef, *self.imported)
-        own |= {function.name for function in functions if names_called(function) & own}
-        calls = (call for call in nodes_of(ast.Call, *self._callers) if last_name(call.func) in own)
+        return classes | {one.name for one in functions if names_called(one) & classes}
+
+    @cached_property
+    def _given_by_callers(self) -> set[str]:
+        """The names in what a caller gives one of the `makers`."""
+        calls = nodes_of(ast.Call, *self._callers)
+        calls = [call for call in calls if last_name(call.func) in self.makers]
         names = names_loaded(*(part for call in calls for part in (*call.args, *call.keywords)))
         for tree in self._callers:  # What is passed may have been put in a variable first.
             values = (value for target, value, _ in assignments(tree) if last_name(target) in names)
@@ -137,6 +143,22 @@ class Program:
         is_own = any(other.name in names for other in self.functions)
         return is_own or any("regist" in name for name in names)
 
+    def _looks_up_members_by_name(self) -> bool:
+        """Whether the code may take a member of a module or a class by a name in a string."""
+        calls = nodes_of(ast.Call, *self.trees)
+        holders = [
+            *(
+                one.args[0]
+                for one in calls
+                if last_name(one.func) in ("getattr", "vars") and one.args
+            ),
+            *(one.value for one in nodes_of(ast.Attribute, *self.trees) if one.attr == "__dict__"),
+        ]
+        return bool(names_in(self.imported) & {"globals", "eval"}) or any(
+            last_name(holder) in self.holder_names or "sys.modules" in ast.unparse(holder)
+            for holder in holders
+        )
+
     def _functions_handed_on(self) -> list[ast.FunctionDef]:
         """The functions that are used as values, as a transform or a collate_fn is."""
         trees = self.imported
@@ -146,10 +168,8 @@ class Program:
         uses = nodes_of((ast.Name, ast.Attribute), *trees)
         names = {last_name(use) for use in uses if use not in called}
         functions = nodes_of(ast.FunctionDef, *trees)
-        for call in nodes_of(ast.Call, *trees):
-            is_by_name = last_name(call.func) == "getattr" and call.args
-            if is_by_name and last_name(call.args[0]) in self.holder_names:
-                names |= {function.name for function in functions}
+        if self._looks_up_members_by_name():
+            names |= {function.name for function in functions}
         names |= {function.name for function in functions if self._may_be_registered(function)}
         own = [function for function in functions if function.name in names]
         return own + [one for one in self.functions if one.name in self._given_by_callers]
@@ -275,6 +295,8 @@ def program_around(
     files = (file for run in runs for trip in run.all(RoundTrip) for file in trip.user_files)
     imported = project.with_what_they_import({*sources, *(Path(file).resolve() for file in files)})
     importers = set[Path]().union(*map(project.importers_of, sources.values()))
+    if names_called(*imported.values()) & _IMPORTING_BY_NAME:  # Such as a file for each experiment.
+        importers |= project.modules_importing(source, set(map(module_name_of, imported)))
     others = project.with_what_they_import(importers - imported.keys())
     return Program(
         {path: without_helpers(tree) for path, tree in imported.items()},

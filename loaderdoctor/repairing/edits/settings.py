@@ -17,6 +17,8 @@ _SETTING_NO_DATA = re.compile(
     r"seed|thread|device|print|verbos|level|logging|progress|precision|grad|determin|trace|rng",
     re.IGNORECASE,
 )
+_SEEDS_THAT_FORKS_KEEP = ("cv2.setRNGSeed", "cv.setRNGSeed", "imgaug.seed", "ia.seed")
+"""PyTorch seeds its own generator in each worker, and Python's and NumPy's, but not these."""
 _NOT_ABOUT_DATA = {
     *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing", "mp"),
     *("sys", "builtins", "__builtin__", "wandb", "mlflow", "logger", "logging", "plt", "sns"),
@@ -30,6 +32,8 @@ def _is_setting(node: ast.AST) -> bool:
         return isinstance(node.ctx, ast.Store)
     assert isinstance(node, ast.Call)
     name = last_name(node.func)
+    if ast.unparse(node.func) in _SEEDS_THAT_FORKS_KEEP:
+        return True
     if name in ("simplefilter", "filterwarnings"):
         return "'error'" in ast.unparse(node)
     return bool(_SETTER.match(name)) and not _SETTING_NO_DATA.search(name)

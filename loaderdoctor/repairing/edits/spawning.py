@@ -11,13 +11,13 @@ from collections.abc import Sequence
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip, Run
-from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
     without_helpers,
 )
+from loaderdoctor.repairing.edits.in_place import view_that_is_written, what_sharing_may_change
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded, program_around
+from loaderdoctor.repairing.edits.program import Program, names_loaded, program_around
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
 from loaderdoctor.repairing.syntax import last_name, nodes_of
@@ -26,13 +26,13 @@ _MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*
 _WRITING_MODE = re.compile(r"'[rw]\+'")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
-_SHARING_WITH_AN_ARRAY = {"from_numpy", "as_tensor", "numpy", "asarray", "frombuffer"}
 _CHANGING_FILES = {
     *("atexit", "finalize", "TemporaryDirectory", "FileHandler", "RotatingFileHandler"),
-    *("rmtree", "remove", "unlink", "rename", "move", "copyfile", "copytree", "system", "Popen"),
-    *("save", "savez", "dump", "to_csv", "write", "write_text", "write_bytes"),
+    *("shutil", "rmtree", "remove", "unlink", "rename", "move", "copy2", "copyfile", "copytree"),
+    *("system", "subprocess", "Popen", "extractall", "urlretrieve", "symlink", "touch"),
+    *("save", "savez", "savetxt", "dump", "imwrite", "write", "write_text", "write_bytes"),
+    *("to_csv", "to_json", "to_parquet", "to_pickle"),
 }
-_TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
 _EMPTYING_MODES = ("w", "wb", "wt", "w+")
 
 
@@ -72,82 +72,6 @@ def _changes_files_at_import(program: Program) -> bool:
     return opens_to_write or bool(names_loaded(*program.import_code) & _CHANGING_FILES)
 
 
-def _changes_in_place(node: ast.AST) -> bool:
-    """Whether the node is a way to write into a tensor."""
-    if isinstance(node, ast.Attribute):
-        return node.attr.endswith("_") and not node.attr.startswith("_")
-    if isinstance(node, ast.keyword):
-        return node.arg in ("out", "inplace")
-    if isinstance(node, ast.Subscript):
-        is_field = isinstance(getattr(node.slice, "value", None), str)
-        return isinstance(node.ctx, ast.Store) and not is_field
-    return isinstance(node, ast.AugAssign)
-
-
-def _other_names_for(attributes: set[str], program: Program) -> set[str]:
-    """The variables and parameters that may be given one of these attributes."""
-
-    def is_one(node: ast.expr) -> bool:
-        return isinstance(node, ast.Attribute) and node.attr in attributes
-
-    names = {
-        target.id
-        for tree in program.trees
-        for target, value, _ in assignments(tree)
-        if isinstance(target, ast.Name) and is_one(value)
-    }
-    given_one = {
-        last_name(call.func)
-        for call in nodes_of(ast.Call, *program.trees)
-        if any(map(is_one, (*call.args, *(keyword.value for keyword in call.keywords))))
-    }
-    takers = [function.args for function in program.functions if function.name in given_one]
-    return names | {parameter.arg for parameter in nodes_of(ast.arg, *takers)} - {"self"}
-
-
-def _is_written_in_place(attributes: set[str], program: Program) -> bool:
-    """Whether any code but a constructor may write into an attribute with one of these names."""
-    functions = [function for function in program.functions if function.name != "__init__"]
-    guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
-    other_names = _other_names_for(attributes, program)
-    for node in filter(_changes_in_place, nodes_of(ast.AST, *functions, *guards)):
-        written = node.target if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
-        if any(use.attr in attributes for use in nodes_of(ast.Attribute, written)):
-            return True
-        while isinstance(written, ast.Subscript):
-            written = written.value
-        if isinstance(written, ast.Name) and written.id in other_names:
-            return True
-    return False
-
-
-def _views_that_are_written(program: Program) -> str | None:
-    """An attribute that is a slice of another, if either is written in place."""
-    for tree in program.imported:
-        for target, value, _ in assignments(tree):
-            whole = value.value if isinstance(value, ast.Subscript) else None
-            if isinstance(target, ast.Attribute) and isinstance(whole, ast.Attribute):
-                is_slice = bool(nodes_of(ast.Slice, value))
-                if is_slice and _is_written_in_place({target.attr, whole.attr}, program):
-                    return ast.unparse(target)
-    return None
-
-
-def _what_moving_may_change(path: str, program: Program) -> str:
-    """A sentence on what may differ once the tensor has moved to shared memory, or else ""."""
-    calls = nodes_of(ast.Call, *program.trees)
-    transforms = [call for call in calls if last_name(call.func) in _TRANSFORMS_WITH_INPLACE]
-    if any(map(_changes_in_place, nodes_of(ast.AST, *program.worker_code, *transforms))):
-        return f"Spawned workers share {path}, so one may overwrite what another is using."
-    if _is_written_in_place(program.read_by_workers, program):
-        return (
-            f"Spawned workers share {path}, and will see changes to it in the middle of an epoch."
-        )
-    if names_called(*program.trees) & _SHARING_WITH_AN_ARRAY:
-        return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
-    return ""
-
-
 def what_copying_may_change(runs: Sequence[Run]) -> str:
     """A sentence on an object that the check saw, and whose pickle is no true copy, or else ""."""
     for run in runs:
@@ -183,12 +107,12 @@ def what_sending_may_change(
         return "Each spawned worker imports your files again, and their top level may change files."
     if _writes_to_mapped_memory(program):
         return "A spawned worker gets a copy of an array in mapped memory, and misses later writes."
-    if view := _views_that_are_written(program):
+    if view := view_that_is_written(program):
         return f"In a spawned worker, {view} is a copy and no longer a view of its array."
     if copied := what_copying_may_change(runs):
         return copied
     tensors = (trip.tensor for run in runs for trip in run.all(RoundTrip) if trip.tensor)
-    if (tensor := next(tensors, None)) and (moved := _what_moving_may_change(tensor.path, program)):
+    if (tensor := next(tensors, None)) and (moved := what_sharing_may_change(tensor.path, program)):
         return moved
     return what_helpers_may_change(source, project)
 

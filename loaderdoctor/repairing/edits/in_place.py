@@ -1,0 +1,119 @@
+"""The writes into a tensor or an array that tell a spawned worker from a forked one.
+
+Pickling for a worker moves a tensor to shared memory, and turns a view of an array into a copy.
+It runs in the supervisor.
+"""
+
+import ast
+
+from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.repairing.edits.program import Program, names_called
+from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
+
+_SHARING_WITH_AN_ARRAY = {"from_numpy", "as_tensor", "numpy", "asarray", "frombuffer"}
+_TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
+_LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
+
+
+def _changes_in_place(node: ast.AST) -> bool:
+    """Whether the node is a way to write into a tensor."""
+    if isinstance(node, ast.Attribute):
+        return node.attr.endswith("_") and not node.attr.startswith("_")
+    if isinstance(node, ast.keyword):
+        return node.arg in ("out", "inplace")
+    if isinstance(node, ast.Subscript):
+        is_field = isinstance(getattr(node.slice, "value", None), str)
+        return isinstance(node.ctx, ast.Store) and not is_field
+    return isinstance(node, ast.AugAssign)
+
+
+def _other_names_for(attributes: set[str], program: Program) -> set[str]:
+    """The variables and parameters that may be given one of these attributes."""
+
+    def is_one(node: ast.expr) -> bool:
+        return isinstance(node, ast.Attribute) and node.attr in attributes
+
+    names = {
+        target.id
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Name) and is_one(value)
+    }
+    given_one = {
+        last_name(call.func)
+        for call in nodes_of(ast.Call, *program.trees)
+        if any(map(is_one, (*call.args, *(keyword.value for keyword in call.keywords))))
+    }
+    takers = [function.args for function in program.functions if function.name in given_one]
+    return names | {parameter.arg for parameter in nodes_of(ast.arg, *takers)}
+
+
+def _names_given_to_objects(program: Program) -> set[str]:
+    """The variables whose value an object of the user's, such as the dataset, may keep."""
+    calls = nodes_of(ast.Call, *program.trees)
+    making = [call for call in calls if last_name(call.func) in program.makers]
+    return names_in([part for call in making for part in (*call.args, *call.keywords)])
+
+
+def _names_for_samples(program: Program) -> set[str]:
+    """The variables that may hold one of the dataset's own tensors, which came in a batch.
+
+    The default collate_fn copies them. With another, only a variable that holds literals passes.
+    """
+    keywords = nodes_of(ast.keyword, *program.trees)
+    if not any(
+        one.arg == "collate_fn" or ast.unparse(one) == "batch_size=None" for one in keywords
+    ):
+        return set()
+    harmless: set[ast.AST] = {one.target for one in nodes_of(ast.AugAssign, *program.trees)}
+    for tree in program.trees:
+        harmless |= {
+            target for target, value, _ in assignments(tree) if isinstance(value, _LITERALS)
+        }
+    variables = [name for name in nodes_of(ast.Name, *program.trees) if name not in harmless]
+    return names_in(variables, ast.Store) | {one.arg for one in nodes_of(ast.arg, *program.trees)}
+
+
+def _is_written_in_place(attributes: set[str], variables: set[str], program: Program) -> bool:
+    """Whether any code but a constructor may write into one of these attributes or variables."""
+    functions = [function for function in program.functions if function.name != "__init__"]
+    guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
+    other_names = (variables | _other_names_for(attributes, program)) - {"self"}
+    for node in filter(_changes_in_place, nodes_of(ast.AST, *functions, *guards)):
+        written = node.target if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
+        if any(use.attr in attributes for use in nodes_of(ast.Attribute, written)):
+            return True
+        while isinstance(written, (ast.Subscript, ast.Attribute)):
+            written = written.value
+        if isinstance(written, ast.Name) and written.id in other_names:
+            return True
+    return False
+
+
+def view_that_is_written(program: Program) -> str | None:
+    """An attribute that is a slice of another, if either is written in place."""
+    for tree in program.imported:
+        for target, value, _ in assignments(tree):
+            whole = value.value if isinstance(value, ast.Subscript) else None
+            if isinstance(target, ast.Attribute) and isinstance(whole, ast.Attribute):
+                is_slice = bool(nodes_of(ast.Slice, value))
+                if is_slice and _is_written_in_place({target.attr, whole.attr}, set(), program):
+                    return ast.unparse(target)
+    return None
+
+
+def what_sharing_may_change(path: str, program: Program) -> str:
+    """A sentence on what may differ once the tensor has moved to shared memory, or else ""."""
+    calls = nodes_of(ast.Call, *program.trees)
+    transforms = [call for call in calls if last_name(call.func) in _TRANSFORMS_WITH_INPLACE]
+    if any(map(_changes_in_place, nodes_of(ast.AST, *program.worker_code, *transforms))):
+        return f"Spawned workers share {path}, so one may overwrite what another is using."
+    variables = _names_given_to_objects(program) | _names_for_samples(program)
+    if _is_written_in_place(program.read_by_workers, variables, program):
+        return (
+            f"Spawned workers share {path}, so a write to it, or to a sample of it, reaches every "
+            "process in the middle of an epoch."
+        )
+    if names_called(*program.trees) & _SHARING_WITH_AN_ARRAY:
+        return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
+    return ""

@@ -1,0 +1,184 @@
+"""The globals and class attributes that workers read, and that may be changed in place.
+
+Python has too many ways to change an object for a search to find them all. So a variable passes
+only if it cannot be changed, or if nothing else can reach it. It runs in the supervisor.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.repairing.edits.program import (
+    Binding,
+    Program,
+    names_called,
+    names_loaded,
+    statements_at_import,
+)
+from loaderdoctor.repairing.syntax import last_name, local_names, nodes_of
+
+_CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+_GIVING_CONSTANTS = {
+    *("bool", "int", "float", "str", "len", "range", "tuple", "frozenset", "min", "max"),
+    *("Path", "resolve", "join", "dirname", "abspath", "realpath", "expanduser", "getenv"),
+    *("compile", "device", "namedtuple", "TypeVar", "auto", "field", "getLogger"),
+}
+"""Functions whose result cannot be changed in a way that shows in a sample."""
+_ONLY_READING = {
+    *("get", "index", "count", "items", "keys", "values", "copy"),
+    *("len", "enumerate", "zip", "sorted", "list", "tuple", "dict", "set", "min", "max", "sum"),
+    *("array", "tensor", "choice", "Normalize", "normalize", "print"),
+}
+"""The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
+_CHANGING_A_CONTAINER = ("append", "extend", "insert", "add", "update", "setdefault", "pop")
+NOT_REPEATABLE = re.compile(
+    r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
+    r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$"
+    r"|^linear$|^conv\dd$|^embedding$|model$|net\d*$",  # Layers start from random weights.
+    re.IGNORECASE,
+)
+_MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
+
+
+def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
+    """Whether the value may be changed in place. `mutable` has the names known to be so."""
+    statement = binding.statement
+    code = [statement.value] if isinstance(statement, ast.AnnAssign) else [statement]
+    nodes = [node for node in code if node]
+    return bool(
+        nodes_of(_CONTAINERS, *nodes)
+        or names_called(*nodes) - _GIVING_CONSTANTS
+        or names_loaded(*nodes) & mutable
+    )
+
+
+def _keeps_an_object(function: ast.FunctionDef) -> bool:
+    """Whether it is cached, and makes or loads something that each caller then shares."""
+    is_cached = any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
+    called = names_called(*function.body)
+    makes_one = any(
+        _MAKING_AN_OBJECT.search(name) or NOT_REPEATABLE.search(name) for name in called
+    )
+    return is_cached and (makes_one or bool(nodes_of(_CONTAINERS, function)))
+
+
+def _mutable_names(program: Program) -> set[str]:
+    """The variables that may be changed in place, and the functions that keep their results."""
+    mutable = {function.name for function in program.functions if _keeps_an_object(function)}
+    while True:
+        found = {binding.name for binding in program.bindings if _can_be_changed(binding, mutable)}
+        if found <= mutable:
+            return mutable
+        mutable |= found
+
+
+def _is_table_of_constants(binding: Binding, mutable: set[str]) -> bool:
+    """Whether it is a list, set or dict in which nothing can be changed, but by its own methods."""
+    value = getattr(binding.statement, "value", None)
+    if isinstance(value, ast.BinOp) and isinstance(value.right, ast.Constant):
+        value = value.left  # As in `[0.5] * 3`.
+    if not isinstance(value, _CONTAINERS):
+        return False
+    sources = [part.iter for part in nodes_of(ast.comprehension, value)]
+    members = set(ast.walk(value)) - {value, *nodes_of(ast.AST, *sources)}
+    return not any(
+        isinstance(member, (ast.Call, *_CONTAINERS)) or getattr(member, "id", None) in mutable
+        for member in members
+    )
+
+
+def _only_reads(use: ast.expr, parent: ast.AST) -> bool:
+    """Whether this use of a table of constants can neither change it nor hand it on."""
+    if isinstance(parent, ast.Subscript):
+        return isinstance(parent.ctx, ast.Load)
+    if isinstance(parent, ast.Assign):  # Such an attribute is followed too.
+        is_kept = isinstance(use, ast.Name) and isinstance(parent.targets[0], ast.Attribute)
+        return is_kept or use is not parent.value
+    if isinstance(parent, ast.Attribute):
+        return parent.attr in _ONLY_READING
+    if isinstance(parent, ast.Call):
+        return last_name(parent.func) in _ONLY_READING
+    return isinstance(parent, (ast.Compare, ast.For, ast.comprehension, ast.BinOp, ast.Starred))
+
+
+def _places(program: Program) -> Iterator[tuple[ast.AST, set[str]]]:
+    """Each function, main guard and statement of a module, with the names that are local to it."""
+    for function in program.functions:
+        declared = {name for node in nodes_of(ast.Global, function) for name in node.names}
+        imported = {name for node in nodes_of(ast.alias, function) for name in local_names(node)}
+        yield function, set(local_names(function)) - declared - imported
+    for tree in program.trees:
+        for statement in (*statements_at_import(tree), *filter(is_main_guard, tree.body)):
+            yield statement, set()
+
+
+def uses_in(place: ast.AST, names: set[str]) -> Iterator[tuple[ast.expr, ast.AST]]:
+    """Each use of a variable or an attribute with one of the names, and the node that holds it."""
+    for parent in ast.walk(place):
+        children = list(ast.iter_child_nodes(parent))
+        if isinstance(parent, ast.Call):
+            children += [keyword.value for keyword in parent.keywords]
+        for child in [] if isinstance(parent, ast.keyword) else children:
+            if isinstance(child, (ast.Name, ast.Attribute)) and last_name(child) in names:
+                yield child, parent
+
+
+def _spellings(name: str, program: Program) -> set[str]:
+    """The name, and those under which it is imported or is kept as an attribute."""
+    aliases = (alias for alias in nodes_of(ast.alias, *program.trees) if alias.name == name)
+    names = {name, *(alias.asname for alias in aliases if alias.asname)}
+    return names | {
+        target.attr
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Attribute) and getattr(value, "id", None) in names
+    }
+
+
+def _changes_itself(cls: ast.ClassDef) -> bool:
+    """Whether a method other than the constructor may change the instance."""
+    methods = [method for method in nodes_of(ast.FunctionDef, cls) if method.name != "__init__"]
+    return any(
+        isinstance(use.ctx, ast.Store) or last_name(use) in _CHANGING_A_CONTAINER
+        for use in nodes_of((ast.Attribute, ast.Subscript), *methods)
+        if ast.unparse(use).startswith("self.")
+    )
+
+
+def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
+    """Whether code may change the mutable variable.
+
+    It cannot if the variable is only a table of constants or an operand, or is called in one place.
+    """
+    bindings = [binding for binding in program.bindings if binding.name == name]
+    own_statements = {binding.statement for binding in bindings}
+    spellings = _spellings(name, program)
+    uses = [
+        (place, use, parent)
+        for place, local in _places(program)
+        if place not in own_statements and spellings & names_loaded(place)
+        for use, parent in uses_in(place, spellings)
+        if getattr(use, "id", None) not in local
+    ]
+    is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
+    if is_table and all(_only_reads(use, parent) for _, use, parent in uses):
+        return False
+    if all(isinstance(parent, (ast.BinOp, ast.Compare)) for *_, parent in uses):
+        return False
+    places = {place for place, *_ in uses}
+    if len(places) > 1:
+        return True
+    if not isinstance(places.pop(), ast.FunctionDef):  # It is a part of another variable.
+        return False
+    is_only_called = all(getattr(parent, "func", None) is use for _, use, parent in uses)
+    called = names_called(*own_statements)
+    keeps_state = any(_changes_itself(cls) for cls in program.classes if cls.name in called)
+    return keeps_state or not (is_only_called and bindings)
+
+
+def variable_that_may_change(program: Program) -> str | None:
+    """The name of the first such variable, if there is one."""
+    mutable = _mutable_names(program)
+    names = sorted(mutable & program.read_by_workers)
+    return next((name for name in names if _is_within_reach(name, program, mutable)), None)
