@@ -3,3 +3,4 @@
 import logging
 
 log = logging.getLogger("loaderdoctor")
+log.propagate = False  # The caller's handlers may write to a file, which must stay as it is.

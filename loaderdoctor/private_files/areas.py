@@ -49,6 +49,8 @@ class Areas:
         self.shared = shared
         self.caches: list[str] = []
         """The shared folders that may only be added to."""
+        self.allowed: list[str] = []
+        """The shared folders that the user has named."""
         self.overlays: dict[str, str] = {}
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
         self.mount_namespace = ""
@@ -105,6 +107,12 @@ class Areas:
         """Whether the innermost shared folder that holds `path` is a cache."""
         around = (folder for folder in self.shared if system.is_inside(path, folder))
         return max(around, key=len, default=None) in self.caches
+
+    def is_allowed_by_user(self, path: str) -> bool:
+        """Whether it lies in one of the folders that the user has named as writable."""
+        if system.is_inside(path, self.scratch_folder) or self.of(path) is not Area.SHARED:
+            return False
+        return any(system.is_inside(path, folder) for folder in self.allowed)
 
     def _mark_of(self, path: str) -> str:
         """The file in the store whose presence says that the session added `path` to a cache."""

@@ -46,6 +46,15 @@ def _is_downloading() -> bool:
     return frame is not None
 
 
+def _copy_file_or_link(source: str, target: str) -> None:
+    with suppress(FileNotFoundError):
+        system.unlink(target)
+    if stat.S_ISLNK(system.mode_of(source) or 0):
+        system.symlink(system.readlink(source), target)
+    else:
+        system.copy_file(source, target)
+
+
 class Changes:
     """Makes a session's changes to files, in its store wherever they would touch an original."""
 
@@ -370,12 +379,7 @@ class Changes:
                 )
             system.rmdir(source)
             return
-        with suppress(FileNotFoundError):
-            system.unlink(target)
-        if stat.S_ISLNK(system.mode_of(source) or 0):
-            system.symlink(system.readlink(source), target)
-        else:
-            system.copy_file(source, target)
+        _copy_file_or_link(source, target)
         system.unlink(source)
 
     def rename(self, source: Entry, target: Entry) -> None:
@@ -401,8 +405,24 @@ class Changes:
             target = target._replace(location=None)
         can_move = self._can_move_to(source, target)
         if not (can_move and self._move(source.location, self.new_location(target))):
-            self.give_name(source.location, target)
+            self._name_or_copy(source.location, target)
         self._hide_what_is_left(source)
+
+    def _name_or_copy(self, original: str, target: Entry) -> None:
+        """Give `original` a second name, or copy it if the target is to outlast the session."""
+        if self.areas.is_allowed_by_user(target.folder):
+            self._copy_tree(original, self.new_location(target))
+        else:
+            self.give_name(original, target)
+
+    def _copy_tree(self, source: str, target: str) -> None:
+        """Copy a file, link or folder, as the view shows it, to the real location `target`."""
+        if not system.is_folder(source):
+            _copy_file_or_link(source, target)
+            return
+        system.make_folders(target)
+        for name, location in self.view.members(source).items():
+            self._copy_tree(location, os.path.join(target, name))
 
     def give_name(self, original: str, target: Entry) -> None:
         """Have `target` stand for `original`, which stays where it is."""
@@ -420,7 +440,7 @@ class Changes:
         if target.location:
             raise system.error(errno.EEXIST)
         if self.is_too_large_to_copy(source.location) or not self._can_move_to(source, target):
-            self.give_name(source.location, target)
+            self._name_or_copy(source.location, target)
             self.give_name(source.location, source)  # Now it outlasts either of its names.
             return
         location = self.new_location(target)

@@ -23,7 +23,13 @@ from loaderdoctor.private_files import (
     replacing,
     shared_blocks,
 )
-from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas, mount_namespace
+from loaderdoctor.private_files.areas import (
+    STORE_VARIABLE,
+    Area,
+    Areas,
+    mount_namespace,
+    writable_folders,
+)
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.children import TEMPORARY_VARIABLE, USERS_TEMPORARY_VARIABLE
 
@@ -38,6 +44,7 @@ def make_store(store: str, shared: list[str], caches: list[str], is_live: bool) 
     """
     areas = Areas(os.path.realpath(store), shared + caches)
     areas.caches = caches
+    areas.allowed = writable_folders()
     areas.has_callers_objects = is_live
     os.makedirs(areas.temporary_folder)
     areas.save()
@@ -54,6 +61,8 @@ def variables_for(areas: Areas, with_overlay: bool) -> dict[str, str]:
         USERS_TEMPORARY_VARIABLE: os.environ.get(TEMPORARY_VARIABLE, ""),
         "PYTHONPATH": children.with_bootstrap(os.environ.get("PYTHONPATH")),
         children.BOOTSTRAP_VARIABLE: children.BOOTSTRAP_FOLDER,
+        # Or a new download would link into a folder of the cache whose changes are private.
+        "HF_HUB_DISABLE_SHARED_BLOBS": "1",
         **_variables_for_other_programs(areas, with_overlay),
     }
 

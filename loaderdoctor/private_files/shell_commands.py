@@ -214,6 +214,24 @@ def _write_python_scripts(folder: str) -> None:
         _write_script(folder, name, "\n".join(lines))
 
 
+def _write_git_script(folder: str) -> None:
+    """Write a script for git, which scripts ask for their commit from within a new run folder.
+
+    That folder lies in the store, so the question is put in the real folder above it.
+    """
+    if real := shutil.which("git"):
+        changes = shlex.quote(os.path.join(os.path.dirname(folder), "changes", ""))
+        lines = [
+            "case $1 in rev-parse|describe|diff|log|show|status)",
+            f"    here=$(pwd -P) changes={changes}",
+            '    key=${here#"$changes"}',
+            '    [ "$key" = "$here" ] || cd "$(cat "$changes${key%%/*}/origin")";;',
+            "esac",
+            f"exec {shlex.quote(real)}",
+        ]
+        _write_script(folder, "git", "\n".join(lines))
+
+
 def _bash_code_to_come_first(folder: str) -> str:
     """Code for bash that keeps our scripts in use.
 
@@ -243,6 +261,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
         bash_code += _write_killing_scripts(folder)
     if not with_overlay:
         _write_python_scripts(folder)
+        _write_git_script(folder)
         bash_code += _bash_code_to_come_first(folder)
     if bash_code:
         users = os.environ.get("BASH_ENV")

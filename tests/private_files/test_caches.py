@@ -125,3 +125,20 @@ def test_empty_files_and_modes_in_the_cache_stay_as_they_are(lacks, project, tmp
     """
     probe_script(project, script, lacks=lacks, HF_HOME=str(hub.parent))
     assert [(file.stat().st_mode, file.stat().st_size) for file in files] == before
+
+
+@on_each_machine
+def test_what_is_moved_or_linked_into_an_allowed_folder_arrives(lacks, project, tmp_path):
+    (allowed := tmp_path / "data").mkdir()
+    (project / "cats").mkdir()
+    for name in ("a", "b", "cats/c"):
+        (project / name).write_text(name)
+    script = """
+        import os
+        os.rename("a", "../data/a"), os.link("b", "../data/b"), os.rename("cats", "../data/cats")
+        with open("../data/b", "a") as file:
+            file.write(" and more")
+    """
+    probe_script(project, script, lacks=lacks, LOADERDOCTOR_WRITABLE=str(allowed))
+    texts = [(allowed / name).read_text() for name in ("a", "b", "cats/c")]
+    assert texts == ["a", "b and more", "cats/c"]

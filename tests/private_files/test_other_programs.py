@@ -1,6 +1,7 @@
 """Shells, launchers and child Pythons are in the view too."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -212,5 +213,19 @@ def test_native_code_leaves_no_socket(needs_landlock, project):
         import _socket, pytest
         with pytest.raises(PermissionError):
             _socket.socket(_socket.AF_UNIX).bind("metrics.sock")
+    """
+    probe_script(project, script, lacks=["namespaces"])
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_git_answers_in_a_new_run_folder(project):
+    subprocess.run(["git", "init", "-q", project], check=True)
+    script = """
+        import os, subprocess
+        top = os.getcwd()
+        os.makedirs("outputs/today")
+        os.chdir("outputs/today")
+        answer = subprocess.check_output(["git", "rev-parse", "--show-toplevel"], text=True)
+        assert answer.strip() == top
     """
     probe_script(project, script, lacks=["namespaces"])

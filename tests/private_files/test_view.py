@@ -17,7 +17,7 @@ from fixtures import file_operations
 from fixtures.file_operations import describe_tree, make_tree
 from loaderdoctor.process.reaping import is_alive
 from tests.private_files.support import on_each_machine, probe, probe_script, start
-from tests.support import wait_until
+from tests.support import environment, wait_until
 
 
 @on_each_machine
@@ -106,3 +106,13 @@ def test_live_object_does_not_write_through_what_the_caller_has_open(project):
     with Logged.log:
         report = loaderdoctor.check(Logged(), start_methods="fork")
     assert report.coverage.samples_read == 8 and describe_tree(project) == before
+
+
+def test_callers_log_gains_no_line(project):
+    script = """
+import logging, loaderdoctor
+logging.basicConfig(filename="train.log", level=logging.DEBUG)
+assert loaderdoctor.check(range(8), start_methods="fork").findings == ()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=project, env=environment(), check=True)
+    assert "Session" not in (project / "train.log").read_text()
