@@ -146,6 +146,7 @@ def build():
     )
     report = loaderdoctor.fix(module.build, unsafe=True)
     assert report.repairs == () and "state-lost" in report.fixing.declined[0].reason
+    assert not any(finding.fix_code for finding in report.findings)
 
 
 def test_object_that_exists_already_is_refused():

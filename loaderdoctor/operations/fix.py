@@ -40,9 +40,18 @@ def as_spec_or_command(target: object) -> str | Command:
 
 
 def _report_of(search: Search, target: Target, fixing: Fixing) -> Report:
-    """The findings that remain with the search's repairs in place, and those repairs."""
+    """The findings that remain with the search's repairs in place, and those repairs.
+
+    A finding's code is not offered for pasting once it has failed the proof.
+    """
     report = report_from(target, search.state.evidence)
-    return replace(report, repairs=search.state.repairs, fixing=fixing)
+    findings = tuple(
+        replace(finding, fix_code="")
+        if (finding.rule, finding.path) in search.disproved
+        else finding
+        for finding in report.findings
+    )
+    return replace(report, findings=findings, repairs=search.state.repairs, fixing=fixing)
 
 
 def run_fix(

@@ -74,6 +74,8 @@ class Search:
         self._untouched = Project()
         self.state = State(self._untouched, prober.check(self._untouched, ""))
         self._refusals: dict[Key, NoRepair] = {}
+        self.disproved: set[tuple[str, str | None]] = set()
+        """The rule and path of each finding whose repair was tried, and taken back."""
         self._checks = 0
         self._readings: dict[object, Readings] = {}
 
@@ -234,6 +236,7 @@ class Search:
                         return self._with_workers_started(patched, fault)
                     except NoRepair as refusal:
                         refusals.append(refusal)
+        self.disproved.add((fault.finding.rule, fault.finding.path))
         raise refusals[-1]
 
     def _wanted(self) -> list[Judged]:

@@ -147,7 +147,7 @@ def test_generator_arrives_in_its_present_state(propose):
 
 
 def test_reducer_adds_no_library_to_a_file(propose):
-    with pytest.raises(NoRepair, match="does not import h5py"):
+    with pytest.raises(NoRepair, match="has no plain import of h5py"):
         propose(data("path", "index"), reducer("hdf5"))
 
 

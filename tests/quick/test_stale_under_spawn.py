@@ -338,6 +338,67 @@ def warning_for(tmp_path, monkeypatch):
             },
         ),
         ("may change files", {"top": "import shutil\nshutil.copy('first.npy', 'labels.npy')"}),
+        (
+            "the model in teacher",
+            {
+                "read": "self.teacher(index)",
+                "bottom": in_training("Adam(net.parameters()); rows.teacher = net"),
+            },
+        ),
+        (
+            "then write to it",
+            {
+                "read": "self.soft[index]",
+                "bottom": in_training("rows.soft = ones(4); rows.soft.mul_(2)"),
+            },
+        ),
+        (
+            "then write to it",
+            {
+                "read": "self.weight",
+                "method": "def set_weight(self, new): self.weight = new",
+                "bottom": in_training("rows.set_weight(weights); weights.mul_(2)"),
+            },
+        ),
+        (
+            "only what Scaler puts",
+            {
+                "top": "class Scaler:\n    def __getstate__(self): return {}",
+                "read": "self.scale(index)",
+                "other": "import data\nrows.scale = data.Scaler().fit()",
+            },
+        ),
+        ("repeat draws", {"other": "import data\ndata.Rows(partial(np.random.normal, 0, 1))"}),
+        ("mapped memory", {"other": "import data\nnp.ctypeslib.as_array(mp.RawArray('f', 4))"}),
+        (
+            "may change mean",
+            {"read": "self.mean()", "method": "@cache\n    def mean(self): return self.sum"},
+        ),
+        (
+            "may change config",
+            {
+                "top": "@memoize\ndef config(): return {'gain': 1}",
+                "read": "config()['gain']",
+                "bottom": in_training("config()['gain'] = 2"),
+            },
+        ),
+        (
+            "may change ids",
+            {"top": "def label(name, ids={}): return ids.setdefault(name, 0)", "read": "label(0)"},
+        ),
+        (
+            "sets np.set_printoptions",
+            {"top": "import numpy as np", "bottom": in_training("np.set_printoptions(2)")},
+        ),
+        ("`is STRONG`", {"top": "STRONG = 'strong'", "read": "self.policy is STRONG"}),
+        (
+            "lacks the subclasses",
+            {
+                "read": "Base.__subclasses__()",
+                "other": "class Flip(Base): pass",
+                "bottom": in_training("import other"),
+            },
+        ),
         ("another `hash`", {"read": "hash(str(index))"}),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
@@ -359,6 +420,13 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
             "method": "def __init__(self): self.classes = CLASSES",
         },
         {"other": SCRATCH},
+        {"top": "class Mode(Enum): TRAIN = 1", "read": "self.mode is Mode.TRAIN"},
+        {"top": "def scale(x, mean=[0.5]): return x - mean[0]", "read": "scale(random.random())"},
+        {
+            "read": "self.epoch",
+            "method": "def set_epoch(self, epoch): self.epoch = epoch",
+            "bottom": in_training("for epoch in range(9): rows.set_epoch(epoch); steps += 1"),
+        },
         {"read": "index", "bottom": GUARD + "index = 0"},
         {"top": DATACLASS, "read": "self.cfg.crop", "bottom": "def f(cfg: Config): cfg.crop = 8"},
         {
@@ -421,6 +489,14 @@ def test_file_that_is_opened_to_write_is_no_mapped_memory(warning_for):
         ),
         ("", {"bottom": in_training("for box in Loader(rows): box /= 2")}),
         ("", {"bottom": in_training("seen = 0\n    for _ in Loader(collate_fn=f): seen += 1")}),
+        (
+            "a write to it",
+            {
+                "top": "def average(old): old *= 0.9",
+                "read": "self.stats['mean']",
+                "bottom": in_training("average(rows.stats['mean'])"),
+            },
+        ),
         ("", {"read": "self.labels[index]"}),
     ],
 )

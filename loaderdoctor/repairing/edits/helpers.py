@@ -48,7 +48,7 @@ def _require_libraries_imported(source: SourceFile, statements: list[ast.stmt]) 
         if isinstance(statement, ast.Import):
             package = statement.names[0].name
             if package not in sys.stdlib_module_names and package not in source.imported_packages():
-                raise NoRepair(f"{source.path.name} does not import {package} at its top")
+                raise NoRepair(f"{source.path.name} has no plain import of {package} at its top")
 
 
 def _statements_of(helper: str) -> set[str]:

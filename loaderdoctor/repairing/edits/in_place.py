@@ -31,6 +31,8 @@ def _other_names_for(attributes: set[str], program: Program) -> set[str]:
     """The variables and parameters that may be given one of these attributes."""
 
     def is_one(node: ast.expr) -> bool:
+        while isinstance(node, ast.Subscript):
+            node = node.value
         return isinstance(node, ast.Attribute) and node.attr in attributes
 
     names = {
@@ -74,7 +76,7 @@ def _names_for_samples(program: Program) -> set[str]:
     return names_in(variables, ast.Store) | {one.arg for one in nodes_of(ast.arg, *program.trees)}
 
 
-def _is_written_in_place(attributes: set[str], variables: set[str], program: Program) -> bool:
+def is_written_in_place(attributes: set[str], variables: set[str], program: Program) -> bool:
     """Whether any code but a constructor may write into one of these attributes or variables."""
     functions = [function for function in program.functions if function.name != "__init__"]
     guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
@@ -97,7 +99,7 @@ def view_that_is_written(program: Program) -> str | None:
             whole = value.value if isinstance(value, ast.Subscript) else None
             if isinstance(target, ast.Attribute) and isinstance(whole, ast.Attribute):
                 is_slice = bool(nodes_of(ast.Slice, value))
-                if is_slice and _is_written_in_place({target.attr, whole.attr}, set(), program):
+                if is_slice and is_written_in_place({target.attr, whole.attr}, set(), program):
                     return ast.unparse(target)
     return None
 
@@ -109,7 +111,7 @@ def what_sharing_may_change(path: str, program: Program) -> str:
     if any(map(_changes_in_place, nodes_of(ast.AST, *program.worker_code, *transforms))):
         return f"Spawned workers share {path}, so one may overwrite what another is using."
     variables = _names_given_to_objects(program) | _names_for_samples(program)
-    if _is_written_in_place(program.read_by_workers, variables, program):
+    if is_written_in_place(program.read_by_workers, variables, program):
         return (
             f"Spawned workers share {path}, so a write to it, or to a sample of it, reaches every "
             "process in the middle of an epoch."

@@ -147,6 +147,22 @@ def _set_that_workers_go_through(program: Program) -> str | None:
     return None
 
 
+def _value_known_by_identity(program: Program) -> str | None:
+    """A global that workers compare with `is`. What a pickle brings is another object."""
+    singular = {binding.name for binding in program.bindings} - _enum_members(program) | {"nan"}
+    for comparison in nodes_of(ast.Compare, *program.worker_code):
+        other = ast.unparse(comparison.comparators[0])
+        is_global = other.rpartition(".")[2] in singular and not other.startswith("self.")
+        if is_global and isinstance(comparison.ops[0], (ast.Is, ast.IsNot)):
+            return other
+    return None
+
+
+def _enum_members(program: Program) -> set[str]:
+    enums = [cls for cls in program.classes if "Enum" in " ".join(map(ast.unparse, cls.bases))]
+    return names_in(enums, ast.Store)
+
+
 def _called_name(node: ast.AST) -> str:
     return last_name(node.func) if isinstance(node, ast.Call) else ""
 
@@ -174,6 +190,10 @@ def what_a_worker_may_miss(program: Program) -> str:
         return "Each spawned worker has another `hash` of a string than the main process."
     if unordered := _set_that_workers_go_through(program):
         return f"Each spawned worker may find the members of {unordered} in another order."
+    if compared := _value_known_by_identity(program):
+        return f"In a spawned worker, `is {compared}` is false for a value that was sent to it."
+    if "__subclasses__" in program.read_by_workers and program.imported_late:
+        return "A spawned worker lacks the subclasses in a module that your code imports late."
     for binding in program.bindings:
         if binding.name in program.read_by_workers and not _is_repeatable(binding, program):
             return f"A spawned worker makes {binding.name} anew, and may get another value."

@@ -16,7 +16,7 @@ from loaderdoctor.repairing.edits.program import (
     names_loaded,
     statements_at_import,
 )
-from loaderdoctor.repairing.syntax import last_name, local_names, nodes_of
+from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 _GIVING_CONSTANTS = {
@@ -38,6 +38,7 @@ NOT_REPEATABLE = re.compile(
     r"|^linear$|^conv\dd$|^embedding$|model$|net\d*$",  # Layers start from random weights.
     re.IGNORECASE,
 )
+_CACHING = re.compile("cache|memo|once|singleton", re.IGNORECASE)
 _MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
 
 
@@ -54,13 +55,18 @@ def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
 
 
 def _keeps_an_object(function: ast.FunctionDef) -> bool:
-    """Whether it is cached, and makes or loads something that each caller then shares."""
-    is_cached = any("cache" in ast.unparse(decorator) for decorator in function.decorator_list)
+    """Whether it is cached, and its result can be changed or may be another in a new process."""
+    decorators = " ".join(map(ast.unparse, function.decorator_list))
+    if not _CACHING.search(decorators):
+        return False
+    # A cached property lies in the instance, and so is pickled with it.
+    if "self" in names_in(function.body) and "property" not in decorators:
+        return True
     called = names_called(*function.body)
     makes_one = any(
         _MAKING_AN_OBJECT.search(name) or NOT_REPEATABLE.search(name) for name in called
     )
-    return is_cached and (makes_one or bool(nodes_of(_CONTAINERS, function)))
+    return makes_one or bool(nodes_of(_CONTAINERS, function))
 
 
 def _mutable_names(program: Program) -> set[str]:
@@ -177,8 +183,27 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
     return keeps_state or not (is_only_called and bindings)
 
 
+def _defaults_that_change(function: ast.FunctionDef) -> Iterator[str]:
+    """The parameters whose default is a container that the function changes."""
+    parameters = function.args
+    positional = reversed([*parameters.posonlyargs, *parameters.args])
+    pairs = [
+        *zip(positional, reversed(parameters.defaults), strict=False),
+        *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True),
+    ]
+    names = {parameter.arg for parameter, default in pairs if isinstance(default, _CONTAINERS)}
+    for use, parent in uses_in(function, names):
+        is_set = isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store)
+        is_changed = isinstance(parent, ast.Attribute) and parent.attr in _CHANGING_A_CONTAINER
+        if isinstance(use, ast.Name) and (is_set or is_changed):
+            yield use.id
+
+
 def variable_that_may_change(program: Program) -> str | None:
     """The name of the first such variable, if there is one."""
+    for function in nodes_of(ast.FunctionDef, *program.worker_code):
+        if name := next(_defaults_that_change(function), None):
+            return name
     mutable = _mutable_names(program)
     names = sorted(mutable & program.read_by_workers)
     return next((name for name in names if _is_within_reach(name, program, mutable)), None)

@@ -114,7 +114,7 @@ class Program:
         return classes | {one.name for one in functions if names_called(one) & classes}
 
     @cached_property
-    def _given_by_callers(self) -> set[str]:
+    def given_by_callers(self) -> set[str]:
         """The names in what a caller gives one of the `makers`."""
         calls = nodes_of(ast.Call, *self._callers)
         calls = [call for call in calls if last_name(call.func) in self.makers]
@@ -134,7 +134,7 @@ class Program:
             else:
                 yield from (method for method in methods if method.name.startswith("__"))
         for cls in nodes_of(ast.ClassDef, *self._callers):
-            if names_loaded(*cls.bases) & self.class_names or cls.name in self._given_by_callers:
+            if names_loaded(*cls.bases) & self.class_names or cls.name in self.given_by_callers:
                 yield from nodes_of(ast.FunctionDef, cls)
 
     def _may_be_registered(self, function: ast.FunctionDef) -> bool:
@@ -172,7 +172,7 @@ class Program:
             names |= {function.name for function in functions}
         names |= {function.name for function in functions if self._may_be_registered(function)}
         own = [function for function in functions if function.name in names]
-        return own + [one for one in self.functions if one.name in self._given_by_callers]
+        return own + [one for one in self.functions if one.name in self.given_by_callers]
 
     def _names_reached(self, code: list[ast.AST]) -> set[str]:
         """The names that the code reads, or may look up in a module or a class with getattr."""

@@ -14,7 +14,7 @@ from loaderdoctor.repairing.syntax import last_name, local_names, names_in, node
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
 _SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|use_|(en|dis)able_")
 _SETTING_NO_DATA = re.compile(
-    r"seed|thread|device|print|verbos|level|logging|progress|precision|grad|determin|trace|rng",
+    r"seed|thread|device|verbos|level|logging|progress|precision|grad|determin|trace|rng",
     re.IGNORECASE,
 )
 _SEEDS_THAT_FORKS_KEEP = ("cv2.setRNGSeed", "cv.setRNGSeed", "imgaug.seed", "ia.seed")

@@ -18,11 +18,15 @@ from loaderdoctor.repairing.edits.helpers import (
 from loaderdoctor.repairing.edits.in_place import view_that_is_written, what_sharing_may_change
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
 from loaderdoctor.repairing.edits.program import Program, names_loaded, program_around
+from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
 from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*(buf|obj|shared)")
+_WRAPS_SHARED_MEMORY = re.compile(
+    r"ctypeslib\.as_array\(|(frombuffer|asarray)\(.*(Array|get_obj)\("
+)
 _WRITING_MODE = re.compile(r"'[rw]\+'")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
@@ -58,11 +62,12 @@ def _class_that_cleans_up(trees: list[ast.Module]) -> str | None:
 def _writes_to_mapped_memory(program: Program) -> bool:
     """Whether the loader's files map memory to write to, or map a file that a caller writes to."""
     code = "\n".join(map(ast.unparse, program.imported))
+    with_callers = "\n".join(map(ast.unparse, program.trees))
     if "mmap" in code or "memmap" in code:
-        code = "\n".join(map(ast.unparse, program.trees))
+        code = with_callers
         if _WRITING_MODE.search(code):
             return True
-    return bool(_MAPS_MEMORY.search(code))
+    return bool(_MAPS_MEMORY.search(code) or _WRAPS_SHARED_MEMORY.search(with_callers))
 
 
 def _changes_files_at_import(program: Program) -> bool:
@@ -114,7 +119,7 @@ def what_sending_may_change(
     tensors = (trip.tensor for run in runs for trip in run.all(RoundTrip) if trip.tensor)
     if (tensor := next(tensors, None)) and (moved := what_sharing_may_change(tensor.path, program)):
         return moved
-    return what_helpers_may_change(source, project)
+    return what_unseen_objects_may_change(program) or what_helpers_may_change(source, project)
 
 
 def what_a_new_lock_may_change(source: SourceFile) -> str:

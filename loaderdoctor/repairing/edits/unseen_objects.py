@@ -1,0 +1,96 @@
+"""What a dataset may be given after the check has ended, or by a program that it did not run.
+
+The check says which of the objects that it met do not survive a pickle. For the others, the source
+is searched. It runs in the supervisor.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.in_place import is_written_in_place
+from loaderdoctor.repairing.edits.program import Program, names_loaded
+from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
+
+_COUNTERS = ("epoch", "step")
+_CHOOSING_STATE = {"__getstate__", "__reduce__", "__reduce_ex__"}
+
+
+class _LateValue(NamedTuple):
+    """An attribute and a value that it gets after its object was made."""
+
+    attribute: str
+    value: ast.expr
+
+
+def _is_on_self(attribute: ast.Attribute) -> bool:
+    return ast.unparse(attribute.value) in ("self", "super()")
+
+
+def _set_from_parameters(method: ast.FunctionDef) -> set[str]:
+    """The attributes of self in which the method keeps something that it is given."""
+    parameters = {parameter.arg for parameter in nodes_of(ast.arg, method.args)} - {"self"}
+    return {
+        target.attr
+        for target, value, _ in assignments(method)
+        if isinstance(target, ast.Attribute) and _is_on_self(target)
+        if names_in([value]) & parameters
+    }
+
+
+def _late_values(program: Program) -> Iterator[_LateValue]:
+    """What the code gives an object from outside, or through one of its methods."""
+    for tree in program.trees:
+        for target, value, _ in assignments(tree):
+            if isinstance(target, ast.Attribute) and not _is_on_self(target):
+                yield _LateValue(target.attr, value)
+    set_by_method: dict[str, set[str]] = defaultdict(set)
+    for method in program.functions:
+        if method.name != "__init__":
+            set_by_method[method.name] |= _set_from_parameters(method)
+    for call in nodes_of(ast.Call, *program.trees):
+        if isinstance(call.func, ast.Attribute) and not _is_on_self(call.func):
+            for attribute in sorted(set_by_method[call.func.attr]):
+                for value in (*call.args, *(keyword.value for keyword in call.keywords)):
+                    yield _LateValue(attribute, value)
+
+
+def _method_of_a_global_generator(program: Program) -> str | None:
+    """One such as `np.random.normal`, if it is handed on. Its pickle copies the generator."""
+    called = {call.func for call in nodes_of(ast.Call, *program.trees)}
+    for use in nodes_of(ast.Attribute, *program.trees):
+        is_method = last_name(use.value) == "random" and use.attr.islower()
+        if is_method and use not in called and not ast.unparse(use).startswith("torch."):
+            return ast.unparse(use)
+    return None
+
+
+def what_unseen_objects_may_change(program: Program) -> str:
+    """A sentence on an object that a spawned worker may get otherwise than a forked one, or ""."""
+    late = [
+        one
+        for one in _late_values(program)
+        if one.attribute in program.read_by_workers
+        if not (isinstance(one.value, ast.Constant) or one.attribute.endswith(_COUNTERS))
+    ]
+    uses = nodes_of(ast.Attribute, *program.trees)
+    models = {last_name(use.value) for use in uses if use.attr == "parameters"}
+    for attribute, value in late:
+        if last_name(value) in models:
+            return f"Spawned workers share the model in {attribute}, and will see it being trained."
+    variables = {value.id for _, value in late if isinstance(value, ast.Name)}
+    if late and is_written_in_place({one.attribute for one in late}, variables, program):
+        return (
+            "Your code may give the dataset a tensor and then write to it, which spawned workers "
+            "will see in the middle of an epoch."
+        )
+    given = program.given_by_callers | names_loaded(*(one.value for one in late))
+    for cls in program.classes:
+        methods = {method.name for method in nodes_of(ast.FunctionDef, cls)}
+        if cls.name in given and methods & _CHOOSING_STATE:
+            return f"A spawned worker gets only what {cls.name} puts into its pickle."
+    if method := _method_of_a_global_generator(program):
+        return f"A spawned worker may get {method} with a copy of its generator, and repeat draws."
+    return ""
