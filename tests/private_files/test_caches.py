@@ -4,6 +4,8 @@ import os
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from fixtures.file_operations import describe_tree
 from tests.private_files.support import on_each_machine, probe, probe_script
 
@@ -142,3 +144,24 @@ def test_what_is_moved_or_linked_into_an_allowed_folder_arrives(lacks, project, 
     probe_script(project, script, lacks=lacks, LOADERDOCTOR_WRITABLE=str(allowed))
     texts = [(allowed / name).read_text() for name in ("a", "b", "cats/c")]
     assert texts == ["a", "b and more", "cats/c"]
+
+
+@on_each_machine
+def test_download_is_whole_in_a_cache_that_pools_its_files(lacks, project, tmp_path):
+    """Only the network is stood in for. The cache is written by the library itself."""
+    pytest.importorskip("huggingface_hub.utils._shared_blobs")
+    (pool := tmp_path / "huggingface/hub/blobs").mkdir(parents=True)
+    (pool / ".huggingface-shared-blobs").write_text("1\n")
+    script = """
+        from types import SimpleNamespace
+        from huggingface_hub import file_download as hub
+        xet = SimpleNamespace(file_hash="c" * 64)
+        hub.get_hf_file_metadata = lambda url, **_: hub.HfFileMetadata("a" * 40, "b", url, 4, xet)
+        hub.is_xet_available = lambda: True
+        hub.xet_get = lambda incomplete_path, **_: incomplete_path.write_text("kept")
+        hub.hf_hub_download("lab/model", "weights.bin")
+    """
+    defaults = {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_XET": "0"}
+    probe_script(project, script, lacks=lacks, HF_HOME=str(pool.parents[1]), **defaults)
+    [weights] = pool.parent.rglob("weights.bin")
+    assert weights.read_text() == "kept"
