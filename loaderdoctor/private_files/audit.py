@@ -43,7 +43,7 @@ def install(changes: Changes) -> None:
             entry = changes.view.find(os.fsdecode(path), to_change=True)
             is_there = system.exists(entry.plain_location)
             changed = entry.plain_location if is_there else entry.folder
-            if entry.is_redirected or not changes.can_change(changed):
+            if entry.is_redirected or not changes.originals.can_change(changed):
                 raise PermissionError(errno.EACCES, "Permission denied by loaderdoctor", path)
 
     sys.addaudithook(refuse_direct_changes)

@@ -1,29 +1,21 @@
 """Writing, renaming and removing in a session's view, so that no original is touched.
 
-It runs in a session and in every Python that the session starts. An original is a real file of the
-user's. A location is where something really is on disk, which may be in the session's store.
+It runs in a session and in every Python that the session starts. "Original" and "location" mean
+what they do in originals.py.
 """
 
 import errno
 import os
 import stat
-import sys
 from contextlib import suppress
-from types import FrameType
 from typing import NamedTuple
 
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import Area, Areas
+from loaderdoctor.private_files.originals import Originals, is_downloading
 from loaderdoctor.private_files.view import Entry, View
 
-LARGEST_COPY_BYTES = 500_000_000
-"""A larger file can be replaced, renamed and removed, but not changed in place."""
-_MEGABYTE = 10**6
-_SMALL_BYTES = 20_000_000
-_MOST_MEGABYTES_COPIED = 1000
-"""A checkpoint may come in shards, so past that total only small files are copied."""
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_DOWNLOADING_MODULES = ("huggingface_hub.file_download", "huggingface_hub._snapshot_download")
 REFUSALS_FILE = "refusal"
 
 
@@ -33,17 +25,6 @@ class Opening(NamedTuple):
     location: str
     is_read_only: bool = False
     """Whether it is an original that is too large to copy."""
-
-
-def _is_downloading() -> bool:
-    """Whether one of huggingface_hub's downloads is among the callers.
-
-    What a script puts in the cache itself may be half made, and mislead the next run.
-    """
-    frame: FrameType | None = sys._getframe()
-    while frame and not frame.f_globals.get("__name__", "").startswith(_DOWNLOADING_MODULES):
-        frame = frame.f_back
-    return frame is not None
 
 
 def _copy_file_or_link(source: str, target: str) -> None:
@@ -61,88 +42,7 @@ class Changes:
     def __init__(self, areas: Areas) -> None:
         self.areas = areas
         self.view = View(areas.store)
-        self._copy_counter = os.path.join(areas.store, "copied")
-        """A file with a byte for each megabyte of originals that the session has copied."""
-
-    def _location_in_overlay(self, location: str) -> str | None:
-        """Where the kernel keeps its copy of `location` once it has made one.
-
-        None without an overlay.
-        """
-        if root := self.areas.overlay_root(location):
-            return os.path.join(self.areas.overlays[root], os.path.relpath(location, root))
-        return None
-
-    def _overlay_can_copy(self, location: str) -> bool:
-        """Whether the overlay can copy `location`, as it must before a change.
-
-        In a user namespace it cannot copy what has another owner or group, or lies in such a
-        folder.
-        """
-        while self.areas.has_user_namespace and (copy := self._location_in_overlay(location)):
-            if system.exists(copy):
-                break
-            status = system.lstat(location)
-            if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
-                return False
-            location = os.path.dirname(location)
-        return True
-
-    def _must_stay_as_cached(self, location: str) -> bool:
-        """Whether it is in a cache, and may not be changed by the code that is asking.
-
-        Only a download may change what the session has added, and nothing may change the rest.
-        """
-        if not self.areas.is_in_cache(location) or not system.exists(location):
-            return False
-        return self.areas.is_cached_by_others(location) or not _is_downloading()
-
-    def _is_cached_original(self, location: str) -> bool:
-        """Whether it is a cached file that must stay as it is.
-
-        A download may open an empty one: it is a lock, which a real job's download must share.
-        """
-        if not self._must_stay_as_cached(location) or system.is_folder(location):
-            return False
-        return system.lstat(location).st_size > 0 or not _is_downloading()
-
-    def can_change(self, location: str) -> bool:
-        """Whether what is at `location` can be changed where it is, or a folder added to."""
-        area = self.areas.of(location)
-        if self._is_cached_original(location):
-            return False
-        return area is Area.SHARED or (area is Area.OVERLAID and self._overlay_can_copy(location))
-
-    def can_change_attributes(self, location: str) -> bool:
-        """Whether its mode, owner and times can be changed where it is."""
-        if self._must_stay_as_cached(location) or location == self.areas.scratch_folder:
-            return False
-        return self.can_change(location)
-
-    def is_too_large_to_copy(self, location: str) -> bool:
-        """Whether a copy of the file would pass the limit for one file, or that for the session."""
-        if not self._costs_a_copy(location):
-            return False
-        size = system.lstat(location).st_size
-        copied = (
-            system.lstat(self._copy_counter).st_size if system.exists(self._copy_counter) else 0
-        )
-        total_megabytes = copied + size // _MEGABYTE
-        return size > LARGEST_COPY_BYTES or total_megabytes > _MOST_MEGABYTES_COPIED
-
-    def _costs_a_copy(self, location: str) -> bool:
-        """Whether changing it takes a copy, by us or by the kernel, that is not small."""
-        status = system.lstat(location)
-        area = self.areas.of(location)
-        if not stat.S_ISREG(status.st_mode) or status.st_size <= _SMALL_BYTES:
-            return False
-        if area is Area.SHARED:
-            return self._is_cached_original(location)
-        copy = self._location_in_overlay(location) if area is Area.OVERLAID else None
-        if not (copy and system.exists(copy)):
-            return True
-        # It may have been renamed, for which the kernel copies none of the data.
-        return sys.platform == "linux" and "trusted.overlay.metacopy" in os.listxattr(copy)
+        self.originals = Originals(areas)
 
     def _temporary_location(self) -> str:
         """A new, unused path in the store."""
@@ -195,7 +95,9 @@ class Changes:
             return True
         if not entry.location or self._is_marked(entry):
             return False
-        return self.can_change(entry.location) and not self._must_stay_as_cached(entry.location)
+        return self.originals.can_change(entry.location) and not self.originals.must_stay_as_cached(
+            entry.location
+        )
 
     @staticmethod
     def _require_permission(location: str) -> None:
@@ -212,10 +114,10 @@ class Changes:
         if entry.location and self._can_move(entry):
             return entry.location
         is_free = not entry.location and not system.exists(entry.plain_location)
-        is_scripts_own = self.areas.is_in_cache(entry.folder) and not _is_downloading()
+        is_scripts_own = self.areas.is_in_cache(entry.folder) and not is_downloading()
         if (
             is_free
-            and self.can_change(entry.folder)
+            and self.originals.can_change(entry.folder)
             and not (is_scripts_own or self._is_marked(entry))
         ):
             self.areas.note_added(entry.plain_location)
@@ -261,12 +163,11 @@ class Changes:
             return Opening(entry.location)
         self._require_permission(entry.location)
         keeps_contents = not flags & os.O_TRUNC
-        if self.is_too_large_to_copy(entry.location):
+        if self.originals.is_too_large_to_copy(entry.location):
             return self._open_large(entry, flags)
-        if keeps_contents and self._costs_a_copy(entry.location):
-            megabytes = system.lstat(entry.location).st_size // _MEGABYTE
-            system.append_bytes(self._copy_counter, bytes(megabytes))
-        if self.can_change(entry.location):
+        if keeps_contents:
+            self.originals.count_copy(entry.location)
+        if self.originals.can_change(entry.location):
             return Opening(entry.location)
         return Opening(self._own_copy(entry, keeps_contents))
 
@@ -300,9 +201,9 @@ class Changes:
         """Where to change a mode, an owner or a time. None if the change is to be dropped."""
         if entry.location is None:
             raise system.error(errno.ENOENT)
-        if self._costs_a_copy(entry.location):
+        if self.originals.costs_a_copy(entry.location):
             return None
-        if self.can_change_attributes(entry.location):
+        if self.originals.can_change_attributes(entry.location):
             return entry.location
         is_file = stat.S_ISREG(system.mode_of(entry.location) or 0)
         return self._own_copy(entry, with_contents=True) if is_file else None
@@ -339,7 +240,7 @@ class Changes:
         assert source.location
         if not self._can_move(source):
             return False
-        if self.areas.has_user_namespace and self.is_too_large_to_copy(source.location):
+        if self.areas.has_user_namespace and self.originals.is_too_large_to_copy(source.location):
             return False  # Without privileges, an overlay copies a file to rename it.
         if self.view.is_in_store(source.location):
             return True
@@ -361,7 +262,7 @@ class Changes:
             if error.errno != errno.EXDEV:  # Each overlay is a file system of its own.
                 raise
             has_originals = system.is_folder(source) and not self.view.is_in_store(source)
-            if has_originals or self.is_too_large_to_copy(source):
+            if has_originals or self.originals.is_too_large_to_copy(source):
                 return False
             self._move_by_copying(source, target)
         if self.view.is_in_store(source) or self.view.is_in_store(target):
@@ -410,7 +311,7 @@ class Changes:
 
     def _name_or_copy(self, original: str, target: Entry) -> None:
         """Give `original` a second name, or copy it if the target is to outlast the session."""
-        if self.areas.is_allowed_by_user(target.folder):
+        if self.areas.is_allowed_by_user(target.folder) and not self._is_marked(target):
             self._copy_tree(original, self.new_location(target))
         else:
             self.give_name(original, target)
@@ -439,7 +340,9 @@ class Changes:
             raise system.error(errno.ENOENT)
         if target.location:
             raise system.error(errno.EEXIST)
-        if self.is_too_large_to_copy(source.location) or not self._can_move_to(source, target):
+        if self.originals.is_too_large_to_copy(source.location) or not self._can_move_to(
+            source, target
+        ):
             self._name_or_copy(source.location, target)
             self.give_name(source.location, source)  # Now it outlasts either of its names.
             return

@@ -57,7 +57,7 @@ def _refuse_large_attachment(changes: Changes, action: int, address: str | None,
     """
     if action == _SQLITE_ATTACH and address and "mode=ro" not in address:
         path = os.path.realpath(_file_in_address(address))
-        if system.exists(path) and changes.is_too_large_to_copy(path):
+        if system.exists(path) and changes.originals.is_too_large_to_copy(path):
             changes.note_refusal(_LARGE_ATTACHMENT)
             return _SQLITE_DENY
     return _SQLITE_OK
@@ -83,7 +83,9 @@ class _AttachedDatabases:
         if path in ("", ":memory:"):
             return False
         file = os.path.realpath(path)
-        return not self._changes.can_change(file if system.exists(file) else os.path.dirname(file))
+        return not self._changes.originals.can_change(
+            file if system.exists(file) else os.path.dirname(file)
+        )
 
     def _attaching_writes(self, address: str | None) -> bool:
         """Whether attaching the database may, by itself, create or change a file."""
@@ -142,16 +144,16 @@ class Databases:
             return f"file:{quote(self._paths.opening(path, UPDATE).location)}?{query}"
         location = entry.location
         only_reads = "mode=ro" in query.split("&") or "immutable=1" in query
-        is_large = bool(location and self._changes.is_too_large_to_copy(location))
+        is_large = bool(location and self._changes.originals.is_too_large_to_copy(location))
         if location and (is_large or only_reads or not system.access(location, os.W_OK)):
             if is_large:
                 self._changes.note_too_large(location)
             kept = [part for part in query.split("&") if part and not part.startswith("mode=")]
             # Even a reader of a database in WAL mode would make two files beside it.
             has_log = system.exists(f"{location}-wal")
-            if not has_log and not self._changes.can_change(location):
+            if not has_log and not self._changes.originals.can_change(location):
                 kept.append("immutable=1")
-            elif not self._changes.can_change(location):
+            elif not self._changes.originals.can_change(location):
                 kept.append("readonly_shm=1")
             query = "&".join([*kept, "mode=ro"])
         else:
@@ -220,6 +222,6 @@ class Databases:
         if opening.is_read_only:
             keywords |= {"readonly": True, "writemap": False}
             location = os.path.realpath(opening.location)
-            if not (system.exists(location) and self._changes.can_change(location)):
+            if not (system.exists(location) and self._changes.originals.can_change(location)):
                 keywords["lock"] = False  # Even a reader would write to the lock file.
         return original(opening.location, *more, **keywords)

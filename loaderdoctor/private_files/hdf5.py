@@ -72,8 +72,8 @@ class Hdf5:
         """Whether HDF5 would reach an original, or cost a large copy, if it opened it to write."""
         with suppress(OSError):
             if location := self._paths.find(path).location:
-                is_too_large = self._changes.is_too_large_to_copy(location)
-                return is_too_large or not self._changes.can_change(location)
+                is_too_large = self._changes.originals.is_too_large_to_copy(location)
+                return is_too_large or not self._changes.originals.can_change(location)
         return False
 
     def open(
@@ -105,7 +105,7 @@ class Hdf5:
     def _is_too_large(self, path: str) -> bool:
         with suppress(OSError):
             location = self._paths.find(path).location
-            return bool(location and self._changes.is_too_large_to_copy(location))
+            return bool(location and self._changes.originals.is_too_large_to_copy(location))
         return False
 
     def use_dataset(self, original: Original, dataset: Any, *more: Any, **keywords: Any) -> Any:

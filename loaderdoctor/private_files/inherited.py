@@ -51,7 +51,7 @@ def _reopen(descriptor: int, areas: Areas) -> None:
     if not (is_writable_file and status.st_nlink and _is_users_file(path, areas)):
         return
     changes = Changes(areas)
-    if _belongs_to_sqlite(path) and not changes.can_change(path):
+    if _belongs_to_sqlite(path) and not changes.originals.can_change(path):
         # With a lock for writing, it would make and remove its journals beside the real file.
         changes.note_refusal(
             "a database that was open already cannot be copied, so it was only read"

@@ -268,7 +268,7 @@ class OsFunctions:
         A change that cannot be kept private is dropped.
         """
         if isinstance(path, int):
-            can_change = self._changes.can_change_attributes
+            can_change = self._changes.originals.can_change_attributes
             if sys.platform == "win32" or can_change(path_of_descriptor(path)):
                 original(path, *arguments, **keywords)
             return

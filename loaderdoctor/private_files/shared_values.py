@@ -16,8 +16,8 @@ from pathlib import Path
 
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR
-from loaderdoctor.private_files.changes import LARGEST_COPY_BYTES
 from loaderdoctor.private_files.inherited import SharedMap, map_over, shared_maps
+from loaderdoctor.private_files.originals import LARGEST_COPY_BYTES
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 
 _SEMAPHORES = "/dev/shm/sem."

@@ -3,7 +3,7 @@
 Launchers and os.system use mkdir, rm, cp, mv, touch, chmod and tee to prepare a run's folder.
 Without an overlay, these would be refused or real. With one, the real command is run unless it
 would change a cache, reach a folder that has no overlay, or copy a large file. Other scripts stand
-in for the programs that would start or end a process outside the session.
+in for the programs that would start or end a process outside the session, or change an owner.
 
 The session server, or a session that was forked from it, calls `write_scripts`. Each script starts
 a Python of its own within the session, which runs `main` and the commands in this file.
@@ -274,7 +274,8 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
 def _holds_a_large_file(path: str, changes: Changes) -> bool:
     files = (os.path.join(above, name) for above, _, names in os.walk(path) for name in names)
     return any(
-        os.path.exists(file) and changes.is_too_large_to_copy(file) for file in chain([path], files)
+        os.path.exists(file) and changes.originals.is_too_large_to_copy(file)
+        for file in chain([path], files)
     )
 
 

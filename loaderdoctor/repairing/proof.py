@@ -38,11 +38,9 @@ def shapes_of(*faults: Judged) -> set[Key]:
 def named(fault: Judged) -> str:
     """The fault as a message names it, such as "unpicklable at dataset.lock"."""
     finding = fault.finding
-    return (
-        f"{finding.rule} at {finding.path}"
-        if finding.path
-        else f"{finding.rule} ({finding.message})"
-    )
+    if finding.path:
+        return f"{finding.rule} at {finding.path}"
+    return f"{finding.rule} ({finding.message})"
 
 
 @dataclass(frozen=True)
