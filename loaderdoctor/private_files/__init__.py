@@ -19,6 +19,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     overlay.py       on Linux, the kernel gives the same view to every other program
     landlock.py      on Linux, the kernel refuses a write that went round all of the above
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused
+    shell_scripts.py   puts those commands, and a few others, at the front of PATH
     audit.py         without an overlay, Python also refuses such a write if it can see it
     entering.py      sets all of this up
 

@@ -26,7 +26,7 @@ USERS_TEMPORARY_VARIABLE = "LOADERDOCTOR_TMPDIR"
 _SETS_PYTHON_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 _OUR_PREFIX = "LOADERDOCTOR_"
 SCRIPTS_FOLDER = "bin"
-"""The folder in the store that has the scripts of shell_commands.py."""
+"""The folder in the store that has the scripts of shell_scripts.py."""
 CHANGING_OWNERS = ("chown", "chgrp", "setfacl")
 """Their scripts do nothing. Landlock would let the change through, and a probe does not need it."""
 REAL_COMMANDS = {

@@ -72,7 +72,7 @@ def _variables_for_other_programs(areas: Areas, with_overlay: bool) -> dict[str,
 
     They see only what the kernel does, and so need help.
     """
-    from loaderdoctor.private_files import shell_commands
+    from loaderdoctor.private_files import shell_scripts
 
     variables = {}
     if not with_overlay:
@@ -84,7 +84,7 @@ def _variables_for_other_programs(areas: Areas, with_overlay: bool) -> dict[str,
         os.mkdir(folder)
         # A tmux that is run by its whole path then finds no server to hand a job to.
         variables |= {"TMUX": "", "TMUX_TMPDIR": areas.temporary_folder}
-        variables |= shell_commands.write_scripts(folder, with_overlay)
+        variables |= shell_scripts.write_scripts(folder, with_overlay)
     return variables
 
 

@@ -1,0 +1,152 @@
+"""Writes the scripts for the front of a session's PATH, which keep a shell in the view.
+
+They stand in for the file commands of shell_commands.py, and for the programs that would change an
+owner, lose our variables, or start or end a process outside the session.
+
+It runs in the session server, or in a session that was forked from it.
+"""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from loaderdoctor.private_files import landlock, shell_commands
+from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, CHANGING_OWNERS, REAL_COMMANDS
+from loaderdoctor.private_files.other_processes import KILLING_BY_NAME, OUT_OF_REACH, RUN_ELSEWHERE
+
+_PYTHON_COMMANDS = ("python", "python3", "torchrun", "accelerate")
+_BASH_KILL = """
+kill() {{
+    if [[ $* == *%* || $1 == -[0lL] ]]; then builtin kill "$@"; else {script} "$@"; fi
+}}
+"""
+"""Code for BASH_ENV. Bash's own kill is left with its own jobs, and with questions."""
+_BASH_COME_FIRST = """
+loaderdoctor_comes_first() {{
+    local scripts={ours} bootstrap={bootstrap}
+    [[ $PATH == "$scripts"* ]] || PATH=$scripts${{PATH//"$scripts"/}}
+    [[ ${{PYTHONPATH-}} == "$bootstrap"* ]] ||
+        export PYTHONPATH=$bootstrap${{PYTHONPATH:+:$PYTHONPATH}}
+}}
+{functions}
+set -o functrace
+trap '{{ loaderdoctor_comes_first "$_"; }} 2>/dev/null' DEBUG
+"""
+"""Code for BASH_ENV. Bash runs its function before each command, with $_ to keep that."""
+
+
+def _write_script(folder: str, name: str, lines: str) -> None:
+    """Write an executable shell script, whose last line is given the script's arguments."""
+    script = Path(folder, name)
+    script.write_text(f'#!/bin/sh\n{lines} "$@"\n')
+    script.chmod(0o700)
+
+
+def _write_calling_script(folder: str, name: str, *arguments: str) -> None:
+    """Write a script that calls shell_commands.main with its name, `arguments`, and its own."""
+    # The project's folder is taken off the path, since it may have a file such as getopt.py.
+    module = shell_commands.__name__
+    code = f"import sys; sys.path[:] = filter(None, sys.path); import {module} as it; it.main()"
+    command = shlex.join([sys.executable, "-c", code, name, *arguments])
+    _write_script(folder, name, f"PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)} exec {command}")
+
+
+def _write_env_script(folder: str) -> None:
+    """Write a script for `env`, which keeps our variables when it is told to clear them all."""
+    if real := shutil.which("env"):
+        _write_calling_script(folder, "env-i", real)
+        clearing = shlex.quote(os.path.join(folder, "env-i"))
+        lines = [
+            f'case $1 in -|-i|--ignore-environment) shift; exec {clearing} "$@";; esac',
+            f"exec {shlex.quote(real)}",
+        ]
+        _write_script(folder, "env", "\n".join(lines))
+
+
+def _write_refusing_scripts(folder: str) -> None:
+    """Write scripts in place of the programs that would have another process act."""
+    for name in filter(shutil.which, RUN_ELSEWHERE):
+        message = shlex.quote(f"{name} was not run, as it {OUT_OF_REACH}.")
+        _write_script(folder, name, f"echo {message} >&2\nfalse")
+
+
+def _write_killing_scripts(folder: str) -> str:
+    """Write scripts that end no process outside the session, and return bash's code to use them."""
+    for name in filter(shutil.which, KILLING_BY_NAME):
+        _write_script(folder, name, "false")  # As when no process matches.
+    _write_calling_script(folder, "kill")
+    return _BASH_KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
+
+
+def _write_python_scripts(folder: str) -> None:
+    """Write scripts for `python` and its launchers, which put our folder back on PYTHONPATH.
+
+    They are needed after `export PYTHONPATH=$PWD`, for a Python in which loaderdoctor is not
+    installed.
+    """
+    for name in filter(shutil.which, _PYTHON_COMMANDS):
+        lines = [
+            f'export PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)}"${{PYTHONPATH:+:$PYTHONPATH}}"',
+            f"rest=${{PATH##*{shlex.quote(folder)}:}}",
+            f'exec "$(PATH=$rest; command -v {name})"',
+        ]
+        _write_script(folder, name, "\n".join(lines))
+
+
+def _write_git_script(folder: str) -> None:
+    """Write a script for git, which scripts ask for their commit from within a new run folder.
+
+    That folder lies in the store, so the question is put in the real folder above it.
+    """
+    if real := shutil.which("git"):
+        changes = shlex.quote(os.path.join(os.path.dirname(folder), "changes", ""))
+        lines = [
+            "case $1 in rev-parse|describe|diff|log|show|status)",
+            f"    here=$(pwd -P) changes={changes}",
+            '    key=${here#"$changes"}',
+            '    [ "$key" = "$here" ] || cd "$(cat "$changes${key%%/*}/origin")";;',
+            "esac",
+            f"exec {shlex.quote(real)}",
+        ]
+        _write_script(folder, "git", "\n".join(lines))
+
+
+def _bash_code_to_come_first(folder: str) -> str:
+    """Code for bash that keeps our scripts in use.
+
+    Activating another environment puts its Python ahead of them. This undoes that.
+    """
+    ours, bootstrap = shlex.quote(f"{folder}:"), shlex.quote(BOOTSTRAP_FOLDER)
+    # A function comes before a program of its name, even if that is a whole path.
+    functions = (
+        f'function {path} {{ {shlex.quote(os.path.join(folder, name))} "$@"; }}'
+        for path, name in REAL_COMMANDS.items()
+    )
+    return _BASH_COME_FIRST.format(ours=ours, bootstrap=bootstrap, functions="\n".join(functions))
+
+
+def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
+    """Write all the scripts into `folder`, and return the variables that lead a shell to them."""
+    variables = {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
+    for name in shell_commands.FILE_COMMANDS:
+        if real := shutil.which(name):
+            _write_calling_script(folder, name, real)
+    for name in filter(shutil.which, CHANGING_OWNERS):
+        _write_script(folder, name, "true")
+    _write_env_script(folder)
+    _write_refusing_scripts(folder)
+    bash_code = ""
+    if not landlock.can_refuse_signals():
+        bash_code += _write_killing_scripts(folder)
+    if not with_overlay:
+        _write_python_scripts(folder)
+        _write_git_script(folder)
+        bash_code += _bash_code_to_come_first(folder)
+    if bash_code:
+        users = os.environ.get("BASH_ENV")
+        script = Path(folder, "bash-start")
+        script.write_text(f". {shlex.quote(users)}\n{bash_code}" if users else bash_code)
+        variables["BASH_ENV"] = str(script)
+    return variables
