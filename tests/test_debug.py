@@ -66,6 +66,7 @@ def test_show_runs_the_rules_again(tmp_path):
 
 
 def test_benchmark_is_kept_and_earlier_evidence_is_not(tmp_path):
+    pytests_handlers = list(logging.getLogger("loaderdoctor").handlers)
     (tmp_path / "notes.txt").write_text("mine")
     settings = {"workers": 1, "budget": 1, "debug": tmp_path}
     report = loaderdoctor.diagnose(Vectors, start_methods="fork", **settings)
@@ -75,7 +76,7 @@ def test_benchmark_is_kept_and_earlier_evidence_is_not(tmp_path):
     assert {file.name for file in tmp_path.iterdir()} == {"notes.txt", LOG, REPORT}
     assert "timing 1 worker" in (tmp_path / LOG).read_text()
     assert cli("show", tmp_path).returncode == 0
-    assert not logging.getLogger("loaderdoctor").handlers
+    assert logging.getLogger("loaderdoctor").handlers == pytests_handlers
 
 
 def test_unusable_target_leaves_a_log(tmp_path):
