@@ -141,7 +141,7 @@ def test_nothing_outlives_the_tool(tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
     tool = subprocess.Popen(
         [*COMMAND, "check", "samples:Hangs", "--start-method=spawn", "--patience=300"],
-        env=environment(TMPDIR=str(temporary)),
+        env=environment(TMPDIR=str(temporary), LOADERDOCTOR_WRITABLE=str(tmp_path)),
     )
     log = tmp_path / "pids"
     wait_until(lambda: log.exists() and len(log.read_text().split()) == 3, seconds=200)
