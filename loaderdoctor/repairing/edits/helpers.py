@@ -25,9 +25,10 @@ from loaderdoctor.rules.shared.snippets import helper_code, helper_names, joined
 _HEADING = "# Added by `loaderdoctor fix`: these helpers get objects to DataLoader workers."
 _MAY_BE_A_MODULE = re.compile(r"^m$|mod(?!el)|lib|pkg|package|plugin|import", re.IGNORECASE)
 _LISTING_FUNCTIONS = ("getmembers", "globals", "locals", "vars", "dir", "run_path")
-_IMPORTING_FUNCTIONS = re.compile(
-    "import_module|__import__|module_from_spec|load_module|load_source"
-)
+IMPORTING_BY_NAME = {
+    *("import_module", "__import__", "run_path"),
+    *("module_from_spec", "exec_module", "load_module", "load_source"),
+}
 
 
 def _require_free_names(source: SourceFile, statements: list[ast.stmt]) -> None:
@@ -126,7 +127,8 @@ def what_helpers_may_change(source: SourceFile, project: Project) -> str:
     """
     for tree in project.trees_mentioning(source, "__dict__", *_LISTING_FUNCTIONS):
         names = names_for_module(source, tree)
-        imports_by_name = bool(_IMPORTING_FUNCTIONS.search(ast.unparse(tree)))
+        code = ast.unparse(tree)
+        imports_by_name = any(name in code for name in IMPORTING_BY_NAME)
         may_be_in_a_variable = imports_by_name or _hands_module_on(tree, names)
         for function, listed in _listings(without_helpers(tree)):
             # vars is mostly called on parsed arguments, and the others on modules.

@@ -14,13 +14,12 @@ from typing import NamedTuple
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip, Run
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.helpers import without_helpers
+from loaderdoctor.repairing.edits.helpers import IMPORTING_BY_NAME, without_helpers
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import DEFINITIONS, last_name, names_in, nodes_of
 
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__", "__call__"}
-_IMPORTING_BY_NAME = {"import_module", "__import__", "exec_module", "load_module", "run_path"}
 
 
 class Binding(NamedTuple):
@@ -145,16 +144,14 @@ class Program:
 
     def _looks_up_members_by_name(self) -> bool:
         """Whether the code may take a member of a module or a class by a name in a string."""
-        calls = nodes_of(ast.Call, *self.trees)
-        holders = [
-            *(
-                one.args[0]
-                for one in calls
-                if last_name(one.func) in ("getattr", "vars") and one.args
-            ),
-            *(one.value for one in nodes_of(ast.Attribute, *self.trees) if one.attr == "__dict__"),
-        ]
-        return bool(names_in(self.imported) & {"globals", "eval"}) or any(
+        if names_in(self.imported) & {"globals", "eval"}:
+            return True
+        uses = nodes_of(ast.Attribute, *self.trees)
+        holders = [use.value for use in uses if use.attr == "__dict__"]
+        for call in nodes_of(ast.Call, *self.trees):
+            if last_name(call.func) in ("getattr", "vars"):
+                holders += call.args[:1]
+        return any(
             last_name(holder) in self.holder_names or "sys.modules" in ast.unparse(holder)
             for holder in holders
         )
@@ -295,7 +292,7 @@ def program_around(
     files = (file for run in runs for trip in run.all(RoundTrip) for file in trip.user_files)
     imported = project.with_what_they_import({*sources, *(Path(file).resolve() for file in files)})
     importers = set[Path]().union(*map(project.importers_of, sources.values()))
-    if names_called(*imported.values()) & _IMPORTING_BY_NAME:  # Such as a file for each experiment.
+    if names_called(*imported.values()) & IMPORTING_BY_NAME:  # Such as a file for each experiment.
         importers |= project.modules_importing(source, set(map(module_name_of, imported)))
     others = project.with_what_they_import(importers - imported.keys())
     return Program(

@@ -61,13 +61,13 @@ def _class_that_cleans_up(trees: list[ast.Module]) -> str | None:
 
 def _writes_to_mapped_memory(program: Program) -> bool:
     """Whether the loader's files map memory to write to, or map a file that a caller writes to."""
-    code = "\n".join(map(ast.unparse, program.imported))
-    with_callers = "\n".join(map(ast.unparse, program.trees))
-    if "mmap" in code or "memmap" in code:
-        code = with_callers
-        if _WRITING_MODE.search(code):
-            return True
-    return bool(_MAPS_MEMORY.search(code) or _WRAPS_SHARED_MEMORY.search(with_callers))
+    loaders_code = "\n".join(map(ast.unparse, program.imported))
+    all_code = "\n".join(map(ast.unparse, program.trees))
+    if _WRAPS_SHARED_MEMORY.search(all_code):
+        return True
+    if "mmap" in loaders_code or "memmap" in loaders_code:
+        return bool(_WRITING_MODE.search(all_code) or _MAPS_MEMORY.search(all_code))
+    return bool(_MAPS_MEMORY.search(loaders_code))
 
 
 def _changes_files_at_import(program: Program) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.base import is_on_self
 from loaderdoctor.repairing.edits.in_place import is_written_in_place
 from loaderdoctor.repairing.edits.program import Program, names_loaded
 from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
@@ -25,8 +26,8 @@ class _LateValue(NamedTuple):
     value: ast.expr
 
 
-def _is_on_self(attribute: ast.Attribute) -> bool:
-    return ast.unparse(attribute.value) in ("self", "super()")
+def _is_own_method(method: ast.Attribute) -> bool:
+    return is_on_self(method) or ast.unparse(method.value) == "super()"
 
 
 def _set_from_parameters(method: ast.FunctionDef) -> set[str]:
@@ -35,7 +36,7 @@ def _set_from_parameters(method: ast.FunctionDef) -> set[str]:
     return {
         target.attr
         for target, value, _ in assignments(method)
-        if isinstance(target, ast.Attribute) and _is_on_self(target)
+        if isinstance(target, ast.Attribute) and is_on_self(target)
         if names_in([value]) & parameters
     }
 
@@ -44,14 +45,14 @@ def _late_values(program: Program) -> Iterator[_LateValue]:
     """What the code gives an object from outside, or through one of its methods."""
     for tree in program.trees:
         for target, value, _ in assignments(tree):
-            if isinstance(target, ast.Attribute) and not _is_on_self(target):
+            if isinstance(target, ast.Attribute) and not is_on_self(target):
                 yield _LateValue(target.attr, value)
     set_by_method: dict[str, set[str]] = defaultdict(set)
     for method in program.functions:
         if method.name != "__init__":
             set_by_method[method.name] |= _set_from_parameters(method)
     for call in nodes_of(ast.Call, *program.trees):
-        if isinstance(call.func, ast.Attribute) and not _is_on_self(call.func):
+        if isinstance(call.func, ast.Attribute) and not _is_own_method(call.func):
             for attribute in sorted(set_by_method[call.func.attr]):
                 for value in (*call.args, *(keyword.value for keyword in call.keywords)):
                     yield _LateValue(attribute, value)
@@ -67,6 +68,28 @@ def _method_of_a_global_generator(program: Program) -> str | None:
     return None
 
 
+def _attribute_given_a_model(late: list[_LateValue], program: Program) -> str | None:
+    uses = nodes_of(ast.Attribute, *program.trees)
+    models = {last_name(use.value) for use in uses if use.attr == "parameters"}
+    return next((attribute for attribute, value in late if last_name(value) in models), None)
+
+
+def _is_any_written_in_place(late: list[_LateValue], program: Program) -> bool:
+    attributes = {attribute for attribute, _ in late}
+    variables = {value.id for _, value in late if isinstance(value, ast.Name)}
+    return bool(late) and is_written_in_place(attributes, variables, program)
+
+
+def _class_that_chooses_its_state(late: list[_LateValue], program: Program) -> str | None:
+    """The name of such a class, if a dataset may be given one of its objects."""
+    given = program.given_by_callers | names_loaded(*(value for _, value in late))
+    for cls in program.classes:
+        methods = {method.name for method in nodes_of(ast.FunctionDef, cls)}
+        if cls.name in given and methods & _CHOOSING_STATE:
+            return cls.name
+    return None
+
+
 def what_unseen_objects_may_change(program: Program) -> str:
     """A sentence on an object that a spawned worker may get otherwise than a forked one, or ""."""
     late = [
@@ -75,22 +98,15 @@ def what_unseen_objects_may_change(program: Program) -> str:
         if one.attribute in program.read_by_workers
         if not (isinstance(one.value, ast.Constant) or one.attribute.endswith(_COUNTERS))
     ]
-    uses = nodes_of(ast.Attribute, *program.trees)
-    models = {last_name(use.value) for use in uses if use.attr == "parameters"}
-    for attribute, value in late:
-        if last_name(value) in models:
-            return f"Spawned workers share the model in {attribute}, and will see it being trained."
-    variables = {value.id for _, value in late if isinstance(value, ast.Name)}
-    if late and is_written_in_place({one.attribute for one in late}, variables, program):
+    if attribute := _attribute_given_a_model(late, program):
+        return f"Spawned workers share the model in {attribute}, and will see it being trained."
+    if _is_any_written_in_place(late, program):
         return (
             "Your code may give the dataset a tensor and then write to it, which spawned workers "
             "will see in the middle of an epoch."
         )
-    given = program.given_by_callers | names_loaded(*(one.value for one in late))
-    for cls in program.classes:
-        methods = {method.name for method in nodes_of(ast.FunctionDef, cls)}
-        if cls.name in given and methods & _CHOOSING_STATE:
-            return f"A spawned worker gets only what {cls.name} puts into its pickle."
+    if cls := _class_that_chooses_its_state(late, program):
+        return f"A spawned worker gets only what {cls} puts into its pickle."
     if method := _method_of_a_global_generator(program):
         return f"A spawned worker may get {method} with a copy of its generator, and repeat draws."
     return ""
