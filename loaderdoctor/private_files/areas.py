@@ -10,7 +10,6 @@ import re
 import sys
 from contextlib import suppress
 from enum import Enum, auto
-from hashlib import blake2s
 
 from loaderdoctor.private_files import system
 
@@ -22,9 +21,6 @@ _FILE = "areas.json"
 SHARED_MEMORY = "/dev/shm"
 """Unlike the rest of /dev, it holds files."""
 SEMAPHORE_OR_TENSOR = re.compile(r"/dev/shm/(sem\.|torch_\d|paddle_\d)")
-MOST_MOUNTED_BACK = 500
-"""How many entries of one folder may get a mount of their own."""
-_HUGGING_FACE_DOWNLOADS = ("hub", "xet")
 
 
 class Area(Enum):
@@ -35,7 +31,7 @@ class Area(Enum):
     OVERLAID = auto()
     """The kernel redirects a change."""
     SHARED = auto()
-    """A change is real: the store itself, devices, caches, and what the user has allowed."""
+    """A change is real: the store itself, devices, and what the user has allowed."""
 
 
 class Areas:
@@ -47,8 +43,6 @@ class Areas:
     def __init__(self, store: str, shared: list[str]) -> None:
         self.store = store
         self.shared = shared
-        self.caches: list[str] = []
-        """The shared folders that may only be added to."""
         self.allowed: list[str] = []
         """The shared folders that the user has named."""
         self.overlays: dict[str, str] = {}
@@ -88,6 +82,12 @@ class Areas:
         roots = (root for root in self.overlays if system.is_inside(path, root))
         return max(roots, key=len, default=None)
 
+    def location_in_overlay(self, path: str) -> str | None:
+        """Where the kernel keeps its copy of `path` once it has one. None without an overlay."""
+        if root := self.overlay_root(path):
+            return os.path.join(self.overlays[root], os.path.relpath(path, root))
+        return None
+
     def of(self, path: str) -> Area:
         """The area that `path` lies in."""
         if path.startswith("\\\\.\\"):  # A device or a pipe on Windows.
@@ -103,34 +103,11 @@ class Areas:
         _, innermost_area = max(around, key=lambda pair: len(pair[0]))
         return innermost_area
 
-    def is_in_cache(self, path: str) -> bool:
-        """Whether the innermost shared folder that holds `path` is a cache."""
-        around = (folder for folder in self.shared if system.is_inside(path, folder))
-        return max(around, key=len, default=None) in self.caches
-
     def is_allowed_by_user(self, path: str) -> bool:
         """Whether it lies in one of the folders that the user has named as writable."""
         if system.is_inside(path, self.scratch_folder) or self.of(path) is not Area.SHARED:
             return False
         return any(system.is_inside(path, folder) for folder in self.allowed)
-
-    def _mark_of(self, path: str) -> str:
-        """The file in the store whose presence says that the session added `path` to a cache."""
-        return os.path.join(self.store, f"added-{blake2s(os.fsencode(path)).hexdigest()}")
-
-    def note_added(self, path: str) -> None:
-        """Record that the session is making `path`, if it lies in a cache."""
-        if self.is_in_cache(path):
-            system.append_bytes(self._mark_of(path), b"")
-
-    def is_cached_by_others(self, path: str) -> bool:
-        """Whether a cache holds `path`, or something in it, that the session did not add."""
-        if not self.is_in_cache(path) or not system.exists(path):
-            return False
-        if not system.exists(self._mark_of(path)):
-            return True
-        names = system.listdir(path) if system.is_folder(path) else ()
-        return any(self.is_cached_by_others(os.path.join(path, name)) for name in names)
 
     def save(self) -> None:
         """Write these areas into the store, for the session's other processes."""
@@ -151,41 +128,6 @@ def mount_namespace() -> str:
     return ""
 
 
-def _folder_named_by(variable: str, default: str) -> str:
-    return os.path.expanduser(os.environ.get(variable) or default)
-
-
-def _can_keep_as_it_is(cache: str) -> bool:
-    """Whether the cache exists, and each entry can get a mount of its own, which a link cannot."""
-    try:
-        paths = [os.path.join(cache, name) for name in os.listdir(cache)]
-    except OSError:
-        return False
-    return len(paths) <= MOST_MOUNTED_BACK and not any(map(os.path.islink, paths))
-
-
-def cache_folders() -> list[str]:
-    """The caches that a session may really add to. It runs in the session server.
-
-    They hold Hugging Face's downloads, which are large, and which only its own library looks at.
-    Any other cache may point to files that are thrown away, or make a script skip a step.
-    """
-    root = _folder_named_by("XDG_CACHE_HOME", "~/.cache")
-    home = _folder_named_by("HF_HOME", os.path.join(root, "huggingface"))
-    here = os.getcwd()
-    folders = []
-    for name in _HUGGING_FACE_DOWNLOADS:
-        given = _folder_named_by(f"HF_{name.upper()}_CACHE", os.path.join(home, name))
-        folder = os.path.realpath(given)
-        is_in_project = system.is_inside(folder, here) and not system.is_inside(root, here)
-        is_allowed = any(system.is_inside(folder, above) for above in writable_folders())
-        if os.path.basename(given) != name or is_in_project or is_allowed:
-            continue
-        if _can_keep_as_it_is(folder) and not system.is_inside(here, folder):
-            folders.append(folder)
-    return folders
-
-
 def writable_folders() -> list[str]:
     """The folders that the user has allowed a session to change for real."""
     named = os.environ.get(WRITABLE_VARIABLE, "").split(os.pathsep)
@@ -193,6 +135,6 @@ def writable_folders() -> list[str]:
 
 
 def shared_folders(scratch: str) -> list[str]:
-    """The folders whose changes are real, apart from caches. It runs in the session server."""
+    """The folders whose changes are real. It runs in the session server."""
     devices = [] if sys.platform == "win32" else ["/dev", "/proc", "/sys"]
     return [os.path.realpath(scratch), *devices, *writable_folders()]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import Area, Areas
-from loaderdoctor.private_files.originals import Originals, is_downloading
+from loaderdoctor.private_files.originals import Originals
 from loaderdoctor.private_files.view import Entry, View
 
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -95,9 +95,7 @@ class Changes:
             return True
         if not entry.location or self._is_marked(entry):
             return False
-        return self.originals.can_change(entry.location) and not self.originals.must_stay_as_cached(
-            entry.location
-        )
+        return self.originals.can_change(entry.location)
 
     @staticmethod
     def _require_permission(location: str) -> None:
@@ -114,13 +112,7 @@ class Changes:
         if entry.location and self._can_move(entry):
             return entry.location
         is_free = not entry.location and not system.exists(entry.plain_location)
-        is_scripts_own = self.areas.is_in_cache(entry.folder) and not is_downloading()
-        if (
-            is_free
-            and self.originals.can_change(entry.folder)
-            and not (is_scripts_own or self._is_marked(entry))
-        ):
-            self.areas.note_added(entry.plain_location)
+        if is_free and self.originals.can_change(entry.folder) and not self._is_marked(entry):
             return entry.plain_location
         return self._own_location(entry)
 

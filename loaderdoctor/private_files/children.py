@@ -32,12 +32,9 @@ CHANGING_OWNERS = ("chown", "chgrp", "setfacl")
 REAL_COMMANDS = {
     f"{folder}/{name}": name
     for folder in ("/bin", "/usr/bin")
-    for name in ("mkdir", "rm", "cp", "mv", "touch", "tee", *CHANGING_OWNERS)
+    for name in ("mkdir", "rm", "cp", "mv", "touch", "chmod", "tee", *CHANGING_OWNERS)
 }
-"""The names of the commands that our scripts replace, by whole path.
-
-chmod is left out, since its script runs the real one.
-"""
+"""The names of the commands that our scripts replace, by whole path."""
 _REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REAL_COMMANDS)})(?!\S)")
 _PYTHON_PROGRAM = re.compile(r"python[\d.]*w?(\.exe)?", re.IGNORECASE)
 _PYTHON_SWITCHES = re.compile(r"-[bBdEiIOPqsSuv]+[cm]?")

@@ -38,16 +38,19 @@ def _file_in_address(address: str) -> str:
     return address.removeprefix("file:").partition("?")[0] if is_uri else address
 
 
+def _is_in_wal_mode(location: str) -> bool:
+    with suppress(OSError), open(system.open(location, READ), "rb") as file:
+        return file.read(_WAL_HEADER_BYTES).endswith(_WAL_VERSIONS)
+    return False
+
+
 def _is_changed_by_opening(path: str) -> bool:
     """Whether merely opening the database would write to disk.
 
     SQLite plays a journal back, and makes two files beside a database in WAL mode.
     """
-    if any(system.exists(path + suffix) for suffix in _SQLITE_JOURNALS):
-        return True
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(_WAL_HEADER_BYTES).endswith(_WAL_VERSIONS)
-    return False
+    has_journal = any(system.exists(path + suffix) for suffix in _SQLITE_JOURNALS)
+    return has_journal or _is_in_wal_mode(path)
 
 
 def _refuse_large_attachment(changes: Changes, action: int, address: str | None, *_: object) -> int:
@@ -149,12 +152,10 @@ class Databases:
             if is_large:
                 self._changes.note_too_large(location)
             kept = [part for part in query.split("&") if part and not part.startswith("mode=")]
-            # Even a reader of a database in WAL mode would make two files beside it.
-            has_log = system.exists(f"{location}-wal")
-            if not has_log and not self._changes.originals.can_change(location):
-                kept.append("immutable=1")
-            elif not self._changes.originals.can_change(location):
-                kept.append("readonly_shm=1")
+            # Even a reader of a database in WAL mode would make or change two files beside it.
+            if not self._changes.originals.can_change(location) and _is_in_wal_mode(location):
+                has_log = system.exists(f"{location}-wal")
+                kept.append("readonly_shm=1" if has_log else "immutable=1")
             query = "&".join([*kept, "mode=ro"])
         else:
             original = location

@@ -37,13 +37,12 @@ _COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _installed: list[Areas] = []
 
 
-def make_store(store: str, shared: list[str], caches: list[str], is_live: bool) -> Areas:
+def make_store(store: str, shared: list[str], is_live: bool) -> Areas:
     """Make a session's store, and save its areas there. It runs in the session server.
 
     `is_live` says whether the target is an object of the caller's.
     """
-    areas = Areas(os.path.realpath(store), shared + caches)
-    areas.caches = caches
+    areas = Areas(os.path.realpath(store), shared)
     areas.allowed = writable_folders()
     areas.has_callers_objects = is_live
     os.makedirs(areas.temporary_folder)
@@ -61,8 +60,6 @@ def variables_for(areas: Areas, with_overlay: bool) -> dict[str, str]:
         USERS_TEMPORARY_VARIABLE: os.environ.get(TEMPORARY_VARIABLE, ""),
         "PYTHONPATH": children.with_bootstrap(os.environ.get("PYTHONPATH")),
         children.BOOTSTRAP_VARIABLE: children.BOOTSTRAP_FOLDER,
-        # Or a new download would link into a folder of the cache whose changes are private.
-        "HF_HUB_DISABLE_SHARED_BLOBS": "1",
         **_variables_for_other_programs(areas, with_overlay),
     }
 
@@ -140,7 +137,7 @@ def install() -> Areas:
     changes = Changes(areas)
     temporary_folder = areas.outer_temporary_folder
     is_overlaid = areas.of(temporary_folder) is Area.OVERLAID
-    if not is_overlaid:  # Landlock has to leave /dev/shm and the caches open.
+    if not is_overlaid:  # Landlock has to leave /dev/shm open.
         audit.install(changes)
     os_functions.install(changes)
     children.install(changes.view, None if is_overlaid else areas.temporary_folder)

@@ -84,8 +84,10 @@ class Hdf5:
             original(file, name, mode, *more, **keywords)
             return
         path = os.path.abspath(os.fsdecode(name))
+        # The copy comes first, as a search of the original for links would lock a real job out.
+        location, is_read_only = self._paths.opening(name, _MODES.get(mode, UPDATE))
         external: list[str] = []
-        if mode in ("r+", "a") and not self._is_too_large(path):
+        if mode in ("r+", "a") and not is_read_only:
             all_external, all_virtual = self._linked_files(path)
             external = list(filter(self._cannot_be_written, all_external))
             virtual = list(filter(self._cannot_be_written, all_virtual))
@@ -93,7 +95,6 @@ class Hdf5:
                 self._changes.note_refusal(_LINKED_FILE)
             if virtual:  # HDF5 opens their sources in the mode of the file itself.
                 mode = "r"
-        location, is_read_only = self._paths.opening(name, _MODES.get(mode, UPDATE))
         # A link that is yet to be made may lead to an original too.
         may_write_to_originals = mode != "r" and not self._changes.areas.overlays
         if location != name or external or may_write_to_originals:
@@ -101,12 +102,6 @@ class Hdf5:
         if is_read_only and mode in ("r+", "a"):
             mode = "r"
         original(file, location, mode, *more, **keywords)
-
-    def _is_too_large(self, path: str) -> bool:
-        with suppress(OSError):
-            location = self._paths.find(path).location
-            return bool(location and self._changes.originals.is_too_large_to_copy(location))
-        return False
 
     def use_dataset(self, original: Original, dataset: Any, *more: Any, **keywords: Any) -> Any:
         """Replaces a dataset's reads and writes, and refuses those that could change other files.

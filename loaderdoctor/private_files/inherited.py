@@ -30,7 +30,7 @@ def _is_users_file(path: str, areas: Areas) -> bool:
     """
     if not path.startswith("/") or SEMAPHORE_OR_TENSOR.match(path):
         return False
-    return areas.of(path) is not Area.SHARED or areas.is_in_cache(path)
+    return areas.of(path) is not Area.SHARED
 
 
 def _belongs_to_sqlite(path: str) -> bool:

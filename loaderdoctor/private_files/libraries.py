@@ -71,6 +71,7 @@ _PATH_PARAMETERS = {
     ],
     "tokenizers": [
         PathParameter("Tokenizer.save", 1, "path", REPLACE),
+        PathParameter("Tokenizer.train", 1, "files", READ),
         PathParameter("Tokenizer.from_file", 0, "path", READ),
     ],
     "cv2": [
@@ -163,9 +164,11 @@ class Libraries:
     def call(
         self, parameter: PathParameter, original: Original, *given: Any, **keywords: Any
     ) -> Any:
-        """Call `original`, with the path in `parameter` replaced by its location in the view."""
+        """Call `original`, with each path in `parameter` replaced by its location in the view."""
 
         def redirected(path: Any) -> Any:
+            if type(path) in (list, tuple):
+                return type(path)(map(redirected, path))
             if not is_path(path):
                 return path
             location = self._paths.opening(path, parameter.flags).location
@@ -287,7 +290,14 @@ def _replace_in(module: str, functions: dict[str, Original]) -> None:
     replacing.rebind(name for name in list(sys.modules) if name.startswith(package))
 
 
+def _switch_off_native_downloaders() -> None:
+    """Have huggingface_hub download in Python, where each write can be redirected."""
+    settings = vars(sys.modules["huggingface_hub.constants"])
+    settings.update(HF_HUB_DISABLE_XET=True, HF_HUB_ENABLE_HF_TRANSFER=False)
+
+
 def install(changes: Changes) -> None:
     """Have each library's functions replaced, now or when it is imported."""
     for module, functions in Libraries(changes).replacements().items():
         when_imported(module, partial(_replace_in, module, functions))
+    when_imported("huggingface_hub.constants", _switch_off_native_downloaders)

@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import (
-    MOST_MOUNTED_BACK,
     SEMAPHORE_OR_TENSOR,
     SHARED_MEMORY,
     Area,
@@ -38,6 +37,7 @@ _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "t
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/run")
 _MPS_FOLDER = "/tmp/nvidia-mps"
 _MOST_FOLDERS_IN_ONE = 100
+_MOST_MOUNTED_BACK = 500
 
 
 class _Mount(NamedTuple):
@@ -132,7 +132,7 @@ def _shared_memory_to_overlay(areas: Areas) -> list[str]:
     if not system.is_folder(SHARED_MEMORY):
         return []
     uses_mps = "CUDA_MPS_PIPE_DIRECTORY" in os.environ or os.path.exists(_MPS_FOLDER)
-    if len(_callers_shared_memory(areas)) <= MOST_MOUNTED_BACK and not uses_mps:
+    if len(_callers_shared_memory(areas)) <= _MOST_MOUNTED_BACK and not uses_mps:
         return [SHARED_MEMORY]
     with suppress(OSError), os.scandir(SHARED_MEMORY) as entries:
         return [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
@@ -207,32 +207,14 @@ def _mount_overlay(folder: str, layers: str, is_privileged: bool) -> None:
         os.close(lower)
 
 
-def _entries_to_keep_overlaid(cache: str, areas: Areas) -> dict[str, int]:
-    """What a cache holds already, with a descriptor of each as the overlay shows it.
-
-    Hidden entries hold locks, which a real job's download must share.
-    """
-    descriptors = {}
-    with suppress(OSError), os.scandir(cache) as entries:
-        for entry in entries:
-            status = entry.stat(follow_symlinks=False)
-            is_ours = (status.st_uid, status.st_gid) == (os.geteuid(), os.getegid())
-            can_be_copied = is_ours or not areas.has_user_namespace
-            if can_be_copied and not entry.name.startswith(".") and not entry.is_symlink():
-                descriptors[entry.path] = os.open(entry.path, os.O_PATH)
-    return descriptors
-
-
-def _mount_back(path: str, real: int, areas: Areas) -> None:
+def _mount_back(path: str, real: int) -> None:
     """Mount the real `path` over the overlay that hides it.
 
-    `real` is a descriptor from before the overlays. A cache takes only new entries.
+    `real` is a descriptor from before the overlays.
     """
-    overlaid = _entries_to_keep_overlaid(path, areas) if path in areas.caches else {}
-    for target, descriptor in {path: real, **overlaid}.items():
-        with suppress(FileNotFoundError):  # A socket may have been closed meanwhile.
-            _mount(f"/proc/self/fd/{descriptor}", target, "", _MS_BIND | _MS_REC)
-        os.close(descriptor)
+    with suppress(FileNotFoundError):  # A socket may have been closed meanwhile.
+        _mount(f"/proc/self/fd/{real}", path, "", _MS_BIND | _MS_REC)
+    os.close(real)
 
 
 def _forget_overlay_if_it_cannot_write_here(areas: Areas) -> None:
@@ -266,7 +248,7 @@ def cover(areas: Areas) -> None:
     store = os.open(areas.store, os.O_PATH)
     for number, path in enumerate(sorted({*folders, *mounted_back}, key=len)):
         if path in mounted_back:
-            _mount_back(path, mounted_back[path], areas)
+            _mount_back(path, mounted_back[path])
             continue
         with suppress(OSError):
             layers = f"/proc/self/fd/{store}/overlays/{number}"

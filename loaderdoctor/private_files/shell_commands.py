@@ -2,7 +2,7 @@
 
 Launchers and os.system use mkdir, rm, cp, mv, touch, chmod and tee to prepare a run's folder.
 Without an overlay, these would be refused or real. With one, the real command is run unless it
-would change a cache, reach a folder that has no overlay, or copy a large file.
+would reach a folder that has no overlay, or copy a large file.
 
 It runs in a session, in a Python that one of the scripts of shell_scripts.py starts.
 """
@@ -23,7 +23,6 @@ from pathlib import Path
 
 from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import Changes
-from loaderdoctor.private_files.system import is_inside
 
 Options = set[str]
 _CHUNK_BYTES = 65536
@@ -87,7 +86,9 @@ def _changed_mode(change: str, mode: int) -> int:
         else:
             sample.touch()
         sample.chmod(stat.S_IMODE(mode))
-        subprocess.run([str(shutil.which("chmod", path=os.defpath)), change, sample], check=True)
+        # Its plain path would be replaced by our own script's.
+        programs = os.path.dirname(str(shutil.which("chmod", path=os.defpath)))
+        subprocess.run([os.path.join(programs, os.curdir, "chmod"), change, sample], check=True)
         return stat.S_IMODE(sample.stat().st_mode)
 
 
@@ -149,14 +150,8 @@ def _real_command_will_do(name: str, paths: list[str]) -> bool:
         return True
     if not areas.overlays or changes.view.change_count():
         return False
-    caches = (cache for cache in areas.caches for path in locations if is_inside(cache, path))
-    if name in ("rm", "mv", "chmod") and any(caches):
-        return False
     sources = locations[:-1] if name in ("cp", "mv") else locations
     if name != "mkdir" and any(map(areas.holds_scratch_folder, sources)):
-        return False
-    changed = locations[-1:] if name == "cp" else locations
-    if any(map(areas.is_in_cache, changed)):
         return False
     if any(areas.of(location) is Area.PROTECTED for location in locations):
         return False

@@ -14,7 +14,7 @@ from loaderdoctor.hooking.launching import HOOK_LOST, has_lost_the_hook
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.evidence import E, Event
 from loaderdoctor.model.log import log
-from loaderdoctor.private_files import shared_blocks
+from loaderdoctor.private_files import downloads, shared_blocks
 from loaderdoctor.private_files.areas import STORE_FOLDER, STORE_VARIABLE
 from loaderdoctor.private_files.entering import remove_tree
 from loaderdoctor.probe import server
@@ -259,6 +259,7 @@ class SessionHandle:
             self.shm_managers = reaping.kill_family(self._family)
             self.refusals = Refusals(self.folder / STORE_FOLDER)
             shared_blocks.remove_made(self.folder / STORE_FOLDER)
+            downloads.keep_finished(self.folder / STORE_FOLDER)
             remove_tree(self.folder / STORE_FOLDER)
             self._excuse_refused_writes()
 

@@ -25,7 +25,7 @@ from loaderdoctor.internals import fork_hooks, processes, standard_library
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
 from loaderdoctor.private_files import entering, inherited, overlay, shared_values
-from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, cache_folders, shared_folders
+from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, shared_folders
 from loaderdoctor.private_files.children import without_isolation
 from loaderdoctor.probe import early_forkserver
 from loaderdoctor.probe.ranks import run_ranks
@@ -155,13 +155,12 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
     try:
         reaping.adopt_orphans()
         shared = shared_folders(str(scratch))
-        caches = cache_folders()
         with_overlay = overlay.works_in(str(scratch))
         while reaping.is_alive(supervisor):
             folder = scratch / str(started)
             if plan := get(folder / PLAN_FILE):
                 is_live = isinstance(plan.target.source, Live)
-                areas = entering.make_store(str(folder / STORE_FOLDER), shared, caches, is_live)
+                areas = entering.make_store(str(folder / STORE_FOLDER), shared, is_live)
                 pid, poll = _start(folder, plan, areas, with_overlay)
                 running[folder] = poll
                 put(folder / PID_FILE, pid)

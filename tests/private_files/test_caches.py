@@ -1,24 +1,52 @@
-"""Downloads stay, and nothing else changes a cache."""
+"""Whole downloads stay, and nothing else changes a cache."""
 
+import hashlib
 import os
 import sqlite3
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from fixtures.file_operations import describe_tree
 from tests.private_files.support import on_each_machine, probe, probe_script
 
+COMMIT = "a" * 40
+WEIGHTS = b"the weights"
+WEIGHTS_HASH = hashlib.sha256(WEIGHTS).hexdigest()
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", f'"{WEIGHTS_HASH}"')
+        self.send_header("Content-Length", str(len(WEIGHTS)))
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(WEIGHTS)
+
+
+@pytest.fixture
+def hub_address():
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        (thread := threading.Thread(target=server.serve_forever)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+        thread.join()
+
 
 @on_each_machine
-def test_downloads_stay_in_the_cache_folder_and_what_was_there_is_safe(lacks, project, tmp_path):
+def test_only_an_allowed_folder_takes_a_scripts_own_files(lacks, project, tmp_path):
     (cache := tmp_path / "cache").mkdir()
     hugging_face = ("huggingface/hub", "huggingface/xet", "huggingface/datasets")
     for name in ("my-trainer", "torch/hub/checkpoints", "torch_extensions", *hugging_face):
         (cache / name).mkdir(parents=True)
     script = """
         import os
-        __name__ = "huggingface_hub.file_download"
         os.chdir(os.environ["XDG_CACHE_HOME"])
         os.mkdir("new")
         for folder in ("../allowed", *(folder for folder, _, _ in os.walk("."))):
@@ -27,7 +55,7 @@ def test_downloads_stay_in_the_cache_folder_and_what_was_there_is_safe(lacks, pr
     (allowed := tmp_path / "allowed").mkdir()
     variables = {"XDG_CACHE_HOME": str(cache), "LOADERDOCTOR_WRITABLE": str(allowed)}
     probe_script(project, script, lacks=lacks, TORCH_HOME="", HF_HOME="", **variables)
-    assert {file.parent.name for file in tmp_path.rglob("file")} == {"hub", "xet", "allowed"}
+    assert {file.parent.name for file in tmp_path.rglob("file")} == {"allowed"}
 
 
 def test_no_cache_folder_is_made_for_a_script_to_find(project, tmp_path):
@@ -75,35 +103,38 @@ def test_shell_cannot_overwrite_a_download(needs_overlay, project, tmp_path):
 
 
 @on_each_machine
-def test_cache_is_only_added_to(lacks, project, tmp_path):
+def test_only_whole_downloads_are_added_to_the_cache(lacks, project, tmp_path):
     (hub := tmp_path / "cache/huggingface/hub").mkdir(parents=True)
-    for name in ("a", "b", "c", "d/e", "f/g"):
-        (hub / name).parent.mkdir(exist_ok=True)
-        (hub / name).write_text("kept")
-    (hub / "empty").touch()
-    before = describe_tree(hub)
-    script = """
-        import os, shutil
-        os.chdir(os.environ["XDG_CACHE_HOME"] + "/huggingface/hub")
-        assert not os.system("rm -rf f")
-        os.remove("a"), os.remove("empty"), open("b", "w").write("lost"), os.rename("d", "moved")
-        open("features.npy", "w").close()
-        __name__ = "huggingface_hub.file_download"
-        for name in ("c", "new"):
-            with open("partial", "w") as file:
-                file.write("downloaded")
-            shutil.move("partial", name)
-        assert sorted(os.listdir()) == ["b", "c", "features.npy", "moved", "new"]
-        __name__ = "__main__"
-        with open("new", "a") as file:
-            file.write(" and edited")
-        assert open("new").read() == "downloaded and edited"
-        os.remove("new")
+    (refs := hub / "models--lab--old/refs").mkdir(parents=True)
+    (refs / "main").write_text("b" * 40)
+    script = f"""
+        import os
+        from pathlib import Path
+        os.chdir("{hub}")
+        contents = {{
+            "{WEIGHTS_HASH}": {WEIGHTS},
+            "ce013625030ba8dba906f756967f9e9ca394464a": b"hello\\n",
+            "c" * 64: b"resized by the script",
+        }}
+        for model in map(Path, ("models--lab--old", "models--lab--new")):
+            snapshot = model / "snapshots/{COMMIT}"
+            for folder in (snapshot, model / "blobs", model / "refs"):
+                folder.mkdir(parents=True, exist_ok=True)
+            for name, blob in zip(("weights", "greeting", "image"), contents):
+                (model / "blobs" / blob).write_bytes(contents[blob])
+                (snapshot / name).symlink_to("../../blobs/" + blob)
+            (snapshot / "index").write_text("made by the script")
+            (snapshot / "scratch").symlink_to("{project}")
+            (model / "refs/main").write_text("{COMMIT}")
     """
-    probe_script(project, script, lacks=lacks, HF_HOME="", XDG_CACHE_HOME=str(hub.parents[1]))
-    assert (hub / "new").read_text() == "downloaded"
-    (hub / "new").unlink()
-    assert describe_tree(hub) == before
+    probe_script(project, script, lacks=lacks, HF_HUB_CACHE=str(hub))
+    for model in ("models--lab--old", "models--lab--new"):
+        snapshot = hub / model / "snapshots" / COMMIT
+        kept = {file.name: file.read_bytes() for file in snapshot.iterdir()}
+        assert kept == {"weights": WEIGHTS, "greeting": b"hello\n"}
+        assert len(os.listdir(hub / model / "blobs")) == 2
+    assert (refs / "main").read_text() == "b" * 40
+    assert (hub / "models--lab--new/refs/main").read_text() == COMMIT
 
 
 def test_datasets_beside_a_cache_are_the_users_own(project, tmp_path):
@@ -147,21 +178,15 @@ def test_what_is_moved_or_linked_into_an_allowed_folder_arrives(lacks, project, 
 
 
 @on_each_machine
-def test_download_is_whole_in_a_cache_that_pools_its_files(lacks, project, tmp_path):
-    """Only the network is stood in for. The cache is written by the library itself."""
-    pytest.importorskip("huggingface_hub.utils._shared_blobs")
-    (pool := tmp_path / "huggingface/hub/blobs").mkdir(parents=True)
-    (pool / ".huggingface-shared-blobs").write_text("1\n")
-    script = """
-        from types import SimpleNamespace
-        from huggingface_hub import file_download as hub
-        xet = SimpleNamespace(file_hash="c" * 64)
-        hub.get_hf_file_metadata = lambda url, **_: hub.HfFileMetadata("a" * 40, "b", url, 4, xet)
-        hub.is_xet_available = lambda: True
-        hub.xet_get = lambda incomplete_path, **_: incomplete_path.write_text("kept")
-        hub.hf_hub_download("lab/model", "weights.bin")
+def test_library_finds_its_download_after_the_check(lacks, project, tmp_path, hub_address):
+    library = pytest.importorskip("huggingface_hub")
+    (hub := tmp_path / "hub").mkdir()
+    script = f"""
+        from huggingface_hub import hf_hub_download
+        assert open(hf_hub_download("lab/model", "weights.bin"), "rb").read() == {WEIGHTS}
     """
-    defaults = {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_XET": "0"}
-    probe_script(project, script, lacks=lacks, HF_HOME=str(pool.parents[1]), **defaults)
-    [weights] = pool.parent.rglob("weights.bin")
-    assert weights.read_text() == "kept"
+    variables = {"HF_ENDPOINT": hub_address, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
+    probe_script(project, script, lacks=lacks, HF_HUB_CACHE=str(hub), **variables)
+    with open(library.try_to_load_from_cache("lab/model", "weights.bin", hub), "rb") as file:
+        assert file.read() == WEIGHTS
+    assert not library.scan_cache_dir(hub).warnings

@@ -1,5 +1,6 @@
 """Libraries that open files in native code are in the view too."""
 
+import os
 import sqlite3
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import h5py
 import pytest
 
 from fixtures.restricted import forbid
-from tests.private_files.support import on_each_machine, probe, probe_script
+from tests.private_files.support import on_each_machine, probe, probe_script, start
 from tests.support import environment
 
 NATIVE_WRITERS = """
@@ -148,7 +149,14 @@ def test_vocabulary_and_external_storage_are_kept(lacks, project):
             "assert polars.read_ipc('a.arrow').height == 1\n"
             "polars.DataFrame({'x': [1]}).write_ipc_stream('a.yml')\n"
             "polars.DataFrame({'x': [1], 'y': [2]}).write_parquet('.', partition_by='x')\n"
-            "assert polars.read_parquet('x=1').height == 1",
+            "assert polars.read_parquet('x=1').height == 1\n"
+            "polars.DataFrame({'x': [1]}).write_parquet('part')\n"
+            "assert polars.read_parquet(['part', 'part']).height == 2",
+        ),
+        (
+            "tokenizers",
+            "open('corpus.txt', 'w').write('a few words')\n"
+            "tokenizers.ByteLevelBPETokenizer().train(['corpus.txt'])",
         ),
     ],
 )
@@ -279,3 +287,22 @@ def test_replaced_class_still_serves_as_a_type(project):
         assert isinstance(file, safe_open) and isinstance(file, str | safe_open)
     """
     probe_script(project, script)
+
+
+def test_reader_of_a_database_sees_what_a_job_commits_meanwhile(project, tmp_path):
+    (allowed := tmp_path / "signals").mkdir()
+    os.mkfifo(turn := allowed / "turn")
+    with closing(sqlite3.connect(project / "labels.db", isolation_level=None)) as job:
+        job.execute("CREATE TABLE labels AS SELECT 1 AS label")
+        (project / "train.py").write_text(
+            "import sqlite3\n"
+            "labels = sqlite3.connect('file:labels.db?mode=ro', uri=True)\n"
+            "labels.execute('SELECT * FROM labels').fetchall()\n"
+            f"open('{turn}').read()\n"
+            "print(labels.execute('SELECT * FROM labels').fetchall())"
+        )
+        command = ("check", "--start-method=fork", "--", sys.executable, "train.py")
+        tool = start(project, *command, lacks=["namespaces"], LOADERDOCTOR_WRITABLE=str(allowed))
+        with turn.open("w"):
+            job.execute("UPDATE labels SET label = 2")
+    assert "[(2,)]" in tool.communicate(timeout=300)[0].splitlines()

@@ -62,7 +62,8 @@ def test_shell_commands_with_options_whole_paths_and_another_path(lacks, project
         (project / name).write_text(name)
     mode = (project / "g").stat().st_mode
     (project / "run.sh").write_text(
-        'rm --force a; mv -T b moved; /bin/rm c; cp --backup=none g moved; chmod -R o+rwX .; "$@"'
+        "rm --force a; mv -T b moved; /bin/rm c; cp --backup=none g moved; "
+        'chmod -R o+rwX .; /bin/chmod g+w g; "$@"'
     )
     script = """
 import os, subprocess
