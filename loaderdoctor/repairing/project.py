@@ -20,13 +20,14 @@ from pathlib import Path
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.notebooks import notebook_as_script
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _MOST_ENTRIES = 5000
 _MOST_FOLDERS = 500
-_LARGEST_FILE = 2_000_000
+_MOST_BYTES = {".py": 2_000_000, ".ipynb": 20_000_000}
 _NOT_SOURCE = {"__pycache__", "node_modules", *_INSTALLED}
 _OUR_PACKAGE = Path(__file__).resolve().parents[1]
 """In a clone of loaderdoctor it lies in the current folder, but is not the user's code."""
@@ -40,7 +41,7 @@ def shown(path: Path) -> str:
 
 
 def _python_files(folders: list[Path]) -> Iterator[Path]:
-    """The Python files under the folders, nearest first.
+    """The Python files and notebooks under the folders, nearest first.
 
     Only so many entries of a folder are read, since it may hold a dataset.
     """
@@ -50,7 +51,9 @@ def _python_files(folders: list[Path]) -> Iterator[Path]:
                 if entry.is_dir(follow_symlinks=False):
                     if not entry.name.startswith(".") and entry.name not in _NOT_SOURCE:
                         folders.append(Path(entry))
-                elif entry.name.endswith(".py") and entry.stat().st_size < _LARGEST_FILE:
+                elif (
+                    limit := _MOST_BYTES.get(Path(entry).suffix)
+                ) and entry.stat().st_size < limit:
                     yield Path(entry).resolve()
 
 
@@ -136,6 +139,12 @@ class Project:
             raise NoRepair(f"{frame.file} is not a file of your project")
         return SourceFile(path, self.data(path))
 
+    def _code_of(self, path: Path) -> bytes:
+        """The code of a file that is only searched."""
+        if path.suffix == ".ipynb":
+            return notebook_as_script(path).encode()
+        return self.patched.get(path) or path.read_bytes()
+
     def _files_near(self, source: SourceFile) -> set[Path]:
         """The Python files beside it, and those under the current folder if it is there too."""
         here = Path.cwd().resolve()
@@ -152,7 +161,7 @@ class Project:
             path = waiting.pop()
             if path not in trees and not path.is_relative_to(_OUR_PACKAGE):
                 with suppress(OSError, SyntaxError, ValueError):
-                    trees[path] = ast.parse(self.patched.get(path) or path.read_bytes())
+                    trees[path] = ast.parse(self._code_of(path))
                     waiting += _files_imported(path, trees[path])
         return trees
 
@@ -190,7 +199,7 @@ class Project:
         """
         for path in self._files_near(source) - {source.path}:
             with suppress(OSError, SyntaxError, ValueError):
-                data = self.patched.get(path) or path.read_bytes()
+                data = self._code_of(path)
                 if any(word.encode() in data for word in words):
                     yield path, ast.parse(data)
 

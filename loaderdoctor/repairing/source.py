@@ -17,6 +17,8 @@ from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from loaderdoctor.repairing.syntax import DEFINITIONS, Definition, Located, local_names, nodes_of
 
+_BARE_LINE_FEED = re.compile(rb"(?<!\r)\n")
+
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 Edit = Callable[[Any], object]
 """Takes a LibCST node, of whichever kind is edited, and returns the node or list to put there."""
@@ -259,6 +261,7 @@ class SourceFile:
         return {
             (getattr(node, "module", None) or alias.name).partition(".")[0]
             for node in self._leading_imports()
+            if not getattr(node, "level", 0)
             for alias in node.names
         }
 
@@ -285,7 +288,7 @@ class SourceFile:
             for alias in node.names:
                 bound = alias.asname or alias.name
                 if isinstance(node, ast.ImportFrom):
-                    if node.module == module and alias.name == name:
+                    if (node.level, node.module, alias.name) == (0, module, name):
                         return bound
                 elif alias.name == module and not through_module:
                     through_module = f"{bound}.{name}" if name else bound
@@ -348,6 +351,8 @@ class SourceFile:
         """The file's contents with all edits made. It raises NoRepair if they do not compile."""
         try:
             data = self._module.visit(_Edits(self._edits)).bytes
+            if not _BARE_LINE_FEED.search(self._module.bytes) and b"\r\n" in data:
+                data = _BARE_LINE_FEED.sub(b"\r\n", data)  # LibCST leaves those within a string.
             for line in self._imports:  # One at a time, so that each finds its place.
                 patched = SourceFile(self.path, data)
                 patched._add_import(line)

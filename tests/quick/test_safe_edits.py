@@ -146,9 +146,24 @@ def test_generator_arrives_in_its_present_state(propose):
     use(propose(source, reducer("generator")), script)
 
 
-def test_reducer_adds_no_library_to_a_file(propose):
+@pytest.mark.parametrize("imports", ["", "from .h5py import open_table"])
+def test_reducer_adds_no_library_to_a_file(imports, propose):
     with pytest.raises(NoRepair, match="has no plain import of h5py"):
-        propose(data("path", "index"), reducer("hdf5"))
+        propose(data("path", "index", imports), reducer("hdf5"))
+
+
+@pytest.mark.parametrize(("helper", "library"), [("hdf5", "h5py"), ("clahe", "cv2")])
+def test_repaired_file_can_be_imported_with_an_empty_library(helper, library, propose):
+    proposal = propose(data("path", "index", f"import {library}"), reducer(helper))
+    Path(f"{library}.py").touch()
+    use(proposal, "assert Rows()[3] == 3")
+
+
+def test_helper_with_a_long_docstring_gets_the_line_ends_of_the_file(propose):
+    source = data("path", "index").replace("\n", "\r\n")
+    proposal = propose(source, lambda at: remedies.NewLockInWorker(thing(at, "lock")))
+    (patched,) = proposal.project.patched.values()
+    assert patched.count(b"\n") == patched.count(b"\r\n") > source.count("\n")
 
 
 @pytest.mark.parametrize(
@@ -245,6 +260,17 @@ def test_repaired_class_can_be_saved_by_value(propose):
         import cloudpickle, data
         cloudpickle.register_pickle_by_value(data)
         assert not pickle.loads(cloudpickle.dumps(Rows))("missing.avi").thing.isOpened()
+    """
+    source = data("cv2.VideoCapture(path)", "0", "import cv2")
+    use(propose(source, opening("capture", "VideoCapture")), script)
+
+
+def test_capture_is_saved_and_named_as_before(propose):
+    script = """
+        import copyreg
+        copyreg.pickle(cv2.VideoCapture, lambda capture: (str, ("left out",)))
+        assert pickle.loads(pickle.dumps(Rows("missing.avi"))).thing == "left out"
+        assert type(Rows("missing.avi").thing).__name__ == "VideoCapture"
     """
     source = data("cv2.VideoCapture(path)", "0", "import cv2")
     use(propose(source, opening("capture", "VideoCapture")), script)

@@ -1,5 +1,6 @@
 """A repair that lets spawn start is unsafe where a spawned worker would then read other data."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ class Rows(Base):
 """
 SCRATCH = "class Scratch:\n    def __del__(self): shutil.rmtree(self.folder)"
 VOCABULARY = "class Vocabulary:\n    def __call__(self, word): self.ids[word] = len(self.ids)"
+CLOSURE = "def encoder():\n    ids = {}\n    return lambda word: ids.setdefault(word, len(ids))"
 GUARD = "if __name__ == '__main__': "
 DATACLASS = "@dataclass\nclass Config: crop: int = 4"
 
@@ -399,6 +401,18 @@ def warning_for(tmp_path, monkeypatch):
                 "bottom": in_training("import other"),
             },
         ),
+        ("may list", {"other": "def load(file, scope): exec(file.read(), scope)"}),
+        ("may list", {"other": "text = Path(name).read_text()\nexec(text, scope)"}),
+        ("may change ENCODE", {"top": CLOSURE + "\nENCODE = encoder()", "read": "ENCODE(index)"}),
+        ("may change NEXT", {"top": "NEXT = count().__next__", "read": "NEXT()"}),
+        (
+            "sets sys.argv",
+            {"top": "RAW = '-r' in sys.argv", "read": "RAW", "bottom": GUARD + "sys.argv.pop()"},
+        ),
+        (
+            "sets jieba.add_word",
+            {"top": "import jieba", "read": "jieba.cut(0)", "bottom": GUARD + "jieba.add_word(1)"},
+        ),
         ("another `hash`", {"read": "hash(str(index))"}),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
@@ -420,6 +434,9 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
             "method": "def __init__(self): self.classes = CLASSES",
         },
         {"other": SCRATCH},
+        {"other": "def run(line): exec(line, {})"},
+        {"top": "import cv2", "read": "cv2.imread(0)", "bottom": in_training("cv2.imwrite(0, 1)")},
+        {"top": "RAW = '-r' in sys.argv", "read": "RAW", "bottom": GUARD + "print(sys.argv[1])"},
         {"top": "class Mode(Enum): TRAIN = 1", "read": "self.mode is Mode.TRAIN"},
         {"top": "def scale(x, mean=[0.5]): return x - mean[0]", "read": "scale(random.random())"},
         {
@@ -464,6 +481,9 @@ def test_file_that_is_opened_to_write_is_no_mapped_memory(warning_for):
 @pytest.mark.parametrize(
     ("expected", "code"),
     [
+        ("self.erase may overwrite", {"read": "self.erase(self.images[index])"}),
+        ("step may overwrite", {"read": "[step(self.images[index]) for step in self.steps]"}),
+        ("", {"read": "self.crop(self.images[0])", "method": "def crop(self, x): return x[:2]"}),
         ("may overwrite", {"read": "self.padded.zero_() + index"}),
         ("NumPy array", {"method": "def f(self, x): self.x = torch.from_numpy(x).view(-1)"}),
         ("NumPy array", {"bottom": in_training("truth = rows.labels.numpy()")}),
@@ -526,3 +546,18 @@ def test_file_that_a_program_may_import_by_name_is_searched(warning_for):
     code = {"top": "import settings", "read": "settings.GAIN"}
     assert warning_for(**code) == ""
     assert "sets settings.GAIN" in warning_for(**code, bottom=in_training("import_module(name)"))
+
+
+def test_module_that_one_file_hands_to_another_may_be_listed(warning_for):
+    Path("names.py").write_text("def run_name(settings): return str(vars(settings))")
+    assert warning_for(other="import data\nprint(data.Rows)") == ""
+    assert "may list" in warning_for(other="import data, names\nnames.run_name(data)")
+    assert "may list" in warning_for(other="names.run_name(import_module(chosen))")
+
+
+def test_notebook_is_searched_as_a_caller(warning_for):
+    cells = [["%%bash\n", "ls -l a b"], ["%matplotlib inline\n", "import data"], "data.SCALE = 10"]
+    notebook = {"cells": [{"cell_type": "code", "source": source} for source in cells]}
+    Path("explore.ipynb").write_text(json.dumps(notebook))
+    Path("empty.ipynb").touch()
+    assert "sets data.SCALE" in warning_for(top="SCALE = 1", read="SCALE")

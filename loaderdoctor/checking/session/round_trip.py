@@ -171,10 +171,22 @@ def _may_be_trained(obj: Any) -> bool:
     return _is_tensor_on_cpu(obj) and (type(obj).__name__ == "Parameter" or obj.requires_grad)
 
 
+def _chooses_its_state(obj: object) -> bool:
+    """Whether it is of a class of the user's, and its pickle may leave some attributes out.
+
+    A base class such as NumPy's array knows nothing of the attributes that a subclass adds.
+    """
+    classes = type(obj).__mro__[:-1]
+    own_classes = list(filter(is_user_class, classes))
+    if any(vars(cls).keys() & _PICKLING_METHODS for cls in own_classes):
+        return True
+    has_reducing_base = any("__reduce__" in vars(cls) for cls in classes)
+    return bool(own_classes) and has_reducing_base and bool(attributes(obj))
+
+
 def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
-    """Whether a class of the user's chooses the object's state, and the object is no culprit."""
-    own_classes = filter(is_user_class, type(link.obj).__mro__)
-    if not any(vars(cls).keys() & _PICKLING_METHODS for cls in own_classes):
+    """Whether the object chooses its state, and is no culprit."""
+    if not _chooses_its_state(link.obj):
         return False
     paths = (path for culprit in culprits for path in (culprit.path, *culprit.also_at))
     return not any(is_within(link.safe_path, path) for path in paths)

@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Iterator
 
+from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair, SourceFile
 from loaderdoctor.repairing.syntax import (
@@ -24,7 +25,8 @@ from loaderdoctor.rules.shared.snippets import helper_code, helper_names, joined
 
 _HEADING = "# Added by `loaderdoctor fix`: these helpers get objects to DataLoader workers."
 _MAY_BE_A_MODULE = re.compile(r"^m$|mod(?!el)|lib|pkg|package|plugin|import", re.IGNORECASE)
-_LISTING_FUNCTIONS = ("getmembers", "globals", "locals", "vars", "dir", "run_path")
+_TAKING_MODULES = ("getmembers", "dir", "run_path", "exec")
+_LISTING_FUNCTIONS = ("globals", "locals", "vars", *_TAKING_MODULES)
 IMPORTING_BY_NAME = {
     *("import_module", "__import__", "run_path"),
     *("module_from_spec", "exec_module", "load_module", "load_source"),
@@ -88,6 +90,18 @@ def add_helpers(source: SourceFile, *names: str) -> None:
         source.add_after_imports(f"{_HEADING}\n{code}")
 
 
+def _may_be_text_of_a_file(code: ast.expr, tree: ast.Module) -> bool:
+    """Whether the expression reads or compiles something, or names a variable that was so made."""
+    names = names_in([code])
+    functions = (
+        function for function in nodes_of(ast.FunctionDef, tree) if code in ast.walk(function)
+    )
+    scope = next(functions, tree)
+    values = [value for target, value, _ in assignments(scope) if last_name(target) in names]
+    called = {last_name(call.func) for call in nodes_of(ast.Call, code, *values)}
+    return bool(called & {"read", "read_text", "read_bytes", "compile"})
+
+
 def _listings(tree: ast.Module) -> Iterator[tuple[str, str]]:
     """How, and of what, the code goes through all members, rather than look one up by name."""
     looked_up = {subscript.value for subscript in nodes_of(ast.Subscript, tree)}
@@ -98,6 +112,8 @@ def _listings(tree: ast.Module) -> Iterator[tuple[str, str]]:
                 yield "vars", ast.unparse(node.value)
             continue
         function = last_name(node.func)
+        if function == "exec" and not (node.args and _may_be_text_of_a_file(node.args[0], tree)):
+            continue
         if function in _LISTING_FUNCTIONS and not (function == "locals" and node in in_functions):
             yield function, ast.unparse(node.args[0]) if node.args else ""
 
@@ -120,21 +136,36 @@ def _hands_module_on(tree: ast.Module, names: set[str]) -> bool:
     return any(use not in before_a_dot for use in uses)
 
 
+def _parameters_of(names: set[str], tree: ast.Module) -> set[str]:
+    """The parameters of the tree's functions and classes that have one of the names."""
+    definitions = nodes_of((ast.FunctionDef, ast.ClassDef), tree)
+    named = (definition for definition in definitions if definition.name in names)
+    return {parameter.arg for parameter in nodes_of(ast.arg, *named)}
+
+
+def _may_be_in_a_variable(source: SourceFile, tree: ast.Module) -> bool:
+    """Whether a variable of the code may hold the file as a module."""
+    code = ast.unparse(tree)
+    imports_by_name = any(name in code for name in IMPORTING_BY_NAME)
+    return imports_by_name or _hands_module_on(tree, names_for_module(source, tree))
+
+
 def what_helpers_may_change(source: SourceFile, project: Project) -> str:
     """A sentence saying that the user's code may come upon the helpers, or else "".
 
     A registry that is filled from a module's members would take the helpers in too.
     """
+    holders = project.trees_mentioning(source, source.module_name, *IMPORTING_BY_NAME)
+    holders = [tree for tree in holders if _may_be_in_a_variable(source, tree)]
+    called_by_holders = {last_name(call.func) for call in nodes_of(ast.Call, *holders)}
     for tree in project.trees_mentioning(source, "__dict__", *_LISTING_FUNCTIONS):
         names = names_for_module(source, tree)
-        code = ast.unparse(tree)
-        imports_by_name = any(name in code for name in IMPORTING_BY_NAME)
-        may_be_in_a_variable = imports_by_name or _hands_module_on(tree, names)
+        has_module = _may_be_in_a_variable(source, tree)
+        parameters = _parameters_of(called_by_holders, tree)
         for function, listed in _listings(without_helpers(tree)):
             # vars is mostly called on parsed arguments, and the others on modules.
-            takes_modules = function in ("getmembers", "dir", "run_path") or (
-                may_be_in_a_variable and listed != "args"
-            )
+            may_be_module = (has_module or listed in parameters) and listed != "args"
+            takes_modules = function in _TAKING_MODULES or may_be_module
             is_usual = takes_modules and listed not in ("self", "cls", "")
             if is_usual or listed.rpartition(".")[2] in names or _MAY_BE_A_MODULE.search(listed):
                 return (

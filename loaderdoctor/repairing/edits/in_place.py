@@ -7,8 +7,9 @@ It runs in the supervisor.
 import ast
 
 from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.repairing.edits.base import is_on_self
 from loaderdoctor.repairing.edits.program import Program, names_called
-from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
+from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _SHARING_WITH_AN_ARRAY = {"from_numpy", "as_tensor", "numpy", "asarray", "frombuffer"}
 _TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
@@ -104,12 +105,28 @@ def view_that_is_written(program: Program) -> str | None:
     return None
 
 
+def _transform_that_cannot_be_searched(program: Program) -> str | None:
+    """A variable or an attribute that workers call, and that may hold a library's code."""
+    own = {function.name for function in program.functions} | program.class_names
+    variables = {binding.name for binding in program.bindings}
+    for function in nodes_of(ast.FunctionDef, *program.worker_code):
+        held = variables | set(local_names(function))
+        for call in nodes_of(ast.Call, function):
+            is_variable = isinstance(call.func, ast.Name) and call.func.id in held
+            is_attribute = isinstance(call.func, ast.Attribute) and is_on_self(call.func)
+            if call.args and (is_variable or is_attribute) and last_name(call.func) not in own:
+                return ast.unparse(call.func)
+    return None
+
+
 def what_sharing_may_change(path: str, program: Program) -> str:
     """A sentence on what may differ once the tensor has moved to shared memory, or else ""."""
     calls = nodes_of(ast.Call, *program.trees)
     transforms = [call for call in calls if last_name(call.func) in _TRANSFORMS_WITH_INPLACE]
     if any(map(_changes_in_place, nodes_of(ast.AST, *program.worker_code, *transforms))):
         return f"Spawned workers share {path}, so one may overwrite what another is using."
+    if transform := _transform_that_cannot_be_searched(program):
+        return f"Spawned workers share {path}, which {transform} may overwrite in place."
     variables = _names_given_to_objects(program) | _names_for_samples(program)
     if is_written_in_place(program.read_by_workers, variables, program):
         return (

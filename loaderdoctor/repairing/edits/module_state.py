@@ -17,7 +17,11 @@ from loaderdoctor.repairing.edits.program import (
     names_loaded,
     statements_at_import,
 )
-from loaderdoctor.repairing.edits.settings import environment_set, library_settings
+from loaderdoctor.repairing.edits.settings import (
+    arguments_changed,
+    environment_set,
+    library_settings,
+)
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _RESOLVING_A_PATH = {"abspath", "realpath", "resolve", "absolute"}
@@ -179,7 +183,7 @@ def _is_repeatable(binding: Binding, program: Program) -> bool:
 
 def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
-    searches = (_bound_again, _set_by_name, environment_set, library_settings)
+    searches = (_bound_again, _set_by_name, environment_set, arguments_changed, library_settings)
     names = [name for search in searches for name in search(program)]
     if names:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."

@@ -32,6 +32,7 @@ _ONLY_READING = {
 }
 """The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
 _CHANGING_A_CONTAINER = ("append", "extend", "insert", "add", "update", "setdefault", "pop")
+_KEEPING_STATE = {"defaultdict", "count", "cycle", "iter", "partial"}
 NOT_REPEATABLE = re.compile(
     r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
     r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$"
@@ -152,6 +153,19 @@ def _changes_itself(cls: ast.ClassDef) -> bool:
     )
 
 
+def _may_keep_state(bindings: list[Binding], program: Program) -> bool:
+    """Whether calling the variable may change it, as in an object, a closure or an iterator."""
+    code = program.with_what_it_uses([binding.statement for binding in bindings])
+    called = names_called(*code)
+    has_closure = any(
+        len(nodes_of((ast.FunctionDef, ast.Lambda), function)) > 1
+        for function in code
+        if isinstance(function, ast.FunctionDef)
+    )
+    classes = (cls for cls in program.classes if cls.name in called)
+    return has_closure or bool(called & _KEEPING_STATE) or any(map(_changes_itself, classes))
+
+
 def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
     """Whether code may change the mutable variable.
 
@@ -178,9 +192,7 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
     if not isinstance(places.pop(), ast.FunctionDef):  # It is a part of another variable.
         return False
     is_only_called = all(getattr(parent, "func", None) is use for _, use, parent in uses)
-    called = names_called(*own_statements)
-    keeps_state = any(_changes_itself(cls) for cls in program.classes if cls.name in called)
-    return keeps_state or not (is_only_called and bindings)
+    return _may_keep_state(bindings, program) or not (is_only_called and bindings)
 
 
 def _defaults_that_change(function: ast.FunctionDef) -> Iterator[str]:

@@ -12,6 +12,8 @@ from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
+_CHANGING_A_LIST = ("remove", "pop", "append", "extend", "insert", "clear")
+_READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
 _SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|use_|(en|dis)able_")
 _SETTING_NO_DATA = re.compile(
     r"seed|thread|device|verbos|level|logging|progress|precision|grad|determin|trace|rng",
@@ -19,6 +21,11 @@ _SETTING_NO_DATA = re.compile(
 )
 _SEEDS_THAT_FORKS_KEEP = ("cv2.setRNGSeed", "cv.setRNGSeed", "imgaug.seed", "ia.seed")
 """PyTorch seeds its own generator in each worker, and Python's and NumPy's, but not these."""
+_SETTING_ONLY_BY_SETTERS = {
+    *("torch", "nn", "dist", "np", "numpy", "os", "shutil", "random", "time", "warnings", "gc")
+}
+"""Modules with many functions that are called for other effects."""
+_ACTING_OUTSIDE = re.compile("save|write|dump|show|print|close|destroy|wait|sleep", re.IGNORECASE)
 _NOT_ABOUT_DATA = {
     *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing", "mp"),
     *("sys", "builtins", "__builtin__", "wandb", "mlflow", "logger", "logging", "plt", "sns"),
@@ -39,6 +46,15 @@ def _is_setting(node: ast.AST) -> bool:
     return bool(_SETTER.match(name)) and not _SETTING_NO_DATA.search(name)
 
 
+def _may_be_called_for_a_setting(call: ast.Call, program: Program) -> bool:
+    """Whether a call whose result is dropped may change a library that workers use."""
+    library = ast.unparse(call.func).partition(".")[0]
+    name = last_name(call.func)
+    if library in _SETTING_ONLY_BY_SETTERS or library not in program.read_by_workers:
+        return False
+    return not (_SETTING_NO_DATA.search(name) or _ACTING_OUTSIDE.search(name))
+
+
 def library_settings(program: Program) -> Iterator[str]:
     """The settings of libraries that the code makes after import, and that may decide a sample."""
     aliases = nodes_of(ast.alias, *program.trees)
@@ -48,7 +64,12 @@ def library_settings(program: Program) -> Iterator[str]:
         libraries |= names_in(program.trees) - bound - set(dir(builtins))
     libraries -= {function.name for function in program.functions}
     nodes = nodes_of((ast.Attribute, ast.Call), *program.code_run_after_import)
-    for node in filter(_is_setting, nodes):
+    statements = nodes_of(ast.Expr, *program.code_run_after_import)
+    dropped = [one.value for one in statements if isinstance(one.value, ast.Call)]
+    for node in (
+        *filter(_is_setting, nodes),
+        *(call for call in dropped if _may_be_called_for_a_setting(call, program)),
+    ):
         setting = ast.unparse(node.func if isinstance(node, ast.Call) else node)
         parts = setting.split(".")
         if parts[0] in libraries and not _NOT_ABOUT_DATA.intersection(parts):
@@ -72,3 +93,15 @@ def environment_set(program: Program) -> Iterator[str]:
         is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
         if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
             yield ast.unparse(item)
+
+
+def arguments_changed(program: Program) -> Iterator[str]:
+    """sys.argv, if the code changes it and a worker reads it. A worker gets it as it is by then."""
+    if program.read_by_workers & _READING_ARGUMENTS:
+        for node in nodes_of((ast.Attribute, ast.Subscript), *program.trees):
+            is_set = not isinstance(node.ctx, ast.Load)
+            changes_items = is_set or last_name(node) in _CHANGING_A_LIST
+            if (is_set and last_name(node) == "argv") or (
+                changes_items and last_name(node.value) == "argv"
+            ):
+                yield "sys.argv"
