@@ -243,6 +243,13 @@ class Rows:
             "import data as rows\nrows.GAIN = 2",
             "sets rows.GAIN",
         ),
+        (
+            "    def __init__(self): self.names, self.scan = dict().keys(), Scan(0)\n"
+            "class Scan(numpy.ndarray):\n"
+            "    def __array_finalize__(self, source): self.slope = 1",
+            "",
+            "puts into its pickle",
+        ),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
     ],
 )
