@@ -1,6 +1,7 @@
 """Reads a notebook as one more program that may use a repaired file. It runs in the supervisor."""
 
 import ast
+import functools
 import json
 import re
 from contextlib import suppress
@@ -9,10 +10,12 @@ from pathlib import Path
 _MAGIC_LINE = re.compile(r"^([ \t]*)[%!](?![= ]).*", re.MULTILINE)
 
 
-def notebook_as_script(path: Path) -> str:
+@functools.lru_cache(maxsize=256)
+def notebook_as_script(path: Path, modified_ns: int) -> str:
     """The notebook's cells under a main guard, since a spawned worker runs none of them.
 
-    IPython's own lines are left out, and so is a cell that is not Python.
+    IPython's own lines are left out, and so is a cell that is not Python. `modified_ns` keeps the
+    cache fresh, which is there since each search asks again and outputs make a notebook large.
     """
     script = ast.parse("if __name__ == '__main__': pass")
     (guard,) = script.body

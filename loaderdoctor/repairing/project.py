@@ -40,6 +40,11 @@ def shown(path: Path) -> str:
     return path.as_posix()
 
 
+def _is_code_to_search(entry: os.DirEntry[str]) -> bool:
+    suffix = Path(entry).suffix
+    return suffix in _MOST_BYTES and entry.stat().st_size < _MOST_BYTES[suffix]
+
+
 def _python_files(folders: list[Path]) -> Iterator[Path]:
     """The Python files and notebooks under the folders, nearest first.
 
@@ -51,9 +56,7 @@ def _python_files(folders: list[Path]) -> Iterator[Path]:
                 if entry.is_dir(follow_symlinks=False):
                     if not entry.name.startswith(".") and entry.name not in _NOT_SOURCE:
                         folders.append(Path(entry))
-                elif (
-                    limit := _MOST_BYTES.get(Path(entry).suffix)
-                ) and entry.stat().st_size < limit:
+                elif _is_code_to_search(entry):
                     yield Path(entry).resolve()
 
 
@@ -142,7 +145,7 @@ class Project:
     def _code_of(self, path: Path) -> bytes:
         """The code of a file that is only searched."""
         if path.suffix == ".ipynb":
-            return notebook_as_script(path).encode()
+            return notebook_as_script(path, path.stat().st_mtime_ns).encode()
         return self.patched.get(path) or path.read_bytes()
 
     def _files_near(self, source: SourceFile) -> set[Path]:

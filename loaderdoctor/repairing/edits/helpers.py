@@ -93,10 +93,8 @@ def add_helpers(source: SourceFile, *names: str) -> None:
 def _may_be_text_of_a_file(code: ast.expr, tree: ast.Module) -> bool:
     """Whether the expression reads or compiles something, or names a variable that was so made."""
     names = names_in([code])
-    functions = (
-        function for function in nodes_of(ast.FunctionDef, tree) if code in ast.walk(function)
-    )
-    scope = next(functions, tree)
+    functions = nodes_of(ast.FunctionDef, tree)
+    scope = next((function for function in functions if code in ast.walk(function)), tree)
     values = [value for target, value, _ in assignments(scope) if last_name(target) in names]
     called = {last_name(call.func) for call in nodes_of(ast.Call, code, *values)}
     return bool(called & {"read", "read_text", "read_bytes", "compile"})

@@ -64,12 +64,12 @@ def library_settings(program: Program) -> Iterator[str]:
         libraries |= names_in(program.trees) - bound - set(dir(builtins))
     libraries -= {function.name for function in program.functions}
     nodes = nodes_of((ast.Attribute, ast.Call), *program.code_run_after_import)
-    statements = nodes_of(ast.Expr, *program.code_run_after_import)
-    dropped = [one.value for one in statements if isinstance(one.value, ast.Call)]
-    for node in (
-        *filter(_is_setting, nodes),
-        *(call for call in dropped if _may_be_called_for_a_setting(call, program)),
-    ):
+    settings = list(filter(_is_setting, nodes))
+    for statement in nodes_of(ast.Expr, *program.code_run_after_import):
+        call = statement.value
+        if isinstance(call, ast.Call) and _may_be_called_for_a_setting(call, program):
+            settings.append(call)
+    for node in settings:
         setting = ast.unparse(node.func if isinstance(node, ast.Call) else node)
         parts = setting.split(".")
         if parts[0] in libraries and not _NOT_ABOUT_DATA.intersection(parts):
@@ -95,13 +95,15 @@ def environment_set(program: Program) -> Iterator[str]:
             yield ast.unparse(item)
 
 
+def _changes_arguments(node: ast.Attribute | ast.Subscript) -> bool:
+    """Whether the node sets sys.argv or an item of it, or is a method that changes it."""
+    if isinstance(node.ctx, ast.Load):
+        return last_name(node.value) == "argv" and last_name(node) in _CHANGING_A_LIST
+    return "argv" in (last_name(node), last_name(node.value))
+
+
 def arguments_changed(program: Program) -> Iterator[str]:
     """sys.argv, if the code changes it and a worker reads it. A worker gets it as it is by then."""
-    if program.read_by_workers & _READING_ARGUMENTS:
-        for node in nodes_of((ast.Attribute, ast.Subscript), *program.trees):
-            is_set = not isinstance(node.ctx, ast.Load)
-            changes_items = is_set or last_name(node) in _CHANGING_A_LIST
-            if (is_set and last_name(node) == "argv") or (
-                changes_items and last_name(node.value) == "argv"
-            ):
-                yield "sys.argv"
+    nodes = nodes_of((ast.Attribute, ast.Subscript), *program.trees)
+    if program.read_by_workers & _READING_ARGUMENTS and any(map(_changes_arguments, nodes)):
+        yield "sys.argv"
