@@ -1,8 +1,9 @@
 """Keeps a session's downloads from the Hugging Face Hub, so that they are paid for once.
 
-The cache is as private as any other folder. It names each file by a hash of its contents, which
-tells a whole download from one that was cut short or that the script has changed. Only whole ones
-are copied to the real cache, and nothing there is replaced.
+The cache is as private as any other folder. It holds each file's contents in a blob that is named
+by their hash, which tells a whole download from one that was cut short or that the script changed.
+Only whole blobs are copied to the real cache. The links that lead to them are not, or a script
+could take a part of a repository for all of it. The library makes those again without a download.
 
 It runs in the supervisor.
 """
@@ -11,6 +12,8 @@ import hashlib
 import os
 import re
 import shutil
+import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,11 +21,9 @@ from loaderdoctor.private_files.areas import Areas
 from loaderdoctor.private_files.view import View
 
 _BLOB = re.compile(r"\w+--[^/]+/blobs/([0-9a-f]{40}|[0-9a-f]{64})")
-_SNAPSHOT_FILE = re.compile(r"\w+--[^/]+/snapshots/[0-9a-f]{40}/.+")
-_REVISION = re.compile(r"\w+--[^/]+/refs/.+")
-_COMMIT = re.compile(rb"[0-9a-f]{40}")
 _SHA1_DIGITS = 40
 _CHUNK_BYTES = 1 << 20
+_READ_AND_WRITE = 0o666
 
 
 def _folder_named_by(variable: str, default: Path) -> Path:
@@ -38,20 +39,17 @@ def _cache_folder() -> Path | None:
     return hub if hub.is_dir() and not is_in_project else None
 
 
-def _new_files(areas: Areas, hub: Path) -> dict[Path, Path]:
-    """For each file or link that the session added to the cache, its place in the store."""
+def _files_written(areas: Areas, hub: Path) -> Iterator[tuple[Path, Path]]:
+    """Each file that the session wrote in the cache, with its location in the store."""
     view = View(areas.store)
     folders = view.changed_folders_under(str(hub))
     private_folders = [(folder, view.own_location(folder, "")) for folder in folders]
     if upper := areas.location_in_overlay(str(hub)):
         private_folders.append((str(hub), upper))
-    files = {
-        Path(folder) / Path(above, name).relative_to(private): Path(above, name)
-        for folder, private in private_folders
-        for above, _, names in os.walk(private)
-        for name in names
-    }
-    return {path: location for path, location in files.items() if not os.path.lexists(path)}
+    for folder, private in private_folders:
+        for above, _, names in os.walk(private):
+            for location in (Path(above, name) for name in names):
+                yield folder / location.relative_to(private), location
 
 
 def _is_named_by_its_hash(blob: Path) -> bool:
@@ -66,36 +64,25 @@ def _is_named_by_its_hash(blob: Path) -> bool:
     return digest.hexdigest() == blob.name
 
 
-def _copy_whole(location: Path, path: Path) -> None:
-    """Copy a file so that a job which reads the cache meanwhile finds all of it or none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.incomplete")
+def _add_blob(location: Path, blob: Path, hub: Path) -> None:
+    """Copy it so that a job which reads the cache meanwhile finds all of it or none.
+
+    What is new gets the cache's own mode, since a group may share that.
+    """
+    mode = stat.S_IMODE(hub.stat().st_mode)
+    repository = blob.parent.parent
+    # The library calls a repository without the last of these corrupt.
+    for folder in (repository, blob.parent, repository / "snapshots"):
+        with suppress(FileExistsError):
+            folder.mkdir()
+            folder.chmod(mode)
+    partial = blob.with_name(f"{blob.name}.{os.urandom(4).hex()}.incomplete")
     try:
         shutil.copyfile(location, partial)
-        partial.replace(path)
+        partial.chmod(mode & _READ_AND_WRITE)
+        partial.replace(blob)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _keep_blob(location: Path, path: Path, repository: Path) -> None:
-    if location.is_file() and _is_named_by_its_hash(location):
-        _copy_whole(location, path)
-
-
-def _keep_link(location: Path, path: Path, repository: Path) -> None:
-    """Keep a snapshot's name for a file, if the real cache has that file."""
-    if location.is_symlink():
-        blob = Path(os.path.normpath(path.parent / location.readlink()))
-        if blob.parent == repository / "blobs" and blob.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.symlink_to(location.readlink())
-
-
-def _keep_revision(location: Path, path: Path, repository: Path) -> None:
-    """Keep the file that names a branch's commit, if the real cache has its snapshot."""
-    commit = location.read_bytes() if location.is_file() else b""
-    if _COMMIT.fullmatch(commit) and (repository / "snapshots" / commit.decode()).is_dir():
-        _copy_whole(location, path)
 
 
 def keep_finished(store: Path) -> None:
@@ -104,10 +91,7 @@ def keep_finished(store: Path) -> None:
     with suppress(OSError, ValueError):
         if not (hub := _cache_folder()):
             return
-        files = _new_files(Areas.saved_in(str(store)), hub)
-        steps = ((_BLOB, _keep_blob), (_SNAPSHOT_FILE, _keep_link), (_REVISION, _keep_revision))
-        for pattern, keep in steps:
-            for path, location in files.items():
-                within = path.relative_to(hub)
-                if pattern.fullmatch(within.as_posix()):
-                    keep(location, path, hub / within.parts[0])
+        for path, location in _files_written(Areas.saved_in(str(store)), hub):
+            is_new = _BLOB.fullmatch(path.relative_to(hub).as_posix()) and not os.path.lexists(path)
+            if is_new and location.is_file() and _is_named_by_its_hash(location):
+                _add_blob(location, path, hub)

@@ -25,6 +25,8 @@ _NOT_FOUND = re.compile(
     r"No such file|not found|not exist|(Error|Failed to|not) open", re.IGNORECASE
 )
 _NOT_FOUND_BY_PYTHON = "FileNotFoundError: [Errno 2] No such file or directory:"
+_NOT_FOUND_WITHOUT_A_NAME = re.compile(r"initializing \w+: No such file or directory")
+"""The words of tokenizers, whose native constructors cannot be replaced."""
 _SIGNAL_REFUSED = re.compile(r"kill.*Operation not permitted")
 _MOST_NAMES = 100_000
 _WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
@@ -56,6 +58,11 @@ class Refusals:
             return (
                 f"your code wrote {min(named)}, which this machine lets loaderdoctor show only to "
                 f"Python and not to native code. {_WAY_OUT}"
+            )
+        if self._written_names and _NOT_FOUND_WITHOUT_A_NAME.search(error):
+            return (
+                "native code may have looked for a file that your code wrote or downloaded, which "
+                f"this machine lets loaderdoctor show only to Python. {_WAY_OUT}"
             )
         is_refusal = _REFUSED_BY_KERNEL.search(error) and not _REFUSED_TO_PYTHON.search(error)
         if is_refusal and (

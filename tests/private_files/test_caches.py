@@ -26,15 +26,17 @@ class Hub(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self):
+        self.server.paths.append(self.path)
         self.do_HEAD()
         self.wfile.write(WEIGHTS)
 
 
 @pytest.fixture
-def hub_address():
+def hub_server():
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.paths = []
         (thread := threading.Thread(target=server.serve_forever)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield server
         server.shutdown()
         thread.join()
 
@@ -107,6 +109,7 @@ def test_only_whole_downloads_are_added_to_the_cache(lacks, project, tmp_path):
     (hub := tmp_path / "cache/huggingface/hub").mkdir(parents=True)
     (refs := hub / "models--lab--old/refs").mkdir(parents=True)
     (refs / "main").write_text("b" * 40)
+    hub.chmod(0o2775)
     script = f"""
         import os
         from pathlib import Path
@@ -124,17 +127,14 @@ def test_only_whole_downloads_are_added_to_the_cache(lacks, project, tmp_path):
                 (model / "blobs" / blob).write_bytes(contents[blob])
                 (snapshot / name).symlink_to("../../blobs/" + blob)
             (snapshot / "index").write_text("made by the script")
-            (snapshot / "scratch").symlink_to("{project}")
             (model / "refs/main").write_text("{COMMIT}")
     """
     probe_script(project, script, lacks=lacks, HF_HUB_CACHE=str(hub))
-    for model in ("models--lab--old", "models--lab--new"):
-        snapshot = hub / model / "snapshots" / COMMIT
-        kept = {file.name: file.read_bytes() for file in snapshot.iterdir()}
-        assert kept == {"weights": WEIGHTS, "greeting": b"hello\n"}
-        assert len(os.listdir(hub / model / "blobs")) == 2
-    assert (refs / "main").read_text() == "b" * 40
-    assert (hub / "models--lab--new/refs/main").read_text() == COMMIT
+    for model in (hub / "models--lab--old", hub / "models--lab--new"):
+        assert {blob.read_bytes() for blob in (model / "blobs").iterdir()} == {WEIGHTS, b"hello\n"}
+        assert not os.listdir(model / "snapshots")
+        assert (model / "blobs").stat().st_mode == hub.stat().st_mode
+    assert [(ref, ref.read_text()) for ref in hub.glob("*/refs/*")] == [(refs / "main", "b" * 40)]
 
 
 def test_datasets_beside_a_cache_are_the_users_own(project, tmp_path):
@@ -178,15 +178,18 @@ def test_what_is_moved_or_linked_into_an_allowed_folder_arrives(lacks, project, 
 
 
 @on_each_machine
-def test_library_finds_its_download_after_the_check(lacks, project, tmp_path, hub_address):
+def test_download_is_paid_for_once_but_does_not_look_finished(lacks, project, tmp_path, hub_server):
     library = pytest.importorskip("huggingface_hub")
     (hub := tmp_path / "hub").mkdir()
     script = f"""
         from huggingface_hub import hf_hub_download
         assert open(hf_hub_download("lab/model", "weights.bin"), "rb").read() == {WEIGHTS}
     """
-    variables = {"HF_ENDPOINT": hub_address, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
-    probe_script(project, script, lacks=lacks, HF_HUB_CACHE=str(hub), **variables)
-    with open(library.try_to_load_from_cache("lab/model", "weights.bin", hub), "rb") as file:
-        assert file.read() == WEIGHTS
+    address = f"http://127.0.0.1:{hub_server.server_port}"
+    variables = {"HF_ENDPOINT": address, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
+    variables["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    for _ in range(2):
+        probe_script(project, script, lacks=lacks, HF_HUB_CACHE=str(hub), **variables)
+    assert hub_server.paths.count("/lab/model/resolve/main/weights.bin") == 1
+    assert library.try_to_load_from_cache("lab/model", "weights.bin", hub) is None
     assert not library.scan_cache_dir(hub).warnings

@@ -110,6 +110,14 @@ def test_native_reader_that_cannot_see_the_view_is_no_finding(project):
     assert "error[" not in output and "your code wrote a.png" in output
 
 
+def test_tokenizer_that_cannot_see_its_new_vocabulary_is_explained(project):
+    pytest.importorskip("tokenizers")
+    script = "import tokenizers; open('v.txt', 'w').close(); tokenizers.models.WordPiece('v.txt')"
+    (project / "train.py").write_text(script)
+    output = probe(project, sys.executable, "train.py", lacks=["namespaces"])
+    assert "LOADERDOCTOR_WRITABLE" in output
+
+
 @on_each_machine
 def test_vocabulary_and_external_storage_are_kept(lacks, project):
     pytest.importorskip("tokenizers")
