@@ -263,6 +263,19 @@ def test_what_spawn_would_silently_change_gets_no_repair_and_no_code(
     assert reason in declined["reason"] and reason in finding["fix"] and not finding["fix_code"]
 
 
+def test_code_is_vetted_for_an_object_that_only_a_library_holds(tmp_path):
+    (tmp_path / "data.py").write_text(
+        "from torch.utils.data import DataLoader\n"
+        "GAIN = 1\n"
+        "def collate(batch): return GAIN\n"
+        "def ramp():\n    global GAIN\n    GAIN += 1\n"
+        "def build(): return DataLoader([dict().keys()], collate_fn=collate)\n"
+    )
+    _, report = cli_json("check", "data:build", "--start-method=spawn", cwd=tmp_path)
+    (finding,) = report["findings"]
+    assert "sets GAIN" in finding["fix"] and not finding["fix_code"]
+
+
 def test_output_of_the_target_is_not_shown_again_for_the_proof(tmp_path):
     source = WITH_A_VIEW + "def build():\n    print('Building the rows')\n    return Rows()"
     (tmp_path / "data.py").write_text(source)

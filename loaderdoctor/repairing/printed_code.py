@@ -3,16 +3,25 @@
 It runs in the supervisor.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from loaderdoctor.model.evidence import Evidence
+from loaderdoctor.model.code import Frame
+from loaderdoctor.model.evidence import Evidence, RoundTrip, Run
 from loaderdoctor.model.remedies import RegisterReducer
 from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.repairing.edits.spawning import what_copying_may_change, what_sending_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair
 from loaderdoctor.rules.engine import Judged, judge
+
+
+def _files_imported_in(runs: list[Run]) -> Iterator[Frame]:
+    """The user's files, for an object that only a library's class holds."""
+    for run in runs:
+        for trip in run.all(RoundTrip):
+            yield from (Frame(file, 1, "", "") for file in trip.user_files)
 
 
 def _what_its_reducer_may_change(fault: Judged, evidence: Evidence) -> str:
@@ -24,9 +33,10 @@ def _what_its_reducer_may_change(fault: Judged, evidence: Evidence) -> str:
         runs = [run for run in evidence.runs if run.loader.number == fault.loader]
         if changes := what_copying_may_change(runs):
             return changes
-        with suppress(NoRepair):  # A notebook's cell has no file to read.
-            source = project.source(remedy.place.owner_at or remedy.place.source)
-            return what_sending_may_change(source, project, runs, remedy.place.source)
+        for frame in (remedy.place.owner_at, remedy.place.source, *_files_imported_in(runs)):
+            with suppress(NoRepair):  # It may be a library's, or a notebook's cell.
+                source = project.source(frame)
+                return what_sending_may_change(source, project, runs, remedy.place.source)
     return ""
 
 

@@ -156,6 +156,10 @@ class Project:
             folders.append(here)
         return {path for path in _python_files(folders) if not path.is_relative_to(_OUR_PACKAGE)}
 
+    def has_module(self, source: SourceFile, name: str) -> bool:
+        """Whether a file near `source` can be imported under that name."""
+        return name in map(module_name_of, self._files_near(source))
+
     def with_what_they_import(self, paths: Iterable[Path]) -> dict[Path, ast.Module]:
         """The files, and all of the project's that they import, directly or through others."""
         trees: dict[Path, ast.Module] = {}

@@ -140,6 +140,19 @@ def test_module_of_the_project_is_not_sent(propose):
     use(proposal, script, is_safe=False)
 
 
+def test_sending_a_generator_loads_no_lazy_module(propose):
+    script = """
+        import importlib.util, sys
+        open("viewer.py", "w").write("import a_package_that_is_missing")
+        spec = importlib.util.spec_from_file_location("viewer", "viewer.py")
+        sys.modules["viewer"] = importlib.util.module_from_spec(spec)
+        importlib.util.LazyLoader(spec.loader).exec_module(sys.modules["viewer"])
+        assert in_worker(Rows(), 3) == 3
+        del sys.modules["viewer"]
+    """
+    use(propose(data("torch.Generator()", "index", "import torch"), reducer("generator")), script)
+
+
 def test_generator_arrives_in_its_present_state(propose):
     source = data("torch.Generator()", "torch.rand(1, generator=self.thing).item()", "import torch")
     script = "(rows := Rows())[0]\nassert in_worker(rows) == rows[0]"
@@ -152,10 +165,12 @@ def test_reducer_adds_no_library_to_a_file(imports, propose):
         propose(data("path", "index", imports), reducer("hdf5"))
 
 
-@pytest.mark.parametrize(("helper", "library"), [("hdf5", "h5py"), ("clahe", "cv2")])
-def test_repaired_file_can_be_imported_with_an_empty_library(helper, library, propose):
+@pytest.mark.parametrize(
+    ("helper", "library", "mock"), [("hdf5", "h5py", ""), ("clahe", "cv2", "CLAHE = []")]
+)
+def test_repaired_file_can_be_imported_with_a_mocked_library(helper, library, mock, propose):
     proposal = propose(data("path", "index", f"import {library}"), reducer(helper))
-    Path(f"{library}.py").touch()
+    Path(f"{library}.py").write_text(mock)
     use(proposal, "assert Rows()[3] == 3")
 
 
@@ -221,6 +236,8 @@ def test_archive_arrives_with_the_members_that_were_left_in_it(propose):
         ("Rows.size = 2", ""),
         ("def labels(): return np.memmap('a', mode='r+')", "mapped memory"),
         ("KNOWN = dict(locals())", "may list"),
+        ("def can_be_saved(it): return 'cv2' not in str(type(it))", "wrapper"),
+        ("os.environ['OPENCV_FFMPEG_CAPTURE_OPTIONS'] = 'framerate;5'", "OPENCV_"),
         ("cfg = importlib.import_module(name); print(vars(cfg))", "may list"),
         ("torch.save(Rows(), 'run.pt', pickle_module=dill)", "dill"),
         ("def given(**more): return locals()", ""),
@@ -231,6 +248,12 @@ def test_wrapper_is_unsafe_where_the_code_could_tell(more, change, propose):
     source = data("cv2.VideoCapture(path)", "size", "import cv2") + more
     changes = propose(source, opening("capture", "VideoCapture")).changes
     assert change in changes and bool(change) == bool(changes)
+
+
+def test_wrapper_is_unsafe_beside_a_module_that_hides_one_of_its_own(propose):
+    Path("resource.py").touch()
+    source = data("cv2.VideoCapture(path)", "0", "import cv2")
+    assert "resource.py" in propose(source, opening("capture", "VideoCapture")).changes
 
 
 def test_call_among_the_imports_is_not_rewritten(propose):

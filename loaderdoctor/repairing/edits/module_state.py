@@ -9,7 +9,7 @@ import ast
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.mutables import NOT_REPEATABLE, uses_in, variable_that_may_change
+from loaderdoctor.repairing.edits.mutables import NOT_REPEATABLE, variable_that_may_change
 from loaderdoctor.repairing.edits.program import (
     Binding,
     Program,
@@ -18,7 +18,7 @@ from loaderdoctor.repairing.edits.program import (
     statements_at_import,
 )
 from loaderdoctor.repairing.edits.settings import (
-    arguments_changed,
+    changes_to_sys,
     environment_set,
     library_settings,
 )
@@ -26,6 +26,7 @@ from loaderdoctor.repairing.syntax import last_name, local_names, names_in, node
 
 _RESOLVING_A_PATH = {"abspath", "realpath", "resolve", "absolute"}
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
+_MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
 _KEEPING_THE_ORDER = ("list", "tuple", "enumerate", "zip", "iter", "join")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
@@ -134,30 +135,51 @@ def _set_by_name(program: Program) -> Iterator[str]:
             yield from (f"attributes of {name}" for name in _holders_used_as_values(program))
 
 
+def _makes_a_set(node: ast.AST, known: set[str]) -> bool:
+    """Whether the expression gives a set. `known` are the names that hold one."""
+    if isinstance(node, ast.BinOp):
+        return any(
+            _called_name(side) == "keys" or _makes_a_set(side, known)
+            for side in (node.left, node.right)
+        )
+    if isinstance(node, (ast.Name, ast.Attribute)):
+        return last_name(node) in known
+    return isinstance(node, (ast.Set, ast.SetComp)) or _called_name(node) in _MAKING_A_SET
+
+
+def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
+    """The expressions whose members the code takes in their order."""
+    for node in ast.walk(code):
+        if isinstance(node, (ast.For, ast.comprehension)):
+            yield node.iter
+        elif isinstance(node, ast.Starred):
+            yield node.value
+        elif isinstance(node, ast.Call) and _called_name(node) in _KEEPING_THE_ORDER:
+            yield from node.args
+
+
 def _set_that_workers_go_through(program: Program) -> str | None:
-    """An attribute that holds a set, if workers may depend on the order of its members."""
-    sets = {
-        target.attr
+    """The code of a set, if workers may depend on the order of its members."""
+    known = {
+        last_name(target)
         for tree in program.imported
         for target, value, _ in assignments(tree)
-        if isinstance(target, ast.Attribute)
-        if isinstance(value, (ast.Set, ast.SetComp)) or _called_name(value) in ("set", "frozenset")
+        if _makes_a_set(value, set())
     }
-    for code in program.worker_code:
-        for use, parent in uses_in(code, sets):
-            is_loop = isinstance(parent, (ast.For, ast.comprehension, ast.Starred))
-            if is_loop or _called_name(parent) in _KEEPING_THE_ORDER:
-                return ast.unparse(use)
-    return None
+    sequences = (sequence for code in program.worker_code for sequence in _gone_through(code))
+    return next((ast.unparse(one) for one in sequences if _makes_a_set(one, known)), None)
 
 
 def _value_known_by_identity(program: Program) -> str | None:
-    """A global that workers compare with `is`. What a pickle brings is another object."""
+    """A global or a literal that workers compare with `is`. A pickle brings another object."""
     singular = {binding.name for binding in program.bindings} - _enum_members(program) | {"nan"}
     for comparison in nodes_of(ast.Compare, *program.worker_code):
+        if not isinstance(comparison.ops[0], (ast.Is, ast.IsNot)):
+            continue
         other = ast.unparse(comparison.comparators[0])
         is_global = other.rpartition(".")[2] in singular and not other.startswith("self.")
-        if is_global and isinstance(comparison.ops[0], (ast.Is, ast.IsNot)):
+        is_literal = isinstance(comparison.comparators[0], ast.Constant)
+        if is_global or (is_literal and other not in ("None", "True", "False", "...")):
             return other
     return None
 
@@ -183,7 +205,7 @@ def _is_repeatable(binding: Binding, program: Program) -> bool:
 
 def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
-    searches = (_bound_again, _set_by_name, environment_set, arguments_changed, library_settings)
+    searches = (_bound_again, _set_by_name, environment_set, changes_to_sys, library_settings)
     names = [name for search in searches for name in search(program)]
     if names:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."

@@ -120,7 +120,7 @@ def _places(program: Program) -> Iterator[tuple[ast.AST, set[str]]]:
             yield statement, set()
 
 
-def uses_in(place: ast.AST, names: set[str]) -> Iterator[tuple[ast.expr, ast.AST]]:
+def _uses_in(place: ast.AST, names: set[str]) -> Iterator[tuple[ast.expr, ast.AST]]:
     """Each use of a variable or an attribute with one of the names, and the node that holds it."""
     for parent in ast.walk(place):
         children = list(ast.iter_child_nodes(parent))
@@ -178,7 +178,7 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
         (place, use, parent)
         for place, local in _places(program)
         if place not in own_statements and spellings & names_loaded(place)
-        for use, parent in uses_in(place, spellings)
+        for use, parent in _uses_in(place, spellings)
         if getattr(use, "id", None) not in local
     ]
     is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
@@ -204,7 +204,7 @@ def _defaults_that_change(function: ast.FunctionDef) -> Iterator[str]:
         *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True),
     ]
     names = {parameter.arg for parameter, default in pairs if isinstance(default, _CONTAINERS)}
-    for use, parent in uses_in(function, names):
+    for use, parent in _uses_in(function, names):
         is_set = isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store)
         is_changed = isinstance(parent, ast.Attribute) and parent.attr in _CHANGING_A_CONTAINER
         if isinstance(use, ast.Name) and (is_set or is_changed):

@@ -16,6 +16,8 @@ from loaderdoctor.repairing.edits.program import Program, names_loaded
 from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
 
 _COUNTERS = ("epoch", "step")
+_HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
+"""SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
 _CHOOSING_STATE = {"__getstate__", "__reduce__", "__reduce_ex__"}
 
 
@@ -60,6 +62,8 @@ def _late_values(program: Program) -> Iterator[_LateValue]:
 
 def _method_of_a_global_generator(program: Program) -> str | None:
     """One such as `np.random.normal`, if it is handed on. Its pickle copies the generator."""
+    if borrowed := _HOLDING_NUMPYS_GENERATOR & names_loaded(*program.trees):
+        return min(borrowed)
     called = {call.func for call in nodes_of(ast.Call, *program.trees)}
     for use in nodes_of(ast.Attribute, *program.trees):
         is_method = last_name(use.value) == "random" and use.attr.islower()
