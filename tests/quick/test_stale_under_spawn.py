@@ -406,7 +406,7 @@ def warning_for(tmp_path, monkeypatch):
         ("may change ENCODE", {"top": CLOSURE + "\nENCODE = encoder()", "read": "ENCODE(index)"}),
         ("may change NEXT", {"top": "NEXT = count().__next__", "read": "NEXT()"}),
         (
-            "sets sys.argv",
+            "changes sys.argv",
             {"top": "RAW = '-r' in sys.argv", "read": "RAW", "bottom": GUARD + "sys.argv.pop()"},
         ),
         (
@@ -417,7 +417,7 @@ def warning_for(tmp_path, monkeypatch):
         ("repeat draws", {"read": "self.noise.rvs()"}),
         ("another order", {"top": "KINDS = {'t1', 't2'}", "read": "[kind for kind in KINDS]"}),
         ("another order", {"read": "list(set(self.all) - set(self.seen))"}),
-        ("sets sys.path", {"bottom": in_training("sys.path.insert(0, 'teacher')")}),
+        ("changes sys.path", {"bottom": in_training("sys.path.insert(0, 'teacher')")}),
         ("another `hash`", {"read": "hash(str(index))"}),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],

@@ -18,7 +18,7 @@ from loaderdoctor.repairing.edits.program import (
     statements_at_import,
 )
 from loaderdoctor.repairing.edits.settings import (
-    changes_to_sys,
+    changed_list_of_sys,
     environment_set,
     library_settings,
 )
@@ -205,10 +205,12 @@ def _is_repeatable(binding: Binding, program: Program) -> bool:
 
 def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
-    searches = (_bound_again, _set_by_name, environment_set, changes_to_sys, library_settings)
+    searches = (_bound_again, _set_by_name, environment_set, library_settings)
     names = [name for search in searches for name in search(program)]
     if names:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
+    if changed := changed_list_of_sys(program):
+        return f"Your code changes {changed}, and a spawned worker imports with the changed one."
     if program.read_by_workers & _ASKING_FOR_RANKS:
         return "A spawned worker has no process group, and may act as if it were the only rank."
     not_for_dicts = (one for one in program.worker_code if getattr(one, "name", "") != "__hash__")

@@ -102,11 +102,12 @@ def _changes_arguments(node: ast.Attribute | ast.Subscript) -> bool:
     return "argv" in (last_name(node), last_name(node.value))
 
 
-def changes_to_sys(program: Program) -> Iterator[str]:
-    """The lists of `sys` that the code changes. A worker imports with them as they are by then."""
+def changed_list_of_sys(program: Program) -> str | None:
+    """sys.argv or sys.path, if the code changes it so that a later import may differ."""
     nodes = nodes_of((ast.Attribute, ast.Subscript), *program.trees)
     if program.read_by_workers & _READING_ARGUMENTS and any(map(_changes_arguments, nodes)):
-        yield "sys.argv"
+        return "sys.argv"
     calls = nodes_of(ast.Call, *program.code_run_after_import)
     if any(ast.unparse(call.func) == "sys.path.insert" for call in calls):
-        yield "sys.path"
+        return "sys.path"
+    return None

@@ -62,8 +62,6 @@ def _late_values(program: Program) -> Iterator[_LateValue]:
 
 def _method_of_a_global_generator(program: Program) -> str | None:
     """One such as `np.random.normal`, if it is handed on. Its pickle copies the generator."""
-    if borrowed := _HOLDING_NUMPYS_GENERATOR & names_loaded(*program.trees):
-        return min(borrowed)
     called = {call.func for call in nodes_of(ast.Call, *program.trees)}
     for use in nodes_of(ast.Attribute, *program.trees):
         is_method = last_name(use.value) == "random" and use.attr.islower()
@@ -113,4 +111,6 @@ def what_unseen_objects_may_change(program: Program) -> str:
         return f"A spawned worker gets only what {cls} puts into its pickle."
     if method := _method_of_a_global_generator(program):
         return f"A spawned worker may get {method} with a copy of its generator, and repeat draws."
+    if _HOLDING_NUMPYS_GENERATOR & names_loaded(*program.trees):
+        return "Spawned workers may get equal copies of NumPy's generator, and repeat draws."
     return ""
