@@ -10,6 +10,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     os_functions.py  routes Python's own file operations through those
     libraries.py     the same for libraries that open files in native code
     hdf5.py, databases.py  those of them that use more files than they name
+    downloads.py     lets the sessions of one run share what they download
     shared_blocks.py  the same for multiprocessing's named blocks of shared memory
     other_processes.py  spares the processes outside the session, which would go on to write
     children.py      keeps the view in the Pythons that a session starts
@@ -21,7 +22,6 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused
     shell_scripts.py   puts those commands, and a few others, at the front of PATH
     audit.py         without an overlay, Python also refuses such a write if it can see it
-    downloads.py     copies finished downloads from a store to the cache, as a session ends
     entering.py      sets all of this up
 
 It runs in a session and in every Python that the session starts, workers included, so it imports

@@ -15,6 +15,7 @@ from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.private_files import (
     audit,
     children,
+    downloads,
     landlock,
     libraries,
     os_functions,
@@ -143,6 +144,7 @@ def install() -> Areas:
     children.install(changes.view, None if is_overlaid else areas.temporary_folder)
     other_processes.install(areas)
     libraries.install(changes)
+    downloads.install(areas)
     shared_blocks.install(changes)
     if not is_overlaid:
         _use_own_temporary_folder(areas)

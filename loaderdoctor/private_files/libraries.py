@@ -290,14 +290,7 @@ def _replace_in(module: str, functions: dict[str, Original]) -> None:
     replacing.rebind(name for name in list(sys.modules) if name.startswith(package))
 
 
-def _switch_off_native_downloaders() -> None:
-    """Have huggingface_hub download in Python, where each write can be redirected."""
-    settings = vars(sys.modules["huggingface_hub.constants"])
-    settings.update(HF_HUB_DISABLE_XET=True, HF_HUB_ENABLE_HF_TRANSFER=False)
-
-
 def install(changes: Changes) -> None:
     """Have each library's functions replaced, now or when it is imported."""
     for module, functions in Libraries(changes).replacements().items():
         when_imported(module, partial(_replace_in, module, functions))
-    when_imported("huggingface_hub.constants", _switch_off_native_downloaders)

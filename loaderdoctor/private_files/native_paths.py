@@ -58,7 +58,7 @@ class NativePaths:
         folder = folder or os.curdir
         if not self._view.change_count() or not os.path.isdir(folder):
             return self.to_read(path)
-        if not self._view.changed_folders_under(str(self.find(folder).location)):
+        if not self._view.has_changes_under(str(self.find(folder).location)):
             return os.path.join(self.to_read(folder), pattern) if pattern else self.to_read(path)
         links = os.path.join(self._changes.areas.store, f"links-{os.urandom(8).hex()}")
         for above, _, names in os.walk(folder):

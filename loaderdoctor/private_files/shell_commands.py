@@ -10,6 +10,7 @@ It runs in a session, in a Python that one of the scripts of shell_scripts.py st
 import functools
 import getopt
 import os
+import re
 import shutil
 import signal
 import stat
@@ -26,6 +27,7 @@ from loaderdoctor.private_files.changes import Changes
 
 Options = set[str]
 _CHUNK_BYTES = 65536
+_MODE_LIKE_AN_OPTION = re.compile("-[rwxXst]")
 
 
 def _mkdir(options: Options, paths: list[str]) -> None:
@@ -146,8 +148,6 @@ def _real_command_will_do(name: str, paths: list[str]) -> bool:
     areas = Areas.saved_in(os.environ[STORE_VARIABLE])
     changes = Changes(areas)
     locations = [os.path.realpath(path) for path in paths]
-    if not locations:
-        return True
     if not areas.overlays or changes.view.change_count():
         return False
     sources = locations[:-1] if name in ("cp", "mv") else locations
@@ -170,8 +170,12 @@ def _real_command_will_do(name: str, paths: list[str]) -> bool:
 def _run_file_command(name: str, real: str, *arguments: str) -> None:
     """Run the `real` program if that will do, or else our version of the command."""
     command, letters = FILE_COMMANDS[name]
+    if name == "chmod":
+        arguments = tuple(
+            f"a{word}" if _MODE_LIKE_AN_OPTION.match(word) else word for word in arguments
+        )
     words = [word for word in arguments if not word.startswith("-")]
-    if _real_command_will_do(name, words[1:] if name == "chmod" else words):
+    if not words or _real_command_will_do(name, words[1:] if name == "chmod" else words):
         os.execv(real, [name, *arguments])
     try:
         short = [_LONG_OPTIONS.get(word, word) for word in arguments]

@@ -35,6 +35,21 @@ set -o functrace
 trap '{{ loaderdoctor_comes_first "$_"; }} 2>/dev/null' DEBUG
 """
 """Code for BASH_ENV. Bash runs its function before each command, with $_ to keep that."""
+_FLOCK = """
+next=option
+for word; do
+    shift
+    case $next:$word in
+        option:-*[wE]|option:--timeout|option:--wait|option:--conflict-exit-code) next=value;;
+        option:-*) ;;
+        option:*[!0-9]*) next=command word={lock}${{word##*/}};;
+        option:*) next=command;;
+        value:*) next=option;;
+    esac
+    set -- "$@" "$word"
+done
+exec {real}"""
+"""The first word that is no option, and no option's value, names the file or a descriptor."""
 
 
 def _write_script(folder: str, name: str, lines: str) -> None:
@@ -113,6 +128,13 @@ def _write_git_script(folder: str) -> None:
         _write_script(folder, "git", "\n".join(lines))
 
 
+def _write_flock_script(folder: str) -> None:
+    """Write a script for flock, which locks a file of the session's own, and keeps no job out."""
+    if real := shutil.which("flock"):
+        lock = shlex.quote(os.path.join(os.path.dirname(folder), "lock-"))
+        _write_script(folder, "flock", _FLOCK.format(lock=lock, real=shlex.quote(real)))
+
+
 def _bash_code_to_come_first(folder: str) -> str:
     """Code for bash that keeps our scripts in use.
 
@@ -143,6 +165,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     if not with_overlay:
         _write_python_scripts(folder)
         _write_git_script(folder)
+        _write_flock_script(folder)
         bash_code += _bash_code_to_come_first(folder)
     if bash_code:
         users = os.environ.get("BASH_ENV")

@@ -125,11 +125,11 @@ class View:
     def has_changes(self, folder: str) -> bool:
         return system.exists(self.changes_of(folder))
 
-    def changed_folders_under(self, folder: str) -> list[str]:
-        """The folders at or under `folder` that have changes. All are real locations."""
+    def has_changes_under(self, folder: str) -> bool:
+        """Whether it has changes, or a folder in it does. `folder` is a real location."""
         keys = system.listdir(self._changes) if system.exists(self._changes) else ()
         origins = (system.read_bytes(os.path.join(self._changes, key, "origin")) for key in keys)
-        return [origin for origin in map(os.fsdecode, origins) if system.is_inside(origin, folder)]
+        return any(system.is_inside(os.fsdecode(origin), folder) for origin in origins)
 
     def members(self, folder: str) -> dict[str, str]:
         """By name, where each thing in the folder really is."""

@@ -14,7 +14,7 @@ from loaderdoctor.hooking.launching import HOOK_LOST, has_lost_the_hook
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.evidence import E, Event
 from loaderdoctor.model.log import log
-from loaderdoctor.private_files import downloads, shared_blocks
+from loaderdoctor.private_files import shared_blocks
 from loaderdoctor.private_files.areas import STORE_FOLDER, STORE_VARIABLE
 from loaderdoctor.private_files.entering import remove_tree
 from loaderdoctor.probe import server
@@ -27,20 +27,22 @@ from loaderdoctor.process.output import Output
 _EXIT_HANDLER_SECONDS = 2.0
 _STATUS_SECONDS = 0.1
 _STACK_SECONDS = 0.7
+_LINES_SEARCHED = 200
 
 
 class SessionHandle:
     """The supervisor's view of one session. It reads the journals in the session's folder."""
 
-    def __init__(self, folder: Path, patience: float, script_output: Output | None) -> None:
-        """`script_output` is given if the session is a launched program."""
+    def __init__(self, folder: Path, patience: float, output: Output, is_launched: bool) -> None:
+        """`output` is what all sessions print to."""
         self.folder = folder
         self.events: list[tuple[RunKey, Event]] = []
         self.statuses: dict[int, Status] = {}
         self.hangs = HangDetector(patience)
         self._own_events: dict[type, list[Any]] = defaultdict(list)
         self._reader = JournalReader(folder)
-        self._script_output = script_output
+        self._output = output
+        self._script_output = output if is_launched else None
         self.over = False
         self.exit_code: int | None = None
         self.shm_managers: reaping.ShmManagers = {}
@@ -259,7 +261,6 @@ class SessionHandle:
             self.shm_managers = reaping.kill_family(self._family)
             self.refusals = Refusals(self.folder / STORE_FOLDER)
             shared_blocks.remove_made(self.folder / STORE_FOLDER)
-            downloads.keep_finished(self.folder / STORE_FOLDER)
             remove_tree(self.folder / STORE_FOLDER)
             self._excuse_refused_writes()
 
@@ -267,5 +268,5 @@ class SessionHandle:
         """Mark each run as not checked whose error may come from a write that we refused."""
         for key, event in list(self.events):
             error = str(event.error) if isinstance(event, evidence.Raised) else ""
-            if reason := self.refusals.explain(error):
+            if reason := self.refusals.explain(error, self._output.last_lines(_LINES_SEARCHED)):
                 self.add(key, evidence.NotChecked(reason, whole_run=True))

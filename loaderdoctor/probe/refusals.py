@@ -5,12 +5,14 @@ It runs in the supervisor.
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from loaderdoctor.private_files.areas import SHARED_MEMORY, WRITABLE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import REFUSALS_FILE
+from loaderdoctor.private_files.view import View
 
 _WRITE_TO_READ_ONLY = re.compile(
     r"Bad file descriptor|read-?only|no write intent|Permission denied"
@@ -39,24 +41,46 @@ class Refusals:
         self._reason = ""
         with suppress(OSError):
             self._reason = os.fsdecode((store / REFUSALS_FILE).read_bytes())
-        written = (path.name for path in store.glob("changes/*/*/**/*"))
-        self._written_names = set(islice(written, _MOST_NAMES))
+        written = list(islice(store.glob("changes/*/*/**/*"), _MOST_NAMES))
+        self._written_names = {path.name for path in written}
+        self._written_paths: set[str] = set()
+        with suppress(OSError):
+            own = (path for path in written if path.relative_to(store).parts[2] == "own")
+            self._written_paths = set(map(View(str(store)).shown, map(str, own)))
         self._has_full_overlay = False
         with suppress(OSError, ValueError):
             areas = Areas.saved_in(str(store))
             is_covered = areas.of(os.getcwd()) is Area.OVERLAID
             self._has_full_overlay = is_covered and not areas.has_user_namespace
 
-    def explain(self, error: str) -> str | None:
-        """Why we refused a write, if the text of `error` may come from that. Otherwise None."""
+    def _is_refusal_by_kernel(self, text: str) -> bool:
+        if not _REFUSED_BY_KERNEL.search(text) or _REFUSED_TO_PYTHON.search(text):
+            return False
+        return not self._has_full_overlay or "mkdir" in text or SHARED_MEMORY in text
+
+    def _written_file_not_found(self, error: str) -> str | None:
+        """The name of a file that the session wrote, if `error` says that it is missing."""
+        if not _NOT_FOUND.search(error):
+            return None
+        if _NOT_FOUND_BY_PYTHON in error:  # PyAV uses Python's words too.
+            quoted = map(os.path.realpath, re.findall(r"'([^'\0]+)'", error))
+            names = set(map(os.path.basename, self._written_paths.intersection(quoted)))
+        else:
+            names = self._written_names.intersection(re.split(r"[\s'\"/\\:,]+", error))
+        return min(names, default=None)
+
+    def explain(self, error: str, printed: Sequence[str] = ()) -> str | None:
+        """Why we refused a write, if the text of `error` may come from that. Otherwise None.
+
+        `printed` are lines of output. A program that was refused says so only there.
+        """
         if self._reason and _WRITE_TO_READ_ONLY.search(error):
             return f"{self._reason} to keep it safe. {_WAY_OUT}"
         if _SIGNAL_REFUSED.search(error):
             return "loaderdoctor lets a command end only the processes that it has started itself"
-        named = self._written_names.intersection(re.split(r"[\s'\"/\\:,]+", error))
-        if named and _NOT_FOUND.search(error) and _NOT_FOUND_BY_PYTHON not in error:
+        if name := self._written_file_not_found(error):
             return (
-                f"your code wrote {min(named)}, which this machine lets loaderdoctor show only to "
+                f"your code wrote {name}, which this machine lets loaderdoctor show only to "
                 f"Python and not to native code. {_WAY_OUT}"
             )
         if self._written_names and _NOT_FOUND_WITHOUT_A_NAME.search(error):
@@ -64,10 +88,8 @@ class Refusals:
                 "native code may have looked for a file that your code wrote or downloaded, which "
                 f"this machine lets loaderdoctor show only to Python. {_WAY_OUT}"
             )
-        is_refusal = _REFUSED_BY_KERNEL.search(error) and not _REFUSED_TO_PYTHON.search(error)
-        if is_refusal and (
-            not self._has_full_overlay or "mkdir" in error or SHARED_MEMORY in error
-        ):
+        texts = [error, *printed] if _NOT_FOUND.search(error) else [error]
+        if any(map(self._is_refusal_by_kernel, texts)):
             return (
                 "this machine lets loaderdoctor keep only Python's writes private, so one by a "
                 f"shell or by native code was refused. {_WAY_OUT}"

@@ -105,8 +105,7 @@ class Supervisor:
         folder.mkdir()
         (folder / SCRIPT_FOLDER).mkdir()
         put(folder / PLAN_FILE, replace(plan, patience=self.patience))
-        script_output = self.output if plan.target.is_launched else None
-        session = SessionHandle(folder, self.patience, script_output)
+        session = SessionHandle(folder, self.patience, self.output, plan.target.is_launched)
         self._sessions.append(session)
         return session
 

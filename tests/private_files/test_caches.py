@@ -1,8 +1,9 @@
-"""Whole downloads stay, and nothing else changes a cache."""
+"""A cache is as private as any folder, unless the user has allowed it."""
 
 import hashlib
 import os
 import sqlite3
+import sys
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,11 +11,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from fixtures.file_operations import describe_tree
-from tests.private_files.support import on_each_machine, probe, probe_script
+from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script, start
 
 COMMIT = "a" * 40
 WEIGHTS = b"the weights"
 WEIGHTS_HASH = hashlib.sha256(WEIGHTS).hexdigest()
+DOWNLOADS = """
+from huggingface_hub import hf_hub_download
+with open(hf_hub_download("lab/model", "weights.bin"), "r+") as file:
+    print("got", file.read())
+    file.write(", edited")
+"""
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -104,39 +111,6 @@ def test_shell_cannot_overwrite_a_download(needs_overlay, project, tmp_path):
     assert "mine" in output.splitlines() and describe_tree(hub) == before
 
 
-@on_each_machine
-def test_only_whole_downloads_are_added_to_the_cache(lacks, project, tmp_path):
-    (hub := tmp_path / "cache/huggingface/hub").mkdir(parents=True)
-    (refs := hub / "models--lab--old/refs").mkdir(parents=True)
-    (refs / "main").write_text("b" * 40)
-    hub.chmod(0o2775)
-    script = f"""
-        import os
-        from pathlib import Path
-        os.chdir("{hub}")
-        contents = {{
-            "{WEIGHTS_HASH}": {WEIGHTS},
-            "ce013625030ba8dba906f756967f9e9ca394464a": b"hello\\n",
-            "c" * 64: b"resized by the script",
-        }}
-        for model in map(Path, ("models--lab--old", "models--lab--new")):
-            snapshot = model / "snapshots/{COMMIT}"
-            for folder in (snapshot, model / "blobs", model / "refs"):
-                folder.mkdir(parents=True, exist_ok=True)
-            for name, blob in zip(("weights", "greeting", "image"), contents):
-                (model / "blobs" / blob).write_bytes(contents[blob])
-                (snapshot / name).symlink_to("../../blobs/" + blob)
-            (snapshot / "index").write_text("made by the script")
-            (model / "refs/main").write_text("{COMMIT}")
-    """
-    probe_script(project, script, lacks=lacks, HF_HUB_CACHE=str(hub))
-    for model in (hub / "models--lab--old", hub / "models--lab--new"):
-        assert {blob.read_bytes() for blob in (model / "blobs").iterdir()} == {WEIGHTS, b"hello\n"}
-        assert not os.listdir(model / "snapshots")
-        assert (model / "blobs").stat().st_mode == hub.stat().st_mode
-    assert [(ref, ref.read_text()) for ref in hub.glob("*/refs/*")] == [(refs / "main", "b" * 40)]
-
-
 def test_datasets_beside_a_cache_are_the_users_own(project, tmp_path):
     (tmp_path / "workspace/datasets").mkdir(parents=True)
     script = "open('../workspace/datasets/split.txt', 'w').close()"
@@ -178,18 +152,22 @@ def test_what_is_moved_or_linked_into_an_allowed_folder_arrives(lacks, project, 
 
 
 @on_each_machine
-def test_download_is_paid_for_once_but_does_not_look_finished(lacks, project, tmp_path, hub_server):
-    library = pytest.importorskip("huggingface_hub")
+def test_starts_share_a_download_and_leave_none(lacks, project, tmp_path, hub_server):
+    pytest.importorskip("huggingface_hub")
     (hub := tmp_path / "hub").mkdir()
-    script = f"""
-        from huggingface_hub import hf_hub_download
-        assert open(hf_hub_download("lab/model", "weights.bin"), "rb").read() == {WEIGHTS}
-    """
+    (project / "train.py").write_text(DOWNLOADS + TRAINING)
     address = f"http://127.0.0.1:{hub_server.server_port}"
     variables = {"HF_ENDPOINT": address, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
-    variables["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    for _ in range(2):
-        probe_script(project, script, lacks=lacks, HF_HUB_CACHE=str(hub), **variables)
+    variables |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_CACHE": str(hub)}
+    command = (
+        "check",
+        "--start-method=fork",
+        "--start-method=spawn",
+        "--",
+        sys.executable,
+        "train.py",
+    )
+    output = start(project, *command, lacks=lacks, **variables).communicate(timeout=300)[0]
+    assert output.count("got the weights") > 1, output
     assert hub_server.paths.count("/lab/model/resolve/main/weights.bin") == 1
-    assert library.try_to_load_from_cache("lab/model", "weights.bin", hub) is None
-    assert not library.scan_cache_dir(hub).warnings
+    assert not os.listdir(hub)

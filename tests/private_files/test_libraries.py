@@ -110,6 +110,29 @@ def test_native_reader_that_cannot_see_the_view_is_no_finding(project):
     assert "error[" not in output and "your code wrote a.png" in output
 
 
+@pytest.mark.parametrize(
+    ("prepare", "read", "reason"),
+    [
+        ("open('a.mp4', 'w').close()", "av.open('a.mp4')", "your code wrote a.mp4"),
+        ("os.system('cat train.py > a.txt')", "open('a.txt')", "native code was refused"),
+    ],
+)
+def test_file_that_the_view_kept_from_a_sample_is_no_finding(
+    prepare, read, reason, needs_landlock, project
+):
+    (project / "train.py").write_text(
+        "import av, os\n"
+        "from torch.utils.data import DataLoader\n"
+        "class Clips:\n"
+        "    def __len__(self): return 4\n"
+        f"    def __getitem__(self, index): return {read}\n"
+        f"{prepare}\n"
+        "list(DataLoader(Clips()))"
+    )
+    output = " ".join(probe(project, sys.executable, "train.py", lacks=["namespaces"]).split())
+    assert "error[" not in output and reason in output
+
+
 def test_tokenizer_that_cannot_see_its_new_vocabulary_is_explained(project):
     pytest.importorskip("tokenizers")
     script = "import tokenizers; open('v.txt', 'w').close(); tokenizers.models.WordPiece('v.txt')"

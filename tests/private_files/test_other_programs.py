@@ -1,5 +1,6 @@
 """Shells, launchers and child Pythons are in the view too."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -230,3 +231,22 @@ def test_git_answers_in_a_new_run_folder(project):
         assert answer.strip() == top
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+@on_each_machine
+def test_mode_that_looks_like_an_option_is_private(lacks, project):
+    (data := project / "data").touch()
+    mode = data.stat().st_mode
+    script = "import os; print('writable:', os.stat('data').st_mode & 0o222)"
+    launcher = 'chmod -R -w data; "$@"'
+    output = probe(project, "sh", "-c", launcher, "sh", sys.executable, "-c", script, lacks=lacks)
+    assert "writable: 0" in output.splitlines() and data.stat().st_mode == mode
+
+
+@pytest.mark.skipif(not shutil.which("flock"), reason="needs flock")
+@on_each_machine
+def test_lock_of_a_launcher_is_not_that_of_a_real_job(lacks, project):
+    with open(project / "gpu.lock", "w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        command = ("flock", "-w", "1", "gpu.lock", sys.executable, "-c", "print('has the lock')")
+        assert "has the lock" in probe(project, *command, lacks=lacks).splitlines()
