@@ -266,7 +266,8 @@ class SessionHandle:
 
     def _excuse_refused_writes(self) -> None:
         """Mark each run as not checked whose error may come from a write that we refused."""
+        printed = self._output.last_lines(_LINES_SEARCHED)
         for key, event in list(self.events):
             error = str(event.error) if isinstance(event, evidence.Raised) else ""
-            if reason := self.refusals.explain(error, self._output.last_lines(_LINES_SEARCHED)):
+            if reason := self.refusals.explain(error, printed):
                 self.add(key, evidence.NotChecked(reason, whole_run=True))

@@ -1,0 +1,84 @@
+"""The code that can tell our wrapper from a cv2.VideoCapture. It runs in the supervisor."""
+
+import ast
+import re
+
+from loaderdoctor.repairing.edits.base import Context
+from loaderdoctor.repairing.edits.helpers import without_helpers
+from loaderdoctor.repairing.edits.program import names_called
+from loaderdoctor.repairing.edits.spawning import what_sending_may_change
+from loaderdoctor.repairing.source import SourceFile
+from loaderdoctor.repairing.syntax import nodes_of
+
+_NAME_OF_OPENCV = re.compile(r"(<class ')?cv2(\.|\.VideoCapture.*)?")
+_VIDEO_VARIABLES = ("OPENCV_FFMPEG_CAPTURE", "OPENCV_VIDEOIO_PRIORITY")
+_FROM_THE_START = (
+    "A forked worker will start each epoch where the main process stands in the video, and not "
+    "where the last epoch's worker stopped."
+)
+_NEEDS_THE_TYPE = "Your code may need a cv2.VideoCapture itself, and will get a wrapper."
+_OPENED_OTHERWISE = "A worker opens the video again, perhaps without your OPENCV_ variables."
+_HIDES_A_MODULE = "The wrapper imports Python's `resource`, and may get your resource.py instead."
+_SAVED_BY_VALUE = "A class that dill saves from a script will need the helpers where it is loaded."
+
+
+def _needs_the_real_capture(tree: ast.Module) -> bool:
+    """Whether the class is used for more than making one, `isinstance` or an annotation."""
+    harmless: list[ast.AST] = []
+    for node in ast.walk(tree):
+        harmless += filter(None, (getattr(node, name, None) for name in ("annotation", "returns")))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
+            harmless += node.args[1:]
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "_capture_for_workers":
+            harmless += node.args[:1]  # An earlier repair has made this call.
+    allowed = {*nodes_of(ast.AST, *harmless), *(call.func for call in nodes_of(ast.Call, tree))}
+    return any(
+        "VideoCapture" in (getattr(node, field, None) for field in ("id", "attr", "value"))
+        for node in set(ast.walk(tree)) - allowed
+    )
+
+
+def _texts_in(tree: ast.Module) -> list[str]:
+    constants = nodes_of(ast.Constant, without_helpers(tree))
+    return [constant.value for constant in constants if isinstance(constant.value, str)]
+
+
+def _tests_names_of_types(source: SourceFile, context: Context) -> bool:
+    """Whether some file may look for "cv2" in what `type` gives, which no wrapper can change."""
+    return any(
+        "type" in names_called(without_helpers(tree))
+        and any(_NAME_OF_OPENCV.fullmatch(text) for text in _texts_in(tree))
+        for tree in context.project.trees_mentioning(source, "cv2")
+    )
+
+
+def _sets_options_of_videos(source: SourceFile, context: Context) -> bool:
+    trees = context.project.trees_mentioning(source, *_VIDEO_VARIABLES)
+    return any(text.startswith(_VIDEO_VARIABLES) for tree in trees for text in _texts_in(tree))
+
+
+def _uses_dill(source: SourceFile, context: Context) -> bool:
+    """Whether the code of this file, or of one near it, mentions dill."""
+    trees = context.project.trees_mentioning(source, "dill")
+    return any(re.search(r"\bdill\b", ast.unparse(tree)) for tree in trees)
+
+
+def what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
+    """A sentence on what wrapping a cv2.VideoCapture may change, or else "".
+
+    A map-style dataset that reads in order is declined by the proof, not here.
+    """
+    if context.is_stream:
+        return _FROM_THE_START
+    trees = context.project.trees_mentioning(source, "VideoCapture")
+    if any(_needs_the_real_capture(without_helpers(tree)) for tree in trees):
+        return _NEEDS_THE_TYPE
+    if _tests_names_of_types(source, context):
+        return _NEEDS_THE_TYPE
+    if _sets_options_of_videos(source, context):
+        return _OPENED_OTHERWISE
+    if context.project.has_module(source, "resource"):
+        return _HIDES_A_MODULE
+    if _uses_dill(source, context):
+        return _SAVED_BY_VALUE
+    return what_sending_may_change(source, context.project, context.runs, context.made_at())
