@@ -353,3 +353,19 @@ def mapped(function, items):
 def test_function_that_is_several_stages_counts_each_item_once():
     (finding,) = loaderdoctor.check(Stages(), start_methods="fork").findings
     assert "16 of 64 samples" in finding.message
+
+
+class ChangedFromOutside:
+    """Stands for labels that another job keeps rewriting."""
+
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        time.sleep(0.15 - time.time() % 0.15)  # The workers stay in step, as behind one server.
+        return index, round(time.time() / 0.15)
+
+
+def test_data_that_changes_while_workers_read_is_no_shared_generator():
+    loader = DataLoader(ChangedFromOutside(), 4, num_workers=2)
+    assert not alarms(loaderdoctor.check(loader, start_methods="fork"))

@@ -5,11 +5,18 @@ PairedReads runs in each worker, and the functions run in the session.
 
 import sys
 from itertools import cycle, islice
+from time import monotonic, sleep
 
 from loaderdoctor.checking.detectors.base import Detector
 from loaderdoctor.checking.detectors.digests import column
 from loaderdoctor.checking.detectors.rereading import in_time, out_of_time
-from loaderdoctor.checking.job import SAME_SAMPLES, SAME_SAMPLES_AGAIN, EpochRecord, Intermediate
+from loaderdoctor.checking.job import (
+    SAME_SAMPLES,
+    SAME_SAMPLES_AGAIN,
+    EpochRecord,
+    Intermediate,
+    run_file,
+)
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.objects.fields import Digest
@@ -32,6 +39,19 @@ class PairedReads(Detector):
     scenarios = (SAME_SAMPLES, SAME_SAMPLES_AGAIN)
 
     def at_epoch_end(self) -> None:
+        """Read after the first worker has finished.
+
+        Data that another job changes would vary alike in workers that read at the same time.
+        """
+        first_has_read = run_file(self.reading.journal, "paired-reads")
+        if self.reading.journal.worker:
+            deadline = monotonic() + 2 * _SECONDS
+            while not first_has_read.exists() and monotonic() < deadline:
+                sleep(0.01)
+        self._read_in_pairs()
+        first_has_read.touch()
+
+    def _read_in_pairs(self) -> None:
         indices = in_time(islice(cycle(self.reading.job.same_samples), _MOST_PAIRS), _SECONDS)
         digests = []
         for index in indices:
