@@ -27,15 +27,6 @@ class Opening(NamedTuple):
     """Whether it is an original that is too large to copy."""
 
 
-def _copy_file_or_link(source: str, target: str) -> None:
-    with suppress(FileNotFoundError):
-        system.unlink(target)
-    if stat.S_ISLNK(system.mode_of(source) or 0):
-        system.symlink(system.readlink(source), target)
-    else:
-        system.copy_file(source, target)
-
-
 class Changes:
     """Makes a session's changes to files, in its store wherever they would touch an original."""
 
@@ -227,6 +218,18 @@ class Changes:
                 self.view.count_change()
         self._hide_what_is_left(entry)
 
+    def _is_published_from_store(self, source: Entry, target: Entry) -> bool:
+        """Whether a folder of the session's own goes where it will outlast the session.
+
+        It has to be copied, since it holds only marks for the originals that were moved into it.
+        """
+        is_own = source.location == self.view.own_location(source.folder, source.name)
+        is_own_folder = is_own and system.is_folder(str(source.location))
+        return is_own_folder and self._outlasts_session(target)
+
+    def _outlasts_session(self, target: Entry) -> bool:
+        return self.areas.is_allowed_by_user(target.folder) and not self._is_marked(target)
+
     def _can_move_to(self, source: Entry, target: Entry) -> bool:
         """Whether `source` itself may be moved to `target`, rather than only given that name."""
         assert source.location
@@ -272,7 +275,7 @@ class Changes:
                 )
             system.rmdir(source)
             return
-        _copy_file_or_link(source, target)
+        self._copy_into_place(source, target)
         system.unlink(source)
 
     def rename(self, source: Entry, target: Entry) -> None:
@@ -297,25 +300,36 @@ class Changes:
             self.remove(target, as_folder=True)
             target = target._replace(location=None)
         can_move = self._can_move_to(source, target)
-        if not (can_move and self._move(source.location, self.new_location(target))):
+        if self._is_published_from_store(source, target):
+            self._copy_into_place(source.location, self.new_location(target))
+            self._move(source.location, self._temporary_location())
+        elif not (can_move and self._move(source.location, self.new_location(target))):
             self._name_or_copy(source.location, target)
         self._hide_what_is_left(source)
 
     def _name_or_copy(self, original: str, target: Entry) -> None:
         """Give `original` a second name, or copy it if the target is to outlast the session."""
-        if self.areas.is_allowed_by_user(target.folder) and not self._is_marked(target):
-            self._copy_tree(original, self.new_location(target))
+        if self._outlasts_session(target):
+            self._copy_into_place(original, self.new_location(target))
         else:
             self.give_name(original, target)
 
+    def _copy_into_place(self, source: str, target: str) -> None:
+        """Put a whole copy of `source` at the real location `target`, at once as a rename does."""
+        staged = os.path.join(os.path.dirname(target), f".loaderdoctor-{os.urandom(8).hex()}")
+        self._copy_tree(source, staged)
+        system.replace(staged, target)
+
     def _copy_tree(self, source: str, target: str) -> None:
-        """Copy a file, link or folder, as the view shows it, to the real location `target`."""
-        if not system.is_folder(source):
-            _copy_file_or_link(source, target)
-            return
-        system.make_folders(target)
-        for name, location in self.view.members(source).items():
-            self._copy_tree(location, os.path.join(target, name))
+        """Copy a file, link or folder, as the view shows it, to the unused location `target`."""
+        if stat.S_ISLNK(system.mode_of(source) or 0):
+            system.symlink(system.readlink(source), target)
+        elif system.is_folder(source):
+            system.mkdir(target)
+            for name, location in self.view.members(source).items():
+                self._copy_tree(location, os.path.join(target, name))
+        else:
+            system.copy_file(source, target)
 
     def give_name(self, original: str, target: Entry) -> None:
         """Have `target` stand for `original`, which stays where it is."""
@@ -344,4 +358,4 @@ class Changes:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            system.copy_file(source.location, location)
+            self._copy_into_place(source.location, location)

@@ -118,11 +118,12 @@ _PATH_PARAMETERS = {
 }
 _CLASSES = ("OSFile",)
 """Classes that are asked about with isinstance, so that a function cannot stand for them."""
+_TORCHVISION = "torchvision.io.image"
 _TORCHVISION_PARAMETERS = [
     PathParameter("read_file", 0, "path", READ),
     PathParameter("write_file", 0, "filename", REPLACE),
 ]
-"""These are left alone under an overlay, since TorchScript cannot compile a replacement."""
+"""These are left alone under an overlay, which covers them in compiled code too."""
 
 
 def _names_a_file(address: Any) -> bool:
@@ -249,7 +250,7 @@ class Libraries:
         by_module["h5py"]["File.__init__"] = self._hdf5.open
         areas = self._changes.areas
         if not areas.overlays:
-            by_module["torchvision.io.image"] = self._replacements_for(_TORCHVISION_PARAMETERS)
+            by_module[_TORCHVISION] = self._replacements_for(_TORCHVISION_PARAMETERS)
         if areas.has_callers_objects:
             by_module["logging.handlers"] = {"QueueHandler.enqueue": _drop_record}
         if not areas.is_all_overlaid:
@@ -284,6 +285,8 @@ def _replace_in(module: str, functions: dict[str, Original]) -> None:
             replacing.replace_method(holder, name, function)
         elif holder and path in _CLASSES:
             replacing.replace_constructor(holder, name, function)
+        elif module == _TORCHVISION:
+            replacing.replace_scriptable(holder, name, function)
         elif holder:
             replacing.replace_function(holder, name, function)
     package = module.partition(".")[0]

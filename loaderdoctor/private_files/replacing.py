@@ -4,6 +4,7 @@ It runs in a session and in every Python that the session starts.
 """
 
 import copyreg
+import functools
 import operator
 import sys
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from typing import Any
 
 Original = Callable[..., Any]
 """A function that has been replaced. Ours is called with it, and then with its arguments."""
-_replacements: dict[int, "Replacement"] = {}
+_replacements: dict[int, Callable[..., Any]] = {}
 """Each function's replacement, by the id of the original."""
 _implementations: dict[int, tuple[Callable[..., Any], Callable[..., Any], str]] = {}
 """By the id of a Replacement: our function, the original, and the module that defines it."""
@@ -75,6 +76,19 @@ def replace_function(module: ModuleType, name: str, function: Callable[..., Any]
             setattr(replacement, attribute, getattr(original, attribute, None))
         setattr(module, name, replacement)
         copyreg.pickle(BuiltinFunctionType, _reduce_built_in)
+
+
+def replace_scriptable(module: ModuleType, name: str, function: Callable[..., Any]) -> None:
+    """As `replace_function`, for a Python function. TorchScript still compiles the original."""
+    original = getattr(module, name)
+
+    @functools.wraps(original)
+    def replacement(*arguments: Any, **keywords: Any) -> Any:
+        return function(original, *arguments, **keywords)
+
+    vars(replacement)["__prepare_scriptable__"] = lambda: original
+    _replacements[id(original)] = replacement
+    setattr(module, name, replacement)
 
 
 def replace_method(cls: type, name: str, function: Callable[..., Any]) -> None:

@@ -44,30 +44,53 @@ def _rm(options: Options, paths: list[str]) -> None:
 
 
 def _sources_and_targets(options: Options, paths: list[str]) -> Iterator[tuple[str, str]]:
-    """Each source of a `cp` or `mv` with its target, apart from those that -n or -u skips."""
+    """Each source of a `cp` or `mv` with its target."""
     *sources, last = paths
     for source in sources:
-        target = last
         if os.path.isdir(last) and "-T" not in options:
-            target = os.path.join(last, os.path.basename(source.rstrip("/")))
-        if "-n" in options and os.path.lexists(target):
-            continue
-        is_update = "-u" in options and os.path.isfile(target)
-        if not is_update or os.path.getmtime(source) > os.path.getmtime(target):
-            yield source, target
+            yield source, os.path.join(last, os.path.basename(source.rstrip("/")))
+        else:
+            yield source, last
+
+
+def _is_skipped(options: Options, source: str, target: str) -> bool:
+    """Whether -n or -u leaves `target` as it is."""
+    if "-n" in options:
+        return os.path.lexists(target)
+    is_update = "-u" in options and os.path.isfile(target)
+    return is_update and os.path.getmtime(source) <= os.path.getmtime(target)
+
+
+def _copy(options: Options, source: str, target: str) -> None:
+    is_recursive = bool(options & {"-r", "-R", "-a"})
+    stays_a_link = is_recursive and "-L" not in options and os.path.islink(source)
+    if is_recursive and os.path.isdir(source) and not stays_a_link:
+        names = os.listdir(source)
+        if Path(target).resolve().is_relative_to(Path(source).resolve()):
+            raise ValueError(f"cannot copy the folder {source} into itself")
+        os.makedirs(target, exist_ok=True)
+        for name in names:
+            _copy(options, os.path.join(source, name), os.path.join(target, name))
+    elif _is_skipped(options, source, target):
+        return
+    elif stays_a_link:
+        Path(target).unlink(missing_ok=True)
+        os.symlink(os.readlink(source), target)
+    elif options & {"-p", "-a"}:
+        shutil.copy2(source, target)
+    else:
+        shutil.copy(source, target)
 
 
 def _cp(options: Options, paths: list[str]) -> None:
     for source, target in _sources_and_targets(options, paths):
-        if options & {"-r", "-R", "-a"} and os.path.isdir(source):
-            shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
-        else:
-            shutil.copy(source, target)
+        _copy(options, source, target)
 
 
 def _mv(options: Options, paths: list[str]) -> None:
     for source, target in _sources_and_targets(options, paths):
-        os.replace(source, target)
+        if not _is_skipped(options, source, target):
+            os.replace(source, target)
 
 
 def _touch(options: Options, paths: list[str]) -> None:

@@ -27,7 +27,7 @@ from loaderdoctor.objects.walk import attributes
 from loaderdoctor.private_files import entering, inherited, overlay, shared_values
 from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, shared_folders
 from loaderdoctor.private_files.children import without_isolation
-from loaderdoctor.probe import early_forkserver
+from loaderdoctor.probe import early_forkserver, preloading
 from loaderdoctor.probe.ranks import run_ranks
 from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, Plan, facts, run_session
 from loaderdoctor.probe.workers import PRELOAD
@@ -74,7 +74,9 @@ def _can_fork() -> bool:
     return hasattr(os, "fork") and sys.platform != "darwin"
 
 
-def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str]] | None:
+def _program(
+    folder: Path, target: Target, may_fork: bool
+) -> tuple[list[str], dict[str, str]] | None:
     """The command line and environment of the session, unless it can be forked from here."""
     if isinstance(target.source, Command):
         words = without_isolation(target.source.words_to_start)
@@ -82,7 +84,7 @@ def _program(folder: Path, target: Target) -> tuple[list[str], dict[str, str]] |
     ours = python_command(fresh_session, folder)
     if target.ranks:
         return python_command(run_ranks, target.ranks, *ours), dict(os.environ)
-    return None if _can_fork() else (ours, dict(os.environ))
+    return None if may_fork else (ours, dict(os.environ))
 
 
 def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bool) -> NoReturn:
@@ -107,9 +109,11 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bo
         os._exit(1)
 
 
-def _start(folder: Path, plan: Plan, areas: Areas, with_overlay: bool) -> tuple[int, ExitPoll]:
+def _start(
+    folder: Path, plan: Plan, areas: Areas, with_overlay: bool, may_fork: bool
+) -> tuple[int, ExitPoll]:
     """Start the session, as a program or as a fork. Returns its pid and a way to poll it."""
-    if program := _program(folder, plan.target):
+    if program := _program(folder, plan.target, may_fork):
         words, environment = program
         confine = partial(entering.confine, areas, with_overlay)
         child = subprocess.Popen(
@@ -145,7 +149,7 @@ def _let_samples_finish(folders: list[Path]) -> None:
         stopping.finish_samples(folder, members, patience, min(patience, stopping.HURRIED_SECONDS))
 
 
-def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
+def serve(scratch: Path, supervisor: psutil.Process, may_fork: bool = True) -> NoReturn:
     """Start a session for each plan and publish its exit code, while the supervisor lives.
 
     If the supervisor dies, end the sessions and remove the scratch folder.
@@ -161,7 +165,7 @@ def serve(scratch: Path, supervisor: psutil.Process) -> NoReturn:
             if plan := get(folder / PLAN_FILE):
                 is_live = isinstance(plan.target.source, Live)
                 areas = entering.make_store(str(folder / STORE_FOLDER), shared, is_live)
-                pid, poll = _start(folder, plan, areas, with_overlay)
+                pid, poll = _start(folder, plan, areas, with_overlay, may_fork)
                 running[folder] = poll
                 put(folder / PID_FILE, pid)
                 started += 1
@@ -185,9 +189,10 @@ def fresh_server(scratch: str, supervisor_pid: str, preload: str) -> NoReturn:
     with suppress(psutil.NoSuchProcess):
         supervisor = psutil.Process(int(supervisor_pid))
         sys.path[:] = get(Path(scratch) / SEARCH_PATH_FILE)
-        if preload and _can_fork():
-            import_module(preload)
-        serve(Path(scratch), supervisor)
+        may_fork = _can_fork()
+        if may_fork and preload:
+            may_fork = preloading.preload(preload)
+        serve(Path(scratch), supervisor, may_fork)
     leftovers.remove_all(Path(scratch))
     os._exit(0)
 

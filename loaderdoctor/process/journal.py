@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from loaderdoctor.model import stages
 from loaderdoctor.model.evidence import Event
+from loaderdoctor.process import plain_pickle
 
 _LENGTH = struct.Struct("Q")
 _STATUS = struct.Struct("qdQQhhh12s12s160s")
@@ -69,7 +70,7 @@ class Journal:
 
     def record(self, event: Event) -> None:
         """Append an event, under the key of the current run."""
-        data = pickle.dumps((self.key, event))
+        data = plain_pickle.dumps((self.key, event))
         self._events.write(_LENGTH.pack(len(data)) + data)
 
     def leave_run(self) -> None:

@@ -15,6 +15,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from loaderdoctor.process import plain_pickle
+
 EPOCHS_KEPT = 64
 """The totals at the start of this many epochs, for a watcher that has fallen behind."""
 SHORT_INDEX = 128
@@ -82,7 +84,7 @@ class StatusFile(Generic[N]):
 
     def publish(self) -> None:
         """Write the notes for the watcher to read. Notes that are too large are not written."""
-        data = pickle.dumps(self._notes)
+        data = plain_pickle.dumps(self._notes)
         data = _HEADER.pack(len(data), zlib.crc32(data)) + data
         if len(data) <= _SIZE - _INDEX_END:
             self._map[_INDEX_END : _INDEX_END + len(data)] = data

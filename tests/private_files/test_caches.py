@@ -171,3 +171,60 @@ def test_starts_share_a_download_and_leave_none(lacks, project, tmp_path, hub_se
     assert output.count("got the weights") > 1, output
     assert hub_server.paths.count("/lab/model/resolve/main/weights.bin") == 1
     assert not os.listdir(hub)
+
+
+@on_each_machine
+def test_staging_folder_arrives_with_what_was_moved_into_it(lacks, project, tmp_path):
+    (allowed := tmp_path / "data").mkdir()
+    (project / "download").write_text("download")
+    script = """
+        import os
+        os.makedirs("staging/part")
+        os.rename("download", "staging/part/a")
+        open("staging/index", "w").close()
+        os.rename("staging", "../data/train")
+        assert os.listdir() == ["train.py"]
+    """
+    probe_script(project, script, lacks=lacks, LOADERDOCTOR_WRITABLE=str(allowed))
+    assert (allowed / "train/part/a").read_text() == "download"
+    assert [path.name for path in allowed.iterdir()] == ["train"]
+
+
+@on_each_machine
+def test_processes_that_publish_one_file_leave_it_whole(lacks, project, tmp_path):
+    (allowed := tmp_path / "data").mkdir()
+    script = """
+        import multiprocessing, os
+        context = multiprocessing.get_context("fork")
+        barrier = context.Barrier(2)
+        def publish(name):
+            with open(name, "wb") as file:
+                file.write(bytes(50_000_000))
+            barrier.wait()
+            os.replace(name, "../data/features")
+        other = context.Process(target=publish, args=("other",))
+        other.start(), publish("own"), other.join()
+    """
+    probe_script(project, script, lacks=lacks, LOADERDOCTOR_WRITABLE=str(allowed))
+    assert [path.stat().st_size for path in allowed.iterdir()] == [50_000_000]
+
+
+@on_each_machine
+def test_cp_follows_links_and_spares_files_as_it_is_told(lacks, project, tmp_path):
+    (allowed := tmp_path / "data").mkdir()
+    (project / "snapshot").mkdir()
+    (project / "blob").write_text("blob")
+    (project / "snapshot/train").symlink_to("../blob")
+    for name in ("snapshot/labels", "snapshot/extra"):
+        (project / name).write_text("old")
+        os.utime(project / name, (0, 0))
+    for name in ("updated", "kept"):
+        (allowed / name).mkdir()
+        (allowed / name / "labels").write_text("new")
+    copies = "cp -rL snapshot ../data/whole; cp -ruT snapshot ../data/updated"
+    copies += "; cp -rnT snapshot ../data/kept"
+    script = f"import os; os.system({copies!r})"
+    probe_script(project, script, lacks=lacks, LOADERDOCTOR_WRITABLE=str(allowed))
+    names = "whole/train", "updated/labels", "kept/labels", "kept/extra"
+    assert [(allowed / name).read_text() for name in names] == ["blob", "new", "new", "old"]
+    assert (allowed / "updated/train").is_symlink()

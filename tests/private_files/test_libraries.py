@@ -337,3 +337,19 @@ def test_reader_of_a_database_sees_what_a_job_commits_meanwhile(project, tmp_pat
         with turn.open("w"):
             job.execute("UPDATE labels SET label = 2")
     assert "[(2,)]" in tool.communicate(timeout=300)[0].splitlines()
+
+
+@on_each_machine
+def test_torchscript_compiles_a_function_that_reads_a_file(lacks, project):
+    (project / "image").write_bytes(b"abc")
+    script = """
+        import torch
+        from torchvision.io import read_file
+
+        @torch.jit.script
+        def load(path: str) -> torch.Tensor:
+            return read_file(path)
+
+        assert len(load("image")) == 3
+    """
+    probe_script(project, script, lacks=lacks)

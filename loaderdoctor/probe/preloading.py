@@ -1,0 +1,42 @@
+"""Imports torch ahead of the sessions, unless that would run code of the user's.
+
+It runs in the session server, which is outside the private view. torch tries optional packages by
+name, so it may meet a project's own cuda.py.
+"""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import PathFinder
+
+from loaderdoctor.objects.ownership import is_user_file
+from loaderdoctor.private_files.system import is_inside
+
+
+class _MetUsersModule(BaseException):
+    """It is no Exception, since a library would take that for a package that is missing."""
+
+
+class _StopsAtUsersModules:
+    """An import finder that raises for a module of the user's in the current folder."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if path is not None or name in sys.stdlib_module_names:
+            return
+        spec = PathFinder.find_spec(name)
+        file = spec.origin if spec else None
+        if file and is_user_file(file) and is_inside(file, os.getcwd()):
+            raise _MetUsersModule
+
+
+def preload(module: str) -> bool:
+    """Import the module, and return whether that was done to its end."""
+    sys.meta_path.insert(0, _StopsAtUsersModules)
+    try:
+        import_module(module)
+    except _MetUsersModule:
+        return False
+    finally:
+        sys.meta_path.remove(_StopsAtUsersModules)
+    return True
