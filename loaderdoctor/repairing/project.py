@@ -25,6 +25,7 @@ from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _INSTALLED = {"site-packages", "dist-packages"}
+_TAKING_A_CONFIGURED_NAME = ("import_module", "__import__", "instantiate", "locate")
 _MOST_ENTRIES = 5000
 _MOST_FOLDERS = 500
 _MOST_BYTES = {".py": 2_000_000, ".ipynb": 20_000_000}
@@ -82,7 +83,8 @@ def _may_import(tree: ast.Module, module: str) -> bool:
     """Whether the file has an import statement, or a text for import_module, with that name."""
     texts = [ast.unparse(node) for node in nodes_of((ast.Import, ast.ImportFrom), tree)]
     if any(last_name(call.func) == "import_module" for call in nodes_of(ast.Call, tree)):
-        texts += [str(constant.value) for constant in nodes_of(ast.Constant, tree)]
+        constants = (str(constant.value) for constant in nodes_of(ast.Constant, tree))
+        texts += [text for text in constants if not text.endswith(".py")]
     return any(re.search(rf"\b{re.escape(module)}\b", text) for text in texts)
 
 
@@ -195,6 +197,15 @@ class Project:
             for path, tree in self.others_mentioning(source, *modules)
             if any(_may_import(tree, module) for module in modules)
             if not _is_of_pytest(path, tree) and not any(map(is_main_guard, tree.body))
+        }
+
+    def importing_by_name(self, source: SourceFile, modules: set[str]) -> set[Path]:
+        """The files near `source` that import one of `modules`, and others by a configured name."""
+        return {
+            path
+            for path, tree in self.others_mentioning(source, *_TAKING_A_CONFIGURED_NAME)
+            if any(_may_import(tree, module) for module in modules)
+            if not _is_of_pytest(path, tree)
         }
 
     def others_mentioning(

@@ -567,3 +567,96 @@ def test_notebook_is_searched_as_a_caller(warning_for):
     Path("explore.ipynb").write_text(json.dumps(notebook))
     Path("empty.ipynb").touch()
     assert "sets data.SCALE" in warning_for(top="SCALE = 1", read="SCALE")
+
+
+@pytest.mark.parametrize(
+    ("expected", "script"),
+    [
+        (
+            "sets PAD",
+            "def collate(rows): return PAD\n"
+            "def main():\n global PAD; PAD = 1; DataLoader(data.Rows(), collate_fn=collate)",
+        ),
+        (
+            "sets CFG.scale",
+            "class CFG: scale = 1\nclass Scaled:\n def __getitem__(self, i): return CFG.scale\n"
+            "def main(): CFG.scale = 2",
+        ),
+        ("may change files", "shutil.rmtree('runs')\n" + GUARD + "main()"),
+        ("copy of its generator", "from random import uniform\ndef main(): data.Rows(uniform)"),
+        ("", "from random import uniform\ndef main(): data.Rows(uniform(0, 1))"),
+    ],
+)
+def test_script_that_was_not_run_is_searched_like_one_that_was(expected, script, warning_for):
+    warning = warning_for(other=f"import data\n{script}")
+    assert expected in warning and bool(warning) == bool(expected)
+
+
+def test_script_that_takes_the_datasets_class_from_a_configuration_is_searched(warning_for):
+    Path("settings.py").write_text("GAIN = 1")
+    script = "import settings\ndef main(name): settings.GAIN = 4; import_module(name)"
+    warning = warning_for("import settings", "settings.GAIN", other=f"{script}\n{GUARD}main()")
+    assert "sets settings.GAIN" in warning
+
+
+def test_top_level_of_a_packages_main_module_does_not_reach_workers(warning_for):
+    script = f"import data, torch\ntorch.set_default_dtype(torch.float64)\n{GUARD}main()"
+    assert warning_for(other=script) == ""
+    Path("__main__.py").write_text(script)
+    assert "sets torch.set_default_dtype" in warning_for()
+
+
+CACHES = "def fill(self): self.rows = torch.tensor(self.file[:])"
+
+
+@pytest.mark.parametrize(
+    ("expected", "code"),
+    [
+        ("", {"read": "self.rows[index]", "method": CACHES}),
+        ("share Rows.rows", {"read": "self.rows[index].div_(2)", "method": CACHES}),
+        ("in place", {"read": "self.steps[self.split](self.rows[index])", "method": CACHES}),
+        (
+            "being trained",
+            {"read": "self.rows", "method": CACHES, "bottom": in_training("Parameter(rows.rows)")},
+        ),
+        (
+            "attributes of CFG",
+            {
+                "top": "class CFG: gain = 1",
+                "read": "CFG.gain",
+                "bottom": in_training("parser.parse_args(namespace=CFG)"),
+            },
+        ),
+        (
+            "in another order",
+            {
+                "read": "list(self.tags[index])",
+                "method": "def __init__(self): self.tags = defaultdict(set)",
+            },
+        ),
+        (
+            "sets SCALE",
+            {
+                "top": "scale = os.getenv('SCALE')",
+                "read": "scale",
+                "other": f"import data\nos.environ.setdefault('SCALE', '2')\n{GUARD}main()",
+            },
+        ),
+    ],
+)
+def test_state_that_the_check_did_not_meet(expected, code, warning_for):
+    warning = warning_for(**code)
+    assert expected in warning and bool(warning) == bool(expected)
+
+
+def test_attribute_of_a_model_does_not_name_the_class_that_it_is_spelled_like(warning_for):
+    models = """
+import data
+from options import table
+class resnet(Module):
+    def __init__(self): self.resnet = table("depth")
+    def forward(self, x): return self.resnet(x)
+def main(): table.parse_file("a"); resnet()
+"""
+    assert warning_for(other=models) == ""
+    assert "table.parse_file" in warning_for(other=models.replace("self.resnet(x)", "resnet()"))

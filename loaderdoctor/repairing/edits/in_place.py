@@ -5,6 +5,7 @@ It runs in the supervisor.
 """
 
 import ast
+import re
 
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.base import is_on_self
@@ -13,6 +14,9 @@ from loaderdoctor.repairing.syntax import last_name, local_names, names_in, node
 
 _SHARING_WITH_AN_ARRAY = {"from_numpy", "as_tensor", "numpy", "asarray", "frombuffer"}
 _TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
+_MAKING_A_TENSOR = re.compile(r"\b(torch\.(?!device)[a-z_]+|from_numpy|as_tensor|to_tensor)\(")
+_READING_METHODS = {"__getitem__", "__getitems__", "__iter__"}
+_MAKING_WEIGHTS = ("Parameter", "from_pretrained")
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
 
@@ -95,7 +99,7 @@ def is_written_in_place(attributes: set[str], variables: set[str], program: Prog
 
 def view_that_is_written(program: Program) -> str | None:
     """An attribute that is a slice of another, if either is written in place."""
-    for tree in program.imported:
+    for tree in program.trees:
         for target, value, _ in assignments(tree):
             whole = value.value if isinstance(value, ast.Subscript) else None
             if isinstance(target, ast.Attribute) and isinstance(whole, ast.Attribute):
@@ -103,6 +107,28 @@ def view_that_is_written(program: Program) -> str | None:
                 if is_slice and is_written_in_place({target.attr, whole.attr}, set(), program):
                     return ast.unparse(target)
     return None
+
+
+def attribute_given_a_tensor(program: Program) -> str | None:
+    """An attribute in which a dataset may keep a tensor, later or with other arguments."""
+    for cls in program.classes:
+        if any(method.name in _READING_METHODS for method in nodes_of(ast.FunctionDef, cls)):
+            for target, value, _ in assignments(cls):
+                is_attribute = isinstance(target, ast.Attribute) and is_on_self(target)
+                is_read = is_attribute and last_name(target) in program.read_by_workers
+                if is_read and _MAKING_A_TENSOR.search(ast.unparse(value)):
+                    return f"{cls.name}.{last_name(target)}"
+    return None
+
+
+def _may_become_weights(program: Program) -> bool:
+    """Whether something that the dataset holds may be made a parameter, which shares its memory."""
+    calls = nodes_of(ast.Call, *program.trees)
+    given = [
+        part for call in calls if last_name(call.func) in _MAKING_WEIGHTS for part in call.args
+    ]
+    attributes = (part for part in given if isinstance(part, ast.Attribute))
+    return any(attribute.attr in program.read_by_workers for attribute in attributes)
 
 
 def _transform_that_cannot_be_searched(program: Program) -> str | None:
@@ -114,6 +140,9 @@ def _transform_that_cannot_be_searched(program: Program) -> str | None:
         for call in nodes_of(ast.Call, function):
             is_variable = isinstance(call.func, ast.Name) and call.func.id in held
             is_attribute = isinstance(call.func, ast.Attribute) and is_on_self(call.func)
+            is_looked_up = isinstance(call.func, (ast.Subscript, ast.Call))
+            if call.args and is_looked_up:
+                return ast.unparse(call.func)
             if call.args and (is_variable or is_attribute) and last_name(call.func) not in own:
                 return ast.unparse(call.func)
     return None
@@ -133,6 +162,8 @@ def what_sharing_may_change(path: str, program: Program) -> str:
             f"Spawned workers share {path}, so a write to it, or to a sample of it, reaches every "
             "process in the middle of an epoch."
         )
+    if _may_become_weights(program):
+        return f"Spawned workers share {path}, and may see it being trained."
     if names_called(*program.trees) & _SHARING_WITH_AN_ARRAY:
         return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
     return ""

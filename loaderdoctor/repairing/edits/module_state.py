@@ -77,7 +77,7 @@ def _bound_again(program: Program) -> Iterator[str]:
     """The variables that workers read, and that a statement gives another value after import."""
     read = program.read_by_workers
     members = _members_read(program)
-    functions = {node.name for node in nodes_of(ast.FunctionDef, *program.imported)}
+    functions = {node.name for node in nodes_of(ast.FunctionDef, *program.trees)}
     for statement in nodes_of((ast.Global, ast.Nonlocal), *program.trees):
         yield from read.intersection(statement.names)
     for tree in program.trees:
@@ -113,6 +113,10 @@ def _set_by_name(program: Program) -> Iterator[str]:
     code = program.code_run_after_import
     calls = nodes_of(ast.Call, *code)
     targets = [call.args[0] for call in calls if last_name(call.func) == "setattr" and call.args]
+    for call in calls:
+        if last_name(call.func) in ("parse_args", "parse_known_args"):  # It fills a namespace.
+            targets += call.args[1:]
+            targets += [keyword.value for keyword in call.keywords if keyword.arg == "namespace"]
     for node in nodes_of((ast.Attribute, ast.Subscript), *code):
         if not isinstance(node.ctx, ast.Store) and getattr(node, "attr", None) != "update":
             continue
@@ -126,7 +130,7 @@ def _set_by_name(program: Program) -> Iterator[str]:
         is_given_globals = any(ast.unparse(argument) == "globals()" for argument in call.args)
         if is_given_globals or ast.unparse(call.func) in ("exec", "reload", "importlib.reload"):
             yield "its globals"
-    if any("mock" in ast.unparse(one) for one in nodes_of(_IMPORTS, *program.imported)):
+    if any("mock" in ast.unparse(one) for one in nodes_of(_IMPORTS, *program.trees)):
         yield "what it patches"
     for target in targets:
         if _is_holder(target, program.holder_names):
@@ -144,7 +148,20 @@ def _makes_a_set(node: ast.AST, known: set[str]) -> bool:
         )
     if isinstance(node, (ast.Name, ast.Attribute)):
         return last_name(node) in known
+    if isinstance(node, ast.Subscript):
+        return _makes_a_set(node.value, known)
+    if isinstance(node, ast.Call) and _called_name(node) == "get":
+        return _makes_a_set(getattr(node.func, "value", node.func), known)
     return isinstance(node, (ast.Set, ast.SetComp)) or _called_name(node) in _MAKING_A_SET
+
+
+def _holds_a_set(value: ast.expr) -> bool:
+    """Whether it is a set, or a dict or a list of them."""
+    if isinstance(value, ast.DictComp):
+        return _holds_a_set(value.value)
+    if isinstance(value, ast.ListComp):
+        return _holds_a_set(value.elt)
+    return ast.unparse(value).endswith("defaultdict(set)") or _makes_a_set(value, set())
 
 
 def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
@@ -160,12 +177,11 @@ def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
 
 def _set_that_workers_go_through(program: Program) -> str | None:
     """The code of a set, if workers may depend on the order of its members."""
-    known = {
-        last_name(target)
-        for tree in program.imported
-        for target, value, _ in assignments(tree)
-        if _makes_a_set(value, set())
-    }
+    known = set()
+    for tree in program.trees:
+        for target, value, _ in assignments(tree):
+            if _holds_a_set(value):
+                known.add(last_name(target.value if isinstance(target, ast.Subscript) else target))
     sequences = (sequence for code in program.worker_code for sequence in _gone_through(code))
     return next((ast.unparse(one) for one in sequences if _makes_a_set(one, known)), None)
 

@@ -51,26 +51,27 @@ def statements_at_import(holder: ast.Module | ast.ClassDef) -> Iterator[ast.stmt
 
 
 class Program:
-    """The files that a loader's program has imported, and those of the loader's other callers."""
+    """The files that a loader's program has imported, and those of the loader's other callers.
+
+    All are searched alike, since any of those programs may start workers once the repair is made.
+    """
 
     def __init__(
         self, imported: dict[Path, ast.Module], callers: dict[Path, ast.Module], sources: set[Path]
     ) -> None:
         """`sources` are the imported files that the loader is known to be made from."""
-        self.imported = list(imported.values())
         files = imported | callers
         self._others = {path: tree for path, tree in files.items() if path not in sources}
         self._callers = list(callers.values())
-        self._nodes_of_callers = set(nodes_of(ast.AST, *self._callers))
-        self._modules = set(map(module_name_of, imported))
-        self.trees = self.imported + self._callers
+        self._modules = set(map(module_name_of, files))
+        self.trees = list(files.values())
         self.functions = nodes_of(ast.FunctionDef, *self.trees)
         self.classes = nodes_of(ast.ClassDef, *self.trees)
 
     @cached_property
     def class_names(self) -> set[str]:
-        """How the code may spell one of the imported files' classes."""
-        own = {cls.name for cls in nodes_of(ast.ClassDef, *self.imported)}
+        """How the code may spell one of its classes."""
+        own = {cls.name for cls in self.classes}
         return self._with_aliases(own | {"cls", "__class__"})
 
     @cached_property
@@ -84,14 +85,18 @@ class Program:
 
     @cached_property
     def imported_late(self) -> list[ast.Module]:
-        """The modules that only a function or a main guard imports, and so a worker may not."""
+        """The modules that only a function or a main guard imports, and so a worker may not.
+
+        Nor does spawn run a package's __main__.py again.
+        """
         top_level = [statement for tree in self.trees for statement in statements_at_import(tree)]
         imports = map(ast.unparse, nodes_of((ast.Import, ast.ImportFrom), *top_level))
         words = set(re.findall(r"\w+", " ".join(imports)))
         return [
             tree
             for path, tree in self._others.items()
-            if module_name_of(path) not in words and not any(map(is_main_guard, tree.body))
+            if path.name == "__main__.py"
+            or (module_name_of(path) not in words and not any(map(is_main_guard, tree.body)))
         ]
 
     @cached_property
@@ -107,10 +112,9 @@ class Program:
 
     @cached_property
     def makers(self) -> set[str]:
-        """The names of the imported files' classes, and of their functions that make one."""
-        classes = {cls.name for cls in nodes_of(ast.ClassDef, *self.imported)}
-        functions = nodes_of(ast.FunctionDef, *self.imported)
-        return classes | {one.name for one in functions if names_called(one) & classes}
+        """The names of the classes, and of the functions that make one."""
+        classes = {cls.name for cls in self.classes}
+        return classes | {one.name for one in self.functions if names_called(one) & classes}
 
     @cached_property
     def given_by_callers(self) -> set[str]:
@@ -125,16 +129,13 @@ class Program:
 
     def _methods_called_unseen(self) -> Iterator[ast.FunctionDef]:
         """The methods that Python or a library may call in a worker, though no code names them."""
-        for cls in nodes_of(ast.ClassDef, *self.imported):
+        for cls in self.classes:
             methods = nodes_of(ast.FunctionDef, cls)
             has_base = bool(names_loaded(*cls.bases) - {"object"})
             if has_base or any(method.name in _READING_METHODS for method in methods):
                 yield from methods
             else:
                 yield from (method for method in methods if method.name.startswith("__"))
-        for cls in nodes_of(ast.ClassDef, *self._callers):
-            if names_loaded(*cls.bases) & self.class_names or cls.name in self.given_by_callers:
-                yield from nodes_of(ast.FunctionDef, cls)
 
     def _may_be_registered(self, function: ast.FunctionDef) -> bool:
         """Whether a decorator may put the function in a table, from which a dataset takes it."""
@@ -144,7 +145,7 @@ class Program:
 
     def _looks_up_members_by_name(self) -> bool:
         """Whether the code may take a member of a module or a class by a name in a string."""
-        if names_in(self.imported) & {"globals", "eval"}:
+        if names_in(self.trees) & {"globals", "eval"}:
             return True
         uses = nodes_of(ast.Attribute, *self.trees)
         holders = [use.value for use in uses if use.attr == "__dict__"]
@@ -158,18 +159,15 @@ class Program:
 
     def _functions_handed_on(self) -> list[ast.FunctionDef]:
         """The functions that are used as values, as a transform or a collate_fn is."""
-        trees = self.imported
-        definitions = nodes_of((ast.FunctionDef, ast.ClassDef), *trees)
-        called = {call.func for call in nodes_of(ast.Call, *trees)}
-        called |= {decorator for node in definitions for decorator in node.decorator_list}
-        uses = nodes_of((ast.Name, ast.Attribute), *trees)
+        called = {call.func for call in nodes_of(ast.Call, *self.trees)}
+        for definition in nodes_of((ast.FunctionDef, ast.ClassDef), *self.trees):
+            called.update(definition.decorator_list)
+        uses = nodes_of((ast.Name, ast.Attribute), *self.trees)
         names = {last_name(use) for use in uses if use not in called}
-        functions = nodes_of(ast.FunctionDef, *trees)
         if self._looks_up_members_by_name():
-            names |= {function.name for function in functions}
-        names |= {function.name for function in functions if self._may_be_registered(function)}
-        own = [function for function in functions if function.name in names]
-        return own + [one for one in self.functions if one.name in self.given_by_callers]
+            return self.functions
+        names |= {one.name for one in self.functions if self._may_be_registered(one)}
+        return [function for function in self.functions if function.name in names]
 
     def _names_reached(self, code: list[ast.AST]) -> set[str]:
         """The names that the code reads, or may look up in a module or a class with getattr."""
@@ -180,14 +178,14 @@ class Program:
                 if isinstance(name, ast.Constant):
                     names.add(str(name.value))
                 elif last_name(holder) in self.holder_names | {"self"}:
-                    names |= self._names_in_imported_files
+                    names |= self._defined_names
         if names_in(code) & {"globals", "eval"}:
-            names |= self._names_in_imported_files
+            names |= self._defined_names
         return names
 
     @cached_property
-    def _names_in_imported_files(self) -> set[str]:
-        functions = {function.name for function in nodes_of(ast.FunctionDef, *self.imported)}
+    def _defined_names(self) -> set[str]:
+        functions = {function.name for function in self.functions}
         return functions | {binding.name for binding in self.bindings}
 
     def with_what_it_uses(self, code: list[ast.AST]) -> list[ast.AST]:
@@ -196,21 +194,23 @@ class Program:
             (function.name, function) for function in self.functions
         ]
         named += [(binding.name, binding.statement) for binding in self.bindings]
-        for cls in self.classes:
-            named += [(cls.name, method) for method in cls.body if _is_constructor(method)]
+        constructors = [
+            (cls, method) for cls in self.classes for method in cls.body if _is_constructor(method)
+        ]
+        at_top_level = {statement for tree in self.trees for statement in tree.body}
         found = dict.fromkeys(code)
         new = code
         while new:
             names = self._names_reached(new) - {"__init__"}
-            # The imported files do not know their callers.
-            callers_code = [node for node in new if node in self._nodes_of_callers]
-            callers_names = self._names_reached(callers_code) - {"__init__"}
-            new = [
-                node
-                for name, node in named
-                if name in (callers_names if node in self._nodes_of_callers else names)
-                if node not in found
+            # `self.resnet` does not name the module's class resnet.
+            only_on_self = _names_only_on_self(new)
+            new = [node for name, node in named if name in names]
+            new += [
+                method
+                for cls, method in constructors
+                if cls.name in names and not (cls.name in only_on_self and cls in at_top_level)
             ]
+            new = [node for node in new if node not in found]
             found |= dict.fromkeys(new)
         return list(found)
 
@@ -240,9 +240,9 @@ class Program:
 
     @cached_property
     def import_code(self) -> list[ast.AST]:
-        """The code that importing the loader's files runs, with all that it calls."""
+        """The code that importing the files runs, with all that it calls."""
         code: list[ast.AST] = []
-        for tree in self.imported:
+        for tree in self.trees:
             code += statements_at_import(tree)
             for node in tree.body:
                 code += getattr(node, "decorator_list", [])
@@ -255,6 +255,13 @@ class Program:
             new = [node for name, node in by_name if name in called and node not in code]
             code = code + new
         return code
+
+
+def _names_only_on_self(code: list[ast.AST]) -> set[str]:
+    """The names that the code spells as `self.name`, and in no other way."""
+    uses = nodes_of((ast.Name, ast.Attribute), *code)
+    on_self = {use for use in uses if ast.unparse(getattr(use, "value", use)) == "self"}
+    return set(map(last_name, on_self)) - set(map(last_name, set(uses) - on_self))
 
 
 def _is_constructor(node: ast.AST) -> bool:
@@ -294,6 +301,7 @@ def program_around(
     importers = set[Path]().union(*map(project.importers_of, sources.values()))
     if names_called(*imported.values()) & IMPORTING_BY_NAME:  # Such as a file for each experiment.
         importers |= project.modules_importing(source, set(map(module_name_of, imported)))
+    importers |= project.importing_by_name(source, set(map(module_name_of, imported)))
     others = project.with_what_they_import(importers - imported.keys())
     return Program(
         {path: without_helpers(tree) for path, tree in imported.items()},

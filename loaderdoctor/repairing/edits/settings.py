@@ -8,10 +8,11 @@ import builtins
 import re
 from collections.abc import Iterator
 
-from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.edits.program import Program, statements_at_import
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
+_SETTING_ENVIRON = re.compile(r"environ(\[.*\] =|\.(update|setdefault)\()")
 _CHANGING_A_LIST = ("remove", "pop", "append", "extend", "insert", "clear")
 _READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
 _SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|use_|(en|dis)able_")
@@ -76,6 +77,12 @@ def library_settings(program: Program) -> Iterator[str]:
             yield setting
 
 
+def _words_in(code: list[ast.AST]) -> set[str]:
+    """The words in the code's strings, one of which may name a variable of the environment."""
+    texts = (one.value for one in nodes_of(ast.Constant, *code) if isinstance(one.value, str))
+    return {word for text in texts for word in re.findall(r"\b[^\W\d]\w*", text)}
+
+
 def environment_set(program: Program) -> Iterator[str]:
     """The variables of the environment that workers read and the code sets.
 
@@ -83,8 +90,7 @@ def environment_set(program: Program) -> Iterator[str]:
     """
     if not program.read_by_workers & {"environ", "getenv", "expandvars"}:
         return
-    constants = nodes_of(ast.Constant, *program.worker_code)
-    texts = {word for constant in constants for word in re.findall(r"\w+", str(constant.value))}
+    texts = _words_in(program.worker_code)
     code = program.code_run_after_import
     for method in nodes_of(ast.Attribute, *code):
         if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
@@ -93,6 +99,11 @@ def environment_set(program: Program) -> Iterator[str]:
         is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
         if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
             yield ast.unparse(item)
+    # A module that was imported before such a line reads the variable anew in a spawned worker.
+    read_at_import = _words_in([one for one in program.worker_code if one in program.import_code])
+    for statement in (one for tree in program.trees for one in statements_at_import(tree)):
+        if _SETTING_ENVIRON.search(ast.unparse(statement)):
+            yield from _words_in([statement]) & read_at_import
 
 
 def _changes_arguments(node: ast.Attribute | ast.Subscript) -> bool:

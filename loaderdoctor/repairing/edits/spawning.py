@@ -15,7 +15,11 @@ from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
     without_helpers,
 )
-from loaderdoctor.repairing.edits.in_place import view_that_is_written, what_sharing_may_change
+from loaderdoctor.repairing.edits.in_place import (
+    attribute_given_a_tensor,
+    view_that_is_written,
+    what_sharing_may_change,
+)
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
 from loaderdoctor.repairing.edits.program import Program, names_loaded, program_around
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
@@ -60,18 +64,15 @@ def _class_that_cleans_up(trees: list[ast.Module]) -> str | None:
 
 
 def _writes_to_mapped_memory(program: Program) -> bool:
-    """Whether the loader's files map memory to write to, or map a file that a caller writes to."""
-    loaders_code = "\n".join(map(ast.unparse, program.imported))
-    all_code = "\n".join(map(ast.unparse, program.trees))
-    if _WRAPS_SHARED_MEMORY.search(all_code):
+    """Whether the code maps memory to write to, or maps a file that it may write to."""
+    code = "\n".join(map(ast.unparse, program.trees))
+    if _WRAPS_SHARED_MEMORY.search(code) or _MAPS_MEMORY.search(code):
         return True
-    if "mmap" in loaders_code or "memmap" in loaders_code:
-        return bool(_WRITING_MODE.search(all_code) or _MAPS_MEMORY.search(all_code))
-    return bool(_MAPS_MEMORY.search(loaders_code))
+    return ("mmap" in code or "memmap" in code) and bool(_WRITING_MODE.search(code))
 
 
 def _changes_files_at_import(program: Program) -> bool:
-    """Whether importing the loader's files, or ending after that, may write or remove a file."""
+    """Whether importing the files, or ending after that, may write or remove a file."""
     constants = nodes_of(ast.Constant, *nodes_of(ast.Call, *program.import_code))
     opens_to_write = any(constant.value in _EMPTYING_MODES for constant in constants)
     return opens_to_write or bool(names_loaded(*program.import_code) & _CHANGING_FILES)
@@ -106,7 +107,7 @@ def what_sending_may_change(
     program = program_around(source, project, runs, *lines)
     if missed := what_a_worker_may_miss(program):
         return missed
-    if cls := _class_that_cleans_up(program.imported):
+    if cls := _class_that_cleans_up(program.trees):
         return f"Each spawned worker will run {cls}.__del__ as it ends."
     if _changes_files_at_import(program):
         return "Each spawned worker imports your files again, and their top level may change files."
@@ -116,8 +117,9 @@ def what_sending_may_change(
         return f"In a spawned worker, {view} is a copy and no longer a view of its array."
     if copied := what_copying_may_change(runs):
         return copied
-    tensors = (trip.tensor for run in runs for trip in run.all(RoundTrip) if trip.tensor)
-    if (tensor := next(tensors, None)) and (moved := what_sharing_may_change(tensor.path, program)):
+    seen = (trip.tensor.path for run in runs for trip in run.all(RoundTrip) if trip.tensor)
+    tensor = next(seen, None) or attribute_given_a_tensor(program)
+    if tensor and (moved := what_sharing_may_change(tensor, program)):
         return moved
     return what_unseen_objects_may_change(program) or what_helpers_may_change(source, project)
 

@@ -15,6 +15,7 @@ from loaderdoctor.repairing.edits.in_place import is_written_in_place
 from loaderdoctor.repairing.edits.program import Program, names_loaded
 from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
 
+_GENERATORS = ("random", "numpy.random")
 _COUNTERS = ("epoch", "step")
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
@@ -67,7 +68,11 @@ def _method_of_a_global_generator(program: Program) -> str | None:
         is_method = last_name(use.value) == "random" and use.attr.islower()
         if is_method and use not in called and not ast.unparse(use).startswith("torch."):
             return ast.unparse(use)
-    return None
+    imports = nodes_of(ast.ImportFrom, *program.trees)
+    aliases = (alias for one in imports if one.module in _GENERATORS for alias in one.names)
+    methods = {alias.asname or alias.name for alias in aliases if alias.name.islower()}
+    uses = (use for use in nodes_of(ast.Name, *program.trees) if use not in called)
+    return next((use.id for use in uses if use.id in methods and type(use.ctx) is ast.Load), None)
 
 
 def _attribute_given_a_model(late: list[_LateValue], program: Program) -> str | None:
