@@ -11,6 +11,7 @@ every pytest run imports this package.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from loaderdoctor.internals import standard_library
 from loaderdoctor.model.version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -53,11 +54,12 @@ _MODULE_BY_NAME = {
 
 def __getattr__(name: str) -> Any:
     """Import a public name from its module, on first use."""
-    if name == "testing":
-        return import_module(f"{__name__}.testing")
-    if name not in _MODULE_BY_NAME:
+    if name not in (*_MODULE_BY_NAME, "testing"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
+    with standard_library.preferred():
+        if name == "testing":
+            return import_module(f"{__name__}.testing")
+        return getattr(import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
 
 
 def __dir__() -> list[str]:

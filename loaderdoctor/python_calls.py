@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import ParamSpec
 
+from loaderdoctor.internals import standard_library
 from loaderdoctor.machine.environment import in_notebook
 from loaderdoctor.model import report as model
 from loaderdoctor.model.arguments import with_arguments_filled
@@ -41,7 +42,8 @@ def for_python(command: Callable[P, Report]) -> Callable[P, Report]:
     @functools.wraps(command)
     def call(*arguments: P.args, **keywords: P.kwargs) -> Report:
         try:
-            return _with_keywords(command(*arguments, **keywords))
+            with standard_library.preferred():
+                return _with_keywords(command(*arguments, **keywords))
         except UsageError as error:
             error.args = (with_arguments_filled(str(error), from_python=True),)
             raise

@@ -6,6 +6,8 @@ They use this, and a session undoes it.
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 
 _FOLDER = os.path.dirname(os.__file__)
@@ -22,9 +24,22 @@ class _StandardLibraryFirst:
 
 
 def prefer() -> None:
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), _StandardLibraryFirst)
+    if _StandardLibraryFirst not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _StandardLibraryFirst)
 
 
 def stop_preferring() -> None:
     if _StandardLibraryFirst in sys.meta_path:
         sys.meta_path.remove(_StandardLibraryFirst)
+
+
+@contextmanager
+def preferred() -> Iterator[None]:
+    """Prefer standard modules inside the block, in a caller whose own imports go on afterwards."""
+    was_preferred = _StandardLibraryFirst in sys.meta_path
+    prefer()
+    try:
+        yield
+    finally:
+        if not was_preferred:
+            stop_preferring()

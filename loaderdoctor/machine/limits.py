@@ -91,10 +91,8 @@ def descriptor_limit() -> int | None:
     """How many files this process may have open, or None if there is no limit."""
     if sys.platform == "win32":
         return None
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return None if limit == resource.RLIM_INFINITY else limit
+    limit = os.sysconf("SC_OPEN_MAX")
+    return None if limit < 0 else limit
 
 
 def group_cpu_seconds(root: Path = CGROUP_ROOT) -> float | None:

@@ -42,6 +42,13 @@ class Originals:
             location = os.path.dirname(location)
         return True
 
+    def is_original(self, location: str) -> bool:
+        """Whether it is protected or overlaid, and the session has not made or copied it."""
+        area = self.areas.of(location)
+        if area is Area.OVERLAID:
+            return not system.exists(str(self.areas.location_in_overlay(location)))
+        return area is Area.PROTECTED
+
     def can_change(self, location: str) -> bool:
         """Whether what is at `location` can be changed where it is, or a folder added to."""
         area = self.areas.of(location)

@@ -10,6 +10,7 @@ import errno
 import genericpath
 import io
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -148,6 +149,23 @@ class OsFunctions:
             for name in names
         )
 
+    def _refuse_pipe_of_another_program(self, path: Any, dir_fd: int | None = None) -> None:
+        """Raise PermissionError for a named pipe that the session did not make.
+
+        What is read from it would be missing for its real reader.
+        """
+        try:
+            location = self._to_read(path, dir_fd=dir_fd)
+            is_pipe = stat.S_ISFIFO(system.stat(location, dir_fd=dir_fd).st_mode)
+        except (OSError, TypeError, ValueError):  # Opening it will say what is wrong.
+            return
+        if not is_pipe or isinstance(path, int):
+            return
+        entry = self._to_change(path, follow=True, dir_fd=dir_fd)
+        if self._changes.originals.is_original(entry.location or entry.plain_location):
+            self._changes.note_refusal(f"{entry.name} is a named pipe, so it was not opened")
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
+
     def open_descriptor(
         self,
         original: Original,
@@ -160,6 +178,7 @@ class OsFunctions:
         """Replaces os.open. A file that is opened for writing is first made private."""
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         follow = not (flags & _NO_FOLLOW or is_exclusive)
+        self._refuse_pipe_of_another_program(path, dir_fd)
         with _errors_naming(path):
             if not flags & WRITING_FLAGS:
                 return original(self._to_read(path, follow, dir_fd), flags, mode, dir_fd=dir_fd)
@@ -194,6 +213,8 @@ class OsFunctions:
         only_reads = mode in ("r", "rb", "rt")
         if opener is None and (not only_reads or self._view.change_count()):
             opener = self._opener
+        elif opener is None:
+            self._refuse_pipe_of_another_program(file)
         return original(file, mode, buffering, encoding, errors, newline, closefd, opener)
 
     def truncate(self, original: Original, path: Any, length: int) -> None:

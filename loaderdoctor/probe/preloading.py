@@ -1,4 +1,4 @@
-"""Imports torch ahead of the sessions, unless that would run code of the user's.
+"""Imports torch ahead of the sessions, unless that would run the user's code or write a file.
 
 It runs in the session server, which is outside the private view. torch tries optional packages by
 name, so it may meet a project's own cuda.py.
@@ -10,7 +10,6 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 
 from loaderdoctor.objects.ownership import is_user_file
-from loaderdoctor.private_files.system import is_inside
 
 
 class _MetUsersModule(BaseException):
@@ -18,7 +17,7 @@ class _MetUsersModule(BaseException):
 
 
 class _StopsAtUsersModules:
-    """An import finder that raises for a module of the user's in the current folder."""
+    """An import finder that raises for a module that is not installed."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
@@ -26,12 +25,14 @@ class _StopsAtUsersModules:
             return
         spec = PathFinder.find_spec(name)
         file = spec.origin if spec else None
-        if file and is_user_file(file) and is_inside(file, os.getcwd()):
+        if file and is_user_file(file):
             raise _MetUsersModule
 
 
 def preload(module: str) -> bool:
     """Import the module, and return whether that was done to its end."""
+    if "TORCH_LOGS_OUT" in os.environ:  # Importing torch opens that file.
+        return False
     sys.meta_path.insert(0, _StopsAtUsersModules)
     try:
         import_module(module)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import loaderdoctor
-from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script
+from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script, start
 from tests.support import ROOT, needs_fork
 
 
@@ -134,3 +134,26 @@ def test_live_object_does_not_log_through_a_queue_of_the_callers(maker):
     script = LOGGING_THROUGH_A_QUEUE.format(queue=queue)
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
     assert printed == "8 () True\n"
+
+
+@on_each_machine
+def test_named_pipe_of_a_real_job_is_not_read(lacks, project):
+    os.mkfifo(project / "records")
+    pipe = os.open(project / "records", os.O_RDWR | os.O_NONBLOCK)
+    os.write(pipe, b"record")
+    (project / "train.py").write_text("""
+import os, torch
+os.mkfifo("own")
+os.close(os.open("own", os.O_RDWR))
+class Records(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield open("records", "rb", buffering=0).read(6)
+list(torch.utils.data.DataLoader(Records()))
+""")
+    tool = start(
+        project, "check", "--start-method=fork", "--", sys.executable, "train.py", lacks=lacks
+    )
+    output = " ".join(tool.communicate(timeout=300)[0].split())
+    assert os.read(pipe, 6) == b"record"
+    os.close(pipe)
+    assert "records is a named pipe" in output and "error[" not in output

@@ -2,6 +2,7 @@
 
 import enum
 import pickle
+import subprocess
 import sys
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from fixtures.file_operations import describe_tree
 from loaderdoctor.process import plain_pickle
 from tests.private_files.support import start
+from tests.support import environment
 
 LOGS_ON_IMPORT = """
 import os
@@ -50,6 +52,46 @@ def test_module_that_writes_on_import_is_imported_only_in_the_view(module, words
     tool = start(project, words[0], "--start-method=fork", *words[1:])
     output = tool.communicate(timeout=300)[0]
     assert (tool.returncode, describe_tree(project)) == (0, before), output
+
+
+def check_leaves_alone(folder, *words, **variables):
+    before = describe_tree(folder)
+    done = subprocess.run(
+        [sys.executable, "-B", *words],
+        cwd=folder / "run",
+        env=environment() | variables,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert "Works under fork" in done.stdout, done.stdout + done.stderr
+    assert describe_tree(folder) == before
+
+
+@pytest.fixture
+def run_folder(project):
+    (run := project / "run").mkdir()
+    (run / "train.py").write_text("def build():\n    return range(8)")
+    return run
+
+
+SPEC = "-m", "loaderdoctor", "check", "--start-method=fork", "train:build"
+
+
+def test_module_on_the_search_path_is_imported_only_in_the_view(project, run_folder):
+    (project / "cuda.py").write_text(LOGS_ON_IMPORT)
+    check_leaves_alone(project, *SPEC, PYTHONPATH=f"{project}:{environment()['PYTHONPATH']}")
+
+
+def test_torchs_own_log_is_written_only_in_the_view(project, run_folder):
+    check_leaves_alone(project, *SPEC, TORCH_LOGS="recompiles", TORCH_LOGS_OUT="torch.log")
+
+
+def test_python_call_runs_no_script_that_is_named_like_a_standard_module(project, run_folder):
+    for name in ("resource", "shlex", "getopt", "colorsys"):
+        (run_folder / f"{name}.py").write_text(LOGS_ON_IMPORT)
+    call = "import loaderdoctor; print(loaderdoctor.check('train:build', start_methods='fork'))"
+    check_leaves_alone(project, "-c", call)
 
 
 def test_watcher_imports_no_module_of_the_job(project):
