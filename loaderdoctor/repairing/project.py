@@ -22,7 +22,7 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.notebooks import notebook_as_script
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
-from loaderdoctor.repairing.syntax import last_name, nodes_of
+from loaderdoctor.repairing.syntax import last_name, names_imported, nodes_of
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _TAKING_A_CONFIGURED_NAME = ("import_module", "__import__", "instantiate", "locate")
@@ -204,8 +204,7 @@ class Project:
         return {
             path
             for path, tree in self.others_mentioning(source, *_TAKING_A_CONFIGURED_NAME)
-            if any(_may_import(tree, module) for module in modules)
-            if not _is_of_pytest(path, tree)
+            if names_imported(tree) & modules and not _is_of_pytest(path, tree)
         }
 
     def others_mentioning(

@@ -1,6 +1,7 @@
 """Finds nodes and names in the `ast` of a user's file. It runs in the supervisor."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from typing import TypeVar, overload
 
@@ -72,3 +73,9 @@ def module_level_names(tree: ast.Module) -> set[str]:
         elif isinstance(node, (ast.Name, ast.alias)):
             names.update(local_names(node))
     return names
+
+
+def names_imported(*code: ast.AST) -> set[str]:
+    """The words in the code's import statements."""
+    imports = map(ast.unparse, nodes_of((ast.Import, ast.ImportFrom), *code))
+    return set(re.findall(r"\w+", " ".join(imports)))

@@ -634,6 +634,52 @@ CACHES = "def fill(self): self.rows = torch.tensor(self.file[:])"
                 "method": "def __init__(self): self.tags = defaultdict(set)",
             },
         ),
+        ("makes LABELS anew", {"top": "LABELS = os.path.isdir('pseudo')", "read": "LABELS"}),
+        ("makes RUN anew", {"top": "RUN = secrets.token_hex(4)", "read": "RUN"}),
+        ("", {"top": "MEAN = np.array([0.5]).reshape(1, 1)", "read": "index - MEAN"}),
+        (
+            "may change weight",
+            {"top": "@lru_cache\ndef weight(i): return query(i)", "read": "weight(index)"},
+        ),
+        ("no process group", {"bottom": in_training("Pipeline(rows, wds.split_by_node)")}),
+        ("no process group", {"read": "PartialState().process_index"}),
+        ("may change files", {"top": "np.savez_compressed('state')"}),
+        ("sets PL_GLOBAL_SEED", {"top": "SEED = os.getenv('PL_GLOBAL_SEED')", "read": "SEED"}),
+        (
+            "sets GAIN",
+            {
+                "top": "GAIN = 1\ndef louder(x): return x * GAIN",
+                "method": "def __init__(self, name): self.step = getattr(import_module(a), name)",
+                "bottom": in_training("global GAIN; GAIN = 2"),
+            },
+        ),
+        (
+            "any NumPy array",
+            {"read": "self.pairs", "method": "def keep(self, a): self.pairs = torch.LongTensor(a)"},
+        ),
+        (
+            "sets collate_map",
+            {
+                "top": "from torch import collate_map",
+                "bottom": in_training("collate_map[list] = f"),
+            },
+        ),
+        (
+            "sets torch.autocast",
+            {
+                "top": "import torch",
+                "bottom": in_training("with torch.autocast():\n     for _ in x: 0"),
+            },
+        ),
+        (
+            "sets data.GAIN",
+            {
+                "top": "GAIN = 1",
+                "read": "GAIN",
+                "bottom": in_training("import other"),
+                "other": f"import data\ndata.GAIN = 2\n{GUARD}print(1)",
+            },
+        ),
         (
             "sets SCALE",
             {

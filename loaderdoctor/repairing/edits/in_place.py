@@ -12,9 +12,13 @@ from loaderdoctor.repairing.edits.base import is_on_self
 from loaderdoctor.repairing.edits.program import Program, names_called
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
-_SHARING_WITH_AN_ARRAY = {"from_numpy", "as_tensor", "numpy", "asarray", "frombuffer"}
+_SHARING_WITH_AN_ARRAY = re.compile(
+    r"from_numpy|as_tensor|numpy|asarray|frombuffer|from_dlpack|(Float|Double|Long|Int|Byte)?Tensor"
+)
 _TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
-_MAKING_A_TENSOR = re.compile(r"\b(torch\.(?!device)[a-z_]+|from_numpy|as_tensor|to_tensor)\(")
+_MAKING_A_TENSOR = re.compile(
+    r"\b(torch\.(?!device)([a-z_]+|\w*Tensor)|from_numpy|as_tensor|to_tensor)\("
+)
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__"}
 _MAKING_WEIGHTS = ("Parameter", "from_pretrained")
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
@@ -164,6 +168,6 @@ def what_sharing_may_change(path: str, program: Program) -> str:
         )
     if _may_become_weights(program):
         return f"Spawned workers share {path}, and may see it being trained."
-    if names_called(*program.trees) & _SHARING_WITH_AN_ARRAY:
+    if any(map(_SHARING_WITH_AN_ARRAY.fullmatch, names_called(*program.trees))):
         return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
     return ""

@@ -6,17 +6,18 @@ It runs in the supervisor.
 """
 
 import ast
+import re
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.mutables import NOT_REPEATABLE, variable_that_may_change
+from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.program import (
-    Binding,
     Program,
     names_called,
     names_loaded,
     statements_at_import,
 )
+from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
     environment_set,
@@ -24,8 +25,8 @@ from loaderdoctor.repairing.edits.settings import (
 )
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
-_RESOLVING_A_PATH = {"abspath", "realpath", "resolve", "absolute"}
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
+_ABOUT_RANKS = re.compile("(^|_)rank|world|by_node|distrib|main_process|(Partial|Accelerator)State")
 _MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
 _KEEPING_THE_ORDER = ("list", "tuple", "enumerate", "zip", "iter", "join")
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -209,14 +210,14 @@ def _called_name(node: ast.AST) -> str:
     return last_name(node.func) if isinstance(node, ast.Call) else ""
 
 
-def _is_repeatable(binding: Binding, program: Program) -> bool:
-    """Whether a worker that imports the file later gives the variable the same value."""
-    code = program.with_what_it_uses([binding.statement])
-    loaded, called = names_loaded(*code), names_called(*code)
-    depends_on_folder = called & _RESOLVING_A_PATH and "__file__" not in loaded
-    if depends_on_folder and names_loaded(*program.trees) & {"chdir", "hydra"}:
-        return False
-    return "random" not in loaded and not any(map(NOT_REPEATABLE.search, called))
+def _may_ask_for_ranks(program: Program) -> bool:
+    """Whether workers may ask torch.distributed, themselves or through a library."""
+    if program.read_by_workers & _ASKING_FOR_RANKS:
+        return True
+    own = {function.name for function in program.functions}
+    if any(map(_ABOUT_RANKS.search, names_called(*program.worker_code) - own)):
+        return True
+    return "split_by_node" in names_loaded(*program.trees)  # It is handed to a pipeline.
 
 
 def what_a_worker_may_miss(program: Program) -> str:
@@ -227,7 +228,7 @@ def what_a_worker_may_miss(program: Program) -> str:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
     if changed := changed_list_of_sys(program):
         return f"Your code changes {changed}, and a spawned worker imports with the changed one."
-    if program.read_by_workers & _ASKING_FOR_RANKS:
+    if _may_ask_for_ranks(program):
         return "A spawned worker has no process group, and may act as if it were the only rank."
     not_for_dicts = (one for one in program.worker_code if getattr(one, "name", "") != "__hash__")
     if "hash" in names_called(*not_for_dicts):
@@ -239,7 +240,8 @@ def what_a_worker_may_miss(program: Program) -> str:
     if "__subclasses__" in program.read_by_workers and program.imported_late:
         return "A spawned worker lacks the subclasses in a module that your code imports late."
     for binding in program.bindings:
-        if binding.name in program.read_by_workers and not _is_repeatable(binding, program):
+        is_read = binding.name in program.read_by_workers
+        if is_read and not is_repeatable([binding.statement], program):
             return f"A spawned worker makes {binding.name} anew, and may get another value."
     if changeable := variable_that_may_change(program):
         return (

@@ -16,6 +16,7 @@ from loaderdoctor.repairing.edits.program import (
     names_loaded,
     statements_at_import,
 )
+from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
@@ -33,12 +34,6 @@ _ONLY_READING = {
 """The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
 _CHANGING_A_CONTAINER = ("append", "extend", "insert", "add", "update", "setdefault", "pop")
 _KEEPING_STATE = {"defaultdict", "count", "cycle", "iter", "partial"}
-NOT_REPEATABLE = re.compile(
-    r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
-    r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$"
-    r"|^linear$|^conv\dd$|^embedding$|model$|net\d*$",  # Layers start from random weights.
-    re.IGNORECASE,
-)
 _CACHING = re.compile("cache|memo|once|singleton", re.IGNORECASE)
 _MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
 
@@ -55,7 +50,7 @@ def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
     )
 
 
-def _keeps_an_object(function: ast.FunctionDef) -> bool:
+def _keeps_an_object(function: ast.FunctionDef, program: Program) -> bool:
     """Whether it is cached, and its result can be changed or may be another in a new process."""
     decorators = " ".join(map(ast.unparse, function.decorator_list))
     if not _CACHING.search(decorators):
@@ -63,16 +58,14 @@ def _keeps_an_object(function: ast.FunctionDef) -> bool:
     # A cached property lies in the instance, and so is pickled with it.
     if "self" in names_in(function.body) and "property" not in decorators:
         return True
-    called = names_called(*function.body)
-    makes_one = any(
-        _MAKING_AN_OBJECT.search(name) or NOT_REPEATABLE.search(name) for name in called
-    )
-    return makes_one or bool(nodes_of(_CONTAINERS, function))
+    if any(map(_MAKING_AN_OBJECT.search, names_called(*function.body))):
+        return True
+    return bool(nodes_of(_CONTAINERS, function)) or not is_repeatable([*function.body], program)
 
 
 def _mutable_names(program: Program) -> set[str]:
     """The variables that may be changed in place, and the functions that keep their results."""
-    mutable = {function.name for function in program.functions if _keeps_an_object(function)}
+    mutable = {one.name for one in program.functions if _keeps_an_object(one, program)}
     while True:
         found = {binding.name for binding in program.bindings if _can_be_changed(binding, mutable)}
         if found <= mutable:

@@ -4,7 +4,6 @@ It goes by bare names, and so errs towards too much. It runs in the supervisor.
 """
 
 import ast
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -17,7 +16,7 @@ from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.helpers import IMPORTING_BY_NAME, without_helpers
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
-from loaderdoctor.repairing.syntax import DEFINITIONS, last_name, names_in, nodes_of
+from loaderdoctor.repairing.syntax import DEFINITIONS, last_name, names_imported, names_in, nodes_of
 
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__", "__call__"}
 
@@ -90,14 +89,14 @@ class Program:
         Nor does spawn run a package's __main__.py again.
         """
         top_level = [statement for tree in self.trees for statement in statements_at_import(tree)]
-        imports = map(ast.unparse, nodes_of((ast.Import, ast.ImportFrom), *top_level))
-        words = set(re.findall(r"\w+", " ".join(imports)))
-        return [
-            tree
-            for path, tree in self._others.items()
-            if path.name == "__main__.py"
-            or (module_name_of(path) not in words and not any(map(is_main_guard, tree.body)))
-        ]
+        early, ever = names_imported(*top_level), names_imported(*self.trees)
+        late = []
+        for path, tree in self._others.items():
+            name = module_name_of(path)
+            is_only_a_script = name not in ever and any(map(is_main_guard, tree.body))
+            if path.name == "__main__.py" or not (name in early or is_only_a_script):
+                late.append(tree)
+        return late
 
     @cached_property
     def bindings(self) -> list[Binding]:
@@ -146,6 +145,8 @@ class Program:
     def _looks_up_members_by_name(self) -> bool:
         """Whether the code may take a member of a module or a class by a name in a string."""
         if names_in(self.trees) & {"globals", "eval"}:
+            return True
+        if names_called(*self.trees) & {*IMPORTING_BY_NAME, "instantiate", "locate", "get_method"}:
             return True
         uses = nodes_of(ast.Attribute, *self.trees)
         holders = [use.value for use in uses if use.attr == "__dict__"]

@@ -26,10 +26,12 @@ _SETTING_ONLY_BY_SETTERS = {
     *("torch", "nn", "dist", "np", "numpy", "os", "shutil", "random", "time", "warnings", "gc")
 }
 """Modules with many functions that are called for other effects."""
+_SETTING_FOR_A_BLOCK = ("autocast", "errstate", "device", "option_context", "config_context")
 _ACTING_OUTSIDE = re.compile("save|write|dump|show|print|close|destroy|wait|sleep", re.IGNORECASE)
 _NOT_ABOUT_DATA = {
     *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing", "mp"),
     *("sys", "builtins", "__builtin__", "wandb", "mlflow", "logger", "logging", "plt", "sns"),
+    "rcParams",
 }
 """Modules whose settings are those of training, of logging or of plots."""
 
@@ -65,11 +67,20 @@ def library_settings(program: Program) -> Iterator[str]:
         libraries |= names_in(program.trees) - bound - set(dir(builtins))
     libraries -= {function.name for function in program.functions}
     nodes = nodes_of((ast.Attribute, ast.Call), *program.code_run_after_import)
-    settings = list(filter(_is_setting, nodes))
+    settings: list[ast.expr] = [node for node in nodes if _is_setting(node)]
     for statement in nodes_of(ast.Expr, *program.code_run_after_import):
         call = statement.value
         if isinstance(call, ast.Call) and _may_be_called_for_a_setting(call, program):
             settings.append(call)
+    searched_elsewhere = {"environ", *(binding.name for binding in program.bindings)}
+    for item in nodes_of(ast.Subscript, *program.code_run_after_import):
+        if isinstance(item.ctx, ast.Store) and last_name(item.value) not in searched_elsewhere:
+            settings.append(item.value)
+    for block in nodes_of(ast.With, *program.code_run_after_import):
+        # A worker that is forked there stays inside the block.
+        if nodes_of(ast.For, block) or "loader" in ast.unparse(block).lower():
+            calls = nodes_of(ast.Call, *block.items)
+            settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
     for node in settings:
         setting = ast.unparse(node.func if isinstance(node, ast.Call) else node)
         parts = setting.split(".")
@@ -101,6 +112,7 @@ def environment_set(program: Program) -> Iterator[str]:
             yield ast.unparse(item)
     # A module that was imported before such a line reads the variable anew in a spawned worker.
     read_at_import = _words_in([one for one in program.worker_code if one in program.import_code])
+    yield from (word for word in read_at_import if word.startswith("PL_"))  # Lightning sets these.
     for statement in (one for tree in program.trees for one in statements_at_import(tree)):
         if _SETTING_ENVIRON.search(ast.unparse(statement)):
             yield from _words_in([statement]) & read_at_import

@@ -21,7 +21,7 @@ from loaderdoctor.repairing.edits.in_place import (
     what_sharing_may_change,
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
-from loaderdoctor.repairing.edits.program import Program, names_loaded, program_around
+from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded, program_around
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
@@ -38,9 +38,11 @@ _CHANGING_FILES = {
     *("atexit", "finalize", "TemporaryDirectory", "FileHandler", "RotatingFileHandler"),
     *("shutil", "rmtree", "remove", "unlink", "rename", "move", "copy2", "copyfile", "copytree"),
     *("system", "subprocess", "Popen", "extractall", "urlretrieve", "symlink", "touch"),
-    *("save", "savez", "savetxt", "dump", "imwrite", "write", "write_text", "write_bytes"),
-    *("to_csv", "to_json", "to_parquet", "to_pickle"),
 }
+_WRITING = re.compile(
+    r"save|dump$|write|export|download|extract|^to_?(csv|json|parquet|pickle|feather|hdf|sql|file)",
+    re.IGNORECASE,
+)
 _EMPTYING_MODES = ("w", "wb", "wt", "w+")
 
 
@@ -75,7 +77,9 @@ def _changes_files_at_import(program: Program) -> bool:
     """Whether importing the files, or ending after that, may write or remove a file."""
     constants = nodes_of(ast.Constant, *nodes_of(ast.Call, *program.import_code))
     opens_to_write = any(constant.value in _EMPTYING_MODES for constant in constants)
-    return opens_to_write or bool(names_loaded(*program.import_code) & _CHANGING_FILES)
+    if opens_to_write or any(map(_WRITING.search, names_called(*program.import_code))):
+        return True
+    return bool(names_loaded(*program.import_code) & _CHANGING_FILES)
 
 
 def what_copying_may_change(runs: Sequence[Run]) -> str:

@@ -1,0 +1,46 @@
+"""Whether code gives the same result when a spawned worker runs it again.
+
+Too many functions read a file, the time or chance for a list of them to be whole. So a library's
+function passes only if it is known to compute from its arguments. It runs in the supervisor.
+"""
+
+import ast
+import builtins
+import math
+import re
+
+from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
+
+_NOT_REPEATABLE = re.compile(
+    r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
+    r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$|^id$|^input$"
+    r"|^linear$|^conv\dd$|^embedding$|model$|net\d*$",  # Layers start from random weights.
+    re.IGNORECASE,
+)
+_COMPUTING = {
+    *(name for kind in (builtins, math, str, list, dict) for name in dir(kind)),
+    *("array", "asarray", "tensor", "as_tensor", "from_numpy", "zeros", "ones", "full", "eye"),
+    *("arange", "linspace", "meshgrid", "stack", "cat", "concatenate", "outer", "mean", "dtype"),
+    *("view", "reshape", "unsqueeze", "transpose", "permute", "astype", "to", "tolist", "device"),
+    *("float16", "float32", "float64", "uint8", "int32", "int64", "finfo", "iinfo", "deg2rad"),
+    *("dirname", "basename", "abspath", "realpath", "resolve", "absolute", "expanduser"),
+    *("joinpath", "with_name", "with_suffix", "splitext", "normpath", "getenv", "escape"),
+    *("namedtuple", "defaultdict", "partial", "product", "chain", "field", "auto", "getLogger"),
+    *("lru_cache", "cache", "wraps", "dataclass"),
+    *("add_argument", "parse_args", "parse_known_args", "category", "normalize"),
+}
+_RESOLVING_A_PATH = {"abspath", "realpath", "resolve", "absolute"}
+
+
+def is_repeatable(code: list[ast.AST], program: Program) -> bool:
+    """Whether the code, with all of the user's that it names, calls only what is repeatable."""
+    code = program.with_what_it_uses(code)
+    loaded, called = names_loaded(*code), names_called(*code)
+    depends_on_folder = called & _RESOLVING_A_PATH and "__file__" not in loaded
+    if depends_on_folder and names_loaded(*program.trees) & {"chdir", "hydra"}:
+        return False
+    if "random" in loaded or any(map(_NOT_REPEATABLE.search, called)):
+        return False
+    own = {function.name for function in program.functions} | program.class_names
+    others = called - own - _COMPUTING
+    return all(name[:1].isupper() for name in others)  # A class, such as one of transforms.
