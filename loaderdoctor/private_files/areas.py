@@ -49,6 +49,8 @@ class Areas:
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
         self.mount_namespace = ""
         self.has_user_namespace = False
+        self.short_temporary_folder = self.temporary_folder
+        """A path to the temporary folder that leaves native code room for the name of a socket."""
         self.server_pid = os.getpid()
         self.has_callers_objects = False
         """Whether the target is a live object, which may share memory or queues with the caller."""

@@ -9,6 +9,7 @@ import shutil
 import stat
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
@@ -35,6 +36,9 @@ from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.children import TEMPORARY_VARIABLE, USERS_TEMPORARY_VARIABLE
 
 _COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+_SHORT_FOLDER = Path("/tmp")
+_LONGEST_SOCKET_FOLDER = 69
+"""A socket's path has at most 103 bytes on macOS, and torch adds 34."""
 _installed: list[Areas] = []
 
 
@@ -47,8 +51,21 @@ def make_store(store: str, shared: list[str], is_live: bool) -> Areas:
     areas.allowed = writable_folders()
     areas.has_callers_objects = is_live
     os.makedirs(areas.temporary_folder)
+    if os.name == "posix" and len(os.fsencode(areas.temporary_folder)) > _LONGEST_SOCKET_FOLDER:
+        # torch's file_system strategy, which is the default on macOS, makes a socket there.
+        link = _SHORT_FOLDER / f"{Path(areas.scratch_folder).name}-{Path(store).parent.name}"
+        with suppress(OSError):
+            link.symlink_to(areas.temporary_folder)
+            areas.short_temporary_folder = str(link)
     areas.save()
     return areas
+
+
+def remove_short_links(scratch: Path) -> None:
+    """Remove the links that `make_store` has made for the sessions in `scratch`."""
+    for session in scratch.glob("*"):
+        with suppress(OSError):
+            (_SHORT_FOLDER / f"{scratch.name}-{session.name}").unlink()
 
 
 def variables_for(areas: Areas, with_overlay: bool) -> dict[str, str]:
@@ -117,11 +134,11 @@ def _use_own_temporary_folder(areas: Areas) -> None:
             sys.modules["tempfile"], "_sanitize_params", choose_folder
         ),
     )
-    if os.environ.get(TEMPORARY_VARIABLE) == areas.temporary_folder:
+    if os.environ.get(TEMPORARY_VARIABLE) == areas.short_temporary_folder:
         os.environ[TEMPORARY_VARIABLE] = os.environ[USERS_TEMPORARY_VARIABLE]
         if not os.environ[TEMPORARY_VARIABLE]:
             del os.environ[TEMPORARY_VARIABLE]
-    os.putenv(TEMPORARY_VARIABLE, areas.temporary_folder)
+    os.putenv(TEMPORARY_VARIABLE, areas.short_temporary_folder)
 
 
 def install() -> Areas:
@@ -141,7 +158,7 @@ def install() -> Areas:
     if not is_overlaid:  # Landlock has to leave /dev/shm open.
         audit.install(changes)
     os_functions.install(changes)
-    children.install(changes.view, None if is_overlaid else areas.temporary_folder)
+    children.install(changes.view, None if is_overlaid else areas.short_temporary_folder)
     other_processes.install(areas)
     libraries.install(changes)
     downloads.install(areas)
@@ -168,3 +185,15 @@ def remove_tree(folder: str | os.PathLike[str]) -> None:
                     with suppress(OSError):
                         os.chmod(path, stat.S_IRWXU)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_tree_except(folder: Path, kept: list[Path]) -> None:
+    """As `remove_tree`, but the folders in `kept` stay, with the way to them."""
+    if not any(path.is_relative_to(folder) for path in kept):
+        remove_tree(folder)
+    elif folder not in kept:
+        for member in folder.iterdir():
+            if member.is_dir() and not member.is_symlink():
+                remove_tree_except(member, kept)
+            else:
+                member.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from loaderdoctor.model.evidence import E, Event
 from loaderdoctor.model.log import log
 from loaderdoctor.private_files import shared_blocks
 from loaderdoctor.private_files.areas import STORE_FOLDER, STORE_VARIABLE
-from loaderdoctor.private_files.entering import remove_tree
+from loaderdoctor.private_files.entering import remove_tree_except
 from loaderdoctor.probe import server
 from loaderdoctor.probe.refusals import Refusals
 from loaderdoctor.process import reaping, stacks, stopping
@@ -261,8 +261,16 @@ class SessionHandle:
             self.shm_managers = reaping.kill_family(self._family)
             self.refusals = Refusals(self.folder / STORE_FOLDER)
             shared_blocks.remove_made(self.folder / STORE_FOLDER)
-            remove_tree(self.folder / STORE_FOLDER)
+            self._remove_store()
             self._excuse_refused_writes()
+
+    def _remove_store(self) -> None:
+        """Remove the store, but for the folders of torch's shared memory managers.
+
+        Those end later, and abort with a message if their folder has gone.
+        """
+        store = self.folder / STORE_FOLDER
+        remove_tree_except(store, list(store.rglob(f"{reaping.SHM_FOLDER_PREFIX}*")))
 
     def _excuse_refused_writes(self) -> None:
         """Mark each run as not checked whose error may come from a write that we refused."""

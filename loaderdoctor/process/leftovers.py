@@ -12,7 +12,7 @@ from pathlib import Path
 from loaderdoctor.internals import temporaries
 from loaderdoctor.private_files import shared_blocks
 from loaderdoctor.private_files.areas import STORE_FOLDER
-from loaderdoctor.private_files.entering import remove_tree
+from loaderdoctor.private_files.entering import remove_short_links, remove_tree
 
 _LEDGER = "leftovers"
 _ledgers: list[Path] = []
@@ -60,4 +60,5 @@ def remove_all(scratch: Path) -> None:
         sweep(scratch)
     for store in scratch.glob(f"*/{STORE_FOLDER}"):
         shared_blocks.remove_made(store)
+    remove_short_links(scratch)
     remove_tree(scratch)

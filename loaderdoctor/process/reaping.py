@@ -25,6 +25,7 @@ _GPU_RELEASE_SECONDS = 30.0
 _POLL_SECONDS = 0.002
 _MOST_KILLING_ROUNDS = 10
 _SHM_MANAGER = "torch_shm_manager"
+SHM_FOLDER_PREFIX = "torch-shm-dir-"
 """torch's helper for file_system sharing. It frees its clients' memory, and exits 2 s later."""
 
 
@@ -151,7 +152,7 @@ def _shm_managers_among(processes: list[psutil.Process]) -> ShmManagers:
             if process.name() == _SHM_MANAGER:
                 for socket in process.net_connections("unix"):
                     folder = Path(str(socket.laddr)).parent
-                    if folder.name.startswith("torch-shm-dir-"):
+                    if folder.name.startswith(SHM_FOLDER_PREFIX):
                         found[process] = folder
     return found
 

@@ -157,3 +157,15 @@ list(torch.utils.data.DataLoader(Records()))
     assert os.read(pipe, 6) == b"record"
     os.close(pipe)
     assert "records is a named pipe" in output and "error[" not in output
+
+
+@on_each_machine
+def test_shared_memory_manager_works_in_a_temporary_folder_as_deep_as_that_of_macos(lacks):
+    with tempfile.TemporaryDirectory(prefix="t" * 32, dir="/tmp") as folder:
+        (project := Path(folder, "project")).mkdir()
+        strategy = "import torch; torch.multiprocessing.set_sharing_strategy('file_system')"
+        (project / "train.py").write_text(strategy + TRAINING)
+        output = probe(project, sys.executable, "train.py", lacks=lacks)
+        links = [os.path.realpath(link) for link in Path("/tmp").glob("loaderdoctor-*")]
+    assert "Works" in output and "terminate called" not in output
+    assert not any(link.startswith(folder) for link in links)
