@@ -311,8 +311,23 @@ class Changes:
         """Give `original` a second name, or copy it if the target is to outlast the session."""
         if self._outlasts_session(target):
             self._copy_into_place(original, self.new_location(target))
+        elif system.is_folder(original) and self.areas.is_allowed_by_user(original):
+            self._name_each_member(original, self._own_location(target))
         else:
             self.give_name(original, target)
+
+    def _name_each_member(self, original: str, own: str) -> None:
+        """Make the folder `own` in the store, with a name for each file in the folder `original`.
+
+        With one name for the folder, its files would really be removed while it stayed.
+        """
+        system.mkdir(own)
+        for name, location in self.view.members(original).items():
+            if system.is_folder(location):
+                self._name_each_member(location, os.path.join(own, name))
+            else:
+                self._mark(Entry(own, name, location=None, is_redirected=True), location)
+        self.view.count_change()
 
     def _copy_into_place(self, source: str, target: str) -> None:
         """Put a whole copy of `source` at the real location `target`, at once as a rename does."""

@@ -144,6 +144,10 @@ def stand_in_for_fork(built: object | None) -> None:
     facts.has_callers_objects = bool(roots)
     facts.connection_cut = bool(isolation.take_own_descriptors(roots))
     isolation.cut_pipe_ends(os.O_WRONLY)  # A thread of the parent's may write that to a file.
+    if "multiprocessing.queues" in sys.modules:
+        from loaderdoctor.internals.semaphores import renew_counts_of_queues
+
+        renew_counts_of_queues()
     if roots:
         tensors.set_threads(1)  # The parent's OpenMP threads did not survive the fork.
 

@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import stat
+import subprocess
 import sys
 import threading
 import warnings
@@ -16,9 +17,10 @@ from contextlib import suppress
 
 from loaderdoctor.internals import fork_hooks, processes
 from loaderdoctor.objects.links import Link
-from loaderdoctor.objects.ownership import is_user_module
+from loaderdoctor.objects.ownership import file_of_module, is_user_module
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 from loaderdoctor.process.descriptors import open_descriptors, owners
+from loaderdoctor.process.reaping import SHM_FOLDER_PREFIX, SHM_MANAGER
 
 _kept_alive: list[object] = []
 
@@ -113,11 +115,26 @@ def _disconnect(descriptor: int) -> None:
         os.dup2(ours.fileno(), descriptor, inheritable=False)
 
 
-def _is_connected(descriptor: int) -> bool:
-    """Whether the socket is a stream that has a peer."""
+def _peer(descriptor: int) -> str | None:
+    """The address that a stream socket is connected to, or None if there is none."""
     with socket.socket(fileno=os.dup(descriptor)) as view, suppress(OSError):
-        return view.type == socket.SOCK_STREAM and view.getpeername() is not None
-    return False
+        if view.type == socket.SOCK_STREAM:
+            return str(view.getpeername())
+    return None
+
+
+def _connect_to_new_shm_manager(descriptor: int) -> None:
+    """Replace a connection to torch's shared memory manager with one to a manager of our own.
+
+    The parent's would abort if one of our processes were killed in the middle of a request.
+    """
+    program = os.path.join(os.path.dirname(file_of_module("torch")), "bin", SHM_MANAGER)
+    manager = subprocess.Popen([program], stdout=subprocess.PIPE)
+    _kept_alive.append(manager)
+    assert manager.stdout
+    with manager.stdout as output, socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(output.readline().strip())
+        os.dup2(connection.fileno(), descriptor, inheritable=False)
 
 
 def take_own_descriptors(roots: list[Link]) -> list[Link]:
@@ -129,11 +146,12 @@ def take_own_descriptors(roots: list[Link]) -> list[Link]:
     cut = []
     for descriptor, status in list(open_descriptors()):
         with suppress(OSError):
+            peer = _peer(descriptor) if stat.S_ISSOCK(status.st_mode) else None
             if stat.S_ISREG(status.st_mode):
                 _reopen(descriptor)
-            elif (stat.S_ISFIFO(status.st_mode) and descriptor in held) or (
-                stat.S_ISSOCK(status.st_mode) and _is_connected(descriptor)
-            ):
+            elif peer and SHM_FOLDER_PREFIX in peer:
+                _connect_to_new_shm_manager(descriptor)
+            elif peer is not None or (stat.S_ISFIFO(status.st_mode) and descriptor in held):
                 _disconnect(descriptor)
                 cut.append(descriptor)
     links = (held[descriptor] for descriptor in cut if descriptor in held)

@@ -24,7 +24,7 @@ _DEATH_WAIT_SECONDS = 5.0
 _GPU_RELEASE_SECONDS = 30.0
 _POLL_SECONDS = 0.002
 _MOST_KILLING_ROUNDS = 10
-_SHM_MANAGER = "torch_shm_manager"
+SHM_MANAGER = "torch_shm_manager"
 SHM_FOLDER_PREFIX = "torch-shm-dir-"
 """torch's helper for file_system sharing. It frees its clients' memory, and exits 2 s later."""
 
@@ -149,7 +149,7 @@ def _shm_managers_among(processes: list[psutil.Process]) -> ShmManagers:
     found = {}
     for process in processes:
         with suppress(*UNREADABLE):
-            if process.name() == _SHM_MANAGER:
+            if process.name() == SHM_MANAGER:
                 for socket in process.net_connections("unix"):
                     folder = Path(str(socket.laddr)).parent
                     if folder.name.startswith(SHM_FOLDER_PREFIX):

@@ -228,3 +228,18 @@ def test_cp_follows_links_and_spares_files_as_it_is_told(lacks, project, tmp_pat
     names = "whole/train", "updated/labels", "kept/labels", "kept/extra"
     assert [(allowed / name).read_text() for name in names] == ["blob", "new", "new", "old"]
     assert (allowed / "updated/train").is_symlink()
+
+
+@on_each_machine
+def test_folder_that_leaves_an_allowed_one_is_not_emptied_there(lacks, project, tmp_path):
+    (raw := tmp_path / "data" / "raw" / "cats").mkdir(parents=True)
+    (raw / "a").write_text("a")
+    script = """
+        import os, shutil
+        os.mkdir("work")
+        shutil.move("../data/raw", "work/raw")
+        assert open("work/raw/cats/a").read() == "a" and not os.listdir("../data")
+        shutil.rmtree("work")
+    """
+    probe_script(project, script, lacks=lacks, LOADERDOCTOR_WRITABLE=str(tmp_path / "data"))
+    assert (raw / "a").read_text() == "a"

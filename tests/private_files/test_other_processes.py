@@ -169,3 +169,50 @@ def test_shared_memory_manager_works_in_a_temporary_folder_as_deep_as_that_of_ma
         links = [os.path.realpath(link) for link in Path("/tmp").glob("loaderdoctor-*")]
     assert "Works" in output and "terminate called" not in output
     assert not any(link.startswith(folder) for link in links)
+
+
+FEEDS_A_WRITER = """
+import multiprocessing, torch
+from torch.utils.data import DataLoader
+
+class Cached:
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        to_write.put(index)
+        return index
+
+to_write = multiprocessing.get_context("fork").JoinableQueue(4)
+"""
+CHECKS_LIVE = """
+import loaderdoctor
+torch.multiprocessing.set_sharing_strategy("file_system")
+kept = torch.ones(2).share_memory_()
+report = loaderdoctor.check(DataLoader(Cached(), 4), start_methods="fork", patience=5)
+print(report.coverage.samples_read, report.findings, to_write.qsize())
+"""
+VALIDATES_FIRST = """
+val_loader = DataLoader(Cached(), 4, sampler=range(4))
+train_loader = DataLoader(torch.ones(8, 1), 4)
+def write():
+    while True:
+        to_write.get(), to_write.task_done()
+multiprocessing.get_context("fork").Process(target=write, daemon=True).start()
+list(val_loader)
+to_write.join()
+for batch in train_loader:
+    batch.requires_grad_().sum().backward()
+"""
+
+
+@needs_fork
+def test_live_object_keeps_the_counts_of_its_queue_and_its_shared_memory_manager():
+    script = FEEDS_A_WRITER + CHECKS_LIVE
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    assert printed == "16 () 0\n"
+
+
+def test_script_can_join_its_queue_after_its_validation_loader_was_probed(project):
+    (project / "train.py").write_text(FEEDS_A_WRITER + VALIDATES_FIRST)
+    assert probe(project, sys.executable, "train.py").startswith("Works under fork")
