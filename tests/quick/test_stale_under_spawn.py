@@ -634,6 +634,38 @@ CACHES = "def fill(self): self.rows = torch.tensor(self.file[:])"
                 "method": "def __init__(self): self.tags = defaultdict(set)",
             },
         ),
+        (
+            "sets LENGTH",
+            {
+                "top": "class Example:\n def __init__(self): self.ids = LENGTH\n"
+                "class Labelled(Example):\n def __init__(self): super().__init__()",
+                "read": "Labelled()",
+                "bottom": in_training("global LENGTH; LENGTH = 4"),
+            },
+        ),
+        (
+            "may change TRAIN",
+            {
+                "top": "import other",
+                "other": "TRAIN = {'gain': 1}",
+                "read": "getattr(other, self.split)",
+                "bottom": GUARD + "other.TRAIN['gain'] = 3",
+            },
+        ),
+        (
+            "sets cfg",
+            {"top": "import base as cfg", "read": "cfg.GAIN", "bottom": GUARD + "import b as cfg"},
+        ),
+        (
+            "in another order",
+            {
+                "read": "[name == index for name in self.classes]",
+                "method": "def __init__(self, classes): self.classes = classes",
+                "bottom": in_training("names = set(everything) - left_out; Rows(names)"),
+            },
+        ),
+        ("in another order", {"read": "max(set(self.votes), key=self.votes.count)"}),
+        ("", {"read": "len(set(self.votes)), sorted(set(self.votes)), index in {'a', 'b'}"}),
         ("makes LABELS anew", {"top": "LABELS = os.path.isdir('pseudo')", "read": "LABELS"}),
         ("makes RUN anew", {"top": "RUN = secrets.token_hex(4)", "read": "RUN"}),
         ("", {"top": "MEAN = np.array([0.5]).reshape(1, 1)", "read": "index - MEAN"}),

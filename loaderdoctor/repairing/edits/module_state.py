@@ -9,7 +9,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.program import (
     Program,
@@ -18,6 +18,7 @@ from loaderdoctor.repairing.edits.program import (
     statements_at_import,
 )
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
+from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
     environment_set,
@@ -27,8 +28,6 @@ from loaderdoctor.repairing.syntax import last_name, local_names, names_in, node
 
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
 _ABOUT_RANKS = re.compile("(^|_)rank|world|by_node|distrib|main_process|(Partial|Accelerator)State")
-_MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
-_KEEPING_THE_ORDER = ("list", "tuple", "enumerate", "zip", "iter", "join")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
 
@@ -74,6 +73,13 @@ def _globals_that_workers_read(tree: ast.Module, program: Program) -> set[str]:
     return {name for one in functions for name in names_in(one.body) - set(local_names(one))}
 
 
+def _imported_again(tree: ast.Module, later: list[ast.stmt]) -> set[str]:
+    """The names that the `later` statements import otherwise than the top level does."""
+    at_first = set(map(ast.unparse, nodes_of(_IMPORTS, *statements_at_import(tree))))
+    others = (one for one in nodes_of(_IMPORTS, *later) if ast.unparse(one) not in at_first)
+    return {name for statement in others for name in local_names(statement)}
+
+
 def _bound_again(program: Program) -> Iterator[str]:
     """The variables that workers read, and that a statement gives another value after import."""
     read = program.read_by_workers
@@ -87,6 +93,7 @@ def _bound_again(program: Program) -> Iterator[str]:
         later = [*loops, *filter(is_main_guard, tree.body)]
         of_workers = made & read | _globals_that_workers_read(tree, program)
         yield from names_in(later, ast.Store) & of_workers
+        yield from _imported_again(tree, later) & of_workers
     for use in nodes_of(ast.Attribute, *program.code_run_after_import):
         if isinstance(use.ctx, ast.Load):
             continue
@@ -140,53 +147,6 @@ def _set_by_name(program: Program) -> Iterator[str]:
             yield from (f"attributes of {name}" for name in _holders_used_as_values(program))
 
 
-def _makes_a_set(node: ast.AST, known: set[str]) -> bool:
-    """Whether the expression gives a set. `known` are the names that hold one."""
-    if isinstance(node, ast.BinOp):
-        return any(
-            _called_name(side) == "keys" or _makes_a_set(side, known)
-            for side in (node.left, node.right)
-        )
-    if isinstance(node, (ast.Name, ast.Attribute)):
-        return last_name(node) in known
-    if isinstance(node, ast.Subscript):
-        return _makes_a_set(node.value, known)
-    if isinstance(node, ast.Call) and _called_name(node) == "get":
-        return _makes_a_set(getattr(node.func, "value", node.func), known)
-    return isinstance(node, (ast.Set, ast.SetComp)) or _called_name(node) in _MAKING_A_SET
-
-
-def _holds_a_set(value: ast.expr) -> bool:
-    """Whether it is a set, or a dict or a list of them."""
-    if isinstance(value, ast.DictComp):
-        return _holds_a_set(value.value)
-    if isinstance(value, ast.ListComp):
-        return _holds_a_set(value.elt)
-    return ast.unparse(value).endswith("defaultdict(set)") or _makes_a_set(value, set())
-
-
-def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
-    """The expressions whose members the code takes in their order."""
-    for node in ast.walk(code):
-        if isinstance(node, (ast.For, ast.comprehension)):
-            yield node.iter
-        elif isinstance(node, ast.Starred):
-            yield node.value
-        elif isinstance(node, ast.Call) and _called_name(node) in _KEEPING_THE_ORDER:
-            yield from node.args
-
-
-def _set_that_workers_go_through(program: Program) -> str | None:
-    """The code of a set, if workers may depend on the order of its members."""
-    known = set()
-    for tree in program.trees:
-        for target, value, _ in assignments(tree):
-            if _holds_a_set(value):
-                known.add(last_name(target.value if isinstance(target, ast.Subscript) else target))
-    sequences = (sequence for code in program.worker_code for sequence in _gone_through(code))
-    return next((ast.unparse(one) for one in sequences if _makes_a_set(one, known)), None)
-
-
 def _value_known_by_identity(program: Program) -> str | None:
     """A global or a literal that workers compare with `is`. A pickle brings another object."""
     singular = {binding.name for binding in program.bindings} - _enum_members(program) | {"nan"}
@@ -204,10 +164,6 @@ def _value_known_by_identity(program: Program) -> str | None:
 def _enum_members(program: Program) -> set[str]:
     enums = [cls for cls in program.classes if "Enum" in " ".join(map(ast.unparse, cls.bases))]
     return names_in(enums, ast.Store)
-
-
-def _called_name(node: ast.AST) -> str:
-    return last_name(node.func) if isinstance(node, ast.Call) else ""
 
 
 def _may_ask_for_ranks(program: Program) -> bool:
@@ -233,7 +189,7 @@ def what_a_worker_may_miss(program: Program) -> str:
     not_for_dicts = (one for one in program.worker_code if getattr(one, "name", "") != "__hash__")
     if "hash" in names_called(*not_for_dicts):
         return "Each spawned worker has another `hash` of a string than the main process."
-    if unordered := _set_that_workers_go_through(program):
+    if unordered := set_that_workers_go_through(program):
         return f"Each spawned worker may find the members of {unordered} in another order."
     if compared := _value_known_by_identity(program):
         return f"In a spawned worker, `is {compared}` is false for a value that was sent to it."

@@ -182,8 +182,8 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
     places = {place for place, *_ in uses}
     if len(places) > 1:
         return True
-    if not isinstance(places.pop(), ast.FunctionDef):  # It is a part of another variable.
-        return False
+    if not isinstance(place := places.pop(), ast.FunctionDef):
+        return isinstance(place, ast.If) and is_main_guard(place)  # Or a part of another variable.
     is_only_called = all(getattr(parent, "func", None) is use for _, use, parent in uses)
     return _may_keep_state(bindings, program) or not (is_only_called and bindings)
 

@@ -189,6 +189,14 @@ class Program:
         functions = {function.name for function in self.functions}
         return functions | {binding.name for binding in self.bindings}
 
+    def _constructors_of(self, cls: ast.ClassDef) -> list[ast.stmt]:
+        """Its own, and those of the classes that it derives from."""
+        family = [cls]
+        for member in family:  # The list grows as it is read.
+            bases = names_loaded(*member.bases)
+            family += [one for one in self.classes if one.name in bases and one not in family]
+        return [method for member in family for method in member.body if _is_constructor(method)]
+
     def with_what_it_uses(self, code: list[ast.AST]) -> list[ast.AST]:
         """The code, with the functions, constructors and bindings that it names, and so on."""
         named: list[tuple[str, ast.AST]] = [
@@ -196,7 +204,7 @@ class Program:
         ]
         named += [(binding.name, binding.statement) for binding in self.bindings]
         constructors = [
-            (cls, method) for cls in self.classes for method in cls.body if _is_constructor(method)
+            (cls, method) for cls in self.classes for method in self._constructors_of(cls)
         ]
         at_top_level = {statement for tree in self.trees for statement in tree.body}
         found = dict.fromkeys(code)
@@ -249,7 +257,7 @@ class Program:
                 code += getattr(node, "decorator_list", [])
         by_name: list[tuple[str, ast.AST]] = [(one.name, one) for one in self.functions]
         for cls in self.classes:
-            by_name += [(cls.name, method) for method in cls.body if _is_constructor(method)]
+            by_name += [(cls.name, method) for method in self._constructors_of(cls)]
         new = code
         while new:
             called = names_called(*new) - {"__init__"}

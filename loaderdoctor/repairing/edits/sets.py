@@ -1,0 +1,91 @@
+"""The sets whose order may decide a sample. Each spawned worker orders strings in its own way.
+
+It runs in the supervisor.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.syntax import last_name, nodes_of
+
+_MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
+_IGNORING_THE_ORDER = {
+    *("len", "sorted", "min", "max", "any", "all", "bool", "isinstance", "print"),
+    *("issubset", "issuperset", "isdisjoint", "update", *_MAKING_A_SET),
+}
+"""With a `key`, the order still decides a tie."""
+
+
+def _called_name(node: ast.AST) -> str:
+    return last_name(node.func) if isinstance(node, ast.Call) else ""
+
+
+def _is_a_set(node: ast.AST, known: set[str]) -> bool:
+    """Whether the expression may give a set. `known` are the names that hold one, or several."""
+    if isinstance(node, ast.BinOp):
+        sides = node.left, node.right
+        return any(_called_name(side) == "keys" or _is_a_set(side, known) for side in sides)
+    if isinstance(node, (ast.Name, ast.Attribute)):
+        return last_name(node) in known
+    if isinstance(node, ast.Subscript):
+        return _is_a_set(node.value, known)
+    if isinstance(node, ast.Call) and _called_name(node) == "get":
+        return _is_a_set(getattr(node.func, "value", node.func), known)
+    return isinstance(node, (ast.Set, ast.SetComp)) or _called_name(node) in _MAKING_A_SET
+
+
+def _holds_a_set(value: ast.expr, known: set[str]) -> bool:
+    """Whether it may be a set, or a dict or a list of them."""
+    if isinstance(value, ast.DictComp):
+        return _holds_a_set(value.value, known)
+    if isinstance(value, ast.ListComp):
+        return _holds_a_set(value.elt, known)
+    return ast.unparse(value).endswith("defaultdict(set)") or _is_a_set(value, known)
+
+
+def _values_by_name(program: Program) -> Iterator[tuple[str, ast.expr]]:
+    """Each variable, attribute and parameter, with each value that the code gives it."""
+    for tree in program.trees:
+        for target, value, _ in assignments(tree):
+            yield last_name(target.value if isinstance(target, ast.Subscript) else target), value
+    callees = [(function.name, function) for function in program.functions]
+    for cls in program.classes:
+        methods = nodes_of(ast.FunctionDef, cls)
+        callees += [(cls.name, method) for method in methods if method.name == "__init__"]
+    for call in nodes_of(ast.Call, *program.trees):
+        yield from ((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)
+        for name, function in callees:
+            if name == last_name(call.func):
+                parameters = [one.arg for one in function.args.args if one.arg != "self"]
+                yield from zip(parameters, call.args, strict=False)
+
+
+def _names_of_sets(program: Program) -> set[str]:
+    values = [(name, value) for name, value in _values_by_name(program) if name]
+    known: set[str] = set()
+    while found := {name for name, value in values if _holds_a_set(value, known)} - known:
+        known |= found
+    return known
+
+
+def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
+    """The expressions whose members the code may take in their order."""
+    for node in ast.walk(code):
+        if isinstance(node, (ast.For, ast.comprehension)):
+            yield node.iter
+        elif isinstance(node, ast.Starred):
+            yield node.value
+        elif isinstance(node, ast.Call):
+            if node.keywords or _called_name(node) not in _IGNORING_THE_ORDER:
+                yield from node.args
+            if isinstance(node.func, ast.Attribute) and node.func.attr == "pop":
+                yield node.func.value
+
+
+def set_that_workers_go_through(program: Program) -> str | None:
+    """The code of a set, if workers may depend on the order of its members."""
+    known = _names_of_sets(program)
+    sequences = (sequence for code in program.worker_code for sequence in _gone_through(code))
+    return next((ast.unparse(one) for one in sequences if _is_a_set(one, known)), None)
