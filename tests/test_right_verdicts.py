@@ -16,7 +16,7 @@ from fixtures.basic import Numbers
 from loaderdoctor.process.stacks import parse_stack
 from loaderdoctor.render import text
 from loaderdoctor.targets.roles import EVALUATION, TRAINING, role_in
-from tests.support import alarms, check_script, cli
+from tests.support import alarms, check_script, cli, found
 
 ONE_ITERATOR = """
 import itertools, time, torch
@@ -369,3 +369,27 @@ class ChangedFromOutside:
 def test_data_that_changes_while_workers_read_is_no_shared_generator():
     loader = DataLoader(ChangedFromOutside(), 4, num_workers=2)
     assert not alarms(loaderdoctor.check(loader, start_methods="fork"))
+
+
+UNRELATED_GLOBAL = """
+import argparse, functools, inspect
+from torch.utils.data import DataLoader
+
+class Labels:
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        inspect.signature(functools.partial(lambda value: value, 1))  # This mentions `args`.
+        return list({f"{index} {letter}" for letter in "abcdef"})[0]
+
+if __name__ == "__main__":
+    args = argparse.ArgumentParser().parse_args()
+    list(DataLoader(Labels(), 4, num_workers=2))
+"""
+
+
+def test_global_that_only_a_library_seems_to_name_is_not_blamed(tmp_path):
+    methods = "--start-method=fork", "--start-method=spawn"
+    _, report = check_script(tmp_path, UNRELATED_GLOBAL, *methods)
+    assert found(report) == [("state-lost", None)]

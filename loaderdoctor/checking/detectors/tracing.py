@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
-from loaderdoctor.objects.ownership import is_our_file
+from loaderdoctor.objects.ownership import is_our_file, is_user_file
 
 
 class Trace:
@@ -24,6 +24,12 @@ class Trace:
     def names(self) -> set[str]:
         """Every global and attribute name that the code which ran can mention."""
         return {name for code in self.codes for name in code.co_names}
+
+    @property
+    def names_in_user_code(self) -> set[str]:
+        """Those of `names` that the user's own code can mention."""
+        own = (code for code in self.codes if is_user_file(code.co_filename))
+        return {name for code in own for name in code.co_names}
 
     def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
         """Note a call outside our own files. This is the profile function while recording."""

@@ -3,9 +3,19 @@
 It runs in the session.
 """
 
+from types import ModuleType
+
 from loaderdoctor.checking.detectors.comparison import Comparison
 from loaderdoctor.model import evidence
 from loaderdoctor.objects import state
+from loaderdoctor.objects.links import Link
+from loaderdoctor.objects.ownership import is_user_module
+from loaderdoctor.objects.walk import attributes, is_a
+
+
+def _is_users_global(link: Link) -> bool:
+    holder = link.parent.obj if link.parent else None
+    return is_a(holder, ModuleType) and is_user_module(attributes(holder).get("__name__"))
 
 
 class StateComparison(Comparison):
@@ -31,5 +41,12 @@ class StateComparison(Comparison):
         after = state.snapshot(later_links)
         late = state.differing_paths(later_links, after, record.state_after)
         paths = {path: missing for path, missing in early.items() if path in late}
+        # A library that mentions `args` does not mean the script's global.
+        used_by_user = self.baseline.trace.names_in_user_code
+        paths = {
+            path: missing
+            for path, missing in paths.items()
+            if not _is_users_global(self._links[path]) or path.rpartition(".")[2] in used_by_user
+        }
         aware = self.run.parts.worker_init_fn is not None or "get_worker_info" in used
         self.record(evidence.StateCompared(tuple(state.gaps(self._links, paths, used)), aware))
