@@ -32,7 +32,7 @@ CHANGING_OWNERS = ("chown", "chgrp", "setfacl")
 REAL_COMMANDS = {
     f"{folder}/{name}": name
     for folder in ("/bin", "/usr/bin")
-    for name in ("mkdir", "rm", "cp", "mv", "touch", "chmod", "tee", *CHANGING_OWNERS)
+    for name in ("mkdir", "rm", "cp", "mv", "install", "touch", "chmod", "tee", *CHANGING_OWNERS)
 }
 """The names of the commands that our scripts replace, by whole path."""
 _REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REAL_COMMANDS)})(?!\S)")

@@ -29,6 +29,8 @@ class Hdf5:
         self._changes = changes
         self._paths = NativePaths(changes)
         self._folders: list[str] = []
+        self._given_names: dict[str, str] = {}
+        """By location, the names of the files that were opened elsewhere."""
         self._links: dict[str, tuple[list[str], list[str]]] = {}
 
     def _keep_links_read_only(self, folder: str) -> None:
@@ -101,7 +103,18 @@ class Hdf5:
             self._keep_links_read_only(os.path.dirname(path))
         if is_read_only and mode in ("r+", "a"):
             mode = "r"
+        if location != name:
+            self._given_names[os.fsdecode(location)] = os.fsdecode(name)
         original(file, location, mode, *more, **keywords)
+
+    def filename(self, original: Original, file: Any) -> Any:
+        """Replaces File.filename, and gives the name that it was opened by.
+
+        h5py itself gets the real location, which it passes on to HDF5.
+        """
+        location = original(file)
+        caller = sys._getframe(2).f_globals.get("__name__", "")  # Past the property's function.
+        return location if caller.startswith("h5py.") else self._given_names.get(location, location)
 
     def use_dataset(self, original: Original, dataset: Any, *more: Any, **keywords: Any) -> Any:
         """Replaces a dataset's reads and writes, and refuses those that could change other files.

@@ -248,6 +248,7 @@ class Libraries:
             ("from_file", "UntypedStorage.from_file"), self.map_tensor
         )
         by_module["h5py"]["File.__init__"] = self._hdf5.open
+        by_module["h5py"]["File.filename"] = self._hdf5.filename
         areas = self._changes.areas
         if not areas.overlays:
             by_module[_TORCHVISION] = self._replacements_for(_TORCHVISION_PARAMETERS)

@@ -92,11 +92,14 @@ def replace_scriptable(module: ModuleType, name: str, function: Callable[..., An
 
 
 def replace_method(cls: type, name: str, function: Callable[..., Any]) -> None:
-    """Put `function` in place of the class's method `name`, if it has one.
+    """Put `function` in place of the class's method or property `name`, if it has one.
 
     `function` is called with the original, the instance, and the caller's arguments.
     """
-    if original := getattr(cls, name, None):
+    original: Any = getattr(cls, name, None)
+    if isinstance(original, property):
+        setattr(cls, name, property(lambda instance: function(original.fget, instance)))
+    elif original:
 
         def method(*arguments: Any, **keywords: Any) -> Any:
             return function(original, *arguments, **keywords)

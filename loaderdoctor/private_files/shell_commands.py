@@ -1,6 +1,6 @@
 """Runs a shell's commonest file commands in Python's view.
 
-Launchers and os.system use mkdir, rm, cp, mv, touch, chmod and tee to prepare a run's folder.
+Launchers and os.system use mkdir, rm, cp, mv, chmod and the like to prepare a run's folder.
 Without an overlay, these would be refused or real. With one, the real command is run unless it
 would reach a folder that has no overlay, or copy a large file.
 
@@ -93,6 +93,17 @@ def _mv(options: Options, paths: list[str]) -> None:
             os.replace(source, target)
 
 
+def _install(options: Options, paths: list[str]) -> None:
+    """A mode that is given is passed over, and files get the default one."""
+    if "-d" in options:
+        _mkdir({"-p"}, paths)
+        return
+    for source, target in _sources_and_targets(options, paths):
+        if "-D" in options:
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
+        os.chmod(shutil.copyfile(source, target), 0o755)
+
+
 def _touch(options: Options, paths: list[str]) -> None:
     for path in paths:
         Path(path).touch()
@@ -140,6 +151,7 @@ FILE_COMMANDS: dict[str, tuple[Callable[[Options, list[str]], None], str]] = {
     "rm": (_rm, "rRfv"),
     "cp": (_cp, "rRafpvunTL"),
     "mv": (_mv, "fvunT"),
+    "install": (_install, "dDpvTm:"),
     "touch": (_touch, ""),
     "chmod": (_chmod, "Rfv"),
     "tee": (_tee, "ai"),
@@ -173,7 +185,7 @@ def _real_command_will_do(name: str, paths: list[str]) -> bool:
     locations = [os.path.realpath(path) for path in paths]
     if not areas.overlays or changes.view.change_count():
         return False
-    sources = locations[:-1] if name in ("cp", "mv") else locations
+    sources = locations[:-1] if name in ("cp", "mv", "install") else locations
     if name != "mkdir" and any(map(areas.holds_scratch_folder, sources)):
         return False
     if any(areas.of(location) is Area.PROTECTED for location in locations):

@@ -353,3 +353,18 @@ def test_torchscript_compiles_a_function_that_reads_a_file(lacks, project):
         assert len(load("image")) == 3
     """
     probe_script(project, script, lacks=lacks)
+
+
+@on_each_machine
+def test_hdf5_file_keeps_the_name_that_it_was_opened_by(lacks, project):
+    script = """
+        import h5py
+        with h5py.File("shard.h5", "a") as shard, h5py.File("all.h5", "w") as whole:
+            shard["x"] = [1, 2]
+            assert shard["x"].file.filename == "shard.h5"
+            layout = h5py.VirtualLayout((2,), int)
+            layout[:] = h5py.VirtualSource(shard["x"])
+            whole.create_virtual_dataset("x", layout)
+        assert list(h5py.File("all.h5")["x"]) == [1, 2]
+    """
+    probe_script(project, script, lacks=lacks)

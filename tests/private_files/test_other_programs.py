@@ -250,3 +250,11 @@ def test_lock_of_a_launcher_is_not_that_of_a_real_job(lacks, project):
         fcntl.flock(held, fcntl.LOCK_EX)
         command = ("flock", "-w", "1", "gpu.lock", sys.executable, "-c", "print('has the lock')")
         assert "has the lock" in probe(project, *command, lacks=lacks).splitlines()
+
+
+@on_each_machine
+def test_install_changes_no_mode(lacks, project):
+    (project / "runs").mkdir(0o755)
+    (project / "run.sh").write_text('install -d -m 775 runs; install -D run.sh runs/a/b; "$@"')
+    script = "import os; print(os.listdir('runs/a'))"
+    assert "['b']" in probe(project, "bash", "run.sh", sys.executable, "-c", script, lacks=lacks)
