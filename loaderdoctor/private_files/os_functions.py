@@ -154,12 +154,14 @@ class OsFunctions:
 
         What is read from it would be missing for its real reader.
         """
+        if isinstance(path, int) or not hasattr(os, "mkfifo"):
+            return
         try:
             location = self._to_read(path, dir_fd=dir_fd)
             is_pipe = stat.S_ISFIFO(system.stat(location, dir_fd=dir_fd).st_mode)
         except (OSError, TypeError, ValueError):  # Opening it will say what is wrong.
             return
-        if not is_pipe or isinstance(path, int):
+        if not is_pipe:
             return
         entry = self._to_change(path, follow=True, dir_fd=dir_fd)
         if self._changes.originals.is_original(entry.location or entry.plain_location):

@@ -26,6 +26,7 @@ from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import Changes
 
 Options = set[str]
+"""Each with its value, if it has one: "-p", "-m755"."""
 _CHUNK_BYTES = 65536
 _MODE_LIKE_AN_OPTION = re.compile("-[rwxXst]")
 
@@ -94,14 +95,15 @@ def _mv(options: Options, paths: list[str]) -> None:
 
 
 def _install(options: Options, paths: list[str]) -> None:
-    """A mode that is given is passed over, and files get the default one."""
+    mode = next((option[2:] for option in options if option.startswith("-m")), "755")
     if "-d" in options:
         _mkdir({"-p"}, paths)
+        _chmod(set(), [mode, *paths])
         return
     for source, target in _sources_and_targets(options, paths):
         if "-D" in options:
             Path(target).parent.mkdir(parents=True, exist_ok=True)
-        os.chmod(shutil.copyfile(source, target), 0o755)
+        _chmod(set(), [mode, shutil.copyfile(source, target)])
 
 
 def _touch(options: Options, paths: list[str]) -> None:
@@ -215,7 +217,7 @@ def _run_file_command(name: str, real: str, *arguments: str) -> None:
     try:
         short = [_LONG_OPTIONS.get(word, word) for word in arguments]
         options, paths = getopt.gnu_getopt(short, letters)
-        command({option for option, _ in options}, paths)
+        command({option + value for option, value in options}, paths)
     except getopt.GetoptError as error:
         sys.exit(f"{name}: loaderdoctor cannot keep your files private here: {error}.")
     except (OSError, ValueError, subprocess.CalledProcessError) as error:

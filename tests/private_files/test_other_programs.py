@@ -255,6 +255,6 @@ def test_lock_of_a_launcher_is_not_that_of_a_real_job(lacks, project):
 @on_each_machine
 def test_install_changes_no_mode(lacks, project):
     (project / "runs").mkdir(0o755)
-    (project / "run.sh").write_text('install -d -m 775 runs; install -D run.sh runs/a/b; "$@"')
-    script = "import os; print(os.listdir('runs/a'))"
-    assert "['b']" in probe(project, "bash", "run.sh", sys.executable, "-c", script, lacks=lacks)
+    (project / "run.sh").write_text('install -d -m 775 runs; install -Dm 600 run.sh runs/a/b; "$@"')
+    script = "import os; print(oct(os.stat('runs/a/b').st_mode))"
+    assert "0o100600" in probe(project, "bash", "run.sh", sys.executable, "-c", script, lacks=lacks)

@@ -1,11 +1,15 @@
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.repairing.edits.base import Context
+from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.edits.table import EDITORS
 from loaderdoctor.repairing.project import Project
+from loaderdoctor.repairing.source import SourceFile
+from tests.quick.sample_programs import DATA
 
 
 @pytest.fixture
@@ -30,3 +34,18 @@ def propose(tmp_path, monkeypatch):
 @pytest.fixture
 def edit(propose):
     return lambda *arguments: propose(*arguments).project
+
+
+@pytest.fixture
+def warning_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def warning(top="", read="index", method="", bottom="", other="", runs=()):
+        Path("other.py").write_text(other)
+        text = DATA.format(top=top, read=read, method=method, bottom=bottom)
+        Path("data.py").write_text(text)
+        return what_sending_may_change(
+            SourceFile(tmp_path / "data.py", text.encode()), Project(), runs
+        )
+
+    return warning
