@@ -143,6 +143,33 @@ CACHES = "def fill(self): self.rows = torch.tensor(self.file[:])"
         ),
         ("in another order", {"read": "max(set(self.votes), key=self.votes.count)"}),
         ("", {"read": "len(set(self.votes)), sorted(set(self.votes)), index in {'a', 'b'}"}),
+        (
+            "being trained",
+            {
+                "read": "self.rows",
+                "method": CACHES,
+                "bottom": in_training("Rows(net.weight.detach())"),
+            },
+        ),
+        (
+            "a write to it",
+            {
+                "read": "self.rows",
+                "method": CACHES,
+                "bottom": in_training("Rows(bank.probs)\ndef decay(self): self.probs *= 0.9"),
+            },
+        ),
+        (
+            "variables of .env",
+            {
+                "top": "SCALE = os.getenv('A')",
+                "read": "SCALE",
+                "other": f"import data\nload_dotenv()\n{GUARD}main()",
+            },
+        ),
+        ("", {"top": "load_dotenv()\nSCALE = os.getenv('A')", "read": "SCALE"}),
+        ("may change files", {"top": "RUN = time.strftime('%H')\nos.makedirs(RUN)"}),
+        ("", {"top": "RUN = Path('runs') / 'a'\nRUN.mkdir(exist_ok=True)"}),
         ("makes LABELS anew", {"top": "LABELS = os.path.isdir('pseudo')", "read": "LABELS"}),
         ("makes RUN anew", {"top": "RUN = secrets.token_hex(4)", "read": "RUN"}),
         ("", {"top": "MEAN = np.array([0.5]).reshape(1, 1)", "read": "index - MEAN"}),

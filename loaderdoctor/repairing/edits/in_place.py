@@ -59,11 +59,11 @@ def _other_names_for(attributes: set[str], program: Program) -> set[str]:
     return names | {parameter.arg for parameter in nodes_of(ast.arg, *takers)}
 
 
-def _names_given_to_objects(program: Program) -> set[str]:
-    """The variables whose value an object of the user's, such as the dataset, may keep."""
+def _given_to_objects(program: Program) -> list[ast.AST]:
+    """The arguments that an object of the user's, such as the dataset, may keep."""
     calls = nodes_of(ast.Call, *program.trees)
     making = [call for call in calls if last_name(call.func) in program.makers]
-    return names_in([part for call in making for part in (*call.args, *call.keywords)])
+    return [part for call in making for part in (*call.args, *call.keywords)]
 
 
 def _names_for_samples(program: Program) -> set[str]:
@@ -125,8 +125,11 @@ def attribute_given_a_tensor(program: Program) -> str | None:
     return None
 
 
-def _may_become_weights(program: Program) -> bool:
-    """Whether something that the dataset holds may be made a parameter, which shares its memory."""
+def _may_share_with_weights(program: Program) -> bool:
+    """Whether something that the dataset holds may share its memory with a parameter."""
+    uses = nodes_of(ast.Attribute, *program.trees)
+    if any(use.attr in ("detach", "data") and last_name(use.value) == "weight" for use in uses):
+        return True
     calls = nodes_of(ast.Call, *program.trees)
     given = [
         part for call in calls if last_name(call.func) in _MAKING_WEIGHTS for part in call.args
@@ -160,13 +163,15 @@ def what_sharing_may_change(path: str, program: Program) -> str:
         return f"Spawned workers share {path}, so one may overwrite what another is using."
     if transform := _transform_that_cannot_be_searched(program):
         return f"Spawned workers share {path}, which {transform} may overwrite in place."
-    variables = _names_given_to_objects(program) | _names_for_samples(program)
-    if is_written_in_place(program.read_by_workers, variables, program):
+    given = _given_to_objects(program)
+    variables = names_in(given) | _names_for_samples(program)
+    attributes = program.read_by_workers | {use.attr for use in nodes_of(ast.Attribute, *given)}
+    if is_written_in_place(attributes, variables, program):
         return (
             f"Spawned workers share {path}, so a write to it, or to a sample of it, reaches every "
             "process in the middle of an epoch."
         )
-    if _may_become_weights(program):
+    if _may_share_with_weights(program):
         return f"Spawned workers share {path}, and may see it being trained."
     if any(map(_SHARING_WITH_AN_ARRAY.fullmatch, names_called(*program.trees))):
         return f"Sending {path} moves it to shared memory, away from any NumPy array over it."

@@ -8,9 +8,15 @@ import builtins
 import re
 from collections.abc import Iterator
 
-from loaderdoctor.repairing.edits.program import Program, statements_at_import
+from loaderdoctor.repairing.edits.program import (
+    Program,
+    names_called,
+    names_loaded,
+    statements_at_import,
+)
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
+_READING_ENVIRON = {"environ", "getenv", "expandvars"}
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
 _SETTING_ENVIRON = re.compile(r"environ(\[.*\] =|\.(update|setdefault)\()")
 _CHANGING_A_LIST = ("remove", "pop", "append", "extend", "insert", "clear")
@@ -99,7 +105,7 @@ def environment_set(program: Program) -> Iterator[str]:
 
     The forkserver keeps those that it was started with.
     """
-    if not program.read_by_workers & {"environ", "getenv", "expandvars"}:
+    if not program.read_by_workers & _READING_ENVIRON:
         return
     texts = _words_in(program.worker_code)
     code = program.code_run_after_import
@@ -111,7 +117,16 @@ def environment_set(program: Program) -> Iterator[str]:
         if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
             yield ast.unparse(item)
     # A module that was imported before such a line reads the variable anew in a spawned worker.
-    read_at_import = _words_in([one for one in program.worker_code if one in program.import_code])
+    at_import = [one for one in program.worker_code if one in program.import_code]
+    read_at_import = _words_in(at_import)
+    for tree in program.trees:
+        if "load_dotenv" in names_called(tree):
+            own = list(statements_at_import(tree))
+            elsewhere = [one for one in at_import if one not in own]
+            if names_loaded(*elsewhere) & _READING_ENVIRON or "load_dotenv" not in names_called(
+                *own
+            ):
+                yield "the variables of .env"
     yield from (word for word in read_at_import if word.startswith("PL_"))  # Lightning sets these.
     for statement in (one for tree in program.trees for one in statements_at_import(tree)):
         if _SETTING_ENVIRON.search(ast.unparse(statement)):

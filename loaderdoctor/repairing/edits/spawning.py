@@ -22,6 +22,7 @@ from loaderdoctor.repairing.edits.in_place import (
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
 from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded, program_around
+from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
@@ -73,6 +74,18 @@ def _writes_to_mapped_memory(program: Program) -> bool:
     return ("mmap" in code or "memmap" in code) and bool(_WRITING_MODE.search(code))
 
 
+def _makes_another_folder_at_each_import(program: Program) -> bool:
+    """Whether it makes one such as a run folder that is named after the time."""
+    for call in nodes_of(ast.Call, *program.import_code):
+        if last_name(call.func) in ("mkdir", "makedirs"):
+            path: list[ast.AST] = [*call.args[:1]]
+            if isinstance(call.func, ast.Attribute):  # It may be a Path's method.
+                path.append(call.func.value)
+            if not is_repeatable(path, program):
+                return True
+    return False
+
+
 def _changes_files_at_import(program: Program) -> bool:
     """Whether importing the files, or ending after that, may write or remove a file."""
     constants = nodes_of(ast.Constant, *nodes_of(ast.Call, *program.import_code))
@@ -113,7 +126,7 @@ def what_sending_may_change(
         return missed
     if cls := _class_that_cleans_up(program.trees):
         return f"Each spawned worker will run {cls}.__del__ as it ends."
-    if _changes_files_at_import(program):
+    if _changes_files_at_import(program) or _makes_another_folder_at_each_import(program):
         return "Each spawned worker imports your files again, and their top level may change files."
     if _writes_to_mapped_memory(program):
         return "A spawned worker gets a copy of an array in mapped memory, and misses later writes."
