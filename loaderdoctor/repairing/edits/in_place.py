@@ -19,7 +19,7 @@ _TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
 _MAKING_A_TENSOR = re.compile(
     r"\b(torch\.(?!device)([a-z_]+|\w*Tensor)|from_numpy|as_tensor|to_tensor)\("
 )
-_READING_METHODS = {"__getitem__", "__getitems__", "__iter__"}
+_DATASET_METHODS = {"__getitem__", "__getitems__", "__iter__"}
 _MAKING_WEIGHTS = ("Parameter", "from_pretrained")
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
@@ -116,7 +116,7 @@ def view_that_is_written(program: Program) -> str | None:
 def attribute_given_a_tensor(program: Program) -> str | None:
     """An attribute in which a dataset may keep a tensor, later or with other arguments."""
     for cls in program.classes:
-        if any(method.name in _READING_METHODS for method in nodes_of(ast.FunctionDef, cls)):
+        if any(method.name in _DATASET_METHODS for method in nodes_of(ast.FunctionDef, cls)):
             for target, value, _ in assignments(cls):
                 is_attribute = isinstance(target, ast.Attribute) and is_on_self(target)
                 is_read = is_attribute and last_name(target) in program.read_by_workers

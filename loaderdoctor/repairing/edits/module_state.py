@@ -84,7 +84,7 @@ def _bound_again(program: Program) -> Iterator[str]:
     """The variables that workers read, and that a statement gives another value after import."""
     read = program.read_by_workers
     members = _members_read(program)
-    functions = {node.name for node in nodes_of(ast.FunctionDef, *program.trees)}
+    functions = {function.name for function in program.functions}
     for statement in nodes_of((ast.Global, ast.Nonlocal), *program.trees):
         yield from read.intersection(statement.names)
     for tree in program.trees:

@@ -160,13 +160,13 @@ class Program:
 
     def _functions_handed_on(self) -> list[ast.FunctionDef]:
         """The functions that are used as values, as a transform or a collate_fn is."""
+        if self._looks_up_members_by_name():
+            return self.functions
         called = {call.func for call in nodes_of(ast.Call, *self.trees)}
         for definition in nodes_of((ast.FunctionDef, ast.ClassDef), *self.trees):
             called.update(definition.decorator_list)
         uses = nodes_of((ast.Name, ast.Attribute), *self.trees)
         names = {last_name(use) for use in uses if use not in called}
-        if self._looks_up_members_by_name():
-            return self.functions
         names |= {one.name for one in self.functions if self._may_be_registered(one)}
         return [function for function in self.functions if function.name in names]
 
@@ -189,13 +189,17 @@ class Program:
         functions = {function.name for function in self.functions}
         return functions | {binding.name for binding in self.bindings}
 
-    def _constructors_of(self, cls: ast.ClassDef) -> list[ast.stmt]:
-        """Its own, and those of the classes that it derives from."""
-        family = [cls]
-        for member in family:  # The list grows as it is read.
-            bases = names_loaded(*member.bases)
-            family += [one for one in self.classes if one.name in bases and one not in family]
-        return [method for member in family for method in member.body if _is_constructor(method)]
+    @cached_property
+    def _constructors(self) -> list[tuple[ast.ClassDef, ast.stmt]]:
+        """Each class with each constructor of its own, and of the classes that it derives from."""
+        found = []
+        for cls in self.classes:
+            family = [cls]
+            for member in family:  # The list grows as it is read.
+                bases = names_loaded(*member.bases)
+                family += [one for one in self.classes if one.name in bases and one not in family]
+                found += [(cls, method) for method in member.body if _is_constructor(method)]
+        return found
 
     def with_what_it_uses(self, code: list[ast.AST]) -> list[ast.AST]:
         """The code, with the functions, constructors and bindings that it names, and so on."""
@@ -203,9 +207,6 @@ class Program:
             (function.name, function) for function in self.functions
         ]
         named += [(binding.name, binding.statement) for binding in self.bindings]
-        constructors = [
-            (cls, method) for cls in self.classes for method in self._constructors_of(cls)
-        ]
         at_top_level = {statement for tree in self.trees for statement in tree.body}
         found = dict.fromkeys(code)
         new = code
@@ -216,7 +217,7 @@ class Program:
             new = [node for name, node in named if name in names]
             new += [
                 method
-                for cls, method in constructors
+                for cls, method in self._constructors
                 if cls.name in names and not (cls.name in only_on_self and cls in at_top_level)
             ]
             new = [node for node in new if node not in found]
@@ -256,8 +257,7 @@ class Program:
             for node in tree.body:
                 code += getattr(node, "decorator_list", [])
         by_name: list[tuple[str, ast.AST]] = [(one.name, one) for one in self.functions]
-        for cls in self.classes:
-            by_name += [(cls.name, method) for method in self._constructors_of(cls)]
+        by_name += [(cls.name, method) for cls, method in self._constructors]
         new = code
         while new:
             called = names_called(*new) - {"__init__"}

@@ -100,6 +100,30 @@ def _words_in(code: list[ast.AST]) -> set[str]:
     return {word for text in texts for word in re.findall(r"\b[^\W\d]\w*", text)}
 
 
+def _loads_dotenv_late(tree: ast.Module, at_import: list[ast.AST]) -> bool:
+    """Whether the file may load .env after some of `at_import` has read the environment."""
+    if "load_dotenv" not in names_called(tree):
+        return False
+    top_level = list(statements_at_import(tree))
+    if "load_dotenv" not in names_called(*top_level):
+        return True
+    elsewhere = [one for one in at_import if one not in top_level]
+    return bool(names_loaded(*elsewhere) & _READING_ENVIRON)
+
+
+def _set_after_an_import_read_it(program: Program) -> Iterator[str]:
+    """The variables that a module may have read unset, and that a spawned worker finds set."""
+    at_import = [one for one in program.worker_code if one in program.import_code]
+    if any(_loads_dotenv_late(tree, at_import) for tree in program.trees):
+        yield "the variables of .env"
+    read = _words_in(at_import)
+    yield from (word for word in read if word.startswith("PL_"))  # Lightning sets these.
+    for tree in program.trees:
+        for statement in statements_at_import(tree):
+            if _SETTING_ENVIRON.search(ast.unparse(statement)):
+                yield from _words_in([statement]) & read
+
+
 def environment_set(program: Program) -> Iterator[str]:
     """The variables of the environment that workers read and the code sets.
 
@@ -116,21 +140,7 @@ def environment_set(program: Program) -> Iterator[str]:
         is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
         if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
             yield ast.unparse(item)
-    # A module that was imported before such a line reads the variable anew in a spawned worker.
-    at_import = [one for one in program.worker_code if one in program.import_code]
-    read_at_import = _words_in(at_import)
-    for tree in program.trees:
-        if "load_dotenv" in names_called(tree):
-            own = list(statements_at_import(tree))
-            elsewhere = [one for one in at_import if one not in own]
-            if names_loaded(*elsewhere) & _READING_ENVIRON or "load_dotenv" not in names_called(
-                *own
-            ):
-                yield "the variables of .env"
-    yield from (word for word in read_at_import if word.startswith("PL_"))  # Lightning sets these.
-    for statement in (one for tree in program.trees for one in statements_at_import(tree)):
-        if _SETTING_ENVIRON.search(ast.unparse(statement)):
-            yield from _words_in([statement]) & read_at_import
+    yield from _set_after_an_import_read_it(program)
 
 
 def _changes_arguments(node: ast.Attribute | ast.Subscript) -> bool:
