@@ -74,6 +74,24 @@ def test_incident_names_its_sample_and_epoch(flags, rule, says, watch):
     assert done.returncode == (139 if flags == "--fault=segfault --workers=0" else 1)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="an abort is no signal there")
+@pytest.mark.parametrize(
+    "flags, code, found",
+    [
+        ("--last-step=3", 0, []),
+        ("--fault=huge --always", 1, [("outlier-batch", BAD)]),
+        ("", 1, [("worker-crash", None)]),
+    ],
+)
+def test_abort_of_an_exiting_worker_counts_only_if_the_job_fails_of_it(flags, code, found, watch):
+    done, report = watch("--aborts-at-exit", "--start-method=spawn", "--epochs=1", *flags.split())
+    assert "killed by signal: Aborted" in done.stderr
+    assert done.returncode == code
+    assert [(finding.rule, finding.path) for finding in report.findings] == found
+    crashes = [finding for finding in report.findings if finding.rule == "worker-crash"]
+    assert all("SIGABRT while shutting down" in crash.message for crash in crashes)
+
+
 def test_error_in_a_stream_names_its_position(watch):
     (finding,) = watch("--fault=raises", "--stream")[1].findings
     assert "sample 18 of its share" in finding.message and "worker 1" in finding.detail

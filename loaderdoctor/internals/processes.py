@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import pickle
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -274,6 +275,11 @@ def on_child_exit(action: Callable[[int, int], None]) -> None:
         launcher = import_module(f"multiprocessing.{name}").Popen
         launcher.poll = watched(launcher.poll)
         launcher.terminate = noting(launcher.terminate)
+
+
+def on_target_end(action: Callable[[], None]) -> None:
+    """In a child, call `action` once its target has returned or raised, as it begins to exit."""
+    threading._register_atexit(action)  # type: ignore[attr-defined]  # It precedes atexit's.
 
 
 def on_queue_error(action: Callable[[Exception], None]) -> None:

@@ -26,6 +26,11 @@ _FIXES = {
 
 
 INIT_FIX = Fix("Repair this line. It runs in each worker, and never with num_workers=0.")
+EXIT_FIX = Fix(
+    "The worker had read its last batch, so no sample is at fault. Look at what runs as it exits: "
+    "a __del__, an atexit handler or a library's thread. With persistent_workers=True, workers do "
+    "not exit between epochs."
+)
 
 
 def fix_for(ending: str) -> Fix:

@@ -35,7 +35,12 @@ from loaderdoctor.watching.notes import LargeBatch, LoaderNotes, Outlier, Reader
 from loaderdoctor.watching.status import Stage
 
 _BY_MESSAGE = ("cuda-before-fork", "child-processes", "shm-too-small", "too-many-fds")
-_ACTIVITIES = {Stage.INIT: "starting", Stage.COLLATE: "collating", Stage.IDLE: "between batches"}
+_ACTIVITIES = {
+    Stage.INIT: "starting",
+    Stage.COLLATE: "collating",
+    Stage.IDLE: "between batches",
+    Stage.EXIT: "shutting down",
+}
 
 
 @dataclass(frozen=True)
@@ -204,7 +209,7 @@ class Incidents:
         fault = Fault(
             where.path,
             f"{where.process} ended with {ending} while {where.activity(stage)}",
-            worker_crash.fix_for(ending),
+            worker_crash.EXIT_FIX if stage is Stage.EXIT else worker_crash.fix_for(ending),
             detail=_memory_before_death(memory) if ending in ("SIGKILL", "SIGBUS") else "",
             stack=stack,
         )

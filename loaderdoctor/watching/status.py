@@ -31,7 +31,7 @@ _serials = count()
 
 # The slots of `numbers`. These are plain integers, which index twice as fast as an enum's members.
 NOTES_VERSION, EPOCH, BATCHES = range(3)
-STAGE, INDEX, SAMPLES, ASKS_ABOUT_GROWTH = range(3, 7)
+STAGE, INDEX, SAMPLES, ASKS_ABOUT_GROWTH, HAS_LEFT_LOOP = range(3, 8)
 """The slots of a reader. For an index that is text, INDEX is below 0 and counts downwards."""
 WAITING_SINCE, WAITED, LOOPED, EPOCH_TOTALS = range(3, 7)
 """The slots of a loader. From EPOCH_TOTALS on, a ring holds the TOTALS at each epoch's start."""
@@ -50,6 +50,7 @@ class Stage(IntEnum):
     INIT = 1
     SAMPLE = 2
     COLLATE = 3
+    EXIT = 4
 
 
 class StatusFile(Generic[N]):

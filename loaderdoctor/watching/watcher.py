@@ -4,6 +4,7 @@ It runs in the watcher.
 """
 
 import os
+import re
 import shutil
 from collections import deque
 from contextlib import suppress
@@ -26,7 +27,7 @@ from loaderdoctor.watching.followed import FollowedLoader, FollowedReader
 from loaderdoctor.watching.incidents import Incidents, Memory, Where
 from loaderdoctor.watching.job import Job
 from loaderdoctor.watching.notes import LoaderNotes, ProcessNotes, ReaderNotes
-from loaderdoctor.watching.status import BATCHES, INDEX, STAGE, Stage, StatusFile
+from loaderdoctor.watching.status import BATCHES, HAS_LEFT_LOOP, INDEX, STAGE, Stage, StatusFile
 
 MOST_LOADERS = 1024
 _LONGEST_STEP = 2.0
@@ -52,6 +53,7 @@ class _Ended(NamedTuple):
     written: str
     """The text of its stack file."""
     memory: Memory
+    had_left_loop: bool
 
 
 def _is_paused(process: psutil.Process | None) -> bool:
@@ -81,6 +83,8 @@ class Watcher:
         self._readers: dict[str, FollowedReader] = {}
         self._processes: dict[str, StatusFile[ProcessNotes]] = {}
         self._ended: dict[int, _Ended] = {}
+        self._deaths_at_exit: deque[tuple[int, Finding]] = deque(maxlen=_ENDINGS_KEPT)
+        """Workers that a signal ended after their last batch, by their ids."""
         self._leakers: dict[object, set[object]] = {}
         """For each resource and loader, the workers in which that resource grows."""
         self._most_samples: dict[object, float] = {}
@@ -238,7 +242,8 @@ class Watcher:
         tightest = min(self._memory_readings, key=lambda reading: reading.free)
         memory = tightest._replace(resident=reader.resident_bytes)
         if reader.notes.in_worker or stage is not Stage.IDLE:
-            self._ended[pid] = _Ended(where, stage, stack, written, memory)
+            had_left_loop = stage is Stage.IDLE and bool(reader.file.numbers[HAS_LEFT_LOOP])
+            self._ended[pid] = _Ended(where, stage, stack, written, memory, had_left_loop)
         if len(self._ended) > _ENDINGS_KEPT:
             del self._ended[next(iter(self._ended))]
         reader.file.remove()
@@ -329,11 +334,25 @@ class Watcher:
 
     def _explain_ending(self, pid: int, code: int | None) -> None:
         """Report the death of a reader that ended with `code`, unless that was on purpose."""
-        where, stage, stack, written, memory = self._ended.pop(pid)
+        where, stage, stack, written, memory, had_left_loop = self._ended.pop(pid)
         ending = stacks.name_exit(code, written)
         # A launcher ends the other ranks, and their workers, when one rank fails.
-        if not (self._job.was_asked_to_end or (ending == "SIGTERM" and self.findings.all())):
+        if self._job.was_asked_to_end or (ending == "SIGTERM" and self.findings.all()):
+            return
+        if had_left_loop and (code is None or code < 0):
+            # When a loop leaves its epoch early, a spawned worker often aborts as it exits, since
+            # its queue's thread is still in torch's C++ code. The job seldom notices.
+            finding = self._incidents.died(where, Stage.EXIT, ending, stack, memory)
+            self._deaths_at_exit.append((pid, finding))
+        else:
             self.findings.add(self._incidents.died(where, stage, ending, stack, memory))
+
+    def _explain_error(self, where: Where, error: Error) -> Finding:
+        """The finding for a loader's error, which may name a worker that died as it exited."""
+        for pid, finding in self._deaths_at_exit:
+            if re.search(rf"\bpid\b.*\b{pid}\b", error.message):
+                return finding
+        return self._incidents.loader_raised(where, error)
 
     def _follow_processes(self) -> None:
         """Take in each process's notes, and report the readers now known to have crashed."""
@@ -384,7 +403,7 @@ class Watcher:
                 continue
             if notes.error:
                 epoch, error = notes.error
-                self.findings.add(self._incidents.loader_raised(Where(notes, epoch), error))
+                self.findings.add(self._explain_error(Where(notes, epoch), error))
             elif outlier := notes.outlier:
                 where = Where(notes, outlier.epoch)
                 batch = loader.large.get(outlier.size)

@@ -36,6 +36,7 @@ from loaderdoctor.watching.status import (
     ASKS_ABOUT_GROWTH,
     BATCHES,
     EPOCH,
+    HAS_LEFT_LOOP,
     INDEX,
     SAMPLES,
     SHORT_INDEX,
@@ -322,6 +323,10 @@ class Worker:
         self._is_starting = True
         loader_hooks().on_worker_exception(self._on_exception)
         processes.on_queue_error(lambda error: reader.note_error("send", error))
+        processes.on_target_end(self._on_loop_end)
+
+    def _on_loop_end(self) -> None:
+        self._reader.status.numbers[HAS_LEFT_LOOP] = 1
 
     def _on_exception(self, error: BaseException) -> None:
         """Publish an exception of the worker's start. The tap notes those that come later."""
