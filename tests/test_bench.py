@@ -77,6 +77,19 @@ def test_counts_that_crash_or_hang_become_rows():
     assert report.ok and report.recommended.workers < 2
 
 
+class HangsInWorkers(basic.Numbers):
+    def __getitem__(self, index):
+        if torch.utils.data.get_worker_info():
+            time.sleep(600)
+        return index
+
+
+def test_workers_that_hang_together_do_not_lengthen_the_budget():
+    report = loaderdoctor.bench(HangsInWorkers(10**6), workers=[0, 6], patience=2, **QUICK)
+    assert report.points[1].problem.startswith("hung at")
+    assert report.benchmark.seconds > 0
+
+
 def test_more_workers_that_only_slow_each_other_are_not_advised():
     report = loaderdoctor.bench(workloads.contended, workers=[1, 2, 4], **QUICK)
     assert report.recommended.workers == 1 and report.recommended.keep

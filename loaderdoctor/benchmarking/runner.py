@@ -251,8 +251,9 @@ class WindowRunner:
                 return WindowFailure(event.problem, Cause.FATAL)
             if isinstance(event, evidence.Unusable):
                 return WindowFailure(event.message, Cause.FATAL)
-            if isinstance(event, evidence.Stalled):
-                self.idle_seconds += event.seconds
+        # Workers that hang do so side by side, and each has an event.
+        stalls = (event.seconds for event in events if isinstance(event, evidence.Stalled))
+        self.idle_seconds += max(stalls, default=0.0)
         answers = [event for event in events if isinstance(event, kind)]
         if len(answers) == self.ranks:
             return answers

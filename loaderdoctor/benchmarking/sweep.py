@@ -105,6 +105,10 @@ class Sweep:
         if settings.pin_memory and failure and failure.cause is Cause.CANNOT_PIN:
             del self.data.failures[settings]
             self.base = replace(self.base, pin_memory=False)
+            # The counts that failed for other reasons stay in the table's main rows.
+            self.data.failures = {
+                replace(failed, pin_memory=False): why for failed, why in self.data.failures.items()
+            }
             self.data.measure(self.at(workers), share)
 
     def _climb(self) -> None:

@@ -82,6 +82,21 @@ def test_gives_up_on_workers_after_two_failures(sweep):
     assert [point.workers for point in data.good_points()] == [0]
 
 
+class OnTheGpu(KnownLoader):
+    ready = replace(KnownLoader.ready, can_pin=True)
+
+    def measure(self, request, seconds_left):
+        if request.settings.pin_memory and not request.settings.workers:
+            return WindowFailure("cannot pin", Cause.CANNOT_PIN)
+        return super().measure(request, seconds_left)
+
+
+def test_rows_that_failed_before_pinning_was_dropped_are_no_variants(sweep):
+    points = sweep(OnTheGpu(0.18, WindowFailure("crashed"))).points()
+    assert [point.problem for point in points] == [None, "crashed", "crashed"]
+    assert not any(point.pin_memory for point in points)
+
+
 def test_failure_of_the_step_ends_the_sweep(sweep):
     with pytest.raises(measuring.Abandoned, match="The step hung"):
         sweep(KnownLoader(0.18, WindowFailure("The step hung", Cause.FATAL)))
