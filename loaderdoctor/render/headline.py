@@ -91,7 +91,10 @@ def _of_benchmark(report: Report) -> Headline:
 def _of_working_loaders(report: Report) -> Headline:
     tone = _tone_of_findings(report)
     working = [
-        method for method in WORKER_METHODS if report.start_methods.get(method) in ("ok", "warn")
+        method
+        for method in WORKER_METHODS
+        if report.start_methods.get(method) in ("ok", "warn")
+        and not any(phrases.has_note_where_unused(method, one, report) for one in report.loaders)
     ]
     if not working:
         return Headline("skipped", "Not checked with workers")

@@ -111,7 +111,7 @@ def with_same_result(report: Report) -> list[list[LoaderReport]]:
     """The report's loaders, in groups that have the same verdicts and the same faulty parts."""
     groups: dict[object, list[LoaderReport]] = defaultdict(list)
     for loader in report.loaders:
-        verdicts = tuple(verdict_text(method, loader) for method in shown_verdicts(loader))
+        verdicts = tuple(verdict_text(method, loader, report) for method in shown_verdicts(loader))
         faulty = tuple(row._replace(size="") for row in faulty_rows(loader, report))
         groups[loader.framework, loader.pinned_method, verdicts, faulty].append(loader)
     return list(groups.values())

@@ -67,9 +67,24 @@ def coverage_text(coverage: model.Coverage, unit: str) -> str:
     return f"first {counted(read, unit)} read"
 
 
-def verdict_text(method: str, loader: model.LoaderReport) -> tuple[str, str]:
+def has_note_where_unused(method: str, loader: model.LoaderReport, report: model.Report) -> bool:
+    """Whether the loader's code asks for another start method, and only this one has some note.
+
+    Such a note may be a failure, so the verdict "ok" does not mean that the method works.
+    """
+    return bool(loader.pinned_method) and any(
+        loader.label in (finding.loader, *finding.also_in)
+        and method in finding.start_methods
+        and not {loader.pinned_method, NO_WORKERS} & set(finding.start_methods)
+        for finding in report.findings
+    )
+
+
+def verdict_text(method: str, loader: model.LoaderReport, report: model.Report) -> tuple[str, str]:
     """A row's verdict in words, and the verdict whose colour it takes."""
     verdict = loader.start_methods[method]
+    if verdict == "ok" and has_note_where_unused(method, loader, report):
+        return "see note", "skipped"
     if verdict == "ok" and method in loader.partly_checked:
         return "partly ok", "skipped"
     return verdict, verdict

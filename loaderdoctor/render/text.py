@@ -60,7 +60,7 @@ def _write_loaders(page: Page, loaders: list[LoaderReport], report: Report) -> N
     first = loaders[0]
     rows: list[list[Piece]] = []
     for method in phrases.shown_verdicts(first):
-        verdict, tone = phrases.verdict_text(method, first)
+        verdict, tone = phrases.verdict_text(method, first, report)
         shown = verdict.upper() if verdict == "fail" else verdict, COLOURS.get(tone, "dim")
         remark = phrases.method_remark(method, loaders, report.environment)
         rows.append([method_name(method), shown, remark])

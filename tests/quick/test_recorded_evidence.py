@@ -9,6 +9,8 @@ from loaderdoctor.machine.environment import describe_environment
 from loaderdoctor.model import evidence, harms
 from loaderdoctor.model.report import Report
 from loaderdoctor.model.saved import read_evidence
+from loaderdoctor.render import text
+from loaderdoctor.render.headline import headline
 from loaderdoctor.rules.verdicts import conclude
 from tests.support import alarms
 
@@ -55,6 +57,13 @@ def test_same_evidence_below_the_rules_threshold_is_no_finding(rule, kind, harml
 )
 def test_fault_that_cannot_harm_this_loader_is_a_note(rule, loader):
     assert [finding.severity for finding in judged(rule, loader=loader).findings] == ["note"]
+
+
+def test_unused_start_method_that_failed_is_not_said_to_work():
+    report = judged("unpicklable", loader={"pinned_method": "fork"})
+    assert report.ok and report.start_methods["forkserver"] == "ok"
+    assert headline(report).title == "Not checked with workers"
+    assert "forkserver  see note" in text.render(report)
 
 
 def test_start_method_that_was_not_run_gets_no_ok():
