@@ -242,3 +242,10 @@ def main(): table.parse_file("a"); resnet()
 """
     assert warning_for(other=models) == ""
     assert "table.parse_file" in warning_for(other=models.replace("self.resnet(x)", "resnet()"))
+
+
+def test_device_that_is_chosen_at_import_is_the_same_in_a_worker(warning_for):
+    top = 'import os, torch\nDEVICE = "cuda" if torch.cuda.is_available() else "cpu"'
+    assert warning_for(top=top, read="DEVICE") == ""
+    hiding = in_training('os.environ["CUDA_VISIBLE_DEVICES"] = ""')
+    assert warning_for(top=top, read="DEVICE", bottom=hiding) != ""

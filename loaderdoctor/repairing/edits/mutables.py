@@ -16,7 +16,7 @@ from loaderdoctor.repairing.edits.program import (
     names_loaded,
     statements_at_import,
 )
-from loaderdoctor.repairing.edits.repeatable import is_repeatable
+from loaderdoctor.repairing.edits.repeatable import ASKING_FOR_GPUS, is_repeatable
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
@@ -24,6 +24,7 @@ _GIVING_CONSTANTS = {
     *("bool", "int", "float", "str", "len", "range", "tuple", "frozenset", "min", "max"),
     *("Path", "resolve", "join", "dirname", "abspath", "realpath", "expanduser", "getenv"),
     *("compile", "device", "namedtuple", "TypeVar", "auto", "field", "getLogger"),
+    *ASKING_FOR_GPUS,
 }
 """Functions whose result cannot be changed in a way that shows in a sample."""
 _ONLY_READING = {

@@ -29,7 +29,13 @@ _COMPUTING = {
     *("lru_cache", "cache", "wraps", "dataclass"),
     *("add_argument", "parse_args", "parse_known_args", "category", "normalize"),
 }
+ASKING_FOR_GPUS = {"is_available", "device_count"}
 _RESOLVING_A_PATH = {"abspath", "realpath", "resolve", "absolute"}
+
+
+def _may_hide_gpus(program: Program) -> bool:
+    """Whether the program names a variable such as CUDA_VISIBLE_DEVICES, which workers inherit."""
+    return any("VISIBLE_DEVICES" in ast.unparse(tree) for tree in program.trees)
 
 
 def is_repeatable(code: list[ast.AST], program: Program) -> bool:
@@ -43,4 +49,6 @@ def is_repeatable(code: list[ast.AST], program: Program) -> bool:
         return False
     own = {function.name for function in program.functions} | program.class_names
     others = called - own - _COMPUTING
+    if others & ASKING_FOR_GPUS and not _may_hide_gpus(program):
+        others -= ASKING_FOR_GPUS
     return all(name[:1].isupper() for name in others)  # A class, such as one of transforms.
