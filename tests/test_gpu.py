@@ -85,3 +85,31 @@ def test_own_step_tells_whether_the_loop_runs_ahead(wait, tmp_path):
     step = report["own_step"]
     runs_ahead = step["ahead_milliseconds"] > step["milliseconds"] / 2
     assert step["on_gpu"] and runs_ahead is (wait == "")
+
+
+REPLAYING_LOOP = """
+import torch
+model = torch.nn.Linear(4096, 4096).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+inputs = torch.ones(16384, 4096, device="cuda")
+
+def step():
+    optimizer.zero_grad()
+    model(inputs).mean().backward()
+    optimizer.step()
+
+with torch.cuda.stream(torch.cuda.Stream()):
+    step()
+torch.cuda.synchronize()
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    step()
+for batch in torch.utils.data.DataLoader(range(9999)):
+    graph.replay()
+"""
+
+
+def test_own_step_times_a_loop_that_replays_a_graph(tmp_path):
+    flags = "--own-step", "--workers=0", "--budget=2"
+    _, report = check_script(tmp_path, REPLAYING_LOOP, *flags, command="bench")
+    assert report["own_step"]["on_gpu"] and report["own_step"]["has_backward_pass"]

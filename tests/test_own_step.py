@@ -185,6 +185,18 @@ def test_pass_before_training_is_timed_only_if_no_training_follows(trains, tmp_p
     assert report["own_step"]["milliseconds"] >= (20 if trains else 0)
 
 
+def test_loop_in_which_no_backward_pass_is_seen_says_so(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import torch\n"
+        "optimizer = torch.optim.SGD(torch.nn.Linear(4, 1).parameters(), 0.01)\n"
+        "for batch in torch.utils.data.DataLoader(range(50)): pass\n"
+    )
+    done = cli("bench", "--own-step", "--", sys.executable, script)
+    assert done.returncode == 2
+    assert "no backward pass was seen" in done.stderr and "--step-ms" in done.stderr
+
+
 def test_trials_read_samples_that_no_earlier_run_has_cached(tmp_path):
     (cache := tmp_path / "cache").mkdir()
     script = STARVED.format(setup="train_loader = DataLoader(Slow())", accumulate=1, each_step="")

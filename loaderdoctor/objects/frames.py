@@ -40,6 +40,11 @@ _FRAMES_OF_ANOTHER_THREAD = re.compile(
     r"(?<=Original Traceback \(most recent call last\):)(\n  .*)+\n"
 )
 """A traceback that torch puts into a message, where it would push the cause past the cut."""
+_ADVICE_AFTER_CUDA_ERROR = re.compile(
+    r"\n(Search for `cudaError|CUDA kernel errors might be|For debugging consider passing CUDA_"
+    r"|Compile with `TORCH_USE_CUDA_DSA`).*"
+)
+"""The lines that torch adds to every error of CUDA's."""
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -103,6 +108,7 @@ def describe_error(error: BaseException) -> Error:
         message = str(error)
     except Exception:
         message = "(its __str__ raises)"
+    message = _ADVICE_AFTER_CUDA_ERROR.sub("", message)
     if len(message) > _LONGEST_MESSAGE:
         message = _FRAMES_OF_ANOTHER_THREAD.sub("\n", message)
     message = _ADDRESS.sub("", redact_message(message[: 10 * _LONGEST_MESSAGE])).strip("\0 \n")

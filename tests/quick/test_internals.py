@@ -15,6 +15,7 @@ from torch.utils.data._utils import worker
 
 from loaderdoctor.frameworks.pytorch import distributed, loaders, tensors
 from loaderdoctor.internals import patching, processes
+from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe import seeding
 
 
@@ -108,3 +109,14 @@ def test_action_runs_right_after_an_import(tmp_path, monkeypatch):
     assert seen == []
     __import__("late_module")
     assert seen == [1]
+
+
+def test_error_of_cuda_is_shown_without_the_advice_that_torch_adds_to_each():
+    message = (
+        "CUDA error: initialization error\n"
+        "Search for `cudaErrorInitializationError' in the manual for more information.\n"
+        "CUDA kernel errors might be asynchronously reported at some other API call.\n"
+        "For debugging consider passing CUDA_LAUNCH_BLOCKING=1\n"
+        "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n"
+    )
+    assert describe_error(RuntimeError(message)).message == "CUDA error: initialization error"

@@ -370,6 +370,8 @@ class _StepTimer:
             self.training = self.standby
         if self.training:
             self.stop("it ended")
+        if self._loops and not has_crashed:
+            self.refuse("no backward pass was seen between two of its batches")
 
 
 @dataclass(frozen=True)
@@ -392,4 +394,5 @@ class OwnLoop:
         iterators.watch_iterators(timer.waits_for, timer.start_at_unread_samples)
         iterators.before_each_iterator(timer.give_settings)
         training.before_training(timer.note_backward)
+        training.before_replay_of_training(timer.note_backward)
         atexit.register(timer.stop_at_exit)
