@@ -15,6 +15,8 @@ import loaderdoctor
 from fixtures import basic, faulty, video, workloads
 from loaderdoctor.frameworks.pytorch import moving
 from loaderdoctor.machine import limits
+from loaderdoctor.model.evidence import Stalled
+from loaderdoctor.probe.handle import SessionHandle
 from loaderdoctor.render import text
 from tests.support import (
     COMMAND,
@@ -77,17 +79,31 @@ def test_counts_that_crash_or_hang_become_rows():
     assert report.ok and report.recommended.workers < 2
 
 
-class HangsInWorkers(basic.Numbers):
+class FailsInWorkers(basic.Numbers):
+    others_hang = False
+
     def __getitem__(self, index):
-        if torch.utils.data.get_worker_info():
-            time.sleep(600)
-        return index
+        if not (worker := torch.utils.data.get_worker_info()):
+            return index
+        time.sleep(600 if self.others_hang and worker.id else 0.5)
+        raise ValueError("not in a worker")
 
 
-def test_workers_that_hang_together_do_not_lengthen_the_budget():
-    report = loaderdoctor.bench(HangsInWorkers(10**6), workers=[0, 6], patience=2, **QUICK)
-    assert report.points[1].problem.startswith("hung at")
-    assert report.benchmark.seconds > 0
+@pytest.mark.parametrize("others_hang", [True, False])
+def test_failing_workers_neither_lengthen_the_budget_nor_seem_to_hang(others_hang, monkeypatch):
+    dataset = FailsInWorkers(10**6)
+    dataset.others_hang = others_hang
+    stalls = []
+    read_events = SessionHandle.read_events
+
+    def noting_stalls(session):
+        read_events(session)
+        stalls.extend(event for _, event in session.events if isinstance(event, Stalled))
+
+    monkeypatch.setattr(SessionHandle, "read_events", noting_stalls)
+    report = loaderdoctor.bench(dataset, workers=[0, 6], patience=2, **QUICK)
+    assert "not in a worker" in report.points[1].problem
+    assert report.benchmark.seconds > 0 and bool(stalls) == others_hang
 
 
 def test_more_workers_that_only_slow_each_other_are_not_advised():

@@ -24,6 +24,7 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.secrets import redact_message
 from loaderdoctor.model.words import duration
 from loaderdoctor.objects.frames import START_FOLDER_VARIABLE
+from loaderdoctor.private_files.areas import WRITABLE_VARIABLE, writable_folders
 from loaderdoctor.probe import server
 from loaderdoctor.probe.handle import SessionHandle
 from loaderdoctor.probe.session import PLAN_FILE, Plan
@@ -176,6 +177,16 @@ def _require_room(scratch: Path) -> None:
         raise OSError(f"{scratch.parent} is full")
 
 
+def _require_writable_folders() -> None:
+    """Raise UsageError if the user has allowed writes to something that is no folder."""
+    for folder in writable_folders():
+        if not os.path.isdir(folder):
+            raise UsageError(
+                f"{WRITABLE_VARIABLE} names {folder}, which is no folder. Make it first, or leave "
+                "it out."
+            )
+
+
 @contextmanager
 def open_supervisor(
     target: Target, patience: float, variables: dict[str, str] | None = None, echoes: bool = True
@@ -185,6 +196,7 @@ def open_supervisor(
     `variables` are for the environment of probes that are not forked from the caller. `echoes`
     says whether to show what the probes print.
     """
+    _require_writable_folders()
     supervisor = None
     try:
         supervisor = Supervisor(Path(tempfile.mkdtemp(prefix="loaderdoctor-")), patience, echoes)

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+import loaderdoctor
 from fixtures.file_operations import describe_tree
 from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script, start
 
@@ -243,3 +244,9 @@ def test_folder_that_leaves_an_allowed_one_is_not_emptied_there(lacks, project, 
     """
     probe_script(project, script, lacks=lacks, LOADERDOCTOR_WRITABLE=str(tmp_path / "data"))
     assert (raw / "a").read_text() == "a"
+
+
+def test_allowed_folder_that_does_not_exist_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOADERDOCTOR_WRITABLE", str(tmp_path / "downloads"))
+    with pytest.raises(loaderdoctor.UsageError, match="downloads, which is no folder"):
+        loaderdoctor.check(range(8))

@@ -103,13 +103,17 @@ class TimingTap(Tap):
         started = perf_counter()
         stopwatch = self._stopwatch
         waits = None
-        if self._wait_timer:
-            batch, waits = self._wait_timer.time(self._read, indices)
-            waits.samples = self._samples_in_batch
-        elif stopwatch:
-            batch = stopwatch.time(READING, self._read, indices)
-        else:
-            batch = self._read(indices)
+        try:
+            if self._wait_timer:
+                batch, waits = self._wait_timer.time(self._read, indices)
+                waits.samples = self._samples_in_batch
+            elif stopwatch:
+                batch = stopwatch.time(READING, self._read, indices)
+            else:
+                batch = self._read(indices)
+        except Exception:
+            self._journal.set_stage(stages.IDLE)  # Or the worker would seem to hang in this sample.
+            raise
         seconds = perf_counter() - started
         process_before, thread_before = self._cpu_clocks
         process_now, thread_now = self._cpu_clocks = process_time(), thread_time()
