@@ -95,6 +95,14 @@ def _members(obj: Any, label: str) -> list[tuple[str, Any]]:
     return [(f"{label}{edge}", value) for edge, value in items(obj)]
 
 
+def makes_its_loaders(obj: object, depth: int = 0) -> bool:
+    """Whether it is or holds a data module or a trainer, whose methods `unpacked` would call."""
+    if _is_data_module(obj) or defines(obj, "get_train_dataloader"):
+        return True
+    members = _members(obj, "") if depth < _DEEPEST else []
+    return any(makes_its_loaders(member, depth + 1) for _, member in members)
+
+
 def _loaders_in(obj: object, label: str, depth: int) -> Iterator[Labelled]:
     """Yield the loaders in a loader, a data module, a trainer, a container or a wrapper."""
     if _is_real_loader(obj):

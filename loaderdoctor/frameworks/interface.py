@@ -93,7 +93,7 @@ class LoaderHooks(Protocol):
         """End the iterator's workers. With `kill`, the batches in hand are not waited for."""
 
     def forget_iterator(self, loader: Any) -> None:
-        """Drop the iterator of a copied loader, which would share its persistent workers."""
+        """Drop a loader's iterator, so that a copy does not share its persistent workers."""
 
     # In a worker.
 

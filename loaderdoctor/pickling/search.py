@@ -22,7 +22,7 @@ from loaderdoctor.objects.links import UNNAMEABLE, Link, attribute_edge
 from loaderdoctor.objects.ownership import library_of
 from loaderdoctor.objects.places import held_link, place_of
 from loaderdoctor.objects.walk import attributes, is_a
-from loaderdoctor.pickling import causes, guards
+from loaderdoctor.pickling import causes, guards, twins
 from loaderdoctor.pickling.locate import OWN_CLASS, locate, locate_unready_key
 from loaderdoctor.pickling.tracer import Tracer
 
@@ -312,7 +312,8 @@ def search(
         if callable(load) and not tracer.cut_short_by:
             tracer, errors = load(objects)
         elif load is True and not tracer.cut_short_by:
-            errors = guards.load_failures(tracer.take_stream(), tracer.lent)
+            with twins.finalizers_skipped(tracer):
+                errors = guards.load_failures(tracer.take_stream(), tracer.lent)
         if load and (plain := _without_guards_if_too_deep(tracer, objects, to_worker)):
             tracer = plain
             errors = {}

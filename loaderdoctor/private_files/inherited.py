@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from loaderdoctor.private_files import system
+from loaderdoctor.private_files import landlock, system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, Area, Areas
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
@@ -41,17 +41,24 @@ def _belongs_to_sqlite(path: str) -> bool:
     return False
 
 
-def _reopen(descriptor: int, areas: Areas) -> None:
-    """If the descriptor can write to a user's file, point it at a private copy, or only read."""
+def _reopen(descriptor: int, areas: Areas) -> str | None:
+    """If the descriptor can write to a user's file, point it at a private copy, or only read.
+
+    Returns the file's path if it did either.
+    """
     descriptor_link = f"/proc/self/fd/{descriptor}"
     path = os.readlink(descriptor_link)
     status = os.fstat(descriptor)
     flags = access_of(descriptor)
     is_writable_file = stat.S_ISREG(status.st_mode) and flags & os.O_ACCMODE != os.O_RDONLY
     if not (is_writable_file and status.st_nlink and _is_users_file(path, areas)):
-        return
+        return None
     changes = Changes(areas)
     if _belongs_to_sqlite(path) and not changes.originals.can_change(path):
+        if path.endswith("-journal") and not landlock.is_available():
+            # SQLite would roll back here, and nothing could keep it from removing the journal.
+            database = os.path.basename(path).removesuffix("-journal")
+            raise OSError(f"{database} has a transaction open. Commit it first.")
         # With a lock for writing, it would make and remove its journals beside the real file.
         changes.note_refusal(
             "a database that was open already cannot be copied, so it was only read"
@@ -63,10 +70,11 @@ def _reopen(descriptor: int, areas: Areas) -> None:
         except OSError:  # It must not go on leading to the real file.
             reopened = os.open(descriptor_link, os.O_RDONLY)
     replace_descriptor(descriptor, reopened)
+    return path
 
 
 class SharedMap(NamedTuple):
-    """Memory of this process in which a write reaches a file, or other processes."""
+    """Memory of this process that is shared with a file, or with other processes."""
 
     start: int
     length: int
@@ -74,16 +82,19 @@ class SharedMap(NamedTuple):
     device: int
     inode: int
     path: str
+    is_writable: bool
 
 
-def shared_maps() -> Iterator[SharedMap]:
+def shared_maps(writable: bool = True) -> Iterator[SharedMap]:
+    """The shared maps that can be written to, or else those that cannot."""
     with open("/proc/self/maps", errors="surrogateescape") as table:
         rows = [line.rstrip("\n").split(None, 5) for line in table]
     for addresses, permissions, offset, device_numbers, inode, *named in rows:
-        if permissions[1] == "w" and permissions[3] == "s":
+        if (permissions[1] == "w") == writable and permissions[3] == "s":
             start, end = (int(address, 16) for address in addresses.split("-"))
             device = os.makedev(*(int(number, 16) for number in device_numbers.split(":")))
-            yield SharedMap(start, end - start, int(offset, 16), device, int(inode), "".join(named))
+            path = "".join(named)
+            yield SharedMap(start, end - start, int(offset, 16), device, int(inode), path, writable)
 
 
 def map_over(old: SharedMap, descriptor: int, sharing: int) -> None:
@@ -93,7 +104,7 @@ def map_over(old: SharedMap, descriptor: int, sharing: int) -> None:
     address = library.mmap(
         ctypes.c_void_p(old.start),
         ctypes.c_size_t(old.length),
-        mmap.PROT_READ | mmap.PROT_WRITE,
+        mmap.PROT_READ | mmap.PROT_WRITE if old.is_writable else mmap.PROT_READ,
         sharing | _MAP_FIXED | _MAP_NORESERVE,
         descriptor,
         ctypes.c_long(old.offset),
@@ -123,6 +134,12 @@ def make_private(areas: Areas) -> None:
         if _is_users_file(shared.path, areas):
             with suppress(FileNotFoundError):  # shared_values.py sees to what has no name.
                 _map_privately(shared, areas)
-    for name in os.listdir("/proc/self/fd"):
+    read_only_maps = list(shared_maps(writable=False))
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(FileNotFoundError):  # The listing's own descriptor is closed by now.
-            _reopen(int(name), areas)
+            path = _reopen(descriptor, areas)
+            if path and access_of(descriptor) & os.O_ACCMODE != os.O_WRONLY:
+                # lmdb writes through its descriptor, and reads that back through a map.
+                for shared in read_only_maps:
+                    if shared.path == path:
+                        map_over(shared, descriptor, mmap.MAP_SHARED)

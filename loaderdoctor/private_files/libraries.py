@@ -18,11 +18,13 @@ from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
 from loaderdoctor.private_files.native_paths import (
+    FILL,
     LIST,
     READ,
     REPLACE,
     UPDATE,
     NativePaths,
+    as_plain_path,
     is_path,
 )
 from loaderdoctor.private_files.replacing import Original
@@ -43,6 +45,8 @@ class PathParameter(NamedTuple):
     """Its position among the arguments. For a method, the instance counts too."""
     keyword: str
     flags: int
+    expands: bool = False
+    """Whether the function itself understands `~` and `file://`."""
 
 
 _POLARS_FORMATS = ("avro", "csv", "ipc", "ipc_stream", "json", "ndjson", "parquet")
@@ -89,6 +93,7 @@ _PATH_PARAMETERS = {
         *(PathParameter(f"LazyFrame.sink_{kind}", 1, "path", REPLACE) for kind in _POLARS_FORMATS),
         *(PathParameter(f"read_{kind}", 0, "source", LIST) for kind in _POLARS_FORMATS),
         *(PathParameter(f"scan_{kind}", 0, "source", LIST) for kind in _POLARS_FORMATS),
+        PathParameter("PartitionBy.__init__", 1, "base_path", FILL),
     ],
     "pyarrow": [
         PathParameter("memory_map", 0, "path", READ),
@@ -100,7 +105,10 @@ _PATH_PARAMETERS = {
         PathParameter("read_csv", 0, "input_file", READ),
         PathParameter("write_csv", 1, "output_file", REPLACE),
     ],
-    "pyarrow.dataset": [PathParameter("dataset", 0, "source", LIST)],
+    "pyarrow.dataset": [
+        PathParameter("dataset", 0, "source", LIST),
+        PathParameter("write_dataset", 1, "base_dir", FILL),
+    ],
     "pyarrow.feather": [
         PathParameter("read_table", 0, "source", READ),
         PathParameter("write_feather", 1, "dest", REPLACE),
@@ -111,6 +119,7 @@ _PATH_PARAMETERS = {
     ],
     "pyarrow.parquet": [
         PathParameter("ParquetWriter.__init__", 1, "where", REPLACE),
+        PathParameter("write_metadata", 1, "where", REPLACE),
         PathParameter("ParquetFile.__init__", 1, "source", READ),
         PathParameter("ParquetDataset.__init__", 1, "path_or_paths", LIST),
     ],
@@ -172,6 +181,8 @@ class Libraries:
                 return type(path)(map(redirected, path))
             if not is_path(path):
                 return path
+            if parameter.expands:
+                path = as_plain_path(path)
             location = self._paths.opening(path, parameter.flags).location
             return os.fsencode(location) if isinstance(path, bytes) else location
 
@@ -220,28 +231,25 @@ class Libraries:
             return original(socket, address)
         return _call_with_socket_path(original, socket, self._paths.to_read(address))
 
-    def write_dataset(
-        self, original: Original, data: Any, base_dir: Any, *more: Any, **keywords: Any
-    ) -> Any:
-        """Replaces pyarrow's write_dataset, which chooses the names of its files itself."""
-        if is_path(base_dir) and "://" not in os.fsdecode(base_dir):
-            os.makedirs(base_dir, exist_ok=True)
-            base_dir = self._paths.folder_for_new_files(base_dir)
-        return original(data, base_dir, *more, **keywords)
-
     def save_vocabulary(
         self, original: Original, model: Any, folder: Any, *more: Any, **keywords: Any
     ) -> Any:
         """Replaces Model.save of tokenizers, which chooses the names of its files itself."""
         return original(model, self._paths.folder_for_new_files(folder), *more, **keywords)
 
-    def _replacements_for(self, parameters: list[PathParameter]) -> dict[str, Original]:
-        return {parameter.function: partial(self.call, parameter) for parameter in parameters}
+    def _replacements_for(
+        self, module: str, parameters: list[PathParameter]
+    ) -> dict[str, Original]:
+        expands = module.startswith(("polars", "pyarrow"))
+        return {
+            parameter.function: partial(self.call, parameter._replace(expands=expands))
+            for parameter in parameters
+        }
 
     def replacements(self) -> dict[str, dict[str, Original]]:
         """For each module, what to call in place of each of its functions."""
         by_module = {
-            module: self._replacements_for(parameters)
+            module: self._replacements_for(module, parameters)
             for module, parameters in _PATH_PARAMETERS.items()
         }
         by_module["torch"] |= dict.fromkeys(
@@ -251,7 +259,7 @@ class Libraries:
         by_module["h5py"]["File.filename"] = self._hdf5.filename
         areas = self._changes.areas
         if not areas.overlays:
-            by_module[_TORCHVISION] = self._replacements_for(_TORCHVISION_PARAMETERS)
+            by_module[_TORCHVISION] = self._replacements_for(_TORCHVISION, _TORCHVISION_PARAMETERS)
         if areas.has_callers_objects:
             by_module["logging.handlers"] = {"QueueHandler.enqueue": _drop_record}
         if not areas.is_all_overlaid:
@@ -268,7 +276,6 @@ class Libraries:
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage
         by_module["sqlite3"] = {"connect": self._databases.connect_sqlite}
         by_module["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}
-        by_module["pyarrow.dataset"]["write_dataset"] = self.write_dataset
         by_module["tokenizers"]["models.Model.save"] = self.save_vocabulary
         by_module["lmdb"] = {"open": self._databases.open_lmdb}
         by_module["dbm.gnu"] = by_module["dbm.ndbm"] = {"open": self._databases.open_dbm}

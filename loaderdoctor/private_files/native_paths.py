@@ -15,10 +15,23 @@ REPLACE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 UPDATE = os.O_RDWR | os.O_CREAT
 LIST = -1
 """Not flags of os.open: the path is read, and may be a folder or a pattern."""
+FILL = -2
+"""Not flags of os.open: the path is a folder, for files whose names the library chooses."""
 
 
 def is_path(value: object) -> bool:
     return isinstance(value, (str, bytes, os.PathLike))
+
+
+def as_plain_path(path: Any) -> Any:
+    """The path that polars and pyarrow mean by one that starts with `~` or `file://`."""
+    text = os.fsdecode(path)
+    if text.startswith("file://"):
+        from urllib.parse import urlsplit
+        from urllib.request import url2pathname
+
+        return url2pathname(urlsplit(text).path)
+    return os.path.expanduser(text) if text.startswith("~") else path
 
 
 class NativePaths:
@@ -79,6 +92,11 @@ class NativePaths:
             return Opening(self.to_list(path))
         if flags == READ:
             return Opening(self.to_read(path))
+        if flags == FILL:
+            if "://" in os.fsdecode(path):
+                return Opening(path)
+            os.makedirs(path, exist_ok=True)
+            return Opening(self.folder_for_new_files(path))
         try:
             entry = self.find(path)
             if flags == REPLACE and entry.location and system.is_folder(entry.location):

@@ -25,6 +25,7 @@ from loaderdoctor.model.options import DEFAULT_PATIENCE
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.links import Link
 from loaderdoctor.probe import local_ranks, workers
+from loaderdoctor.probe.held_functions import replace_held_functions
 from loaderdoctor.process import isolation, leftovers, stacks
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import Caller
@@ -160,6 +161,7 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
     if target.forks_caller:
         live = target.source if isinstance(target.source, Live) else None
         stand_in_for_fork(live.get() if live and not live.is_factory else None)
+        replace_held_functions([Link(live.get(), "target")] if live else [])
         isolation.cut_pipe_ends(os.O_RDONLY)  # Reading would empty the caller's queues.
         if facts.has_own_shared_memory:
             from loaderdoctor.internals.semaphores import renew_semaphores

@@ -99,9 +99,10 @@ def cut_pipe_ends(access: int) -> None:
 
 
 def _reopen(descriptor: int) -> None:
-    """Give a readable file a position of its own, by opening it again under the same number."""
+    """Give a readable file or a folder a position of its own, by opening it again in its place."""
     flags = access_of(descriptor)
     if not flags & (os.O_WRONLY | os.O_APPEND):
+        os.lseek(descriptor, 0, os.SEEK_CUR)  # It raises for O_PATH, which has no position.
         replace_descriptor(descriptor, os.open(f"/proc/self/fd/{descriptor}", flags))
 
 
@@ -147,7 +148,7 @@ def take_own_descriptors(roots: list[Link]) -> list[Link]:
     for descriptor, status in list(open_descriptors()):
         with suppress(OSError):
             peer = _peer(descriptor) if stat.S_ISSOCK(status.st_mode) else None
-            if stat.S_ISREG(status.st_mode):
+            if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
                 _reopen(descriptor)
             elif peer and SHM_FOLDER_PREFIX in peer:
                 _connect_to_new_shm_manager(descriptor)

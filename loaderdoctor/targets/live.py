@@ -6,7 +6,6 @@ and for a benchmark on a GPU, cloudpickle carries a copy to a fresh process.
 `Live.get` runs in the session, and the rest in the supervisor.
 """
 
-import copy
 import io
 import pickle
 import sys
@@ -35,6 +34,23 @@ def _is_defined_in_main(obj: Any) -> bool:
     if not (is_a(obj, (type, FunctionType)) and obj.__module__ == "__main__"):
         return False
     return vars(sys.modules["__main__"]).get(obj.__qualname__) is obj
+
+
+@contextmanager
+def _without_iterator(obj: Any) -> Iterator[None]:
+    """If it is a loader, take its iterator away for the block, as that cannot be pickled.
+
+    A shallow copy would not do: its __del__ would run here, and may remove the loader's files.
+    """
+    if not (framework := framework_of(obj)):
+        yield
+        return
+    before = dict(vars(obj))
+    try:
+        loader_hooks(framework).forget_iterator(obj)
+        yield
+    finally:
+        vars(obj).update(before)
 
 
 @dataclass(frozen=True)
@@ -70,14 +86,11 @@ class Live:
                     definitions[obj.__qualname__] = obj
                 return reduce_storage(obj) or super().reducer_override(obj)
 
-        obj = _held[self.token]
-        if framework := framework_of(obj):
-            obj = copy.copy(obj)
-            loader_hooks(framework).forget_iterator(obj)
         stream = io.BytesIO()
         copier = Copier(stream)
         try:
-            copier.dump(obj)
+            with _without_iterator(_held[self.token]):
+                copier.dump(_held[self.token])
             copier.dump(dict(definitions))
         except Exception as error:
             raise self._not_copied(error) from None

@@ -185,6 +185,23 @@ def test_vocabulary_and_external_storage_are_kept(lacks, project):
             "assert polars.read_parquet(['part', 'part']).height == 2",
         ),
         (
+            "polars",
+            "import os; os.environ['HOME'] = os.getcwd()\n"
+            "polars.DataFrame({'x': [1]}).write_parquet('~/a.yml')\n"
+            "assert polars.read_parquet('~/a.yml').height == 1\n"
+            "polars.LazyFrame({'x': [1]}).sink_parquet(polars.PartitionBy('.', key='x'))\n"
+            "assert polars.read_parquet('x=1').height == 1",
+        ),
+        (
+            "pyarrow.parquet",
+            "import pathlib; table = pyarrow.table({'x': [1]}); collected = []\n"
+            "here = pathlib.Path.cwd().as_uri()\n"
+            "pyarrow.parquet.write_to_dataset(table, here, metadata_collector=collected,\n"
+            "    existing_data_behavior='delete_matching')\n"
+            "pyarrow.parquet.write_metadata(table.schema, 'a.yml', metadata_collector=collected)\n"
+            "assert pyarrow.parquet.read_metadata(open('a.yml', 'rb')).num_rows == 1",
+        ),
+        (
             "tokenizers",
             "open('corpus.txt', 'w').write('a few words')\n"
             "tokenizers.ByteLevelBPETokenizer().train(['corpus.txt'])",

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from loaderdoctor.checking.planning.platforms import why_left_out
+from loaderdoctor.frameworks.containers import makes_its_loaders
 from loaderdoctor.model import evidence
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import Event, NotChecked, Run
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS, START_METHODS, CheckOptions
-from loaderdoctor.pickling.search import search
+from loaderdoctor.pickling import twins
+from loaderdoctor.pickling.search import dry_run, search
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
+from loaderdoctor.targets.live import Live
 from loaderdoctor.targets.target import Target
 
 _FACTORY = "Pass a function that builds the target"
@@ -145,9 +148,15 @@ def searched_in_place(target: Target, options: CheckOptions, problem: UsageError
     """Runs for a target that cannot even be copied, made by searching it in this process.
 
     What stops cloudpickle stops a worker too. `problem` is raised if the search finds no culprit.
+
+    This process has no private view of the files, so code that may write is not run here.
     """
+    assert isinstance(target.source, Live)
+    if makes_its_loaders(target.source.get()):
+        raise problem
     for number, parts in enumerate(target.build()):
-        culprits = search(parts.sent, load=True)
+        may_write = twins.loading_may_write(dry_run(tuple(parts.sent.values())))
+        culprits = search(parts.sent, load=not may_write)
         if not culprits:
             raise problem
         reason = f"no probe could get a copy of the target; it was only searched. {_FACTORY}"

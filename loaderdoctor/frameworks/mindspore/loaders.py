@@ -167,7 +167,7 @@ def stop_workers(iterator: Any, *, kill: bool) -> None:
 
 
 def forget_iterator(loader: Any) -> None:
-    """Drop a copied pipeline's weak references to later stages, which cannot be pickled.
+    """Drop a pipeline's weak references to later stages, which cannot be pickled.
 
     Its earlier stages are copied first. It runs in the supervisor, for a live object.
     """

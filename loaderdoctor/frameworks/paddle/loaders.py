@@ -250,7 +250,7 @@ def is_persistent(loader: Any) -> bool:
 
 
 def forget_iterator(loader: Any) -> None:
-    """Drop the iterator of a copied loader, which would share its persistent workers.
+    """Drop a loader's iterator, so that a copy does not share its persistent workers.
 
     It runs in the supervisor, for a live object.
     """

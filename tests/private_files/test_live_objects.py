@@ -1,0 +1,180 @@
+"""The caller goes on to use a live object, so a check leaves it and its files as they were."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+
+import pytest
+from torch.utils.data import DataLoader, IterableDataset
+
+import loaderdoctor
+from fixtures.basic import Numbers
+from fixtures.restricted import forbid
+from loaderdoctor.targets import target
+from tests.support import QUICKEST_THAT_PICKLES, alarms, environment
+
+TEST_PROCESS = os.getpid()
+
+
+@pytest.fixture
+def kept(tmp_path):
+    (file := tmp_path / "kept").write_text("kept")
+    return file
+
+
+@pytest.fixture
+def without_fork(monkeypatch):
+    monkeypatch.setattr(target, "can_fork_caller", lambda: False)
+
+
+class RemovesItsFile:
+    def __del__(self):
+        if os.getpid() == TEST_PROCESS:
+            self.file.unlink(missing_ok=True)
+
+
+class Cache(RemovesItsFile):
+    def __init__(self, file):
+        self.file = file
+        self.itself = self  # Only the garbage collector can free it.
+
+
+class StagingLoader(RemovesItsFile, DataLoader):
+    pass
+
+
+class Log:
+    def __init__(self, file):
+        self.file = file
+
+    def __setstate__(self, state):
+        state["file"].write_text("")
+
+
+def test_twin_that_the_search_makes_removes_nothing(kept):
+    cache = Cache(kept)
+    assert loaderdoctor.find_unpicklable(cache) == []
+    assert kept.exists()
+    cache.itself = None
+    del cache
+    assert not kept.exists()
+
+
+@pytest.mark.parametrize("member", [Cache, Log])
+def test_object_that_cannot_be_copied_is_searched_without_a_write(member, kept, without_fork):
+    dataset = Numbers(guard=threading.Lock(), member=member(kept))
+    assert alarms(loaderdoctor.check(dataset)) == {("unpicklable", "dataset.guard")}
+    assert kept.read_text() == "kept"
+
+
+def test_data_module_that_cannot_be_copied_is_not_set_up(kept, without_fork):
+    class Module:
+        def __init__(self):
+            self.guard = threading.Lock()
+
+        def setup(self, stage):
+            kept.write_text("prepared")
+
+        def train_dataloader(self):
+            return DataLoader(range(8))
+
+    with pytest.raises(loaderdoctor.UsageError, match="Pass a function that builds it"):
+        loaderdoctor.check(Module())
+    assert kept.read_text() == "kept"
+
+
+def test_loader_is_copied_without_a_second_one_in_the_caller(kept, without_fork):
+    loader = StagingLoader(range(8), num_workers=1, persistent_workers=True)
+    loader.file = kept
+    iterator = iter(loader)
+    assert loaderdoctor.check(loader, start_methods=QUICKEST_THAT_PICKLES).ok
+    assert kept.exists() and iter(loader) is iterator
+
+
+class Inbox(IterableDataset):
+    def __init__(self, folder):
+        self.entries = os.scandir(folder)
+
+    def __iter__(self):
+        return (entry.name for entry in self.entries)
+
+
+def test_listing_of_a_folder_is_not_used_up(kept):
+    dataset = Inbox(kept.parent)
+    loaderdoctor.check(dataset, start_methods="fork")
+    assert list(dataset) == ["kept"]
+
+
+def run_script(project, source, lacks):
+    script = "import loaderdoctor\n" + textwrap.dedent(source)
+    return subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=project,
+        env=environment(),
+        preexec_fn=lambda: forbid(*lacks),
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_native_writer_that_the_object_holds_is_redirected(project):
+    pytest.importorskip("cv2")
+    script = """
+        import cv2, functools, numpy
+        class Previews:
+            of_class = cv2.imwrite
+            def __init__(self):
+                self.writer = cv2.imwrite
+                self.by_format = {"png": cv2.imwrite}
+                self.bound = functools.partial(cv2.imwrite, "d.png")
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                image = numpy.zeros((4, 4), "u1")
+                assert self.of_class("a.png", image) and self.writer("b.png", image)
+                assert self.by_format["png"]("c.png", image) and self.bound(image)
+                return image
+        print(loaderdoctor.check(Previews(), start_methods="fork").start_methods["fork"])
+    """
+    done = run_script(project, script, lacks=("namespaces", "landlock"))
+    assert (done.stdout, list(project.iterdir())) == ("ok\n", []), done.stderr
+
+
+def test_open_transaction_is_refused_where_its_journal_cannot_be_protected(project):
+    script = """
+        import sqlite3
+        database = sqlite3.connect("cache.db")
+        database.execute("CREATE TABLE seen (number)")
+        database.execute("INSERT INTO seen VALUES (1)")
+        class Committing:
+            def __len__(self): return 4
+            def __getitem__(self, index): return database.commit() or index
+        try:
+            loaderdoctor.check(Committing(), start_methods="fork")
+        except loaderdoctor.UsageError as error:
+            print(error)
+        database.commit()
+    """
+    done = run_script(project, script, lacks=("namespaces", "landlock"))
+    assert "cache.db has a transaction open" in done.stdout and done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("lacks", [(), ("namespaces",)])
+def test_lmdb_that_is_open_reads_what_the_probe_writes(lacks, project):
+    pytest.importorskip("lmdb")
+    script = """
+        import lmdb
+        cache = lmdb.open("cache")
+        class Cached:
+            def __len__(self): return 16
+            def __getitem__(self, index):
+                with cache.begin(write=True) as writing:
+                    writing.put(b"%d" % index, bytes(5000))
+                with cache.begin() as reading:
+                    return len(reading.get(b"%d" % index))
+        report = loaderdoctor.check(Cached(), start_methods="fork", select="sample-fails")
+        print(report.start_methods["none"], cache.stat()["entries"])
+    """
+    done = run_script(project, script, lacks)
+    assert done.stdout == "ok 0\n", done.stderr
