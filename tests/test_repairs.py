@@ -251,6 +251,20 @@ class Rows:
             "puts into its pickle",
         ),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
+        ("MODE = 'WB'.lower()\nopen('log', MODE).close()", "", "data.py:"),
+        (
+            "    def __init__(self):\n"
+            "        self.names, self.noise = dict().keys(), getattr(numpy.random, 'normal')",
+            "",
+            "the global generator in dataset.noise",
+        ),
+        (
+            "    def __init__(self):\n"
+            "        self.names, self.seen = dict().keys(), list(map(set, ['ab', 'cd']))\n"
+            "    def __getitem__(self, index): return len(list(self.seen[0]))",
+            "",
+            "in another order",
+        ),
     ],
 )
 def test_what_spawn_would_silently_change_gets_no_repair_and_no_code(

@@ -332,6 +332,12 @@ class RoundTrip(Event):
     """An object of the user's that chooses what its pickle has. Sought if workers failed."""
     user_files: tuple[str, ...] = ()
     """The files of the user's modules that had been imported. Listed if workers failed."""
+    writing_lines: tuple[tuple[str, int], ...] = ()
+    """The top-level lines of those that had changed a file. Listed if workers failed."""
+    global_generator: Place | None = None
+    """Python's or NumPy's own generator, which a pickle copies. Sought if workers failed."""
+    attributes_with_sets: tuple[str, ...] = ()
+    """The attributes that hold a set of strings, or several. Sought if workers failed."""
 
 
 class BatchSuspects(Event):

@@ -10,7 +10,7 @@ import stat
 from contextlib import suppress
 from typing import NamedTuple
 
-from loaderdoctor.private_files import system
+from loaderdoctor.private_files import system, writing_lines
 from loaderdoctor.private_files.areas import Area, Areas
 from loaderdoctor.private_files.originals import Originals
 from loaderdoctor.private_files.view import Entry, View
@@ -136,13 +136,16 @@ class Changes:
 
         `flags` are those of os.open.
         """
+        is_special = entry.location and not stat.S_ISREG(system.mode_of(entry.location) or 0)
+        if not (is_special or flags & os.O_APPEND):
+            writing_lines.note_change()
         if entry.location is None:
             if not flags & os.O_CREAT:
                 raise system.error(errno.ENOENT)
             return Opening(self.new_location(entry))
         if flags & os.O_CREAT and flags & os.O_EXCL:
             raise system.error(errno.EEXIST)
-        if not stat.S_ISREG(system.mode_of(entry.location) or 0):
+        if is_special:
             return Opening(entry.location)
         self._require_permission(entry.location)
         keeps_contents = not flags & os.O_TRUNC
@@ -206,6 +209,7 @@ class Changes:
         """Remove a file or an empty folder from the view. An original is only hidden."""
         if as_folder and entry.location and self.areas.holds_scratch_folder(entry.location):
             return
+        writing_lines.note_change()
         location = self._require_removable(entry, as_folder)
         # An original that was renamed away still lies in its old folder.
         holds_hidden_things = as_folder and system.listdir(location)
@@ -289,6 +293,7 @@ class Changes:
             return
         if source.location == self.areas.scratch_folder:  # As in `mv $TMPDIR/* results`.
             return
+        writing_lines.note_change()
         is_folder = system.is_folder(source.location)
         if is_folder and system.is_inside(target.folder, source.location):
             raise system.error(errno.EINVAL)

@@ -25,7 +25,11 @@ from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import last_name, names_imported, nodes_of
 
 _INSTALLED = {"site-packages", "dist-packages"}
-_TAKING_A_CONFIGURED_NAME = ("import_module", "__import__", "instantiate", "locate")
+IMPORTING_BY_NAME = {
+    *("import_module", "__import__", "run_path"),
+    *("module_from_spec", "exec_module", "load_module", "load_source"),
+}
+TAKING_A_CONFIGURED_NAME = {*IMPORTING_BY_NAME, "instantiate", "locate", "get_method"}
 _MOST_ENTRIES = 5000
 _MOST_FOLDERS = 500
 _MOST_BYTES = {".py": 2_000_000, ".ipynb": 20_000_000}
@@ -203,7 +207,7 @@ class Project:
         """The files near `source` that import one of `modules`, and others by a configured name."""
         return {
             path
-            for path, tree in self.others_mentioning(source, *_TAKING_A_CONFIGURED_NAME)
+            for path, tree in self.others_mentioning(source, *TAKING_A_CONFIGURED_NAME)
             if names_imported(tree) & modules and not _is_of_pytest(path, tree)
         }
 

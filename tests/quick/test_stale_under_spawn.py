@@ -311,7 +311,7 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
         ),
         ("may change files", {"top": "import shutil\nshutil.copy('first.npy', 'labels.npy')"}),
         (
-            "the model in teacher",
+            "the model in net",
             {
                 "read": "self.teacher(index)",
                 "bottom": in_training("Adam(net.parameters()); rows.teacher = net"),

@@ -11,6 +11,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from loaderdoctor.checking.session.under_spawn import with_what_spawn_would_change
 from loaderdoctor.frameworks.parts import LoaderParts, root_links
 from loaderdoctor.frameworks.pytorch import tensors
 from loaderdoctor.internals import pipes
@@ -20,13 +21,12 @@ from loaderdoctor.model.code import Culprit, Error, Place
 from loaderdoctor.model.evidence import LARGE_PICKLE_BYTES, RoundTrip
 from loaderdoctor.model.report import Part
 from loaderdoctor.model.words import is_within, size
-from loaderdoctor.objects.arrays import byte_count, is_array, is_numpy, is_readable, is_shared
+from loaderdoctor.objects.arrays import byte_count, is_array, is_numpy
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.links import Link, attribute_edge
-from loaderdoctor.objects.ownership import file_of_module, is_user_class, user_modules
 from loaderdoctor.objects.places import held_link, place_of
 from loaderdoctor.objects.transforms import transforms_in
-from loaderdoctor.objects.walk import ITEMS_VISITED, attributes, items, length, walk, walk_program
+from loaderdoctor.objects.walk import ITEMS_VISITED, attributes, items, length, walk
 from loaderdoctor.pickling.guards import load_failures
 from loaderdoctor.pickling.search import Loading, dry_run, search
 from loaderdoctor.pickling.tracer import Tracer
@@ -35,7 +35,6 @@ from loaderdoctor.probe.worker_templates import WorkerTemplates
 from loaderdoctor.process.journal import Journal, get, put
 
 _MANY_TENSORS = 50
-_PICKLING_METHODS = {"__getstate__", "__reduce__", "__reduce_ex__"}
 
 
 class _TracedObjects:
@@ -153,61 +152,6 @@ def _storages(tracer: Tracer) -> int:
     return sum(1 for obj in tracer.lent if tensors.is_storage(obj))
 
 
-def _first_place(roots: list[Link], is_wanted: Callable[[object], bool]) -> Place | None:
-    return next((place_of(link) for link in walk_program(roots) if is_wanted(link.obj)), None)
-
-
-def _is_shared_array(obj: object) -> bool:
-    return is_numpy(obj) and is_shared(obj)
-
-
-def _is_tensor_on_cpu(obj: object) -> bool:
-    """It may be in shared memory only because a start has been tried, so that is not asked."""
-    return tensors.is_tensor(obj) and is_readable(obj)
-
-
-def _may_be_trained(obj: Any) -> bool:
-    """A frozen parameter counts, as it may follow the trained ones as their average."""
-    return _is_tensor_on_cpu(obj) and (type(obj).__name__ == "Parameter" or obj.requires_grad)
-
-
-def _chooses_its_state(obj: object) -> bool:
-    """Whether it is of a class of the user's, and its pickle may leave some attributes out.
-
-    A base class such as NumPy's array knows nothing of the attributes that a subclass adds.
-    """
-    classes = type(obj).__mro__[:-1]
-    own_classes = list(filter(is_user_class, classes))
-    if any(vars(cls).keys() & _PICKLING_METHODS for cls in own_classes):
-        return True
-    has_reducing_base = any("__reduce__" in vars(cls) for cls in classes)
-    return bool(own_classes) and has_reducing_base and bool(attributes(obj))
-
-
-def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
-    """Whether the object chooses its state, and is no culprit."""
-    if not _chooses_its_state(link.obj):
-        return False
-    paths = (path for culprit in culprits for path in (culprit.path, *culprit.also_at))
-    return not any(is_within(link.safe_path, path) for path in paths)
-
-
-def _with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTrip:
-    """The trip, with what decides whether a repair that lets workers start is safe."""
-    own = (link for link in walk(roots) if _pickles_itself(link, trip.culprits))
-    trained = (link for link in walk(roots) if _may_be_trained(link.obj))
-    # A live object's process has whatever its notebook or its other tests have imported.
-    modules = [] if session.facts.in_fork else user_modules()
-    return replace(
-        trip,
-        shared_array=_first_place(roots, _is_shared_array),
-        tensor=_first_place(roots, _is_tensor_on_cpu),
-        weights=next(map(place_of, trained), None),
-        pickles_itself=next(map(place_of, own), None),
-        user_files=tuple(os.path.abspath(file) for file in map(file_of_module, modules) if file),
-    )
-
-
 def too_large_to_send(parts: LoaderParts, workers: int, journal: Journal) -> str | None:
     """Why the loader's pickle cannot be sent to workers for lack of memory, or None if it can.
 
@@ -253,7 +197,7 @@ def round_trip(
     roots = root_links(parts.sent)
     trip = RoundTrip(tuple(results), tuple(culprits), total)
     if culprits:
-        trip = _with_what_spawn_would_change(trip, roots)
+        trip = with_what_spawn_would_change(trip, roots)
     if total >= LARGE_PICKLE_BYTES:
         trip = replace(trip, heaviest=_heaviest(roots, lambda tracer: tracer.size))
     if workers_started is False:

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments
-from loaderdoctor.repairing.project import Project
+from loaderdoctor.repairing.project import IMPORTING_BY_NAME, Project
 from loaderdoctor.repairing.source import NoRepair, SourceFile
 from loaderdoctor.repairing.syntax import (
     last_name,
@@ -27,10 +27,6 @@ _HEADING = "# Added by `loaderdoctor fix`: these helpers get objects to DataLoad
 _MAY_BE_A_MODULE = re.compile(r"^m$|mod(?!el)|lib|pkg|package|plugin|import", re.IGNORECASE)
 _TAKING_MODULES = ("getmembers", "dir", "run_path", "exec")
 _LISTING_FUNCTIONS = ("globals", "locals", "vars", *_TAKING_MODULES)
-IMPORTING_BY_NAME = {
-    *("import_module", "__import__", "run_path"),
-    *("module_from_spec", "exec_module", "load_module", "load_source"),
-}
 
 
 def _require_free_names(source: SourceFile, statements: list[ast.stmt]) -> None:

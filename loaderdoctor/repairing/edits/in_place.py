@@ -5,11 +5,13 @@ It runs in the supervisor.
 """
 
 import ast
+import builtins
 import re
 
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.base import is_on_self
-from loaderdoctor.repairing.edits.program import Program, names_called
+from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, values_by_name
+from loaderdoctor.repairing.edits.program import Program, arguments_of, names_called
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _SHARING_WITH_AN_ARRAY = re.compile(
@@ -19,7 +21,6 @@ _TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
 _MAKING_A_TENSOR = re.compile(
     r"\b(torch\.(?!device)([a-z_]+|\w*Tensor)|from_numpy|as_tensor|to_tensor)\("
 )
-_DATASET_METHODS = {"__getitem__", "__getitems__", "__iter__"}
 _MAKING_WEIGHTS = ("Parameter", "from_pretrained")
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
@@ -53,7 +54,7 @@ def _other_names_for(attributes: set[str], program: Program) -> set[str]:
     given_one = {
         last_name(call.func)
         for call in nodes_of(ast.Call, *program.trees)
-        if any(map(is_one, (*call.args, *(keyword.value for keyword in call.keywords))))
+        if any(map(is_one, arguments_of(call)))
     }
     takers = [function.args for function in program.functions if function.name in given_one]
     return names | {parameter.arg for parameter in nodes_of(ast.arg, *takers)}
@@ -115,13 +116,33 @@ def view_that_is_written(program: Program) -> str | None:
 
 def attribute_given_a_tensor(program: Program) -> str | None:
     """An attribute in which a dataset may keep a tensor, later or with other arguments."""
-    for cls in program.classes:
-        if any(method.name in _DATASET_METHODS for method in nodes_of(ast.FunctionDef, cls)):
-            for target, value, _ in assignments(cls):
-                is_attribute = isinstance(target, ast.Attribute) and is_on_self(target)
-                is_read = is_attribute and last_name(target) in program.read_by_workers
-                if is_read and _MAKING_A_TENSOR.search(ast.unparse(value)):
-                    return f"{cls.name}.{last_name(target)}"
+    for cls in dataset_classes(program):
+        for target, value, _ in assignments(cls):
+            is_attribute = isinstance(target, ast.Attribute) and is_on_self(target)
+            is_read = is_attribute and last_name(target) in program.read_by_workers
+            if is_read and _MAKING_A_TENSOR.search(ast.unparse(value)):
+                return f"{cls.name}.{last_name(target)}"
+    if any(_MAKING_A_TENSOR.search(ast.unparse(value)) for value in given_to_datasets(program)):
+        return "a tensor that the dataset is given"
+    return None
+
+
+def _may_be_a_tensor(value: ast.expr) -> bool:
+    """False for a constant, a program's options, and a variable, whose values are judged too."""
+    is_plain = isinstance(value, (ast.Constant, ast.Name))
+    return not is_plain and "parse_args" not in names_called(value)
+
+
+def _variable_with_another_keeper(program: Program) -> str | None:
+    """A variable that a dataset is given, and something else too, which may write into it."""
+    variables = {value.id for value in given_to_datasets(program) if isinstance(value, ast.Name)}
+    variables &= {name for name, value in values_by_name(program) if _may_be_a_tensor(value)}
+    harmless = {*dir(builtins), *(cls.name for cls in dataset_classes(program))}
+    for call in nodes_of(ast.Call, *program.trees):
+        if last_name(call.func) not in harmless:
+            for argument in arguments_of(call):
+                if isinstance(argument, ast.Name) and argument.id in variables:
+                    return argument.id
     return None
 
 
@@ -173,6 +194,8 @@ def what_sharing_may_change(path: str, program: Program) -> str:
         )
     if _may_share_with_weights(program):
         return f"Spawned workers share {path}, and may see it being trained."
+    if variable := _variable_with_another_keeper(program):
+        return f"Spawned workers share {path}, and what else is given {variable} may write to it."
     if any(map(_SHARING_WITH_AN_ARRAY.fullmatch, names_called(*program.trees))):
         return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
     return ""

@@ -18,7 +18,6 @@ from loaderdoctor.repairing.edits.program import (
     statements_at_import,
 )
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
-from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
     environment_set,
@@ -189,8 +188,6 @@ def what_a_worker_may_miss(program: Program) -> str:
     not_for_dicts = (one for one in program.worker_code if getattr(one, "name", "") != "__hash__")
     if "hash" in names_called(*not_for_dicts):
         return "Each spawned worker has another `hash` of a string than the main process."
-    if unordered := set_that_workers_go_through(program):
-        return f"Each spawned worker may find the members of {unordered} in another order."
     if compared := _value_known_by_identity(program):
         return f"In a spawned worker, `is {compared}` is false for a value that was sent to it."
     if "__subclasses__" in program.read_by_workers and program.imported_late:

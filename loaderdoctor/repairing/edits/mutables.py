@@ -104,13 +104,16 @@ def _only_reads(use: ast.expr, parent: ast.AST) -> bool:
 
 
 def _places(program: Program) -> Iterator[tuple[ast.AST, set[str]]]:
-    """Each function, main guard and statement of a module, with the names that are local to it."""
+    """Each function, main guard and statement of a module or a class, with its local names."""
     for function in program.functions:
         declared = {name for node in nodes_of(ast.Global, function) for name in node.names}
         imported = {name for node in nodes_of(ast.alias, function) for name in local_names(node)}
         yield function, set(local_names(function)) - declared - imported
     for tree in program.trees:
         for statement in (*statements_at_import(tree), *filter(is_main_guard, tree.body)):
+            yield statement, set()
+    for cls in program.classes:
+        for statement in statements_at_import(cls):
             yield statement, set()
 
 

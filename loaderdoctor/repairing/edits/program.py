@@ -13,12 +13,13 @@ from typing import NamedTuple
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip, Run
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.helpers import IMPORTING_BY_NAME, without_helpers
-from loaderdoctor.repairing.project import Project
+from loaderdoctor.repairing.edits.helpers import without_helpers
+from loaderdoctor.repairing.project import IMPORTING_BY_NAME, TAKING_A_CONFIGURED_NAME, Project
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import DEFINITIONS, last_name, names_imported, names_in, nodes_of
 
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__", "__call__"}
+_TAKING_A_TYPE = ("super", "isinstance", "issubclass")
 
 
 class Binding(NamedTuple):
@@ -42,6 +43,10 @@ def names_called(*nodes: ast.AST) -> set[str]:
     return {last_name(call.func) for call in nodes_of(ast.Call, *nodes)}
 
 
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
 def statements_at_import(holder: ast.Module | ast.ClassDef) -> Iterator[ast.stmt]:
     """The statements of a module or a class, without its definitions and its main guard."""
     for statement in holder.body:
@@ -61,8 +66,9 @@ class Program:
         """`sources` are the imported files that the loader is known to be made from."""
         files = imported | callers
         self._others = {path: tree for path, tree in files.items() if path not in sources}
-        self._callers = list(callers.values())
-        self._modules = set(map(module_name_of, files))
+        self.callers = list(callers.values())
+        self.files = files
+        self.module_names = set(map(module_name_of, files))
         self.trees = list(files.values())
         self.functions = nodes_of(ast.FunctionDef, *self.trees)
         self.classes = nodes_of(ast.ClassDef, *self.trees)
@@ -76,11 +82,12 @@ class Program:
     @cached_property
     def holder_names(self) -> set[str]:
         """How the code may spell a module or a class, whose members a pickle leaves behind."""
-        return self._with_aliases(self._modules) | self.class_names
+        return self._with_aliases(self.module_names) | self.class_names
 
     def _with_aliases(self, names: set[str]) -> set[str]:
-        aliases = (one for one in nodes_of(ast.alias, *self.trees) if one.asname)
-        return names | {str(one.asname) for one in aliases if one.name.split(".")[-1] in names}
+        return names | {
+            str(one.asname) for one in self._aliases if one.name.split(".")[-1] in names
+        }
 
     @cached_property
     def imported_late(self) -> list[ast.Module]:
@@ -118,10 +125,10 @@ class Program:
     @cached_property
     def given_by_callers(self) -> set[str]:
         """The names in what a caller gives one of the `makers`."""
-        calls = nodes_of(ast.Call, *self._callers)
+        calls = nodes_of(ast.Call, *self.callers)
         calls = [call for call in calls if last_name(call.func) in self.makers]
         names = names_loaded(*(part for call in calls for part in (*call.args, *call.keywords)))
-        for tree in self._callers:  # What is passed may have been put in a variable first.
+        for tree in self.callers:  # What is passed may have been put in a variable first.
             values = (value for target, value, _ in assignments(tree) if last_name(target) in names)
             names = names | names_loaded(*values)
         return names
@@ -146,7 +153,7 @@ class Program:
         """Whether the code may take a member of a module or a class by a name in a string."""
         if names_in(self.trees) & {"globals", "eval"}:
             return True
-        if names_called(*self.trees) & {*IMPORTING_BY_NAME, "instantiate", "locate", "get_method"}:
+        if names_called(*self.trees) & TAKING_A_CONFIGURED_NAME:
             return True
         uses = nodes_of(ast.Attribute, *self.trees)
         holders = [use.value for use in uses if use.attr == "__dict__"]
@@ -168,7 +175,21 @@ class Program:
         uses = nodes_of((ast.Name, ast.Attribute), *self.trees)
         names = {last_name(use) for use in uses if use not in called}
         names |= {one.name for one in self.functions if self._may_be_registered(one)}
+        names |= {alias.name for alias in self._aliases if alias.asname in names}
         return [function for function in self.functions if function.name in names]
+
+    def _constructors_handed_on(self) -> list[ast.stmt]:
+        """Those of the classes that are given to a call, as in `collate_fn=Batch`."""
+        calls = nodes_of(ast.Call, *self.trees)
+        calls = [call for call in calls if last_name(call.func) not in _TAKING_A_TYPE]
+        given = [part for call in calls for part in arguments_of(call)]
+        given += [value for tree in self.trees for _, value, _ in assignments(tree)]
+        names = {last_name(part) for part in given if isinstance(part, (ast.Name, ast.Attribute))}
+        return [
+            method
+            for cls, method in self._constructors
+            if cls.name in names and "Dataset" not in " ".join(names_loaded(*cls.bases))
+        ]
 
     def _names_reached(self, code: list[ast.AST]) -> set[str]:
         """The names that the code reads, or may look up in a module or a class with getattr."""
@@ -182,7 +203,11 @@ class Program:
                     names |= self._defined_names
         if names_in(code) & {"globals", "eval"}:
             names |= self._defined_names
-        return names
+        return names | {alias.name for alias in self._aliases if alias.asname in names}
+
+    @cached_property
+    def _aliases(self) -> list[ast.alias]:
+        return [alias for alias in nodes_of(ast.alias, *self.trees) if alias.asname]
 
     @cached_property
     def _defined_names(self) -> set[str]:
@@ -228,14 +253,13 @@ class Program:
     def worker_code(self) -> list[ast.AST]:
         """The code that may run in a worker, and the statements that make what it reads."""
         functions = [*self._methods_called_unseen(), *self._functions_handed_on()]
-        return self.with_what_it_uses([one for one in functions if _may_run_in_a_worker(one)])
+        code = [*filter(_may_run_in_a_worker, functions), *self._constructors_handed_on()]
+        return self.with_what_it_uses([*code])
 
     @cached_property
     def read_by_workers(self) -> set[str]:
         """The names that `worker_code` reads, and what those stand for in an import."""
-        names = self._names_reached(self.worker_code)
-        aliases = nodes_of(ast.alias, *self.trees)
-        return names | {alias.name for alias in aliases if alias.asname in names}
+        return self._names_reached(self.worker_code)
 
     @cached_property
     def code_run_after_import(self) -> list[ast.AST]:
@@ -252,15 +276,20 @@ class Program:
     def import_code(self) -> list[ast.AST]:
         """The code that importing the files runs, with all that it calls."""
         code: list[ast.AST] = []
-        for tree in self.trees:
-            code += statements_at_import(tree)
-            for node in tree.body:
+        holders: list[ast.Module | ast.ClassDef] = [*self.trees]
+        for holder in holders:  # The list grows as it is read.
+            code += statements_at_import(holder)
+            holders += [node for node in holder.body if isinstance(node, ast.ClassDef)]
+            for node in holder.body:
                 code += getattr(node, "decorator_list", [])
+                if isinstance(node, ast.FunctionDef):
+                    code += nodes_of(ast.Call, node.args)  # Its defaults.
         by_name: list[tuple[str, ast.AST]] = [(one.name, one) for one in self.functions]
         by_name += [(cls.name, method) for cls, method in self._constructors]
         new = code
         while new:
             called = names_called(*new) - {"__init__"}
+            called |= {alias.name for alias in self._aliases if alias.asname in called}
             new = [node for name, node in by_name if name in called and node not in code]
             code = code + new
         return code

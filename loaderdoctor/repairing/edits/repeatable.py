@@ -30,7 +30,8 @@ _COMPUTING = {
     *("add_argument", "parse_args", "parse_known_args", "category", "normalize"),
 }
 ASKING_FOR_GPUS = {"is_available", "device_count"}
-_RESOLVING_A_PATH = {"abspath", "realpath", "resolve", "absolute"}
+_FOLLOWING_LINKS = {"realpath", "resolve"}
+_ADDING_THE_FOLDER = {"abspath", "absolute"}
 
 
 def _may_hide_gpus(program: Program) -> bool:
@@ -42,7 +43,9 @@ def is_repeatable(code: list[ast.AST], program: Program) -> bool:
     """Whether the code, with all of the user's that it names, calls only what is repeatable."""
     code = program.with_what_it_uses(code)
     loaded, called = names_loaded(*code), names_called(*code)
-    depends_on_folder = called & _RESOLVING_A_PATH and "__file__" not in loaded
+    if called & _FOLLOWING_LINKS and "__file__" not in loaded:  # One such as `latest` may move.
+        return False
+    depends_on_folder = called & _ADDING_THE_FOLDER and "__file__" not in loaded
     if depends_on_folder and names_loaded(*program.trees) & {"chdir", "hydra"}:
         return False
     if "random" in loaded or any(map(_NOT_REPEATABLE.search, called)):

@@ -6,9 +6,9 @@ It runs in the supervisor.
 import ast
 from collections.abc import Iterator
 
-from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.flow import values_by_name
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.syntax import last_name, nodes_of
+from loaderdoctor.repairing.syntax import last_name
 
 _MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
 _IGNORING_THE_ORDER = {
@@ -45,26 +45,9 @@ def _holds_a_set(value: ast.expr, known: set[str]) -> bool:
     return ast.unparse(value).endswith("defaultdict(set)") or _is_a_set(value, known)
 
 
-def _values_by_name(program: Program) -> Iterator[tuple[str, ast.expr]]:
-    """Each variable, attribute and parameter, with each value that the code gives it."""
-    for tree in program.trees:
-        for target, value, _ in assignments(tree):
-            yield last_name(target.value if isinstance(target, ast.Subscript) else target), value
-    callees = [(function.name, function) for function in program.functions]
-    for cls in program.classes:
-        methods = nodes_of(ast.FunctionDef, cls)
-        callees += [(cls.name, method) for method in methods if method.name == "__init__"]
-    for call in nodes_of(ast.Call, *program.trees):
-        yield from ((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)
-        for name, function in callees:
-            if name == last_name(call.func):
-                parameters = [one.arg for one in function.args.args if one.arg != "self"]
-                yield from zip(parameters, call.args, strict=False)
-
-
-def _names_of_sets(program: Program) -> set[str]:
-    values = [(name, value) for name, value in _values_by_name(program) if name]
-    known: set[str] = set()
+def _names_of_sets(program: Program, seen: set[str]) -> set[str]:
+    values = [(name, value) for name, value in values_by_name(program) if name]
+    known = set(seen)
     while found := {name for name, value in values if _holds_a_set(value, known)} - known:
         known |= found
     return known
@@ -84,8 +67,11 @@ def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
                 yield node.func.value
 
 
-def set_that_workers_go_through(program: Program) -> str | None:
-    """The code of a set, if workers may depend on the order of its members."""
-    known = _names_of_sets(program)
+def set_that_workers_go_through(program: Program, seen: set[str]) -> str | None:
+    """The code of a set, if workers may depend on the order of its members.
+
+    `seen` are the attributes in which the check found one.
+    """
+    known = _names_of_sets(program, seen)
     sequences = (sequence for code in program.worker_code for sequence in _gone_through(code))
     return next((ast.unparse(one) for one in sequences if _is_a_set(one, known)), None)

@@ -124,6 +124,17 @@ def _set_after_an_import_read_it(program: Program) -> Iterator[str]:
                 yield from _words_in([statement]) & read
 
 
+def _reads_a_computed_variable(code: list[ast.AST]) -> bool:
+    """Whether the code reads a variable of the environment whose name it does not spell out."""
+    names = [
+        item.slice for item in nodes_of(ast.Subscript, *code) if last_name(item.value) == "environ"
+    ]
+    for call in nodes_of(ast.Call, *code):
+        if ast.unparse(call.func).endswith(("getenv", "environ.get", "expandvars")):
+            names += call.args[:1]
+    return not all(isinstance(name, ast.Constant) for name in names)
+
+
 def environment_set(program: Program) -> Iterator[str]:
     """The variables of the environment that workers read and the code sets.
 
@@ -132,13 +143,15 @@ def environment_set(program: Program) -> Iterator[str]:
     if not program.read_by_workers & _READING_ENVIRON:
         return
     texts = _words_in(program.worker_code)
+    reads_any = _reads_a_computed_variable(program.worker_code)
     code = program.code_run_after_import
     for method in nodes_of(ast.Attribute, *code):
         if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
             yield ast.unparse(method.value)
     for item in nodes_of(ast.Subscript, *code):
         is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
-        if is_set and (not isinstance(item.slice, ast.Constant) or item.slice.value in texts):
+        is_read = not isinstance(item.slice, ast.Constant) or item.slice.value in texts
+        if is_set and (is_read or reads_any):
             yield ast.unparse(item)
     yield from _set_after_an_import_read_it(program)
 

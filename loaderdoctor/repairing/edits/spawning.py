@@ -15,18 +15,22 @@ from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
     without_helpers,
 )
+from loaderdoctor.repairing.edits.import_effects import (
+    line_seen_writing,
+    may_change_files_at_import,
+)
 from loaderdoctor.repairing.edits.in_place import (
     attribute_given_a_tensor,
     view_that_is_written,
     what_sharing_may_change,
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded, program_around
-from loaderdoctor.repairing.edits.repeatable import is_repeatable
+from loaderdoctor.repairing.edits.program import Program, names_called, program_around
+from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
-from loaderdoctor.repairing.syntax import last_name, nodes_of
+from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
 
 _MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*(buf|obj|shared)")
 _WRAPS_SHARED_MEMORY = re.compile(
@@ -35,16 +39,6 @@ _WRAPS_SHARED_MEMORY = re.compile(
 _WRITING_MODE = re.compile(r"'[rw]\+'")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
-_CHANGING_FILES = {
-    *("atexit", "finalize", "TemporaryDirectory", "FileHandler", "RotatingFileHandler"),
-    *("shutil", "rmtree", "remove", "unlink", "rename", "move", "copy2", "copyfile", "copytree"),
-    *("system", "subprocess", "Popen", "extractall", "urlretrieve", "symlink", "touch"),
-}
-_WRITING = re.compile(
-    r"save|dump$|write|export|download|extract|^to_?(csv|json|parquet|pickle|feather|hdf|sql|file)",
-    re.IGNORECASE,
-)
-_EMPTYING_MODES = ("w", "wb", "wt", "w+")
 
 
 def _does_more_than_close(function: ast.FunctionDef, functions: list[ast.FunctionDef]) -> bool:
@@ -74,25 +68,18 @@ def _writes_to_mapped_memory(program: Program) -> bool:
     return ("mmap" in code or "memmap" in code) and bool(_WRITING_MODE.search(code))
 
 
-def _makes_another_folder_at_each_import(program: Program) -> bool:
-    """Whether it makes one such as a run folder that is named after the time."""
-    for call in nodes_of(ast.Call, *program.import_code):
-        if last_name(call.func) in ("mkdir", "makedirs"):
-            path: list[ast.AST] = [*call.args[:1]]
-            if isinstance(call.func, ast.Attribute):  # It may be a Path's method.
-                path.append(call.func.value)
-            if not is_repeatable(path, program):
-                return True
-    return False
+def _falls_back_on_an_error(program: Program) -> bool:
+    """Whether an `except` clause makes a loader or sets its workers, as when they cannot start."""
+    makers = {one.name for one in program.functions if "DataLoader" in names_called(one)}
+    return any(
+        "workers" in " ".join(names_in([handler], ast.Store) | _attributes_set(handler))
+        or names_called(handler) & {"DataLoader", *makers}
+        for handler in nodes_of(ast.ExceptHandler, *program.trees)
+    )
 
 
-def _changes_files_at_import(program: Program) -> bool:
-    """Whether importing the files, or ending after that, may write or remove a file."""
-    constants = nodes_of(ast.Constant, *nodes_of(ast.Call, *program.import_code))
-    opens_to_write = any(constant.value in _EMPTYING_MODES for constant in constants)
-    if opens_to_write or any(map(_WRITING.search, names_called(*program.import_code))):
-        return True
-    return bool(names_loaded(*program.import_code) & _CHANGING_FILES)
+def _attributes_set(code: ast.AST) -> set[str]:
+    return {use.attr for use in nodes_of(ast.Attribute, code) if isinstance(use.ctx, ast.Store)}
 
 
 def what_copying_may_change(runs: Sequence[Run]) -> str:
@@ -109,6 +96,11 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
                     f"Spawned workers share {trip.weights.path}, and will see it being trained in "
                     "the middle of an epoch."
                 )
+            if trip.global_generator:
+                return (
+                    "A spawned worker gets a copy of the global generator in "
+                    f"{trip.global_generator.path}, and may repeat draws."
+                )
             if trip.pickles_itself:
                 return (
                     f"A spawned worker gets only what {trip.pickles_itself.path} puts into its "
@@ -124,9 +116,15 @@ def what_sending_may_change(
     program = program_around(source, project, runs, *lines)
     if missed := what_a_worker_may_miss(program):
         return missed
+    trips = [trip for run in runs for trip in run.all(RoundTrip)]
+    sets = {name for trip in trips for name in trip.attributes_with_sets}
+    if unordered := set_that_workers_go_through(program, sets):
+        return f"Each spawned worker may find the members of {unordered} in another order."
+    if _falls_back_on_an_error(program):
+        return "Your code makes another loader after an error, and will no longer do so."
     if cls := _class_that_cleans_up(program.trees):
         return f"Each spawned worker will run {cls}.__del__ as it ends."
-    if _changes_files_at_import(program) or _makes_another_folder_at_each_import(program):
+    if may_change_files_at_import(program):
         return "Each spawned worker imports your files again, and their top level may change files."
     if _writes_to_mapped_memory(program):
         return "A spawned worker gets a copy of an array in mapped memory, and misses later writes."
@@ -134,10 +132,12 @@ def what_sending_may_change(
         return f"In a spawned worker, {view} is a copy and no longer a view of its array."
     if copied := what_copying_may_change(runs):
         return copied
-    seen = (trip.tensor.path for run in runs for trip in run.all(RoundTrip) if trip.tensor)
+    seen = (trip.tensor.path for trip in trips if trip.tensor)
     tensor = next(seen, None) or attribute_given_a_tensor(program)
     if tensor and (moved := what_sharing_may_change(tensor, program)):
         return moved
+    if line := line_seen_writing((one for trip in trips for one in trip.writing_lines), program):
+        return f"Each spawned worker imports your files again, and {line} may change files."
     return what_unseen_objects_may_change(program) or what_helpers_may_change(source, project)
 
 

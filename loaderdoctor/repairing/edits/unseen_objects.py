@@ -5,21 +5,29 @@ is searched. It runs in the supervisor.
 """
 
 import ast
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import is_on_self
+from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets
 from loaderdoctor.repairing.edits.in_place import is_written_in_place
-from loaderdoctor.repairing.edits.program import Program, names_loaded
-from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
+from loaderdoctor.repairing.edits.program import Program, arguments_of, names_loaded
+from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _GENERATORS = ("random", "numpy.random")
 _COUNTERS = ("epoch", "step")
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
-_CHOOSING_STATE = {"__getstate__", "__reduce__", "__reduce_ex__"}
+_CHOOSING_STATE = {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
+_PICKLED_WHOLE_OR_NOT_AT_ALL = {
+    *sys.stdlib_module_names,
+    *("numpy", "pandas", "scipy", "sklearn", "torch", "torchvision", "torchaudio", "PIL", "cv2"),
+    *("h5py", "lmdb", "yaml", "omegaconf", "albumentations", "timm", "transformers", "tokenizers"),
+}
+"""The libraries whose objects are known to pickle truly or to raise. An rtree arrives empty."""
 
 
 class _LateValue(NamedTuple):
@@ -57,7 +65,7 @@ def _late_values(program: Program) -> Iterator[_LateValue]:
     for call in nodes_of(ast.Call, *program.trees):
         if isinstance(call.func, ast.Attribute) and not _is_own_method(call.func):
             for attribute in sorted(set_by_method[call.func.attr]):
-                for value in (*call.args, *(keyword.value for keyword in call.keywords)):
+                for value in arguments_of(call):
                     yield _LateValue(attribute, value)
 
 
@@ -75,10 +83,50 @@ def _method_of_a_global_generator(program: Program) -> str | None:
     return next((use.id for use in uses if use.id in methods and type(use.ctx) is ast.Load), None)
 
 
-def _attribute_given_a_model(late: list[_LateValue], program: Program) -> str | None:
+def _model_among(values: list[ast.expr], program: Program) -> str | None:
+    """The code of a value that is a model, or a part of one."""
     uses = nodes_of(ast.Attribute, *program.trees)
-    models = {last_name(use.value) for use in uses if use.attr == "parameters"}
-    return next((attribute for attribute, value in late if last_name(value) in models), None)
+    models = {last_name(use.value) for use in uses if use.attr == "parameters"} - {"self"}
+    for value in values:
+        is_dotted_name = isinstance(value, (ast.Name, ast.Attribute))
+        if is_dotted_name and models.intersection(ast.unparse(value).split(".")):
+            return ast.unparse(value)
+    return None
+
+
+def _names_of_unknown_libraries(program: Program) -> set[str]:
+    """The names that the code imports from libraries whose pickles may be no true copy."""
+    folders = {folder.name for path in program.files for folder in path.parents}
+    known = _PICKLED_WHOLE_OR_NOT_AT_ALL | program.module_names | folders
+    names: set[str] = set()
+    for statement in nodes_of((ast.Import, ast.ImportFrom), *program.trees):
+        for alias in statement.names:
+            module = getattr(statement, "module", None) or alias.name
+            if module.partition(".")[0] not in known and not getattr(statement, "level", 0):
+                names.update(local_names(alias))
+    return names
+
+
+def _made_later_by_datasets(program: Program) -> Iterator[ast.expr]:
+    """What a dataset keeps for its workers in a method that only training may call."""
+    for cls in dataset_classes(program):
+        called_inside = {use.attr for use in nodes_of(ast.Attribute, cls) if _is_own_method(use)}
+        for method in nodes_of(ast.FunctionDef, cls):
+            if not method.name.startswith("__") and method.name not in called_inside:
+                for target, value, _ in assignments(method):
+                    if isinstance(target, ast.Attribute) and target.attr in program.read_by_workers:
+                        yield value
+
+
+def _object_of_an_unknown_library(late: list[ast.expr], program: Program) -> str | None:
+    """The class or function that makes one, if the check cannot have met that in the dataset."""
+    of_callers = set(nodes_of(ast.expr, *program.callers))
+    values = [value for value in given_to_datasets(program) if value in of_callers]
+    libraries = _names_of_unknown_libraries(program)
+    for value in (*late, *values, *_made_later_by_datasets(program)):
+        if isinstance(value, ast.Call) and ast.unparse(value.func).partition(".")[0] in libraries:
+            return ast.unparse(value.func)
+    return None
 
 
 def _is_any_written_in_place(late: list[_LateValue], program: Program) -> bool:
@@ -105,8 +153,9 @@ def what_unseen_objects_may_change(program: Program) -> str:
         if one.attribute in program.read_by_workers
         if not (isinstance(one.value, ast.Constant) or one.attribute.endswith(_COUNTERS))
     ]
-    if attribute := _attribute_given_a_model(late, program):
-        return f"Spawned workers share the model in {attribute}, and will see it being trained."
+    late_values = [value for _, value in late]
+    if model := _model_among([*late_values, *given_to_datasets(program)], program):
+        return f"Spawned workers share the model in {model}, and will see it being trained."
     if _is_any_written_in_place(late, program):
         return (
             "Your code may give the dataset a tensor and then write to it, which spawned workers "
@@ -114,6 +163,8 @@ def what_unseen_objects_may_change(program: Program) -> str:
         )
     if cls := _class_that_chooses_its_state(late, program):
         return f"A spawned worker gets only what {cls} puts into its pickle."
+    if maker := _object_of_an_unknown_library(late_values, program):
+        return f"A spawned worker gets only what {maker} puts into its pickle."
     if method := _method_of_a_global_generator(program):
         return f"A spawned worker may get {method} with a copy of its generator, and repeat draws."
     if _HOLDING_NUMPYS_GENERATOR & names_loaded(*program.trees):

@@ -1,0 +1,104 @@
+"""Looks for what a spawned worker would get otherwise than a forked one, if it could start.
+
+That decides whether a repair is safe. It runs in the session.
+"""
+
+import os
+import random
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from loaderdoctor.frameworks.pytorch import tensors
+from loaderdoctor.model.code import Culprit, Place
+from loaderdoctor.model.evidence import RoundTrip
+from loaderdoctor.model.words import is_within
+from loaderdoctor.objects.arrays import is_numpy, is_readable, is_shared
+from loaderdoctor.objects.links import Link
+from loaderdoctor.objects.ownership import file_of_module, is_user_class, is_user_file, user_modules
+from loaderdoctor.objects.places import place_of
+from loaderdoctor.objects.walk import attributes, is_a, walk, walk_program
+from loaderdoctor.private_files import writing_lines
+from loaderdoctor.probe import session
+
+_SETS = (set, frozenset)
+_PICKLING_METHODS = {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
+
+
+def _first_place(roots: list[Link], is_wanted: Callable[[object], bool]) -> Place | None:
+    return next((place_of(link) for link in walk_program(roots) if is_wanted(link.obj)), None)
+
+
+def _is_shared_array(obj: object) -> bool:
+    return is_numpy(obj) and is_shared(obj)
+
+
+def _is_tensor_on_cpu(obj: object) -> bool:
+    """It may be in shared memory only because a start has been tried, so that is not asked."""
+    return tensors.is_tensor(obj) and is_readable(obj)
+
+
+def _may_be_trained(obj: Any) -> bool:
+    """A frozen parameter counts, as it may follow the trained ones as their average."""
+    return _is_tensor_on_cpu(obj) and (type(obj).__name__ == "Parameter" or obj.requires_grad)
+
+
+def _chooses_its_state(obj: object) -> bool:
+    """Whether it is of a class of the user's, and its pickle may leave some attributes out.
+
+    A base class such as NumPy's array knows nothing of the attributes that a subclass adds.
+    """
+    classes = type(obj).__mro__[:-1]
+    own_classes = list(filter(is_user_class, classes))
+    if any(vars(cls).keys() & _PICKLING_METHODS for cls in own_classes):
+        return True
+    has_reducing_base = any("__reduce__" in vars(cls) for cls in classes)
+    return bool(own_classes) and has_reducing_base and bool(attributes(obj))
+
+
+def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
+    """Whether the object chooses its state, and is no culprit."""
+    if not _chooses_its_state(link.obj):
+        return False
+    paths = (path for culprit in culprits for path in (culprit.path, *culprit.also_at))
+    return not any(is_within(link.safe_path, path) for path in paths)
+
+
+def _global_generator(roots: list[Link]) -> Place | None:
+    """Where the loader holds one, as it does through a method such as `np.random.normal`."""
+    functions = [random.random, getattr(sys.modules.get("numpy.random"), "normal", None)]
+    generators = {id(getattr(function, "__self__", random)) for function in functions if function}
+    return next((place_of(link) for link in walk(roots) if id(link.obj) in generators), None)
+
+
+def _attributes_with_sets(roots: list[Link]) -> tuple[str, ...]:
+    """The names of the attributes that hold a set of strings, or a container of such sets."""
+    names = set()
+    for link in walk(roots):
+        if type(link.obj) in (str, bytes) and link.parent and is_a(link.parent.obj, _SETS):
+            edges = (above.edge for above in link.upwards() if above.edge.startswith("."))
+            names.add(next(edges, "").removeprefix("."))
+    return tuple(sorted(names - {""}))
+
+
+def with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTrip:
+    """The trip, with what decides whether a repair that lets workers start is safe."""
+    own = (link for link in walk(roots) if _pickles_itself(link, trip.culprits))
+    trained = (link for link in walk(roots) if _may_be_trained(link.obj))
+    # A live object's process has whatever its notebook or its other tests have imported.
+    modules = [] if session.facts.in_fork else user_modules()
+    lines = [] if session.facts.in_fork else sorted(writing_lines.lines)
+    return replace(
+        trip,
+        shared_array=_first_place(roots, _is_shared_array),
+        tensor=_first_place(roots, _is_tensor_on_cpu),
+        weights=next(map(place_of, trained), None),
+        pickles_itself=next(map(place_of, own), None),
+        user_files=tuple(os.path.abspath(file) for file in map(file_of_module, modules) if file),
+        writing_lines=tuple(
+            (os.path.abspath(file), line) for file, line in lines if is_user_file(file)
+        ),
+        global_generator=_global_generator(roots),
+        attributes_with_sets=_attributes_with_sets(roots),
+    )

@@ -1,0 +1,67 @@
+"""Whether importing the user's files changes other files, as each spawned worker would again.
+
+It runs in the supervisor.
+"""
+
+import ast
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
+from loaderdoctor.repairing.edits.repeatable import is_repeatable
+from loaderdoctor.repairing.syntax import last_name, nodes_of, spans_line
+
+_CHANGING_FILES = {
+    *("atexit", "finalize", "TemporaryDirectory", "FileHandler", "RotatingFileHandler"),
+    *("shutil", "rmtree", "unlink", "rename", "move", "copy2", "copyfile", "copytree"),
+    *("execute", "executemany", "executescript"),
+    *("system", "subprocess", "Popen", "extractall", "urlretrieve", "symlink", "touch"),
+}
+_WRITING = re.compile(
+    r"save|dump$|write|export|download|extract|^to_?(csv|json|parquet|pickle|feather|hdf|sql|file)",
+    re.IGNORECASE,
+)
+_EMPTYING_MODES = ("w", "wb", "wt", "w+")
+
+
+def _makes_another_folder_at_each_import(program: Program) -> bool:
+    """Whether it makes one such as a run folder that is named after the time."""
+    for call in nodes_of(ast.Call, *program.import_code):
+        if last_name(call.func) in ("mkdir", "makedirs"):
+            path: list[ast.AST] = [*call.args[:1]]
+            if isinstance(call.func, ast.Attribute):  # It may be a Path's method.
+                path.append(call.func.value)
+            if not is_repeatable(path, program):
+                return True
+    return False
+
+
+def _changes_files_at_import(program: Program) -> bool:
+    """Whether importing the files, or ending after that, may write or remove a file."""
+    code = program.import_code
+    values = [value for table in nodes_of(ast.Dict, *code) for value in table.values]
+    constants = nodes_of(ast.Constant, *nodes_of((ast.Call, ast.arguments), *code))
+    constants += [value for value in values if isinstance(value, ast.Constant)]
+    removals = (one for one in nodes_of(ast.Call, *code) if last_name(one.func) == "remove")
+    if any(ast.unparse(call.func) in ("remove", "os.remove") for call in removals):
+        return True
+    opens_to_write = any(constant.value in _EMPTYING_MODES for constant in constants)
+    if opens_to_write or any(map(_WRITING.search, names_called(*code))):
+        return True
+    return bool(names_loaded(*code) & _CHANGING_FILES)
+
+
+def line_seen_writing(lines: Iterable[tuple[str, int]], program: Program) -> str | None:
+    """The first of the top-level lines that changed a file in the check, and has no main guard."""
+    for file, line in lines:
+        tree = program.files.get(Path(file).resolve())
+        if tree and not any(is_main_guard(one) and spans_line(one, line) for one in tree.body):
+            return f"{Path(file).name}:{line}"
+    return None
+
+
+def may_change_files_at_import(program: Program) -> bool:
+    """Whether the source shows such a change, which the check need not have seen."""
+    return _changes_files_at_import(program) or _makes_another_folder_at_each_import(program)
