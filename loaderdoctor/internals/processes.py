@@ -12,7 +12,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from multiprocessing import context, process, queues, spawn, util
 from multiprocessing.reduction import ForkingPickler
@@ -225,14 +225,26 @@ def note_start_method_choice(method: str) -> None:
         _chosen_by_user[:] = [method]
 
 
-def disown_parents_resources() -> None:
-    """Forget the parent's children, helpers and exit handlers, which a bare fork must not end."""
+def run_after_fork_hooks(*, of_frameworks: bool) -> None:
+    """Run the hooks from register_after_fork: multiprocessing's and torch's, or else the others."""
+    for (_, _, hook), obj in sorted(vars(util)["_afterfork_registry"].items()):
+        package = str(getattr(hook, "__module__", None)).partition(".")[0]
+        if (package in ("multiprocessing", "torch")) == of_frameworks:
+            with suppress(Exception):  # multiprocessing, too, goes on after one fails.
+                hook(obj)
+
+
+def disown_parents_resources(*, is_in_view: bool = True) -> None:
+    """Forget the parent's children, helpers and exit handlers, which a bare fork must not end.
+
+    Outside the private view of the files, the user's hooks are not run, as one may reopen a log.
+    """
     from multiprocessing import forkserver, resource_tracker
 
     vars(process)["_children"] = set()
     process.current_process()._config["daemon"] = False  # type: ignore[attr-defined]
     vars(util)["_finalizer_registry"].clear()
-    vars(util)["_run_after_forkers"]()
+    run_after_fork_hooks(of_frameworks=True)
     for helper in (vars(forkserver)["_forkserver"], vars(resource_tracker)["_resource_tracker"]):
         helper.__init__()
     atexit._clear()
@@ -240,6 +252,8 @@ def disown_parents_resources() -> None:
     finalizers: Any = weakref.finalize
     finalizers._registry.clear()
     finalizers._registered_with_atexit = False
+    if is_in_view:
+        run_after_fork_hooks(of_frameworks=False)
 
 
 def child_settings() -> dict[str, Any]:

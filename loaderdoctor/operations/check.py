@@ -14,6 +14,7 @@ from loaderdoctor.model.errors import NotCopied
 from loaderdoctor.model.evidence import Evidence, NotChecked
 from loaderdoctor.model.options import CheckOptions
 from loaderdoctor.model.report import Report
+from loaderdoctor.private_files.read_only import writes_refused
 from loaderdoctor.probe.supervisor import Supervisor, open_supervisor
 from loaderdoctor.python_calls import Interrupted
 from loaderdoctor.render.progress import Progress, progress_line
@@ -93,5 +94,6 @@ def run_check(target: Target, options: CheckOptions, progress: Progress | None) 
     except NotCopied as error:
         if not target.is_built_already:
             raise
-        runs = tuple(searched_in_place(target, options, error))
+        with writes_refused(str(target)):
+            runs = tuple(searched_in_place(target, options, error))
         return report_from(target, Evidence(runs, options))

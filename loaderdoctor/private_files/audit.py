@@ -29,18 +29,26 @@ _PATHS_CHANGED = {
 """For each event, the positions of its paths."""
 
 
+def paths_changed(event: str, arguments: tuple[Any, ...]) -> list[str]:
+    """The paths of the files that an audit event is about to change."""
+    if event not in _PATHS_CHANGED or (event == "open" and not arguments[2] & WRITING_FLAGS):
+        return []
+    given = (arguments[position] for position in _PATHS_CHANGED[event])
+    paths = (os.fsdecode(path) for path in given if not isinstance(path, int))
+    return [path for path in paths if path not in ("", ":memory:")]
+
+
 def install(changes: Changes) -> None:
     """Add an audit hook that raises PermissionError when a write would reach an original."""
 
     def refuse_direct_changes(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _PATHS_CHANGED or (event == "open" and not arguments[2] & WRITING_FLAGS):
+        if event not in _PATHS_CHANGED:  # Most events are none of these, and each costs a call.
             return
-        if sys._getframe(1).f_code.co_filename.startswith(_OUR_FOLDER):
+        paths = paths_changed(event, arguments)
+        if paths and sys._getframe(1).f_code.co_filename.startswith(_OUR_FOLDER):
             return
-        for path in (arguments[position] for position in _PATHS_CHANGED[event]):
-            if isinstance(path, int) or os.fsdecode(path) in ("", ":memory:"):
-                continue
-            entry = changes.view.find(os.fsdecode(path), to_change=True)
+        for path in paths:
+            entry = changes.view.find(path, to_change=True)
             is_there = system.exists(entry.plain_location)
             changed = entry.plain_location if is_there else entry.folder
             if entry.is_redirected or not changes.originals.can_change(changed):

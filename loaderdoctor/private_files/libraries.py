@@ -7,6 +7,7 @@ It runs in a session and in every Python that the session starts. A method that 
 called in place of that function.
 """
 
+import errno
 import os
 import sys
 from functools import partial
@@ -183,7 +184,11 @@ class Libraries:
                 return path
             if parameter.expands:
                 path = as_plain_path(path)
-            location = self._paths.opening(path, parameter.flags).location
+            if keywords.get("mkdir") and parameter.flags == REPLACE and "://" not in str(path):
+                os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)  # For polars.
+            location, is_read_only = self._paths.opening(path, parameter.flags)
+            if is_read_only:
+                raise system.error(errno.EROFS)
             return os.fsencode(location) if isinstance(path, bytes) else location
 
         arguments = list(given)
@@ -215,6 +220,13 @@ class Libraries:
         """Replaces pyarrow.OSFile, whose mode says what is done to the file."""
         flags = {"r": READ, "w": REPLACE}.get(mode.rstrip("b"), UPDATE)
         return self.call(PathParameter("", 0, "path", flags), original, path, mode, **more)
+
+    def open_tables(
+        self, original: Original, filename: Any, mode: str = "r", *more: Any, **keywords: Any
+    ) -> Any:
+        """Replaces tables.open_file, through which pandas reads and writes HDF5."""
+        opening = self._paths.opening(filename, {"r": READ, "w": REPLACE}.get(mode, UPDATE))
+        return original(opening.location, "r" if opening.is_read_only else mode, *more, **keywords)
 
     def bind(self, original: Original, socket: Any, address: Any) -> Any:
         """Replaces socket.bind, and makes a Unix socket in the view.
@@ -277,6 +289,7 @@ class Libraries:
         by_module["sqlite3"] = {"connect": self._databases.connect_sqlite}
         by_module["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}
         by_module["tokenizers"]["models.Model.save"] = self.save_vocabulary
+        by_module["tables"] = {"open_file": self.open_tables}
         by_module["lmdb"] = {"open": self._databases.open_lmdb}
         by_module["dbm.gnu"] = by_module["dbm.ndbm"] = {"open": self._databases.open_dbm}
         return by_module

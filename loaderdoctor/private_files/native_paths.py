@@ -65,9 +65,11 @@ class NativePaths:
 
         If the session has changed anything in the folder, it gets a tree of links in its place.
         """
-        folder, pattern = os.path.split(os.fsdecode(path))
-        if "*" not in pattern:
-            folder, pattern = os.fsdecode(path), ""
+        folder, pattern = os.fsdecode(path), ""
+        if "*" in folder:
+            before, star, after = folder.partition("*")
+            folder, start = os.path.split(before)
+            pattern = start + star + after
         folder = folder or os.curdir
         if not self._view.change_count() or not os.path.isdir(folder):
             return self.to_read(path)

@@ -10,9 +10,11 @@ import errno
 import os
 import sys
 from contextlib import suppress
+from typing import Any
 
+from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.private_files.areas import Areas
-from loaderdoctor.private_files.replacing import Original, replace_function
+from loaderdoctor.private_files.replacing import Original, replace_function, replace_method
 
 RUN_ELSEWHERE = (
     *("docker", "docker-compose", "podman", "nerdctl", "kubectl", "ssh", "pdsh"),
@@ -22,6 +24,7 @@ RUN_ELSEWHERE = (
 )
 """The programs that ask a daemon or another machine to start or end a job."""
 KILLING_BY_NAME = ("pkill", "killall")
+_RENDEZVOUS = "torch.distributed.elastic.rendezvous.api"
 OUT_OF_REACH = "would act out of loaderdoctor's reach, where your files are not kept private"
 
 
@@ -41,10 +44,21 @@ def is_in_session(pid: int, areas: Areas) -> bool:
     return False
 
 
+def _keep_out_of_rendezvous() -> None:
+    """Give torchrun an id of our own. With a real job's, it would join that job and restart it."""
+
+    def with_own_id(original: Original, parameters: Any, *given: Any, **keywords: Any) -> None:
+        original(parameters, *given, **keywords)
+        parameters.run_id = f"{parameters.run_id}-loaderdoctor"
+
+    replace_method(sys.modules[_RENDEZVOUS].RendezvousParameters, "__init__", with_own_id)
+
+
 def install(areas: Areas) -> None:
     """Have os.kill and os.killpg answer that a process outside the session does not exist.
 
-    Code that stops an earlier run expects that answer, and goes on.
+    Code that stops an earlier run expects that answer, and goes on. torchrun is kept out of a real
+    job's rendezvous too.
     """
 
     def send_signal(original: Original, pid: int, number: int) -> None:
@@ -56,3 +70,4 @@ def install(areas: Areas) -> None:
 
     replace_function(os, "kill", send_signal)
     replace_function(os, "killpg", send_signal)
+    when_imported(_RENDEZVOUS, _keep_out_of_rendezvous)

@@ -9,7 +9,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 Original = Callable[..., Any]
@@ -18,7 +18,7 @@ _replacements: dict[int, Callable[..., Any]] = {}
 """Each function's replacement, by the id of the original."""
 _implementations: dict[int, tuple[Callable[..., Any], Callable[..., Any], str]] = {}
 """By the id of a Replacement: our function, the original, and the module that defines it."""
-_CLASSES_THAT_KEEP_FUNCTIONS = ("pathlib", "glob")
+_CLASSES_THAT_KEEP_FUNCTIONS = ("pathlib", "glob", "tempfile")
 
 
 class Replacement:
@@ -132,11 +132,16 @@ def replacement_of(original: object) -> object:
 
 
 def _rebind_in(holder: ModuleType | type) -> None:
-    """Swap each replaced function that a module or a class holds for its replacement."""
+    """Swap each replaced function that a module or a class holds for its replacement.
+
+    A class may also hold one as a method's default, as tempfile does with os.unlink.
+    """
     for name, value in list(vars(holder).items()):
         function = value.__func__ if type(value) is staticmethod else value
         if id(function) in _replacements:
             setattr(holder, name, _replacements[id(function)])
+        elif isinstance(holder, type) and type(function) is FunctionType and function.__defaults__:
+            function.__defaults__ = tuple(map(replacement_of, function.__defaults__))
 
 
 def rebind(module_names: Iterable[str]) -> None:

@@ -24,6 +24,7 @@ from pathlib import Path
 
 from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.view import View
 
 Options = set[str]
 """Each with its value, if it has one: "-p", "-m755"."""
@@ -244,11 +245,20 @@ def _env_with_only_ours(real: str, *arguments: str) -> None:
     os.execve(real, ["env", *arguments], {})
 
 
+def _print_location(folder: str) -> None:
+    """Print where a folder of the view really is, or exit with 1 if there is none."""
+    if not os.path.isdir(folder):
+        sys.exit(1)
+    print(View(os.environ[STORE_VARIABLE]).find(folder).location)
+
+
 def main() -> None:
     """Run the command that the first argument names."""
     name, *arguments = sys.argv[1:]
     if name == "env-i":
         _env_with_only_ours(*arguments)
+    elif name == "loaderdoctor-locate":
+        _print_location(*arguments)
     elif name == "kill":
         try:
             _kill(arguments)

@@ -35,6 +35,14 @@ set -o functrace
 trap '{{ loaderdoctor_comes_first "$_"; }} 2>/dev/null' DEBUG
 """
 """Code for BASH_ENV. Bash runs its function before each command, with $_ to keep that."""
+_BASH_ENTER = """
+{command}() {{
+    builtin {command} "$@" 2>/dev/null && return
+    local location
+    location=$({locate} "${{@: -1}}") && builtin {command} "$location" || builtin {command} "$@"
+}}
+"""
+"""Code for BASH_ENV. If entering a private folder failed, later writes would hit the project's."""
 _FLOCK = """
 next=option
 for word; do
@@ -149,6 +157,13 @@ def _bash_code_to_come_first(folder: str) -> str:
     return _BASH_COME_FIRST.format(ours=ours, bootstrap=bootstrap, functions="\n".join(functions))
 
 
+def _bash_code_to_enter_folders(folder: str) -> str:
+    """Write the script that locates a folder, and return bash's code for `cd` and `pushd`."""
+    _write_calling_script(folder, "loaderdoctor-locate")
+    locate = shlex.quote(os.path.join(folder, "loaderdoctor-locate"))
+    return "".join(_BASH_ENTER.format(command=name, locate=locate) for name in ("cd", "pushd"))
+
+
 def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     """Write all the scripts into `folder`, and return the variables that lead a shell to them."""
     variables = {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
@@ -166,6 +181,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
         _write_python_scripts(folder)
         _write_git_script(folder)
         _write_flock_script(folder)
+        bash_code += _bash_code_to_enter_folders(folder)
         bash_code += _bash_code_to_come_first(folder)
     if bash_code:
         users = os.environ.get("BASH_ENV")

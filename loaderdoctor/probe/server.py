@@ -91,7 +91,8 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bo
     """Enter the private view of the files, and run the session. It runs in the forked session."""
     try:
         os.setsid()
-        processes.disown_parents_resources()  # Or it would take torch apart as it ends.
+        # Or it would take torch apart as it ends.
+        processes.disown_parents_resources(is_in_view=False)
         entering.confine(areas, with_overlay)
         os.environ.update(entering.variables_for(areas, with_overlay))
         entering.install()
@@ -100,6 +101,7 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bo
             facts.has_own_shared_memory = shared_values.copy_shared_memory(folder)
         standard_library.stop_preferring()
         fork_hooks.run_held_back()
+        processes.run_after_fork_hooks(of_frameworks=False)
         if plan.with_early_forkserver and sys.platform == "linux":
             early_forkserver.start(folder)
         run_session(folder)

@@ -82,7 +82,7 @@ def leave_caller(output: int) -> None:
     sys.settrace(None)  # A debugger or coverage tool would report to the caller.
     sys.dont_write_bytecode = True
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
-    processes.disown_parents_resources()
+    processes.disown_parents_resources(is_in_view=False)
 
 
 def cut_pipe_ends(access: int) -> None:

@@ -23,6 +23,7 @@ from loaderdoctor.model.errors import NotCopied
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.kinds import type_name
 from loaderdoctor.objects.walk import is_a
+from loaderdoctor.private_files.read_only import writes_refused
 from loaderdoctor.targets.importing import is_factory
 
 _held: dict[int, object] = {}
@@ -88,12 +89,12 @@ class Live:
 
         stream = io.BytesIO()
         copier = Copier(stream)
-        try:
-            with _without_iterator(_held[self.token]):
+        with writes_refused(self.name), _without_iterator(_held[self.token]):
+            try:
                 copier.dump(_held[self.token])
-            copier.dump(dict(definitions))
-        except Exception as error:
-            raise self._not_copied(error) from None
+                copier.dump(dict(definitions))
+            except Exception as error:
+                raise self._not_copied(error) from None
         return replace(self, payload=stream.getvalue())
 
     def get(self) -> Any:

@@ -193,6 +193,17 @@ def test_vocabulary_and_external_storage_are_kept(lacks, project):
             "assert polars.read_parquet('x=1').height == 1",
         ),
         (
+            "polars",
+            "polars.LazyFrame({'x': [1]}).sink_parquet('new/v2/all.parquet', mkdir=True)\n"
+            "assert polars.read_parquet('**/*.parquet').height == 1",
+        ),
+        (
+            "tables",
+            "tables.open_file('a.yml', 'w').close()\n"
+            "with tables.open_file('a.yml', mode='a') as file: file.create_group('/', 'rows')\n"
+            "with tables.open_file('a.yml') as file: assert '/rows' in file",
+        ),
+        (
             "pyarrow.parquet",
             "import pathlib; table = pyarrow.table({'x': [1]}); collected = []\n"
             "here = pathlib.Path.cwd().as_uri()\n"

@@ -1,5 +1,6 @@
 """The caller goes on to use a live object, so a check leaves it and its files as they were."""
 
+import multiprocessing.util
 import os
 import subprocess
 import sys
@@ -66,6 +67,33 @@ def test_twin_that_the_search_makes_removes_nothing(kept):
 def test_object_that_cannot_be_copied_is_searched_without_a_write(member, kept, without_fork):
     dataset = Numbers(guard=threading.Lock(), member=member(kept))
     assert alarms(loaderdoctor.check(dataset)) == {("unpicklable", "dataset.guard")}
+    assert kept.read_text() == "kept"
+
+
+class SavesWhenPickled(Numbers):
+    def __getstate__(self):
+        self.file.write_text("saved")
+        return vars(self)
+
+
+class SavesItsLength(Numbers):
+    def __len__(self):
+        self.file.write_text("8")
+        return 8
+
+
+@pytest.mark.parametrize("kind", [SavesWhenPickled, SavesItsLength])
+def test_object_that_would_write_in_the_caller_is_refused(kind, kept, without_fork):
+    with pytest.raises(loaderdoctor.UsageError, match="kept when it is pickled or measured"):
+        loaderdoctor.check(kind(guard=threading.Lock(), file=kept))
+    assert kept.read_text() == "kept"
+    kept.unlink()  # The caller may write again.
+
+
+def test_hook_for_after_a_fork_runs_only_in_the_view(kept):
+    dataset = Numbers(file=kept)
+    multiprocessing.util.register_after_fork(dataset, lambda it: it.file.write_text(""))
+    assert loaderdoctor.check(dataset, start_methods="fork").ok
     assert kept.read_text() == "kept"
 
 
@@ -178,3 +206,17 @@ def test_lmdb_that_is_open_reads_what_the_probe_writes(lacks, project):
     """
     done = run_script(project, script, lacks)
     assert done.stdout == "ok 0\n", done.stderr
+
+
+def test_named_temporary_file_in_a_folder_of_the_project(project):
+    script = """
+        import tempfile
+        class Recompressed:
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                with tempfile.NamedTemporaryFile(dir="."):
+                    return index
+        print(loaderdoctor.check(Recompressed(), start_methods="fork").start_methods["fork"])
+    """
+    done = run_script(project, script, lacks=("namespaces",))
+    assert (done.stdout, list(project.iterdir())) == ("ok\n", []), done.stderr

@@ -216,3 +216,10 @@ def test_live_object_keeps_the_counts_of_its_queue_and_its_shared_memory_manager
 def test_script_can_join_its_queue_after_its_validation_loader_was_probed(project):
     (project / "train.py").write_text(FEEDS_A_WRITER + VALIDATES_FIRST)
     assert probe(project, sys.executable, "train.py").startswith("Works under fork")
+
+
+def test_torchrun_does_not_use_the_rendezvous_of_a_real_job(project):
+    (project / "train.py").write_text("import os; print('id', os.environ['TORCHELASTIC_RUN_ID'])")
+    rendezvous = "--rdzv-backend=c10d", "--rdzv-endpoint=localhost:0", "--rdzv-id=exp1"
+    command = sys.executable, "-m", "torch.distributed.run", *rendezvous, "train.py"
+    assert "id exp1-loaderdoctor" in probe(project, *command)

@@ -258,3 +258,16 @@ def test_install_changes_no_mode(lacks, project):
     (project / "run.sh").write_text('install -d -m 775 runs; install -Dm 600 run.sh runs/a/b; "$@"')
     script = "import os; print(oct(os.stat('runs/a/b').st_mode))"
     assert "0o100600" in probe(project, "bash", "run.sh", sys.executable, "-c", script, lacks=lacks)
+
+
+@pytest.mark.parametrize("enter", ["cd", "pushd"])
+def test_launcher_enters_the_run_folder_that_it_has_made(enter, project):
+    (project / "config.yaml").write_text("lr: 1")
+    (project / "run.sh").write_text(
+        f"ROOT=$PWD; mkdir -p runs/new; {enter} runs/new\n"
+        f'{enter} missing || echo "no such folder"\n'
+        'sed s/1/2/ "$ROOT/config.yaml" > config.yaml; "$@"'
+    )
+    command = "bash", "run.sh", sys.executable, "-c", "print(open('config.yaml').read())"
+    output = probe(project, *command, lacks=["namespaces", "landlock"])
+    assert "lr: 2" in output and "no such folder" in output
