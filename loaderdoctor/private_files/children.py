@@ -27,6 +27,9 @@ _SETS_PYTHON_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 _OUR_PREFIX = "LOADERDOCTOR_"
 SCRIPTS_FOLDER = "bin"
 """The folder in the store that has the scripts of shell_scripts.py."""
+BASH_START_FILE = "bash-start"
+USERS_BASH_VARIABLE = "LOADERDOCTOR_USERS_BASH_ENV"
+"""The BASH_ENV that the user has set. Ours reads that file first."""
 CHANGING_OWNERS = ("chown", "chgrp", "setfacl")
 """Their scripts do nothing. Landlock would let the change through, and a probe does not need it."""
 REAL_COMMANDS = {
@@ -89,6 +92,7 @@ class Children:
         """`temporary_folder` is for native programs, if they cannot write to the usual one."""
         self._view = view
         self._scripts = os.path.join(os.environ[STORE_VARIABLE], SCRIPTS_FOLDER)
+        self._bash_start = os.path.join(self._scripts, BASH_START_FILE)
         self._temporary_folder = temporary_folder
         self._our_variables = {
             name: text for name, text in os.environ.items() if name.startswith(_OUR_PREFIX)
@@ -109,6 +113,9 @@ class Children:
         }
         if os.name == "posix":
             hooked["PATH"] = self._with_scripts(given.get("PATH", os.defpath))
+        if os.path.exists(self._bash_start) and given.get("BASH_ENV") != self._bash_start:
+            hooked[USERS_BASH_VARIABLE] = given.get("BASH_ENV", "")
+            hooked["BASH_ENV"] = self._bash_start
         if self._temporary_folder and given.get(TEMPORARY_VARIABLE) != self._temporary_folder:
             hooked[USERS_TEMPORARY_VARIABLE] = given.get(TEMPORARY_VARIABLE, "")
             hooked[TEMPORARY_VARIABLE] = self._temporary_folder

@@ -50,6 +50,7 @@ class PathParameter(NamedTuple):
     """Whether the function itself understands `~` and `file://`."""
 
 
+_OPENCV_KINDS = ("", "multi", "animation", "WithMetadata")
 _POLARS_FORMATS = ("avro", "csv", "ipc", "ipc_stream", "json", "ndjson", "parquet")
 _PATH_PARAMETERS = {
     "torch": [
@@ -70,6 +71,10 @@ _PATH_PARAMETERS = {
         PathParameter("_C._autograd._ProfilerResult.save", 1, "", REPLACE),
         PathParameter("_C._distributed_c10d.FileStore.__init__", 1, "file_name", UPDATE),
     ],
+    "torchvision.io.image": [
+        PathParameter("read_file", 0, "path", READ),
+        PathParameter("write_file", 0, "filename", REPLACE),
+    ],
     "safetensors": [
         PathParameter("serialize_file", 1, "filename", REPLACE),
         PathParameter("safe_open", 0, "filename", READ),
@@ -80,14 +85,12 @@ _PATH_PARAMETERS = {
         PathParameter("Tokenizer.from_file", 0, "path", READ),
     ],
     "cv2": [
-        PathParameter("imread", 0, "filename", READ),
-        PathParameter("imwrite", 0, "filename", REPLACE),
+        *(PathParameter(f"imread{kind}", 0, "filename", READ) for kind in _OPENCV_KINDS),
+        *(PathParameter(f"imwrite{kind}", 0, "filename", REPLACE) for kind in _OPENCV_KINDS),
         PathParameter("VideoCapture.__init__", 1, "filename", READ),
         PathParameter("VideoCapture.open", 1, "filename", READ),
         PathParameter("VideoWriter.__init__", 1, "filename", REPLACE),
         PathParameter("VideoWriter.open", 1, "filename", REPLACE),
-        PathParameter("imreadmulti", 0, "filename", READ),
-        PathParameter("imwritemulti", 0, "filename", REPLACE),
     ],
     "polars": [
         *(PathParameter(f"DataFrame.write_{kind}", 1, "file", REPLACE) for kind in _POLARS_FORMATS),
@@ -129,11 +132,7 @@ _PATH_PARAMETERS = {
 _CLASSES = ("OSFile",)
 """Classes that are asked about with isinstance, so that a function cannot stand for them."""
 _TORCHVISION = "torchvision.io.image"
-_TORCHVISION_PARAMETERS = [
-    PathParameter("read_file", 0, "path", READ),
-    PathParameter("write_file", 0, "filename", REPLACE),
-]
-"""These are left alone under an overlay, which covers them in compiled code too."""
+"""TorchScript compiles the functions of this module."""
 
 
 def _names_a_file(address: Any) -> bool:
@@ -270,8 +269,6 @@ class Libraries:
         by_module["h5py"]["File.__init__"] = self._hdf5.open
         by_module["h5py"]["File.filename"] = self._hdf5.filename
         areas = self._changes.areas
-        if not areas.overlays:
-            by_module[_TORCHVISION] = self._replacements_for(_TORCHVISION, _TORCHVISION_PARAMETERS)
         if areas.has_callers_objects:
             by_module["logging.handlers"] = {"QueueHandler.enqueue": _drop_record}
         if not areas.is_all_overlaid:

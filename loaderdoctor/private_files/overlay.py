@@ -12,11 +12,13 @@ import re
 import stat
 import struct
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from loaderdoctor.private_files import system
+from loaderdoctor.private_files import landlock, system
 from loaderdoctor.private_files.areas import (
     SEMAPHORE_OR_TENSOR,
     SHARED_MEMORY,
@@ -33,7 +35,8 @@ _MS_SLAVE = 0x80000
 _NO_CAPABILITIES = bytes(24)
 _CAPABILITY_VERSION = 0x20080522
 _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
-"""Any other may be on a server that does not answer, so it is overlaid only if we run in it."""
+"""Any other may be on a server that does not answer, so Landlock guards it if it can."""
+_ANSWER_SECONDS = 2.0
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/run")
 _MPS_FOLDER = "/tmp/nvidia-mps"
 _MOST_FOLDERS_IN_ONE = 100
@@ -149,24 +152,56 @@ def _keep_in_memory(layers: str) -> None:
     _mount("tmpfs", layers, "tmpfs", 0, f"size={usage.f_blocks * usage.f_frsize}")
 
 
-def _folders_to_overlay(areas: Areas) -> list[str]:
-    """The protected folders of /dev/shm, and those on writable mounts that are local or current."""
-    mounts = _mounts()
+def _is_in_system(folder: str) -> bool:
+    return any(system.is_inside(folder, other) for other in _SYSTEM_FOLDERS)
+
+
+def _those_that_answer(folders: list[str]) -> list[str]:
+    """The folders whose server answers soon. Nothing can be written to the others anyway."""
+    answered = []
+
+    def ask(folder: str) -> None:
+        with suppress(OSError):
+            os.statvfs(folder)
+            answered.append(folder)
+
+    threads = [threading.Thread(target=ask, args=(one,), daemon=True) for one in folders]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    for thread in threads:
+        thread.join(max(0.0, deadline - time.monotonic()))
+    return list(answered)
+
+
+def _network_mounts_to_overlay(mounts: dict[str, _Mount]) -> list[str]:
+    """The one that we run in. Without Landlock, also each other that could be written to."""
     here = os.getcwd()
     mounts_around = (folder for folder in mounts if system.is_inside(here, folder))
-    current = max(mounts_around, key=len, default=None)
+    current = max(mounts_around, key=len, default="/")
+    if landlock.is_available():
+        return [current]
+    others = [
+        top
+        for top, mount in mounts.items()
+        if mount.file_system not in (*_LOCAL_FILE_SYSTEMS, "autofs")
+        if not (mount.is_read_only or _is_in_system(top))
+    ]
+    return [current, *_those_that_answer(others)]
+
+
+def _folders_to_overlay(areas: Areas, mounts: dict[str, _Mount], network: list[str]) -> list[str]:
+    """The protected folders of /dev/shm, and of writable mounts that are local or in `network`."""
     folders = [
         path for path in _shared_memory_to_overlay(areas) if areas.of(path) is Area.PROTECTED
     ]
     for top, mount in mounts.items():
-        is_local_or_current = mount.file_system in _LOCAL_FILE_SYSTEMS or top == current
-        if mount.is_read_only or not is_local_or_current:
+        if mount.is_read_only or not (mount.file_system in _LOCAL_FILE_SYSTEMS or top in network):
             continue
         for folder in _folders_without_mounts(top, mounts):
             if folder == "/" or areas.of(folder) is not Area.PROTECTED:
                 continue
-            is_in_system = any(system.is_inside(folder, other) for other in _SYSTEM_FOLDERS)
-            if system.is_folder(folder) and not is_in_system:
+            if system.is_folder(folder) and not _is_in_system(folder):
                 folders.append(folder)
     return folders
 
@@ -217,19 +252,18 @@ def _mount_back(path: str, real: int) -> None:
     os.close(real)
 
 
-def _forget_overlay_if_it_cannot_write_here(areas: Areas) -> None:
-    """Treat the current folder as protected if a trial write through its overlay fails.
+def _forget_overlay_if_it_cannot_write(folder: str, areas: Areas) -> None:
+    """Treat the folder as protected if a trial write through its overlay fails.
 
     Some network file systems cannot be copied from. Python's redirection then does the work.
     """
-    here = os.getcwd()
-    if areas.of(here) is Area.OVERLAID and os.access(here, os.W_OK):
+    if areas.of(folder) is Area.OVERLAID and os.access(folder, os.W_OK):
         try:
-            trial = f".loaderdoctor-{os.getpid()}"
+            trial = os.path.join(folder, f".loaderdoctor-{os.getpid()}")
             os.mkdir(trial)
             os.rmdir(trial)
         except OSError:
-            del areas.overlays[str(areas.overlay_root(here))]
+            del areas.overlays[str(areas.overlay_root(folder))]
 
 
 def cover(areas: Areas) -> None:
@@ -239,7 +273,9 @@ def cover(areas: Areas) -> None:
     """
     here = os.getcwd()
     areas.has_user_namespace = _enter_namespace()
-    folders = _folders_to_overlay(areas)
+    mounts = _mounts()
+    network = _network_mounts_to_overlay(mounts)
+    folders = _folders_to_overlay(areas, mounts, network)
     mounted_back = {}
     for path in {*areas.shared, *_listening_sockets(), *_callers_shared_memory(areas)}:
         if any(system.is_inside(path, folder) for folder in folders):
@@ -261,7 +297,8 @@ def cover(areas: Areas) -> None:
     os.chdir(here)  # Until now it was the real folder.
     if areas.has_user_namespace:
         _drop_capabilities()
-    _forget_overlay_if_it_cannot_write_here(areas)
+    for folder in (here, *network):
+        _forget_overlay_if_it_cannot_write(folder, areas)
 
 
 def works_in(scratch: str) -> bool:

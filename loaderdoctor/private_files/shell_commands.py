@@ -246,10 +246,11 @@ def _env_with_only_ours(real: str, *arguments: str) -> None:
 
 
 def _print_location(folder: str) -> None:
-    """Print where a folder of the view really is, or exit with 1 if there is none."""
+    """Print the path by which a shell can enter a folder of the view, or exit with a message."""
     if not os.path.isdir(folder):
-        sys.exit(1)
-    print(View(os.environ[STORE_VARIABLE]).find(folder).location)
+        sys.exit(f"cd: {folder}: No such file or directory")
+    entry = View(os.environ[STORE_VARIABLE]).find(folder)
+    print(entry.location if entry.is_redirected else folder)
 
 
 def main() -> None:

@@ -13,8 +13,15 @@ import sys
 from pathlib import Path
 
 from loaderdoctor.private_files import landlock, shell_commands
-from loaderdoctor.private_files.children import BOOTSTRAP_FOLDER, CHANGING_OWNERS, REAL_COMMANDS
+from loaderdoctor.private_files.children import (
+    BASH_START_FILE,
+    BOOTSTRAP_FOLDER,
+    CHANGING_OWNERS,
+    REAL_COMMANDS,
+    USERS_BASH_VARIABLE,
+)
 from loaderdoctor.private_files.other_processes import KILLING_BY_NAME, OUT_OF_REACH, RUN_ELSEWHERE
+from loaderdoctor.private_files.view import COUNTER_FILE
 
 _PYTHON_COMMANDS = ("python", "python3", "torchrun", "accelerate")
 _BASH_KILL = """
@@ -37,12 +44,23 @@ trap '{{ loaderdoctor_comes_first "$_"; }} 2>/dev/null' DEBUG
 """Code for BASH_ENV. Bash runs its function before each command, with $_ to keep that."""
 _BASH_ENTER = """
 {command}() {{
-    builtin {command} "$@" 2>/dev/null && return
-    local location
-    location=$({locate} "${{@: -1}}") && builtin {command} "$location" || builtin {command} "$@"
+    if [[ ! -e {counter} || $# == 0 || ${{@: -1}} == [-+]* ]]; then
+        builtin {command} "$@"
+    else
+        local location
+        location=$({locate} "${{@: -1}}") && builtin {command} "${{@:1:$#-1}}" "$location"
+    fi
 }}
 """
-"""Code for BASH_ENV. If entering a private folder failed, later writes would hit the project's."""
+"""Code for BASH_ENV. After entering the real folder, or none, a `>` would hit the wrong file."""
+_WITH_OUR_COMMANDS = """
+for word; do
+    shift
+    case $word in {commands}) word={scripts}/${{word##*/}};; esac
+    set -- "$@" "$word"
+done
+exec {real}"""
+"""For find and xargs, which may be told to run /bin/rm."""
 _FLOCK = """
 next=option
 for word; do
@@ -161,7 +179,21 @@ def _bash_code_to_enter_folders(folder: str) -> str:
     """Write the script that locates a folder, and return bash's code for `cd` and `pushd`."""
     _write_calling_script(folder, "loaderdoctor-locate")
     locate = shlex.quote(os.path.join(folder, "loaderdoctor-locate"))
-    return "".join(_BASH_ENTER.format(command=name, locate=locate) for name in ("cd", "pushd"))
+    counter = shlex.quote(os.path.join(os.path.dirname(folder), COUNTER_FILE))
+    return "".join(
+        _BASH_ENTER.format(command=name, locate=locate, counter=counter) for name in ("cd", "pushd")
+    )
+
+
+def _write_running_scripts(folder: str) -> None:
+    """Write scripts for the programs that run a command which they are given."""
+    commands, scripts = "|".join(REAL_COMMANDS), shlex.quote(folder)
+    for name in ("find", "xargs"):
+        if real := shutil.which(name):
+            code = _WITH_OUR_COMMANDS.format(
+                commands=commands, scripts=scripts, real=shlex.quote(real)
+            )
+            _write_script(folder, name, code)
 
 
 def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
@@ -181,11 +213,12 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
         _write_python_scripts(folder)
         _write_git_script(folder)
         _write_flock_script(folder)
+        _write_running_scripts(folder)
         bash_code += _bash_code_to_enter_folders(folder)
         bash_code += _bash_code_to_come_first(folder)
     if bash_code:
-        users = os.environ.get("BASH_ENV")
-        script = Path(folder, "bash-start")
-        script.write_text(f". {shlex.quote(users)}\n{bash_code}" if users else bash_code)
-        variables["BASH_ENV"] = str(script)
+        users = f'"${{{USERS_BASH_VARIABLE}-}}"'
+        script = Path(folder, BASH_START_FILE)
+        script.write_text(f"if [[ -f {users} ]]; then . {users}; fi\n{bash_code}")
+        variables |= {"BASH_ENV": str(script), USERS_BASH_VARIABLE: os.environ.get("BASH_ENV", "")}
     return variables

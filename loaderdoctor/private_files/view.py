@@ -32,6 +32,8 @@ _MOST_LINKS = 40
 _MOST_CACHED_FOLDERS = 10_000
 _KERNEL_FOLDERS = ("/proc/", "/sys/")
 """Their links name no path that could be followed by hand."""
+COUNTER_FILE = "change-count"
+"""It lies in the store, and exists once the view has a change."""
 
 
 class Entry(NamedTuple):
@@ -63,7 +65,7 @@ class View:
     def __init__(self, store: str) -> None:
         self.store = store
         self._changes = os.path.join(store, "changes")
-        self._counter = os.path.join(store, "change-count")
+        self._counter = os.path.join(store, COUNTER_FILE)
         self._change_count_when_cached = 0
         self._cached_folders: dict[tuple[str, str], tuple[str, bool]] = {}
 

@@ -3,6 +3,7 @@
 It runs in a session that is a fork of the caller, whose objects are older than the view.
 """
 
+import logging
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -28,7 +29,9 @@ def _replace_in(holder: Any, original: object, replacement: object) -> None:
 
 def replace_held_functions(roots: list[Link]) -> None:
     """Replace each function, such as `self.writer = cv2.imwrite`, that would go round the view."""
-    for link in walk_program(roots):
+    # A FileHandler keeps `open`, to call it later.
+    handlers = [Link(reference(), "handler") for reference in vars(logging)["_handlerList"]]
+    for link in walk_program([*roots, *handlers]):
         replacement = replacement_of(link.obj)
         if link.parent and replacement is not link.obj:
             _replace_in(link.parent.obj, link.obj, replacement)

@@ -164,6 +164,8 @@ def test_vocabulary_and_external_storage_are_kept(lacks, project):
         (
             "cv2",
             "cv2.FileStorage('a.yml', cv2.FILE_STORAGE_WRITE).release()\n"
+            "writers = [getattr(cv2, name) for name in dir(cv2) if name.startswith('imwrite')]\n"
+            "assert {type(writer) for writer in writers} == {type(cv2.imwrite)} != {type(len)}\n"
             "cv2.imwritemulti('a.tif', [numpy.zeros((4, 4), 'u1')])\n"
             "cv2.VideoWriter().open('a.avi', cv2.VideoWriter_fourcc(*'MJPG'), 1, (8, 8))\n"
             "assert 'kept' not in open('a.yml').read()",

@@ -208,12 +208,14 @@ def test_lmdb_that_is_open_reads_what_the_probe_writes(lacks, project):
     assert done.stdout == "ok 0\n", done.stderr
 
 
-def test_named_temporary_file_in_a_folder_of_the_project(project):
+def test_temporary_file_and_late_log_in_the_project(project):
     script = """
-        import tempfile
+        import logging, tempfile
+        logging.getLogger().addHandler(logging.FileHandler("data.log", delay=True))
         class Recompressed:
             def __len__(self): return 4
             def __getitem__(self, index):
+                logging.warning("recompressing")
                 with tempfile.NamedTemporaryFile(dir="."):
                     return index
         print(loaderdoctor.check(Recompressed(), start_methods="fork").start_methods["fork"])

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 
 import loaderdoctor
 from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script, start
+from tests.support import COMMAND, environment
 
 LAUNCHER = 'set -e; rm -r out; mkdir -p out/logs; "$0" -c "$1" > out/logs/train.log'
 
@@ -271,3 +273,46 @@ def test_launcher_enters_the_run_folder_that_it_has_made(enter, project):
     command = "bash", "run.sh", sys.executable, "-c", "print(open('config.yaml').read())"
     output = probe(project, *command, lacks=["namespaces", "landlock"])
     assert "lr: 2" in output and "no such folder" in output
+
+
+def test_launcher_that_moves_the_last_run_aside_does_not_enter_it(project):
+    (project / "out").mkdir()
+    (project / "out/train.log").write_text("kept")
+    (project / "run.sh").write_text("mv out old; mkdir out; cd -P out; echo new > train.log; cat *")
+    assert "new" in probe(project, "bash", "run.sh", lacks=["namespaces", "landlock"]).split()
+
+
+def test_bash_with_a_new_environment_is_in_the_view(project):
+    for name in ("a.pt", "b.pt", "c.pt"):
+        (project / name).write_text("kept")
+    (project / "start.sh").write_text("export GREETING=hello")
+    (project / "clean.sh").write_text(
+        "set -e; test $GREETING = hello; PATH=/usr/bin:/bin; rm a.pt\n"
+        "find . -name b.pt -exec /bin/rm {} +; echo c.pt | xargs /bin/rm"
+    )
+    script = """
+        import glob, subprocess
+        subprocess.run(["bash", "clean.sh"], env={"BASH_ENV": "start.sh"}, check=True)
+        assert not glob.glob("*.pt")
+    """
+    probe_script(project, script, lacks=["namespaces", "landlock"])
+
+
+def test_network_mount_is_private_without_landlock(needs_overlay, project, tmp_path):
+    """A ramfs stands for it, as that is no local file system either."""
+    (results := tmp_path / "results").mkdir()
+    tool = shlex.join([sys.executable, "-m", "fixtures.restricted", "landlock", *COMMAND])
+    script = (
+        f"mount -t ramfs none {results} || exit 77; echo kept > {results}/log; "
+        f"{tool} check -- sh -c 'echo new > {results}/log; cat {results}/log'; cat {results}/log"
+    )
+    done = subprocess.run(
+        ["unshare", "--mount", "sh", "-c", script],
+        cwd=project,
+        env=environment(),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        pytest.skip("needs the right to mount")
+    assert "new" in done.stderr.split() and done.stdout == "kept\n"
