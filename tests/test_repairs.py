@@ -251,7 +251,12 @@ class Rows:
             "puts into its pickle",
         ),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
-        ("MODE = 'WB'.lower()\nopen('log', MODE).close()", "", "data.py:"),
+        ("import pathlib\npathlib.Path('log').open('W'.lower()).close()", "", "data.py:"),
+        (
+            "    def __init__(self): self.names, self.ids = dict().keys(), {numpy.nan: 0}",
+            "",
+            "the key NaN in dataset.ids",
+        ),
         (
             "    def __init__(self):\n"
             "        self.names, self.noise = dict().keys(), getattr(numpy.random, 'normal')",

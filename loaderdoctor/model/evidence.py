@@ -336,6 +336,8 @@ class RoundTrip(Event):
     """The top-level lines of those that had changed a file. Listed if workers failed."""
     global_generator: Place | None = None
     """Python's or NumPy's own generator, which a pickle copies. Sought if workers failed."""
+    with_nan_key: Place | None = None
+    """A dict or a set with a key that is found only by its identity. Sought if workers failed."""
     attributes_with_sets: tuple[str, ...] = ()
     """The attributes that hold a set of strings, or several. Sought if workers failed."""
 

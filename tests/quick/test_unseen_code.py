@@ -319,6 +319,62 @@ def train(net):
         ),
         (
             "after an error",
+            {"bottom": "def count():\n try: iter(DataLoader(rows))\n except Exception: return 0"},
+        ),
+        ("may change files", {"top": "os.replace('log', 'log.old')"}),
+        ("may change files", {"top": "LOG = open('log', MODE)"}),
+        ("may change files", {"top": "os.chdir('..')"}),
+        ("Rows.__del__", {"method": "def close(self): rmtree(self.cache)\n    __del__ = close"}),
+        ("defaults of scale", {"top": "def scale(by=load('stats')): pass", "read": "scale()"}),
+        ("may change AUG", {"top": "AUG = {'a': 1}\nCFG = dict(aug=AUG)", "read": "AUG['a']"}),
+        (
+            "sets fn_map.update",
+            {"top": "from torch.collate import fn_map", "bottom": GUARD + "fn_map.update(more)"},
+        ),
+        (
+            "overloads",
+            {
+                "top": "@singledispatch\ndef load(x): pass",
+                "bottom": GUARD + "load.register(int, f)",
+            },
+        ),
+        (
+            "only what Rtree puts",
+            {
+                "top": "from rtree import Rtree",
+                "read": "self.hard",
+                "bottom": in_training("tree = Rtree(); rows.hard = tree"),
+            },
+        ),
+        (
+            "only what Cache puts",
+            {
+                "top": "class Cache:\n def __getstate__(self): return {}",
+                "read": "self.labels",
+                "method": "def relabel(self): self.labels = Cache()",
+            },
+        ),
+        ("mapped memory", {"bottom": in_training("rows.labels = np.memmap(path, dtype='u1')")}),
+        ("another `id`", {"read": "self.weights[id(index)]"}),
+        ("`is self.IGNORE`", {"read": "index is self.IGNORE", "method": "IGNORE = -100"}),
+        ("another order", {"top": "def words(text): return set(text)", "read": "[*words(index)]"}),
+        (
+            "the model in ema",
+            {
+                "read": "self.teacher",
+                "bottom": in_training("rows.teacher = ema; ema.update_parameters(net)"),
+            },
+        ),
+        (
+            "a write to it",
+            {
+                "read": "self.labels[index]",
+                "method": "def __init__(self): self.labels = torch.ones(8); self.y = self.labels",
+                "bottom": in_training("rows.y[0] = 1"),
+            },
+        ),
+        (
+            "after an error",
             {"bottom": "def run():\n try: iter(loader)\n except TypeError: loader.num_workers = 0"},
         ),
     ],

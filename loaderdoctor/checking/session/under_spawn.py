@@ -3,6 +3,7 @@
 That decides whether a repair is safe. It runs in the session.
 """
 
+import math
 import os
 import random
 import sys
@@ -18,7 +19,7 @@ from loaderdoctor.objects.arrays import is_numpy, is_readable, is_shared
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.ownership import file_of_module, is_user_class, is_user_file, user_modules
 from loaderdoctor.objects.places import place_of
-from loaderdoctor.objects.walk import attributes, is_a, walk, walk_program
+from loaderdoctor.objects.walk import attributes, container_type, is_a, walk, walk_program
 from loaderdoctor.private_files import writing_lines
 from loaderdoctor.probe import session
 
@@ -72,6 +73,12 @@ def _global_generator(roots: list[Link]) -> Place | None:
     return next((place_of(link) for link in walk(roots) if id(link.obj) in generators), None)
 
 
+def _has_nan_key(obj: object) -> bool:
+    kind = container_type(obj)
+    keys = list(kind.__iter__(obj)) if kind in (dict, *_SETS) else []
+    return any(type(key) is float and math.isnan(key) for key in keys)
+
+
 def _attributes_with_sets(roots: list[Link]) -> tuple[str, ...]:
     """The names of the attributes that hold a set of strings, or a container of such sets."""
     names = set()
@@ -100,5 +107,6 @@ def with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTri
             (os.path.abspath(file), line) for file, line in lines if is_user_file(file)
         ),
         global_generator=_global_generator(roots),
+        with_nan_key=next((place_of(link) for link in walk(roots) if _has_nan_key(link.obj)), None),
         attributes_with_sets=_attributes_with_sets(roots),
     )

@@ -73,17 +73,23 @@ def _sources_of(variable: ast.Name, tree: ast.Module, program: Program) -> Itera
             yield from _given_as(variable.id, function, program)
 
 
-def given_to_datasets(program: Program) -> list[ast.expr]:
-    """The arguments with which a dataset is made, and the values of those that are variables."""
-    names = {cls.name for cls in dataset_classes(program)}
+def with_sources(values: list[ast.expr], program: Program) -> list[ast.expr]:
+    """The values, and for each that is a variable the values that it may have, and so on."""
+    wanted = set(values)
     uses = [
-        _Use(argument, tree)
+        _Use(node, tree)
         for tree in program.trees
-        for call in nodes_of(ast.Call, tree)
-        if last_name(call.func) in names
-        for argument in arguments_of(call)
+        for node in nodes_of(ast.expr, tree)
+        if node in wanted
     ]
     for value, tree in uses:  # The list grows as it is read.
         if isinstance(value, ast.Name):
             uses += [use for use in _sources_of(value, tree, program) if use not in uses]
     return [value for value, _ in uses]
+
+
+def given_to_datasets(program: Program) -> list[ast.expr]:
+    """The arguments with which a dataset is made, with their sources."""
+    names = {cls.name for cls in dataset_classes(program)}
+    calls = [call for call in nodes_of(ast.Call, *program.trees) if last_name(call.func) in names]
+    return with_sources([argument for call in calls for argument in arguments_of(call)], program)

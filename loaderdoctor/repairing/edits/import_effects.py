@@ -23,7 +23,11 @@ _WRITING = re.compile(
     r"save|dump$|write|export|download|extract|^to_?(csv|json|parquet|pickle|feather|hdf|sql|file)",
     re.IGNORECASE,
 )
-_EMPTYING_MODES = ("w", "wb", "wt", "w+")
+_HARMLESS_IN_OS = {
+    *("getenv", "putenv", "getcwd", "getpid", "getuid", "getlogin", "uname", "cpu_count", "fspath"),
+    *("sched_getaffinity", "listdir", "scandir", "walk", "stat", "access", "mkdir", "makedirs"),
+}
+_EMPTYING_MODES = ("w", "wb", "wt", "w+", "w+b", "wb+")
 
 
 def _makes_another_folder_at_each_import(program: Program) -> bool:
@@ -38,14 +42,27 @@ def _makes_another_folder_at_each_import(program: Program) -> bool:
     return False
 
 
+def _may_change_a_file(call: ast.Call) -> bool:
+    """Whether it is a function of os, or an `open`, that is not known to be harmless to repeat."""
+    holder, _, name = ast.unparse(call.func).rpartition(".")
+    if name == "chdir":
+        return "__file__" not in names_loaded(call)
+    if holder == "os":
+        return name not in _HARMLESS_IN_OS
+    if name == "open":
+        modes = [*call.args[1:2], *(one.value for one in call.keywords if one.arg == "mode")]
+        return not all(isinstance(mode, ast.Constant) for mode in modes)
+    is_of_a_path = name == "replace" and len(call.args) == 1
+    return is_of_a_path or (not holder and name in ("remove", "replace"))
+
+
 def _changes_files_at_import(program: Program) -> bool:
     """Whether importing the files, or ending after that, may write or remove a file."""
     code = program.import_code
     values = [value for table in nodes_of(ast.Dict, *code) for value in table.values]
     constants = nodes_of(ast.Constant, *nodes_of((ast.Call, ast.arguments), *code))
     constants += [value for value in values if isinstance(value, ast.Constant)]
-    removals = (one for one in nodes_of(ast.Call, *code) if last_name(one.func) == "remove")
-    if any(ast.unparse(call.func) in ("remove", "os.remove") for call in removals):
+    if any(map(_may_change_a_file, nodes_of(ast.Call, *code))):
         return True
     opens_to_write = any(constant.value in _EMPTYING_MODES for constant in constants)
     if opens_to_write or any(map(_WRITING.search, names_called(*code))):

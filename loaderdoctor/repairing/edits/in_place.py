@@ -86,8 +86,20 @@ def _names_for_samples(program: Program) -> set[str]:
     return names_in(variables, ast.Store) | {one.arg for one in nodes_of(ast.arg, *program.trees)}
 
 
+def _with_aliases(attributes: set[str], program: Program) -> set[str]:
+    """The attributes, and their other names, as after `self.targets = self.labels`."""
+    pairs = [
+        {target.attr, value.attr}
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Attribute) and isinstance(value, ast.Attribute)
+    ]
+    return attributes.union(*(pair for pair in pairs if pair & attributes))
+
+
 def is_written_in_place(attributes: set[str], variables: set[str], program: Program) -> bool:
     """Whether any code but a constructor may write into one of these attributes or variables."""
+    attributes = _with_aliases(attributes, program)
     functions = [function for function in program.functions if function.name != "__init__"]
     guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
     other_names = (variables | _other_names_for(attributes, program)) - {"self"}

@@ -149,11 +149,14 @@ def _set_by_name(program: Program) -> Iterator[str]:
 def _value_known_by_identity(program: Program) -> str | None:
     """A global or a literal that workers compare with `is`. A pickle brings another object."""
     singular = {binding.name for binding in program.bindings} - _enum_members(program) | {"nan"}
+    class_bodies = [one for cls in program.classes for one in statements_at_import(cls)]
+    of_classes = names_in(class_bodies, ast.Store)
     for comparison in nodes_of(ast.Compare, *program.worker_code):
         if not isinstance(comparison.ops[0], (ast.Is, ast.IsNot)):
             continue
         other = ast.unparse(comparison.comparators[0])
-        is_global = other.rpartition(".")[2] in singular and not other.startswith("self.")
+        name = other.rpartition(".")[2]
+        is_global = name in singular and (name in of_classes or not other.startswith("self."))
         is_literal = isinstance(comparison.comparators[0], ast.Constant)
         if is_global or (is_literal and other not in ("None", "True", "False", "...")):
             return other
@@ -175,6 +178,12 @@ def _may_ask_for_ranks(program: Program) -> bool:
     return "split_by_node" in names_loaded(*program.trees)  # It is handed to a pipeline.
 
 
+def _registers_late(program: Program) -> bool:
+    bodies = [statement for function in program.functions for statement in function.body]
+    guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
+    return "register" in names_loaded(*bodies, *guards, *program.imported_late)
+
+
 def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
     searches = (_bound_again, _set_by_name, environment_set, library_settings)
@@ -186,12 +195,22 @@ def what_a_worker_may_miss(program: Program) -> str:
     if _may_ask_for_ranks(program):
         return "A spawned worker has no process group, and may act as if it were the only rank."
     not_for_dicts = (one for one in program.worker_code if getattr(one, "name", "") != "__hash__")
-    if "hash" in names_called(*not_for_dicts):
+    called = names_called(*not_for_dicts)
+    if "hash" in called:
         return "Each spawned worker has another `hash` of a string than the main process."
+    if "id" in called:
+        return "In a spawned worker, each object has another `id` than in the main process."
     if compared := _value_known_by_identity(program):
         return f"In a spawned worker, `is {compared}` is false for a value that was sent to it."
     if "__subclasses__" in program.read_by_workers and program.imported_late:
         return "A spawned worker lacks the subclasses in a module that your code imports late."
+    if "singledispatch" in names_loaded(*program.trees) and _registers_late(program):
+        return "A spawned worker lacks the overloads that your code registers after import."
+    for function in nodes_of(ast.FunctionDef, *program.worker_code):
+        if not is_repeatable([*nodes_of(ast.Call, function.args)], program):
+            return (
+                f"A spawned worker makes the defaults of {function.name} anew, and may get others."
+            )
     for binding in program.bindings:
         is_read = binding.name in program.read_by_workers
         if is_read and not is_repeatable([binding.statement], program):

@@ -99,7 +99,8 @@ def _only_reads(use: ast.expr, parent: ast.AST) -> bool:
     if isinstance(parent, ast.Attribute):
         return parent.attr in _ONLY_READING
     if isinstance(parent, ast.Call):
-        return last_name(parent.func) in _ONLY_READING
+        is_kept = last_name(parent.func) == "dict" and use not in parent.args
+        return last_name(parent.func) in _ONLY_READING and not is_kept
     return isinstance(parent, (ast.Compare, ast.For, ast.comprehension, ast.BinOp, ast.Starred))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from loaderdoctor.repairing.edits.flow import values_by_name
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.syntax import last_name
+from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
 _IGNORING_THE_ORDER = {
@@ -23,7 +23,7 @@ def _called_name(node: ast.AST) -> str:
 
 
 def _is_a_set(node: ast.AST, known: set[str]) -> bool:
-    """Whether the expression may give a set. `known` are the names that hold one, or several."""
+    """Whether the expression may give a set. `known` are the names that hold or return any."""
     if isinstance(node, ast.BinOp):
         sides = node.left, node.right
         return any(_called_name(side) == "keys" or _is_a_set(side, known) for side in sides)
@@ -33,7 +33,10 @@ def _is_a_set(node: ast.AST, known: set[str]) -> bool:
         return _is_a_set(node.value, known)
     if isinstance(node, ast.Call) and _called_name(node) == "get":
         return _is_a_set(getattr(node.func, "value", node.func), known)
-    return isinstance(node, (ast.Set, ast.SetComp)) or _called_name(node) in _MAKING_A_SET
+    return isinstance(node, (ast.Set, ast.SetComp)) or _called_name(node) in {
+        *_MAKING_A_SET,
+        *known,
+    }
 
 
 def _holds_a_set(value: ast.expr, known: set[str]) -> bool:
@@ -47,6 +50,9 @@ def _holds_a_set(value: ast.expr, known: set[str]) -> bool:
 
 def _names_of_sets(program: Program, seen: set[str]) -> set[str]:
     values = [(name, value) for name, value in values_by_name(program) if name]
+    for function in program.functions:
+        results = (statement.value for statement in nodes_of(ast.Return, function))
+        values += [(function.name, result) for result in results if result]
     known = set(seen)
     while found := {name for name, value in values if _holds_a_set(value, known)} - known:
         known |= found

@@ -20,6 +20,7 @@ _READING_ENVIRON = {"environ", "getenv", "expandvars"}
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
 _SETTING_ENVIRON = re.compile(r"environ(\[.*\] =|\.(update|setdefault)\()")
 _CHANGING_A_LIST = ("remove", "pop", "append", "extend", "insert", "clear")
+_CHANGING_A_TABLE = ("update", "setdefault")
 _READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
 _SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|use_|(en|dis)able_")
 _SETTING_NO_DATA = re.compile(
@@ -50,6 +51,8 @@ def _is_setting(node: ast.AST) -> bool:
     name = last_name(node.func)
     if ast.unparse(node.func) in _SEEDS_THAT_FORKS_KEEP:
         return True
+    if name in _CHANGING_A_TABLE and "environ" not in ast.unparse(node.func):
+        return True  # It may be a table such as default_collate_fn_map.
     if name in ("simplefilter", "filterwarnings"):
         return "'error'" in ast.unparse(node)
     return bool(_SETTER.match(name)) and not _SETTING_NO_DATA.search(name)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip, Run
+from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
     without_helpers,
@@ -25,7 +26,7 @@ from loaderdoctor.repairing.edits.in_place import (
     what_sharing_may_change,
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
-from loaderdoctor.repairing.edits.program import Program, names_called, program_around
+from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded, program_around
 from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
@@ -36,8 +37,13 @@ _MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*
 _WRAPS_SHARED_MEMORY = re.compile(
     r"ctypeslib\.as_array\(|(frombuffer|asarray)\(.*(Array|get_obj)\("
 )
+_READING_MODE = re.compile("'[rc]'")
 _WRITING_MODE = re.compile(r"'[rw]\+'")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
+_ERRORS_OF_A_START = {
+    *("BaseException", "Exception", "TypeError", "AttributeError", "RuntimeError"),
+    *("PicklingError", "PickleError"),
+}
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
 
 
@@ -54,8 +60,10 @@ def _class_that_cleans_up(trees: list[ast.Module]) -> str | None:
     """The name of a class whose __del__ has effects. Only a spawned worker runs it as it ends."""
     functions = nodes_of(ast.FunctionDef, *trees)
     for cls in nodes_of(ast.ClassDef, *trees):
+        aliases = (value for target, value, _ in assignments(cls) if last_name(target) == "__del__")
+        names = {"__del__", *map(last_name, aliases)}
         for method in nodes_of(ast.FunctionDef, cls):
-            if method.name == "__del__" and _does_more_than_close(method, functions):
+            if method.name in names and _does_more_than_close(method, functions):
                 return cls.name
     return None
 
@@ -65,17 +73,32 @@ def _writes_to_mapped_memory(program: Program) -> bool:
     code = "\n".join(map(ast.unparse, program.trees))
     if _WRAPS_SHARED_MEMORY.search(code) or _MAPS_MEMORY.search(code):
         return True
+    maps = (call for call in nodes_of(ast.Call, *program.trees) if last_name(call.func) == "memmap")
+    if any(not _READING_MODE.search(ast.unparse(call)) for call in maps):  # "r+" is the default.
+        return True
     return ("mmap" in code or "memmap" in code) and bool(_WRITING_MODE.search(code))
 
 
 def _falls_back_on_an_error(program: Program) -> bool:
-    """Whether an `except` clause makes a loader or sets its workers, as when they cannot start."""
+    """Whether the code may go on in another way if its workers cannot start."""
     makers = {one.name for one in program.functions if "DataLoader" in names_called(one)}
-    return any(
-        "workers" in " ".join(names_in([handler], ast.Store) | _attributes_set(handler))
-        or names_called(handler) & {"DataLoader", *makers}
-        for handler in nodes_of(ast.ExceptHandler, *program.trees)
-    )
+    makers.add("DataLoader")
+    for statement in nodes_of(ast.Try, *program.trees):
+        tries_a_loader = names_called(*statement.body) & {*makers, "iter"}
+        for handler in statement.handlers:
+            changed = " ".join(names_in([handler], ast.Store) | _attributes_set(handler))
+            if "workers" in changed or names_called(handler) & makers:
+                return True
+            if tries_a_loader and _may_catch_a_failed_start(handler):
+                return True
+    return False
+
+
+def _may_catch_a_failed_start(handler: ast.ExceptHandler) -> bool:
+    """Whether it catches an error of pickling, and does more than report it."""
+    is_wide_enough = not handler.type or names_loaded(handler.type) & _ERRORS_OF_A_START
+    goes_on = nodes_of((ast.Return, ast.Continue, ast.Pass, ast.Assign), *handler.body)
+    return bool(is_wide_enough and goes_on) and not nodes_of(ast.Raise, handler)
 
 
 def _attributes_set(code: ast.AST) -> set[str]:
@@ -101,6 +124,8 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
                     "A spawned worker gets a copy of the global generator in "
                     f"{trip.global_generator.path}, and may repeat draws."
                 )
+            if trip.with_nan_key:
+                return f"A spawned worker will not find the key NaN in {trip.with_nan_key.path}."
             if trip.pickles_itself:
                 return (
                     f"A spawned worker gets only what {trip.pickles_itself.path} puts into its "
@@ -121,7 +146,7 @@ def what_sending_may_change(
     if unordered := set_that_workers_go_through(program, sets):
         return f"Each spawned worker may find the members of {unordered} in another order."
     if _falls_back_on_an_error(program):
-        return "Your code makes another loader after an error, and will no longer do so."
+        return "Your code may go on in another way after an error, and will no longer do so."
     if cls := _class_that_cleans_up(program.trees):
         return f"Each spawned worker will run {cls}.__del__ as it ends."
     if may_change_files_at_import(program):

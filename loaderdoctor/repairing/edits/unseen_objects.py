@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import is_on_self
-from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets
+from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, with_sources
 from loaderdoctor.repairing.edits.in_place import is_written_in_place
 from loaderdoctor.repairing.edits.program import Program, arguments_of, names_loaded
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _GENERATORS = ("random", "numpy.random")
+_OF_A_MODEL = {"parameters", "named_parameters", "update_parameters", "requires_grad_", "eval"}
 _COUNTERS = ("epoch", "step")
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
@@ -85,8 +86,10 @@ def _method_of_a_global_generator(program: Program) -> str | None:
 
 def _model_among(values: list[ast.expr], program: Program) -> str | None:
     """The code of a value that is a model, or a part of one."""
-    uses = nodes_of(ast.Attribute, *program.trees)
-    models = {last_name(use.value) for use in uses if use.attr == "parameters"} - {"self"}
+    called = (call.func for call in nodes_of(ast.Call, *program.trees))
+    methods = (method for method in called if isinstance(method, ast.Attribute))
+    models = {last_name(method.value) for method in methods if method.attr in _OF_A_MODEL}
+    models.discard("self")
     for value in values:
         is_dotted_name = isinstance(value, (ast.Name, ast.Attribute))
         if is_dotted_name and models.intersection(ast.unparse(value).split(".")):
@@ -123,7 +126,7 @@ def _object_of_an_unknown_library(late: list[ast.expr], program: Program) -> str
     of_callers = set(nodes_of(ast.expr, *program.callers))
     values = [value for value in given_to_datasets(program) if value in of_callers]
     libraries = _names_of_unknown_libraries(program)
-    for value in (*late, *values, *_made_later_by_datasets(program)):
+    for value in (*late, *values):
         if isinstance(value, ast.Call) and ast.unparse(value.func).partition(".")[0] in libraries:
             return ast.unparse(value.func)
     return None
@@ -135,9 +138,9 @@ def _is_any_written_in_place(late: list[_LateValue], program: Program) -> bool:
     return bool(late) and is_written_in_place(attributes, variables, program)
 
 
-def _class_that_chooses_its_state(late: list[_LateValue], program: Program) -> str | None:
+def _class_that_chooses_its_state(late: list[ast.expr], program: Program) -> str | None:
     """The name of such a class, if a dataset may be given one of its objects."""
-    given = program.given_by_callers | names_loaded(*(value for _, value in late))
+    given = program.given_by_callers | names_loaded(*late)
     for cls in program.classes:
         methods = {method.name for method in nodes_of(ast.FunctionDef, cls)}
         if cls.name in given and methods & _CHOOSING_STATE:
@@ -153,7 +156,8 @@ def what_unseen_objects_may_change(program: Program) -> str:
         if one.attribute in program.read_by_workers
         if not (isinstance(one.value, ast.Constant) or one.attribute.endswith(_COUNTERS))
     ]
-    late_values = [value for _, value in late]
+    late_values = [*(value for _, value in late), *_made_later_by_datasets(program)]
+    late_values = with_sources(late_values, program)
     if model := _model_among([*late_values, *given_to_datasets(program)], program):
         return f"Spawned workers share the model in {model}, and will see it being trained."
     if _is_any_written_in_place(late, program):
@@ -161,7 +165,7 @@ def what_unseen_objects_may_change(program: Program) -> str:
             "Your code may give the dataset a tensor and then write to it, which spawned workers "
             "will see in the middle of an epoch."
         )
-    if cls := _class_that_chooses_its_state(late, program):
+    if cls := _class_that_chooses_its_state(late_values, program):
         return f"A spawned worker gets only what {cls} puts into its pickle."
     if maker := _object_of_an_unknown_library(late_values, program):
         return f"A spawned worker gets only what {maker} puts into its pickle."
