@@ -150,7 +150,9 @@ def _value_known_by_identity(program: Program) -> str | None:
     """A global or a literal that workers compare with `is`. A pickle brings another object."""
     singular = {binding.name for binding in program.bindings} - _enum_members(program) | {"nan"}
     class_bodies = [one for cls in program.classes for one in statements_at_import(cls)]
-    of_classes = names_in(class_bodies, ast.Store)
+    uses = nodes_of(ast.Attribute, *program.trees)
+    of_instances = {use.attr for use in uses if isinstance(use.ctx, ast.Store)}
+    of_classes = names_in(class_bodies, ast.Store) - of_instances
     for comparison in nodes_of(ast.Compare, *program.worker_code):
         if not isinstance(comparison.ops[0], (ast.Is, ast.IsNot)):
             continue
