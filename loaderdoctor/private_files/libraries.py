@@ -100,7 +100,6 @@ _PATH_PARAMETERS = {
         PathParameter("PartitionBy.__init__", 1, "base_path", FILL),
     ],
     "pyarrow": [
-        PathParameter("memory_map", 0, "path", READ),
         PathParameter("create_memory_map", 0, "path", REPLACE),
         PathParameter("input_stream", 0, "source", READ),
         PathParameter("output_stream", 0, "source", REPLACE),
@@ -109,10 +108,7 @@ _PATH_PARAMETERS = {
         PathParameter("read_csv", 0, "input_file", READ),
         PathParameter("write_csv", 1, "output_file", REPLACE),
     ],
-    "pyarrow.dataset": [
-        PathParameter("dataset", 0, "source", LIST),
-        PathParameter("write_dataset", 1, "base_dir", FILL),
-    ],
+    "pyarrow.dataset": [PathParameter("dataset", 0, "source", LIST)],
     "pyarrow.feather": [
         PathParameter("read_table", 0, "source", READ),
         PathParameter("write_feather", 1, "dest", REPLACE),
@@ -156,6 +152,14 @@ def _call_with_socket_path(method: Original, socket: Any, path: Any) -> Any:
         return method(socket, f"/proc/self/fd/{descriptor}/{name}")
     finally:
         system.close(descriptor)
+
+
+def _empty_folder(folder: str) -> None:
+    for above, folders, files in os.walk(folder, topdown=False):
+        for name in files:
+            os.remove(os.path.join(above, name))
+        for name in folders:
+            os.rmdir(os.path.join(above, name))
 
 
 def _drop_record(original: Original, handler: Any, record: Any) -> None:
@@ -219,6 +223,34 @@ class Libraries:
         """Replaces pyarrow.OSFile, whose mode says what is done to the file."""
         flags = {"r": READ, "w": REPLACE}.get(mode.rstrip("b"), UPDATE)
         return self.call(PathParameter("", 0, "path", flags), original, path, mode, **more)
+
+    def map_arrow_file(self, original: Original, path: Any, mode: str = "r") -> Any:
+        """Replaces pyarrow.memory_map, which writes to the file in place in any other mode."""
+        flags = READ if mode in ("r", "rb") else UPDATE
+        return self.call(PathParameter("", 0, "path", flags, expands=True), original, path, mode)
+
+    def write_dataset(
+        self, original: Original, data: Any, base_dir: Any, *more: Any, **keywords: Any
+    ) -> Any:
+        """Replaces pyarrow's write_dataset, which chooses its files and their folders itself.
+
+        They are moved into the view one by one, as a whole new folder would hide the original.
+        """
+        folder = as_plain_path(base_dir) if is_path(base_dir) else None
+        is_local = type(keywords.get("filesystem")).__name__ in ("NoneType", "LocalFileSystem")
+        if folder is None or "://" in os.fsdecode(folder) or not is_local:
+            return original(data, base_dir, *more, **keywords)
+        staging = os.path.join(self._changes.areas.temporary_folder, os.urandom(8).hex())
+        original(data, staging, *more, **keywords)
+        os.makedirs(folder, exist_ok=True)
+        for above, _, names in os.walk(staging):
+            target = os.path.normpath(os.path.join(folder, os.path.relpath(above, staging)))
+            os.makedirs(target, exist_ok=True)
+            if names and keywords.get("existing_data_behavior") == "delete_matching":
+                _empty_folder(target)
+            for name in names:
+                os.replace(os.path.join(above, name), os.path.join(target, name))
+        return None
 
     def open_tables(
         self, original: Original, filename: Any, mode: str = "r", *more: Any, **keywords: Any
@@ -286,6 +318,8 @@ class Libraries:
         by_module["sqlite3"] = {"connect": self._databases.connect_sqlite}
         by_module["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}
         by_module["tokenizers"]["models.Model.save"] = self.save_vocabulary
+        by_module["pyarrow"]["memory_map"] = self.map_arrow_file
+        by_module["pyarrow.dataset"]["write_dataset"] = self.write_dataset
         by_module["tables"] = {"open_file": self.open_tables}
         by_module["lmdb"] = {"open": self._databases.open_lmdb}
         by_module["dbm.gnu"] = by_module["dbm.ndbm"] = {"open": self._databases.open_dbm}

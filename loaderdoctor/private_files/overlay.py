@@ -38,6 +38,7 @@ _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "t
 """Any other may be on a server that does not answer, so Landlock guards it if it can."""
 _ANSWER_SECONDS = 2.0
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/run")
+_REMOVABLE_DISKS = ("/run/media", "/run/mount")
 _MPS_FOLDER = "/tmp/nvidia-mps"
 _MOST_FOLDERS_IN_ONE = 100
 _MOST_MOUNTED_BACK = 500
@@ -105,7 +106,8 @@ def _mounts() -> dict[str, _Mount]:
 def _folders_without_mounts(folder: str, mounts: dict[str, _Mount]) -> Iterator[str]:
     """The largest folders at or under `folder` that have no mount below them.
 
-    An overlay would hide a mount below it, so such a folder's children are taken instead.
+    An overlay would hide a mount below it, so such a folder's children are taken instead. Of
+    too many, as in a shared /home, only those are taken that lead to the folders in use.
     """
     if not any(other != folder and system.is_inside(other, folder) for other in mounts):
         yield folder
@@ -113,9 +115,13 @@ def _folders_without_mounts(folder: str, mounts: dict[str, _Mount]) -> Iterator[
     with suppress(OSError), os.scandir(folder) as entries:
         unmounted = (entry for entry in entries if entry.path not in mounts)
         children = [entry.path for entry in unmounted if entry.is_dir(follow_symlinks=False)]
-        if len(children) <= _MOST_FOLDERS_IN_ONE:
-            for child in children:
-                yield from _folders_without_mounts(child, mounts)
+        if len(children) > _MOST_FOLDERS_IN_ONE:
+            in_use = [os.getcwd(), os.path.realpath(os.path.expanduser("~"))]
+            children = [
+                child for child in children if any(system.is_inside(one, child) for one in in_use)
+            ]
+        for child in children:
+            yield from _folders_without_mounts(child, mounts)
 
 
 def _callers_shared_memory(areas: Areas) -> list[str]:
@@ -153,7 +159,8 @@ def _keep_in_memory(layers: str) -> None:
 
 
 def _is_in_system(folder: str) -> bool:
-    return any(system.is_inside(folder, other) for other in _SYSTEM_FOLDERS)
+    is_a_disk = any(system.is_inside(folder, other) for other in _REMOVABLE_DISKS)
+    return not is_a_disk and any(system.is_inside(folder, other) for other in _SYSTEM_FOLDERS)
 
 
 def _those_that_answer(folders: list[str]) -> list[str]:

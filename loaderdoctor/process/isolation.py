@@ -43,8 +43,14 @@ def fork_caller() -> int:
     A child frees what other threads hold, and a finalizer of that may remove or flush a file.
     """
     everything = gc.get_objects()
+    was_frozen = not any(obj is sys.modules for obj in everything)
+    if was_frozen:  # gc.freeze hides the objects, and Python's lists of hooks too.
+        gc.unfreeze()
+        everything = gc.get_objects()
     if (pid := fork_hooks.fork_without(_is_users_hook, fork)) == 0:
         _kept_alive.append(everything)
+    elif was_frozen:
+        gc.freeze()
     return pid
 
 
@@ -69,6 +75,9 @@ def leave_caller(output: int) -> None:
     os.setsid()
     gc.freeze()  # The caller's garbage may have finalizers that delete its files.
     signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals() - {signal.SIGCHLD}:
+        if callable(signal.getsignal(number)):  # One for SIGUSR1 may save a checkpoint.
+            signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, signal.SIG_DFL)

@@ -398,3 +398,23 @@ def test_hdf5_file_keeps_the_name_that_it_was_opened_by(lacks, project):
         assert list(h5py.File("all.h5")["x"]) == [1, 2]
     """
     probe_script(project, script, lacks=lacks)
+
+
+@on_each_machine
+def test_partitions_are_added_to_or_replaced_in_the_view(lacks, project):
+    pyarrow = pytest.importorskip("pyarrow")
+    parquet = pytest.importorskip("pyarrow.parquet")
+    parquet.write_to_dataset(
+        pyarrow.table({"x": [1, 2], "part": [0, 1]}), project / "rows", ["part"]
+    )
+    (project / "features.bin").write_text("kept")
+    script = """
+        import pyarrow, pyarrow.parquet as parquet
+        row = pyarrow.table({"x": [3], "part": [0]})
+        parquet.write_to_dataset(row, "rows", ["part"])
+        assert parquet.read_table("rows").num_rows == 3
+        parquet.write_to_dataset(row, "rows", ["part"], existing_data_behavior="delete_matching")
+        assert parquet.read_table("rows").num_rows == 2
+        pyarrow.memory_map("features.bin", "r+").write(b"lost")
+    """
+    probe_script(project, script, lacks=lacks)

@@ -222,3 +222,39 @@ def test_temporary_file_and_late_log_in_the_project(project):
     """
     done = run_script(project, script, lacks=("namespaces",))
     assert (done.stdout, list(project.iterdir())) == ("ok\n", []), done.stderr
+
+
+def test_frozen_caller_keeps_its_staged_data_and_its_log(project):
+    script = """
+        import atexit, gc, os, tempfile
+        def stage():
+            folder = tempfile.TemporaryDirectory(dir=".")
+            atexit.register(folder.cleanup)
+            return folder.name
+        staged = stage()
+        os.register_at_fork(after_in_child=lambda: open("workers.log", "w").close())
+        gc.freeze()
+        loaderdoctor.check(range(8), start_methods="fork")
+        print(os.path.isdir(staged), os.path.exists("workers.log"), gc.get_freeze_count() > 9999)
+    """
+    done = run_script(project, script, lacks=())
+    assert done.stdout == "True False True\n", done.stderr
+
+
+def test_callers_handler_of_a_signal_does_not_run_in_the_server(project):
+    script = """
+        import os, psutil, signal, threading, time
+        signal.signal(signal.SIGUSR1, lambda *_: open("last.pt", "w").close())
+        class Slow:
+            def __len__(self): return 8
+            def __getitem__(self, index): return time.sleep(0.2) or index
+        def preempt():
+            while not any(child.children() for child in psutil.Process().children()):
+                time.sleep(0.05)
+            for child in psutil.Process().children():
+                child.send_signal(signal.SIGUSR1)
+        threading.Thread(target=preempt, daemon=True).start()
+        print(loaderdoctor.check(Slow(), start_methods="fork").ok)
+    """
+    done = run_script(project, script, lacks=())
+    assert (done.stdout, list(project.iterdir())) == ("True\n", []), done.stderr
