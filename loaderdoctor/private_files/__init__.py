@@ -22,6 +22,8 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused
     shell_scripts.py   puts those commands, and a few others, at the front of PATH
     audit.py         without an overlay, Python also refuses such a write if it can see it
+    read_only.py     refuses the writes of a live object's hooks in the caller, which has no view
+    writing_lines.py  remembers the top-level lines that wrote, for `fix`
     entering.py      sets all of this up
 
 It runs in a session and in every Python that the session starts, workers included, so it imports
