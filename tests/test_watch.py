@@ -84,7 +84,7 @@ def test_incident_names_its_sample_and_epoch(flags, rule, says, watch):
     ],
 )
 def test_abort_of_an_exiting_worker_counts_only_if_the_job_fails_of_it(flags, code, found, watch):
-    done, report = watch("--aborts-at-exit", "--start-method=spawn", "--epochs=1", *flags.split())
+    done, report = watch("--at-exit=aborts", "--start-method=spawn", "--epochs=1", *flags.split())
     assert "killed by signal: Aborted" in done.stderr
     assert done.returncode == code
     assert [(finding.rule, finding.path) for finding in report.findings] == found
@@ -134,6 +134,11 @@ def test_growth_is_reported_only_if_it_goes_on(fault, rules, watch):
     findings = watch(f"--fault={fault}", *LONG)[1].findings
     assert [finding.rule for finding in findings] == rules
     assert all("At that rate" in finding.detail for finding in findings)
+
+
+def test_leak_is_not_withdrawn_when_its_worker_frees_it_at_exit(watch):
+    findings = watch("--fault=leaks", "--start-method=spawn", "--at-exit=frees", *LONG)[1].findings
+    assert [finding.rule for finding in findings] == ["memory-leak"]
 
 
 def test_changed_value_is_stale_only_in_persistent_workers(watch):

@@ -241,7 +241,8 @@ class FollowedReader:
             if self.stage is Stage.SAMPLE:
                 self.loader.states_while_reading[self.process.status()] += 1
             memory = self.process.memory_info()
-            if memory.rss:
+            # A worker that is exiting frees what it has leaked.
+            if memory.rss and not self.file.numbers[status.HAS_LEFT_LOOP]:
                 self.resident_bytes = memory.rss
                 self.loader.note_memory(self.epoch, memory.rss if self.notes.in_worker else 0)
                 if (own := own_bytes(memory)) is not None:
