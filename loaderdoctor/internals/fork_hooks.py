@@ -32,7 +32,7 @@ def _hook_lists() -> _HookLists:
     marks: dict[str, Any] = {keyword: lambda: None for keyword in _HookLists._fields}
     os.register_at_fork(**marks)
     holders = [holder for holder in gc.get_referrers(*marks.values()) if type(holder) is list]
-    # The caller must not be frozen meanwhile, or they would not be found.
+    # gc.freeze would hide these lists, so `fork_caller` undoes that first.
     return _HookLists(
         *(next((one for one in holders if one[-1] is mark), []) for mark in marks.values())
     )

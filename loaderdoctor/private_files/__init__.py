@@ -9,6 +9,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     changes.py       writing, renaming and removing, without touching an original
     os_functions.py  routes Python's own file operations through those
     libraries.py     the same for libraries that open files in native code
+    path_parameters.py  which of their parameters name a file
     hdf5.py, databases.py  those of them that use more files than they name
     downloads.py     lets the sessions of one run share what they download
     shared_blocks.py  the same for multiprocessing's named blocks of shared memory

@@ -175,7 +175,7 @@ class Program:
         uses = nodes_of((ast.Name, ast.Attribute), *self.trees)
         names = {last_name(use) for use in uses if use not in called}
         names |= {one.name for one in self.functions if self._may_be_registered(one)}
-        names |= {alias.name for alias in self._aliases if alias.asname in names}
+        names = self._with_originals(names)
         return [function for function in self.functions if function.name in names]
 
     def _constructors_handed_on(self) -> list[ast.stmt]:
@@ -203,6 +203,10 @@ class Program:
                     names |= self._defined_names
         if names_in(code) & {"globals", "eval"}:
             names |= self._defined_names
+        return self._with_originals(names)
+
+    def _with_originals(self, names: set[str]) -> set[str]:
+        """The names, and what those stand for that an import has given."""
         return names | {alias.name for alias in self._aliases if alias.asname in names}
 
     @cached_property
@@ -288,8 +292,7 @@ class Program:
         by_name += [(cls.name, method) for cls, method in self._constructors]
         new = code
         while new:
-            called = names_called(*new) - {"__init__"}
-            called |= {alias.name for alias in self._aliases if alias.asname in called}
+            called = self._with_originals(names_called(*new) - {"__init__"})
             new = [node for name, node in by_name if name in called and node not in code]
             code = code + new
         return code

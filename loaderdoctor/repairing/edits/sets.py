@@ -33,10 +33,8 @@ def _is_a_set(node: ast.AST, known: set[str]) -> bool:
         return _is_a_set(node.value, known)
     if isinstance(node, ast.Call) and _called_name(node) == "get":
         return _is_a_set(getattr(node.func, "value", node.func), known)
-    return isinstance(node, (ast.Set, ast.SetComp)) or _called_name(node) in {
-        *_MAKING_A_SET,
-        *known,
-    }
+    called = _called_name(node)
+    return isinstance(node, (ast.Set, ast.SetComp)) or called in _MAKING_A_SET or called in known
 
 
 def _holds_a_set(value: ast.expr, known: set[str]) -> bool:
