@@ -21,6 +21,7 @@ from loaderdoctor.rules import fd_leak, memory_leak
 from loaderdoctor.rules.shared.watched_jobs import Rate
 from loaderdoctor.watching import status
 from loaderdoctor.watching.growth import Measurement, Series
+from loaderdoctor.watching.incidents import Where
 from loaderdoctor.watching.interruption import can_be_signalled
 from loaderdoctor.watching.notes import LargeBatch, LoaderNotes, ReaderNotes, Swallowed
 from loaderdoctor.watching.status import EPOCH, Stage, StatusFile
@@ -231,6 +232,10 @@ class FollowedReader:
     def index(self) -> str | None:
         """The index of the sample that it is reading, redacted, or None if it is in none."""
         return redact(self.file.index) if self.stage is Stage.SAMPLE else None
+
+    @property
+    def where(self) -> Where:
+        return Where(self.loader.notes, self.epoch, self.notes, self.index)
 
     def measure(self, now: float) -> None:
         """Add the process's memory and its count of descriptors to their series."""

@@ -4,30 +4,29 @@ It runs in the watcher.
 """
 
 import os
-import re
 import shutil
 from collections import deque
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
 from loaderdoctor.machine import limits
-from loaderdoctor.model.code import Error, Frame
-from loaderdoctor.model.report import Environment, Finding
+from loaderdoctor.model.code import Error
+from loaderdoctor.model.report import Environment
 from loaderdoctor.model.words import duration, size
-from loaderdoctor.process import stacks
 from loaderdoctor.process.reaping import UNREADABLE, is_alive
 from loaderdoctor.process.stopping import is_busy, work_done
+from loaderdoctor.watching.endings import Endings
 from loaderdoctor.watching.findings import Findings
 from loaderdoctor.watching.followed import FollowedLoader, FollowedReader
 from loaderdoctor.watching.incidents import Incidents, Memory, Where
 from loaderdoctor.watching.job import Job
+from loaderdoctor.watching.leaks import Leaks
 from loaderdoctor.watching.notes import LoaderNotes, ProcessNotes, ReaderNotes
-from loaderdoctor.watching.status import BATCHES, HAS_LEFT_LOOP, INDEX, STAGE, Stage, StatusFile
+from loaderdoctor.watching.status import BATCHES, INDEX, STAGE, Stage, StatusFile
 
 MOST_LOADERS = 1024
 _LONGEST_STEP = 2.0
@@ -35,25 +34,10 @@ _LONGEST_STEP = 2.0
 _MEASURE_SECONDS = 1.0
 _YOUNG_SECONDS = 10.0
 """A worker is measured at every look while it is young, as it may last only one short epoch."""
-_SHARE_OF_MOST_SAMPLES = 0.8
-"""A worker's growth counts once it has read this share of what the furthest worker has."""
 _BUSY_STEP_FACTOR = 4
 """A main process must use this many times the usual share of the CPU to count as busy."""
-_ENDINGS_KEPT = 256
 _KILLED = (-9, 137)
 """The exit code after SIGKILL, of a process and of the shell that started it."""
-
-
-class _Ended(NamedTuple):
-    """A reader that is gone. Whether that was a crash, its parent says later."""
-
-    where: Where
-    stage: Stage
-    stack: tuple[Frame, ...]
-    written: str
-    """The text of its stack file."""
-    memory: Memory
-    had_left_loop: bool
 
 
 def _is_paused(process: psutil.Process | None) -> bool:
@@ -82,13 +66,8 @@ class Watcher:
         """Once the job is asked to end: the most that each loader could still deliver."""
         self._readers: dict[str, FollowedReader] = {}
         self._processes: dict[str, StatusFile[ProcessNotes]] = {}
-        self._ended: dict[int, _Ended] = {}
-        self._deaths_at_exit: deque[tuple[int, Finding]] = deque(maxlen=_ENDINGS_KEPT)
-        """Workers that a signal ended after their last batch, by their ids."""
-        self._leakers: dict[object, set[object]] = {}
-        """For each resource and loader, the workers in which that resource grows."""
-        self._most_samples: dict[object, float] = {}
-        """For each loader, the most samples that any of its workers has read."""
+        self._endings = Endings(folder, job, incidents, self.findings)
+        self._leaks = Leaks(incidents, self.findings)
         self._work: dict[str, tuple[float, int]] = {}
         """For each loader, the latest `work_done` of its main process."""
         self._memory_readings = deque([self._read_memory()], maxlen=3)
@@ -125,10 +104,6 @@ class Watcher:
             if suffix == ".status" and not known:
                 with suppress(OSError, ValueError):  # It is still being made.
                     self._open(name)
-
-    @staticmethod
-    def _where(reader: FollowedReader) -> Where:
-        return Where(reader.loader.notes, reader.epoch, reader.notes, reader.index)
 
     def _count_swallowed(self, reader: FollowedReader) -> None:
         """Add the errors that a reader has swallowed to its loader's, and update the findings."""
@@ -176,51 +151,12 @@ class Watcher:
             reader.silent_seconds += step
             is_late = reader.silent_seconds > self._stall_seconds and reader.loader.is_waited_for
             if is_late and not reader.stall:
-                where = self._where(reader)
+                where = reader.where
                 stage = reader.stage
                 stack = reader.ask_for_stack(self.folder)
                 reader.stall = self.findings.add(self._incidents.stalled(where, stage, stack))
             symptom = f"a hang. It had not returned after {duration(reader.silent_seconds)}."
             self.findings.set_symptom(reader.stall, symptom)
-
-    def _follow_growth(self, reader: FollowedReader) -> None:
-        """Report or withdraw a leak of memory or of descriptors in this worker's loader.
-
-        The worker that has read most decides, so a cache that stops growing is withdrawn.
-        """
-        label = reader.loader.notes.label
-        where = replace(self._where(reader), index=None)
-        if reader.samples < _SHARE_OF_MOST_SAMPLES * self._most_samples.get(label, 0):
-            return
-        self._most_samples[label] = max(reader.samples, self._most_samples.get(label, 0))
-        # One worker's verdict must not withdraw another's.
-        worker = label, where.loader.rank, reader.notes.worker
-        memory_rate = reader.memory.steady_rate()
-        descriptor_rate = reader.descriptors.steady_rate()
-        free = self._memory_readings[-1].free
-        if memory_rate and not reader.is_growth_harmful(memory_rate, free):
-            if not reader.notes.growth_owner:
-                return  # It has been asked, and an earlier worker's verdict stands till then.
-            memory_rate = None
-        memory_leak = descriptor_leak = None
-        if memory_rate:
-            memory_leak = self._incidents.memory_grows(where, memory_rate, free)
-        self._put_leak(("memory", label), worker, memory_leak)
-        if descriptor_rate:
-            limit = reader.descriptor_limit()
-            descriptor_leak = self._incidents.descriptors_grow(where, descriptor_rate, limit)
-        self._put_leak(("descriptors", label), worker, descriptor_leak)
-
-    def _put_leak(self, key: object, worker: object, finding: Finding | None) -> None:
-        """Take one worker's verdict on a leak, which is withdrawn once no worker has it."""
-        leakers = self._leakers.setdefault(key, set())
-        if finding is not None:
-            leakers.add(worker)
-            self.findings.put(key, finding)
-        else:
-            leakers.discard(worker)
-            if not leakers:
-                self.findings.put(key, None)
 
     def _retire(self, name: str) -> None:
         """Stop following a reader that has ended, and keep what would explain a crash."""
@@ -229,24 +165,9 @@ class Watcher:
             self._take_notes(reader)
         if reader.stage is Stage.IDLE:  # Its stall may have ended since the last look.
             self._follow_stall(reader, 0.0)
-        pid = reader.notes.pid
-        where = self._where(reader)
-        stage = reader.stage
-        written = stacks.written_stacks(self.folder, pid)
-        stack = stacks.parse_stack(written)
-        errors = reader.notes.errors
-        if errors and errors[-1].during == "exit":  # A sample raised SystemExit, or the like.
-            where = replace(where, index=errors[-1].index)
-            stage = Stage.SAMPLE
-            stack = errors[-1].error.frames
-        tightest = min(self._memory_readings, key=lambda reading: reading.free)
-        memory = tightest._replace(resident=reader.resident_bytes)
-        if reader.notes.in_worker or stage is not Stage.IDLE:
-            had_left_loop = stage is Stage.IDLE and bool(reader.file.numbers[HAS_LEFT_LOOP])
-            self._ended[pid] = _Ended(where, stage, stack, written, memory, had_left_loop)
-        if len(self._ended) > _ENDINGS_KEPT:
-            del self._ended[next(iter(self._ended))]
+        self._endings.remember(reader, min(self._memory_readings, key=lambda reading: reading.free))
         reader.file.remove()
+        pid = reader.notes.pid
         if all(other.notes.pid != pid for other in self._readers.values()):
             (self.folder / f"{pid}.stack").unlink(missing_ok=True)
 
@@ -262,7 +183,7 @@ class Watcher:
         if is_young or self._clock - reader.measured_at > _MEASURE_SECONDS:
             reader.measure(self._clock)
             if reader.notes.in_worker:  # The main process's memory is mostly the model's.
-                self._follow_growth(reader)
+                self._leaks.follow(reader, self._memory_readings[-1].free)
 
     def _follow_wait(self, name: str, loader: FollowedLoader, step: float) -> None:
         """Report a long wait of the training loop that no sample explains.
@@ -332,28 +253,6 @@ class Watcher:
             self._job.was_asked_to_end = False
             self._batches_if_ended = None
 
-    def _explain_ending(self, pid: int, code: int | None) -> None:
-        """Report the death of a reader that ended with `code`, unless that was on purpose."""
-        where, stage, stack, written, memory, had_left_loop = self._ended.pop(pid)
-        ending = stacks.name_exit(code, written)
-        # A launcher ends the other ranks, and their workers, when one rank fails.
-        if self._job.was_asked_to_end or (ending == "SIGTERM" and self.findings.all()):
-            return
-        if had_left_loop and (code is None or code < 0):
-            # When a loop leaves its epoch early, a spawned worker often aborts as it exits, since
-            # its queue's thread is still in torch's C++ code. The job seldom notices.
-            finding = self._incidents.died(where, Stage.EXIT, ending, stack, memory)
-            self._deaths_at_exit.append((pid, finding))
-        else:
-            self.findings.add(self._incidents.died(where, stage, ending, stack, memory))
-
-    def _explain_error(self, where: Where, error: Error) -> Finding:
-        """The finding for a loader's error, which may name a worker that died as it exited."""
-        for pid, finding in self._deaths_at_exit:
-            if re.search(rf"\bpid\b.*\b{pid}\b", error.message):
-                return finding
-        return self._incidents.loader_raised(where, error)
-
     def _follow_processes(self) -> None:
         """Take in each process's notes, and report the readers now known to have crashed."""
         for file in self._processes.values():
@@ -361,12 +260,9 @@ class Watcher:
             self.gaps |= dict.fromkeys(file.notes.gaps)
             self.environment = self.environment or file.notes.environment
             self.uncaught = self.uncaught or file.notes.uncaught
-            for pid in file.notes.exit_codes.keys() & self._ended.keys():
-                self._explain_ending(pid, file.notes.exit_codes[pid])
-        if psutil.WINDOWS:  # There, a stack is written even for an exception that was handled.
-            return
-        for pid in [pid for pid, ended in self._ended.items() if ended.stack and ended.written]:
-            self._explain_ending(pid, None)
+            for pid, code in file.notes.exit_codes.items():
+                self._endings.explain(pid, code)
+        self._endings.explain_those_with_stacks()
 
     def look(self) -> None:
         """Read all the status files once, and bring the findings up to date."""
@@ -395,15 +291,14 @@ class Watcher:
         mains = {loader.notes.pid for loader in self.loaders.values()}
         # In a Windows venv the job's first process only starts Python, and passes its code on.
         main = mains.pop() if psutil.WINDOWS and len(mains) == 1 else self._job.pid
-        if main in self._ended:
-            self._explain_ending(main, code)
+        self._endings.explain(main, code)
         for loader in self.loaders.values():
             notes = loader.notes
             if self.findings.has_error_in(notes.label, "worker-hang", "stale-workers"):
                 continue
             if notes.error:
                 epoch, error = notes.error
-                self.findings.add(self._explain_error(Where(notes, epoch), error))
+                self.findings.add(self._endings.finding_for_error(Where(notes, epoch), error))
             elif outlier := notes.outlier:
                 where = Where(notes, outlier.epoch)
                 batch = loader.large.get(outlier.size)
