@@ -94,7 +94,10 @@ class Changes:
 
         A program may rely on being refused, and then write elsewhere.
         """
-        if not system.access(location, os.W_OK):
+        if system.access(location, os.W_OK):
+            return
+        system.stat(location)  # It raises if the thing has been removed.
+        if not system.access(location, os.W_OK):  # Or it was removed, and has been made again.
             raise system.error(errno.EACCES)
 
     def new_location(self, entry: Entry) -> str:
@@ -136,7 +139,15 @@ class Changes:
 
         `flags` are those of os.open.
         """
-        is_special = entry.location and not stat.S_ISREG(system.mode_of(entry.location) or 0)
+        try:
+            return self._open(entry, flags)
+        except FileNotFoundError:  # Another worker may have removed it since it was looked up.
+            if entry.location is None:
+                raise
+            return self._open(entry._replace(location=None), flags)
+
+    def _open(self, entry: Entry, flags: int) -> Opening:
+        is_special = entry.location and not stat.S_ISREG(system.lstat(entry.location).st_mode)
         if not (is_special or flags & os.O_APPEND):
             writing_lines.note_change()
         if entry.location is None:
@@ -279,6 +290,7 @@ class Changes:
                 )
             system.rmdir(source)
             return
+        self.originals.count_copy(source)
         self._copy_into_place(source, target)
         system.unlink(source)
 
@@ -305,6 +317,8 @@ class Changes:
             self.remove(target, as_folder=True)
             target = target._replace(location=None)
         can_move = self._can_move_to(source, target)
+        if can_move and self.areas.has_user_namespace:
+            self.originals.count_copy(source.location)
         if self._is_published_from_store(source, target):
             self._copy_into_place(source.location, self.new_location(target))
             self._move(source.location, self._temporary_location())
@@ -373,6 +387,7 @@ class Changes:
             self.give_name(source.location, source)  # Now it outlasts either of its names.
             return
         location = self.new_location(target)
+        self.originals.count_copy(source.location)
         try:
             system.link(source.location, location)
         except OSError as error:

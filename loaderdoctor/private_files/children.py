@@ -203,8 +203,26 @@ class Children:
         original(process, command, *more, **keywords)
 
 
+def _show_script_by_its_name(view: View) -> None:
+    """If this Python was given its script's place in the store, have it see the script's own.
+
+    The script may import the modules beside it, or find its data by `__file__`.
+    """
+    script = view.shown(sys.argv[0])
+    if script == sys.argv[0]:
+        return
+
+    def rename(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "cpython.run_file":  # Only now has Python put its folder on the path.
+            sys.path[0] = view.shown(sys.path[0])
+            sys.argv[0] = sys.modules["__main__"].__file__ = script
+
+    sys.addaudithook(rename)
+
+
 def install(view: View, temporary_folder: str | None) -> None:
     """Replace this Python's functions that start programs or set their environment."""
+    _show_script_by_its_name(view)
     children = Children(view, temporary_folder)
     replace_function(os, "putenv", children.putenv)
     os.putenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # A launcher may have replaced it.

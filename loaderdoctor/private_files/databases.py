@@ -6,7 +6,9 @@ It runs in a session and in every Python that the session starts. A method that 
 called in place of that function.
 """
 
+import gc
 import os
+import sys
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -182,6 +184,18 @@ class Databases:
         else:
             connection.set_authorizer(_AttachedDatabases(self._changes))
         return connection
+
+    def guard_open_connections(self) -> None:
+        """Guard what SQL attaches to the connections that the session has inherited."""
+        sqlite3 = sys.modules["sqlite3"]
+        was_frozen = gc.get_freeze_count()
+        gc.unfreeze()  # Frozen objects are not listed.
+        connections = [obj for obj in gc.get_objects() if issubclass(type(obj), sqlite3.Connection)]
+        if was_frozen:
+            gc.freeze()
+        for connection in connections:
+            with suppress(sqlite3.ProgrammingError):  # It is closed, or is another thread's.
+                connection.set_authorizer(_AttachedDatabases(self._changes))
 
     def open_dbm(self, original: Original, filename: Any, flags: str = "r", *more: Any) -> Any:
         """Replaces `open` of dbm.gnu and dbm.ndbm.

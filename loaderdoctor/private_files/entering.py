@@ -35,6 +35,9 @@ from loaderdoctor.private_files.areas import (
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.children import TEMPORARY_VARIABLE, USERS_TEMPORARY_VARIABLE
 
+if sys.platform == "linux":
+    import resource
+
 _COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _SHORT_FOLDER = Path("/tmp")
 _LONGEST_SOCKET_FOLDER = 69
@@ -108,6 +111,8 @@ def confine(areas: Areas, with_overlay: bool) -> None:
 
     It runs in a session's first process, and holds for all its children.
     """
+    if sys.platform == "linux":  # A crash would replace the file `core` in the current folder.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     if with_overlay:
         overlay.cover(areas)
         areas.save()

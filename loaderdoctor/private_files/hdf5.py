@@ -9,7 +9,7 @@ called in place of that function.
 import os
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
@@ -22,6 +22,31 @@ _SEARCH_PATHS = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX")
 _LINKED_FILE = "a file that HDF5 links to cannot be copied, so it was only read"
 
 
+class _LinkedFiles(NamedTuple):
+    external: list[str]
+    """The targets of a file's external links."""
+    virtual: list[str]
+    """The sources of its virtual datasets."""
+
+
+def _files_linked_from(file: Any, folder: str) -> _LinkedFiles:
+    """`folder` is where the open `file` seems to be."""
+    h5py = sys.modules["h5py"]
+    linked = _LinkedFiles([], [])
+
+    def note(name: bytes) -> None:
+        link = file.get(name, getlink=True)
+        if isinstance(link, h5py.ExternalLink):
+            linked.external.append(os.path.join(folder, link.filename))
+        elif isinstance(link, h5py.HardLink) and getattr(file[name], "is_virtual", False):
+            sources = file[name].virtual_sources()
+            linked.virtual.extend(os.path.join(folder, source.file_name) for source in sources)
+
+    with suppress(OSError):
+        file.id.links.visit(note)
+    return linked
+
+
 class Hdf5:
     """Replacements for the functions of h5py that open or change a file."""
 
@@ -31,7 +56,7 @@ class Hdf5:
         self._folders: list[str] = []
         self._given_names: dict[str, str] = {}
         """By location, the names of the files that were opened elsewhere."""
-        self._links: dict[str, tuple[list[str], list[str]]] = {}
+        self._links: dict[str, _LinkedFiles] = {}
 
     def _keep_links_read_only(self, folder: str) -> None:
         """Have HDF5 open external links read-only, and look for linked files in `folder`.
@@ -48,27 +73,12 @@ class Hdf5:
             own = os.environ.get(name, "")
             os.putenv(name, os.pathsep.join(filter(None, (own, *self._folders))))
 
-    def _linked_files(self, path: str) -> tuple[list[str], list[str]]:
-        """The targets of its external links, and the sources of its virtual datasets."""
-        if path in self._links:
-            return self._links[path]
-        h5py = sys.modules["h5py"]
-        folder = os.path.dirname(path)
-        external: list[str] = []
-        virtual: list[str] = []
-        self._links[path] = external, virtual
-
-        def note(name: bytes) -> None:
-            link = file.get(name, getlink=True)
-            if isinstance(link, h5py.ExternalLink):
-                external.append(os.path.join(folder, link.filename))
-            elif isinstance(link, h5py.HardLink) and getattr(file[name], "is_virtual", False):
-                sources = file[name].virtual_sources()
-                virtual.extend(os.path.join(folder, source.file_name) for source in sources)
-
-        with suppress(OSError), h5py.File(path, "r") as file:
-            file.id.links.visit(note)
-        return external, virtual
+    def _linked_files(self, path: str) -> _LinkedFiles:
+        if path not in self._links:
+            self._links[path] = _LinkedFiles([], [])
+            with suppress(OSError), sys.modules["h5py"].File(path, "r") as file:
+                self._links[path] = _files_linked_from(file, os.path.dirname(path))
+        return self._links[path]
 
     def _cannot_be_written(self, path: str) -> bool:
         """Whether HDF5 would reach an original, or cost a large copy, if it opened it to write."""
@@ -77,6 +87,21 @@ class Hdf5:
                 is_too_large = self._changes.originals.is_too_large_to_copy(location)
                 return is_too_large or not self._changes.originals.can_change(location)
         return False
+
+    def guard_open_files(self) -> None:
+        """Guard the links of the files that were opened to write before the session was forked."""
+        h5py = sys.modules["h5py"]
+        for file in map(h5py.File, h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE)):
+            if file.mode == "r":
+                continue
+            folder = os.path.dirname(os.path.abspath(file.filename))
+            leads_to_originals = any(
+                map(self._cannot_be_written, _files_linked_from(file, folder).external)
+            )
+            if leads_to_originals:
+                self._changes.note_refusal(_LINKED_FILE)
+            if leads_to_originals or not self._changes.areas.overlays:
+                self._keep_links_read_only(folder)
 
     def open(
         self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **keywords: Any

@@ -9,6 +9,7 @@ import mmap
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from typing import NamedTuple
 from loaderdoctor.private_files import landlock, system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, Area, Areas
 from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.databases import Databases
+from loaderdoctor.private_files.hdf5 import Hdf5
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 
 _MAP_FIXED = 0x10
@@ -125,6 +128,14 @@ def _map_privately(old: SharedMap, areas: Areas) -> None:
     os.close(descriptor)
 
 
+def _guard_files_opened_through_others(areas: Areas) -> None:
+    """An open HDF5 file may link to others, and an open SQLite connection may attach some."""
+    if "h5py" in sys.modules:
+        Hdf5(Changes(areas)).guard_open_files()
+    if "sqlite3" in sys.modules and not (areas.overlays or landlock.is_available()):
+        Databases(Changes(areas)).guard_open_connections()
+
+
 def make_private(areas: Areas) -> None:
     """Make this process's writable maps and descriptors of the user's files private.
 
@@ -143,3 +154,5 @@ def make_private(areas: Areas) -> None:
                 for shared in read_only_maps:
                     if shared.path == path:
                         map_over(shared, descriptor, mmap.MAP_SHARED)
+    if areas.has_callers_objects:
+        _guard_files_opened_through_others(areas)

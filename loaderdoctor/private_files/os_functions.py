@@ -26,7 +26,7 @@ from loaderdoctor.private_files.view import Entry, path_of_descriptor
 
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _NAMELESS_FILE = getattr(os, "O_TMPFILE", None)
-_READERS = ("stat", "access", "statvfs", "getxattr", "listxattr")
+_READERS = ("access", "statvfs", "getxattr", "listxattr")
 _ATTRIBUTE_SETTERS = (
     "chmod",
     "chown",
@@ -75,13 +75,23 @@ class OsFunctions:
         return self._view.find(os.fsdecode(path), follow, dir_fd, to_change=True)
 
     def read(self, original: Original, path: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Replaces a function that only looks at its path, such as os.stat or os.chdir."""
+        """Replaces a function that only looks at its path, such as os.chdir."""
         if not self._view.change_count():
             return original(path, *arguments, **keywords)
         follow = keywords.get("follow_symlinks", True)
         dir_fd = keywords.get("dir_fd")
         with _errors_naming(path):
             return original(self._to_read(path, follow, dir_fd), *arguments, **keywords)
+
+    def stat(self, original: Original, path: Any, **keywords: Any) -> Any:
+        """Replaces os.stat. By a folder's time, `import` knows that it has a new module."""
+        status = self.read(original, path, **keywords)
+        if isinstance(path, int) or not (
+            stat.S_ISDIR(status.st_mode) and self._view.change_count()
+        ):
+            return status
+        folder = self._view.find(os.fsdecode(path), dir_fd=keywords.get("dir_fd")).location
+        return self._view.status_with_changes(folder, status) if folder else status
 
     def read_link(self, original: Original, path: Any, *, dir_fd: int | None = None) -> Any:
         """Replaces os.lstat and os.readlink, which do not follow a link."""
@@ -324,6 +334,7 @@ def install(changes: Changes) -> None:
         **dict.fromkeys(("unlink", "remove"), functions.unlink),
         **dict.fromkeys(("rename", "replace"), functions.rename),
         **dict.fromkeys((*_ATTRIBUTE_SETTERS, "lchmod", "lchown"), functions.set_attributes),
+        "stat": functions.stat,
         "access": functions.access,
         "listdir": functions.listdir,
         "scandir": functions.scandir,

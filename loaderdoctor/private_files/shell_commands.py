@@ -176,7 +176,7 @@ _LONG_OPTIONS = {
 def _holds_a_large_file(path: str, changes: Changes) -> bool:
     files = (os.path.join(above, name) for above, _, names in os.walk(path) for name in names)
     return any(
-        os.path.exists(file) and changes.originals.is_too_large_to_copy(file)
+        os.path.exists(file) and changes.originals.costs_a_copy(file)
         for file in chain([path], files)
     )
 

@@ -127,6 +127,19 @@ class View:
     def has_changes(self, folder: str) -> bool:
         return system.exists(self.changes_of(folder))
 
+    def status_with_changes(self, folder: str, status: os.stat_result) -> os.stat_result:
+        """The folder's `status`, with the time at which the session last changed its names."""
+        if not self.has_changes(folder):
+            return status
+        parts = (os.path.join(self.changes_of(folder), part) for part in ("own", "marks"))
+        latest = max(status, *map(system.stat, parts), key=lambda one: one.st_mtime_ns)
+        fields = {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+        fields |= {"st_mtime": latest.st_mtime, "st_mtime_ns": latest.st_mtime_ns}
+        numbers = list(status)
+        numbers[stat.ST_MTIME] = latest[stat.ST_MTIME]
+        named_only = {name: fields[name] for name in fields.keys() - set(status.__match_args__)}
+        return os.stat_result(numbers, named_only)
+
     def has_changes_under(self, folder: str) -> bool:
         """Whether it has changes, or a folder in it does. `folder` is a real location."""
         keys = system.listdir(self._changes) if system.exists(self._changes) else ()

@@ -29,6 +29,8 @@ _NOT_FOUND = re.compile(
 _NOT_FOUND_BY_PYTHON = "FileNotFoundError: [Errno 2] No such file or directory:"
 _NOT_FOUND_WITHOUT_A_NAME = re.compile(r"initializing \w+: No such file or directory")
 """The words of tokenizers, whose native constructors cannot be replaced."""
+_LINKED_FILE_NOT_FOUND = re.compile(r"open object \((can't open file|unable to open external file)")
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc")
 _SIGNAL_REFUSED = re.compile(r"kill.*Operation not permitted")
 _MOST_NAMES = 100_000
 _WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
@@ -60,6 +62,9 @@ class Refusals:
 
     def _written_file_not_found(self, error: str) -> str | None:
         """The name of a file that the session wrote, if `error` says that it is missing."""
+        if _LINKED_FILE_NOT_FOUND.search(error):  # HDF5 does not say which.
+            files = (name for name in self._written_names if name.endswith(_HDF5_SUFFIXES))
+            return "an HDF5 file" if any(files) else None
         if not _NOT_FOUND.search(error):
             return None
         if _NOT_FOUND_BY_PYTHON in error:  # PyAV uses Python's words too.

@@ -1,9 +1,16 @@
 """Protecting a large file costs no copy of it."""
 
+import re
+import shutil
+import subprocess
+import sys
 from multiprocessing.shared_memory import SharedMemory
+
+import pytest
 
 import loaderdoctor
 from tests.private_files.support import on_each_machine, probe_script
+from tests.support import COMMAND, environment
 
 
 @on_each_machine
@@ -96,3 +103,28 @@ def test_large_block_of_shared_memory_is_not_copied(lacks, project):
         assert block.buf[:4] == b"kept"
     finally:
         block.unlink()
+
+
+@pytest.mark.parametrize(
+    "move", ["shard.rename(f'old-{shard}')", "os.system(f'mv {shard} old-{shard}')"]
+)
+def test_only_so_many_shards_are_copied_to_be_renamed(move, needs_overlay, project):
+    """Without privileges, an overlay copies a file to rename it."""
+    unprivileged = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+    if not shutil.which("unshare") or subprocess.run([*unprivileged, "true"]).returncode:
+        pytest.skip("needs the right to make a user namespace")
+    for number in range(6):
+        with open(project / f"{number}.shard", "wb") as file:
+            file.truncate(400_000_000)
+    (project / "train.py").write_text(
+        "import os, pathlib\n"
+        f"for shard in list(pathlib.Path().glob('*.shard')): {move}\n"
+        "assert len(list(pathlib.Path().glob('old-*'))) == 6\n"
+        "os.system('ls')\n"  # It lists only what the kernel has renamed.
+        "print('reached the end')"
+    )
+    command = [*unprivileged, *COMMAND, "check", "--", sys.executable, "train.py"]
+    done = subprocess.run(command, cwd=project, env=environment(), capture_output=True, text=True)
+    output = done.stdout + done.stderr
+    assert "reached the end" in output.splitlines(), output
+    assert len(set(re.findall(r"old-\d", output))) <= 2

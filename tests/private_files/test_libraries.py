@@ -115,13 +115,19 @@ def test_native_reader_that_cannot_see_the_view_is_no_finding(project):
     [
         ("open('a.mp4', 'w').close()", "av.open('a.mp4')", "your code wrote a.mp4"),
         ("os.system('cat train.py > a.txt')", "open('a.txt')", "native code was refused"),
+        (
+            "h5py.File('a.h5', 'w')['x'] = 0\n"
+            "h5py.File('../index.h5', 'w')['x'] = h5py.ExternalLink('project/a.h5', 'x')",
+            "h5py.File('../index.h5')['x'][()]",
+            "your code wrote an HDF5 file",
+        ),
     ],
 )
 def test_file_that_the_view_kept_from_a_sample_is_no_finding(
     prepare, read, reason, needs_landlock, project
 ):
     (project / "train.py").write_text(
-        "import av, os\n"
+        "import av, h5py, os\n"
         "from torch.utils.data import DataLoader\n"
         "class Clips:\n"
         "    def __len__(self): return 4\n"

@@ -8,6 +8,7 @@ import textwrap
 import threading
 
 import pytest
+import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 import loaderdoctor
@@ -88,6 +89,34 @@ def test_object_that_would_write_in_the_caller_is_refused(kind, kept, without_fo
         loaderdoctor.check(kind(guard=threading.Lock(), file=kept))
     assert kept.read_text() == "kept"
     kept.unlink()  # The caller may write again.
+
+
+def save_with_torch(file):
+    torch.save({}, file)
+
+
+def save_with_torchscript(file):
+    torch.jit.script(torch.nn.Identity()).save(str(file))
+
+
+def save_with_h5py(file):
+    sys.modules["h5py"].File(file, "w").close()
+
+
+class SavesNatively(Numbers):
+    def __getstate__(self):
+        self.save(self.file)
+        return vars(self)
+
+
+@pytest.mark.parametrize("save", [save_with_torch, save_with_torchscript, save_with_h5py])
+def test_native_write_in_the_caller_is_refused(save, kept, without_fork):
+    pytest.importorskip("h5py")
+    with pytest.raises(loaderdoctor.UsageError, match="kept when it is pickled or measured"):
+        loaderdoctor.check(SavesNatively(file=kept, save=save))
+    assert kept.read_bytes() == b"kept"
+    save(kept)  # The caller may write again.
+    assert kept.read_bytes() != b"kept"
 
 
 def test_hook_for_after_a_fork_runs_only_in_the_view(kept):
@@ -258,3 +287,51 @@ def test_callers_handler_of_a_signal_does_not_run_in_the_server(project):
     """
     done = run_script(project, script, lacks=())
     assert (done.stdout, list(project.iterdir())) == ("True\n", []), done.stderr
+
+
+@pytest.mark.parametrize("lacks", [("namespaces",), ("namespaces", "landlock")])
+@pytest.mark.parametrize(("write", "verdict"), [("", "ok"), ("linked[index] = 1", "skipped")])
+def test_file_that_an_open_hdf5_file_links_to_is_only_read(write, verdict, lacks, project):
+    pytest.importorskip("h5py")
+    script = f"""
+        import h5py, pathlib
+        with h5py.File("part.h5", "w") as part:
+            part["done"] = [0] * 4
+        index_file = h5py.File("all.h5", "a")
+        index_file["done"] = h5py.ExternalLink("part.h5", "done")
+        index_file.flush()
+        before = pathlib.Path("part.h5").read_bytes()
+        class Features:
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                linked = index_file["done"]
+                {write}
+                return linked[index]
+        report = loaderdoctor.check(Features(), start_methods="fork")
+        print(report.findings, report.start_methods["fork"])
+        assert pathlib.Path("part.h5").read_bytes() == before
+    """
+    done = run_script(project, script, lacks)
+    assert (done.stdout, done.returncode) == (f"() {verdict}\n", 0), done.stderr
+
+
+def test_database_that_an_open_connection_attaches_is_kept(project):
+    script = """
+        import gc, pathlib, sqlite3
+        sqlite3.connect("cache.db").execute("CREATE TABLE seen (number)")
+        before = pathlib.Path("cache.db").read_bytes()
+        database = sqlite3.connect(":memory:")
+        gc.freeze()
+        class Caching:
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                database.executescript(
+                    "ATTACH 'cache.db' AS cache; INSERT INTO cache.seen VALUES (1); DETACH cache"
+                )
+                return index
+        report = loaderdoctor.check(Caching(), start_methods="fork")
+        print(report.findings, "only read" in " ".join(report.not_checked))
+        assert pathlib.Path("cache.db").read_bytes() == before
+    """
+    done = run_script(project, script, lacks=("namespaces", "landlock"))
+    assert (done.stdout, done.returncode) == ("() True\n", 0), done.stderr

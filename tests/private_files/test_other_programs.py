@@ -316,3 +316,28 @@ def test_network_mount_is_private_without_landlock(needs_overlay, project, tmp_p
     if done.returncode:
         pytest.skip("needs the right to mount")
     assert "new" in done.stderr.split() and done.stdout == "kept\n"
+
+
+@on_each_machine
+def test_code_that_a_script_writes_can_be_imported_and_run(lacks, project):
+    (project / "settings.py").write_text("SIZE = 8")
+    script = """
+        import os, pathlib, settings, subprocess, sys
+        pathlib.Path("labels.py").write_text("NAMES = ['cat']")
+        import labels
+        pathlib.Path("trial.py").write_text("import labels, settings; print(__file__)")
+        printed = subprocess.check_output([sys.executable, "trial.py"], text=True)
+        assert printed.strip() == os.path.abspath("trial.py")
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+def test_crash_may_write_no_core_file(project):
+    resource = pytest.importorskip("resource")
+    script = "import resource\nassert resource.getrlimit(resource.RLIMIT_CORE)[0] == 0"
+    limits = resource.getrlimit(resource.RLIMIT_CORE)
+    resource.setrlimit(resource.RLIMIT_CORE, (limits[1], limits[1]))
+    try:
+        probe_script(project, script, lacks=("namespaces", "landlock"))
+    finally:
+        resource.setrlimit(resource.RLIMIT_CORE, limits)

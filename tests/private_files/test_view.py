@@ -116,3 +116,15 @@ assert loaderdoctor.check(range(8), start_methods="fork").findings == ()
 """
     subprocess.run([sys.executable, "-c", script], cwd=project, env=environment(), check=True)
     assert "Session" not in (project / "train.log").read_text()
+
+
+def test_file_that_another_worker_has_just_removed_is_made_again(project):
+    script = """
+        import contextlib, multiprocessing.dummy, os
+        def use_a_marker(number):
+            open("busy", "w").close()
+            with contextlib.suppress(FileNotFoundError):
+                os.remove("busy")
+        multiprocessing.dummy.Pool(4).map(use_a_marker, range(1000))
+    """
+    probe_script(project, script, lacks=["namespaces"])
