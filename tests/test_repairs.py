@@ -250,6 +250,19 @@ class Rows:
             "",
             "puts into its pickle",
         ),
+        (
+            "    def __init__(self): self.names = {0: torch.nn.Linear(1, 1)}.keys()",
+            "",
+            "share dataset.names.mapping[0]",
+        ),
+        (
+            "    def __init__(self): self.names = {0: Clip()}.values()\n"
+            "class Clip:\n"
+            "    def __getstate__(self): return {}",
+            "",
+            "puts into its pickle",
+        ),
+        ("type = 'video'", "", "uses the name type"),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
         ("import pathlib\npathlib.Path('log').open('W'.lower()).close()", "", "data.py:"),
         (

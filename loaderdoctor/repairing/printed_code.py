@@ -3,7 +3,6 @@
 It runs in the supervisor.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,32 +10,47 @@ from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import Evidence, RoundTrip, Run
 from loaderdoctor.model.remedies import RegisterReducer
 from loaderdoctor.model.report import Finding, Report
+from loaderdoctor.repairing.edits.helpers import add_helpers
 from loaderdoctor.repairing.edits.spawning import what_copying_may_change, what_sending_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair
 from loaderdoctor.rules.engine import Judged, judge
 
 
-def _files_imported_in(runs: list[Run]) -> Iterator[Frame]:
-    """The user's files, for an object that only a library's class holds."""
-    for run in runs:
-        for trip in run.all(RoundTrip):
-            yield from (Frame(file, 1, "", "") for file in trip.user_files)
+def _frames_for(remedy: RegisterReducer, runs: list[Run]) -> list[Frame]:
+    """Where the code may be pasted. For an object that only a library holds, that is any file."""
+    frames = [frame for frame in (remedy.place.owner_at, remedy.place.source) if frame]
+    if any(frame.yours for frame in frames):
+        return frames
+    trips = (trip for run in runs for trip in run.all(RoundTrip))
+    return [Frame(file, 1, "", "") for trip in trips for file in trip.user_files]
+
+
+def _what_adding_it_may_change(remedy: RegisterReducer, runs: list[Run]) -> str:
+    """A sentence on the first file that can take the reducer, or on why none can, or else ""."""
+    project = Project()
+    refusal = ""
+    for frame in _frames_for(remedy, runs):
+        with suppress(NoRepair):  # It may be a library's, or a notebook's cell.
+            source = project.source(frame)
+            try:
+                add_helpers(source, "reducers", remedy.helper)
+            except NoRepair as reason:
+                refusal = refusal or f"A reducer may break your file, as {reason}."
+                continue
+            return what_sending_may_change(source, project, runs, remedy.place.source)
+    return refusal
 
 
 def _what_its_reducer_may_change(fault: Judged, evidence: Evidence) -> str:
     """A sentence on what the reducer that is proposed for `fault` may change, or else ""."""
-    project = Project()
     for remedy in fault.remedies:
         if not isinstance(remedy, RegisterReducer):
             continue
         runs = [run for run in evidence.runs if run.loader.number == fault.loader]
         if changes := what_copying_may_change(runs):
             return changes
-        for frame in (remedy.place.owner_at, remedy.place.source, *_files_imported_in(runs)):
-            with suppress(NoRepair):  # It may be a library's, or a notebook's cell.
-                source = project.source(frame)
-                return what_sending_may_change(source, project, runs, remedy.place.source)
+        return _what_adding_it_may_change(remedy, runs)
     return ""
 
 

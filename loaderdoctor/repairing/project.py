@@ -155,16 +155,13 @@ class Project:
         return self.patched.get(path) or path.read_bytes()
 
     def _files_near(self, source: SourceFile) -> set[Path]:
-        """The Python files beside it, and those under the current folder if it is there too."""
-        here = Path.cwd().resolve()
-        folders = [source.path.parent]
-        if source.path.is_relative_to(here):
-            folders.append(here)
+        """The Python files beside it, and those under the current folder."""
+        folders = [source.path.parent, Path.cwd().resolve()]
         return {path for path in _python_files(folders) if not path.is_relative_to(_OUR_PACKAGE)}
 
-    def has_module(self, source: SourceFile, name: str) -> bool:
-        """Whether a file near `source` can be imported under that name."""
-        return name in map(module_name_of, self._files_near(source))
+    def modules_near(self, source: SourceFile) -> set[str]:
+        """The names under which the files near `source` may be imported."""
+        return set(map(module_name_of, self._files_near(source)))
 
     def with_what_they_import(self, paths: Iterable[Path]) -> dict[Path, ast.Module]:
         """The files, and all of the project's that they import, directly or through others."""

@@ -1,7 +1,12 @@
 """Everyday idioms under which a spawned worker would differ from a forked one."""
 
+from pathlib import Path
+
 import pytest
 
+from loaderdoctor.repairing.edits.spawning import what_sending_may_change
+from loaderdoctor.repairing.project import Project
+from loaderdoctor.repairing.source import SourceFile
 from tests.quick.sample_programs import GUARD, in_training
 
 WITH_A_TEACHER = """
@@ -130,6 +135,37 @@ def train(net):
             "after an error",
             {"bottom": "def run():\n try: iter(loader)\n except TypeError: loader.num_workers = 0"},
         ),
+        (
+            "after an error",
+            {
+                "top": "def report(rows): pass",
+                "bottom": "try: Process(report).start()\nexcept TypeError: report(rows)",
+            },
+        ),
+        (
+            "after an error",
+            {
+                "top": "def score(batches): return sum(batches)",
+                "bottom": "def run():\n fast = DataLoader(rows)\n try: score(fast)\n"
+                " except TypeError: score(rows)",
+            },
+        ),
+        (
+            "sets add_type",
+            {
+                "top": "from mimetypes import add_type, guess_type",
+                "read": "guess_type(index)",
+                "bottom": GUARD + "add_type('image/x-scan', '.scan')",
+            },
+        ),
+        (
+            "a write to it",
+            {
+                "read": "self.noise[index]",
+                "method": "def __init__(self): self.noise = torch.ones(8)",
+                "bottom": in_training("nn.init.zeros_(rows.noise)"),
+            },
+        ),
     ],
 )
 def test_ordinary_code_that_spawn_would_change(expected, code, warning_for):
@@ -138,3 +174,24 @@ def test_ordinary_code_that_spawn_would_change(expected, code, warning_for):
 
 def test_removing_from_a_list_changes_no_file(warning_for):
     assert warning_for(top="NAMES = ['background', 'cat']\nNAMES.remove('background')") == ""
+
+
+def test_error_that_is_only_reported_is_no_fallback(warning_for):
+    training = "def run():\n try: sum(DataLoader(rows))\n except Exception: traceback.print_exc()"
+    assert warning_for(bottom=training) == ""
+
+
+def test_module_that_hides_one_of_pythons_matters_unless_torch_is_imported(warning_for):
+    Path("select.py").touch()
+    assert "your select.py" in warning_for()
+    assert warning_for(top="import torch") == ""
+
+
+def test_current_folder_is_searched_for_a_file_outside_it(tmp_path, monkeypatch):
+    for folder in ("lib", "experiment"):
+        (tmp_path / folder).mkdir()
+    (file := tmp_path / "lib" / "corpora.py").write_text("class Rows: pass")
+    monkeypatch.chdir(tmp_path / "experiment")
+    Path("train.py").write_text("import corpora, inspect\ninspect.getmembers(corpora)")
+    warning = what_sending_may_change(SourceFile(file, file.read_bytes()), Project(), ())
+    assert "may list what corpora.py defines" in warning

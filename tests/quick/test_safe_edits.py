@@ -299,6 +299,19 @@ def test_capture_is_saved_and_named_as_before(propose):
     use(propose(source, opening("capture", "VideoCapture")), script)
 
 
+def test_wrapper_has_each_special_method_of_a_capture(propose):
+    script = """
+        capture = Rows("missing.avi").thing
+        special = {name for name in dir(cv2.VideoCapture) if name.startswith("__")}
+        assert special <= set(dir(type(capture)))
+        if "__enter__" in special:
+            with capture as entered:
+                assert entered is capture
+    """
+    source = data("cv2.VideoCapture(path)", "0", "import cv2")
+    use(propose(source, opening("capture", "VideoCapture")), script)
+
+
 def test_capture_follows_later_calls(propose):
     read = "self.thing.set(1, index) and int(self.thing.read()[1].mean().round())"
     script = """
@@ -454,6 +467,12 @@ def test_what_workers_may_use_is_not_left_out(read, in_base, member, propose):
     source = data("path", read, "def log(given):\n    given.thing, given.run", in_base)
     with pytest.raises(NoRepair, match="may need it"):
         propose(source, leave_out(member))
+
+
+def test_new_lock_is_unsafe_if_another_file_starts_a_thread(propose):
+    Path("train.py").write_text("import data, threading\nthreading.Thread(target=print).start()")
+    proposal = propose(data("path", "0"), lambda at: remedies.NewLockInWorker(thing(at, "lock")))
+    assert "a thread of yours" in proposal.changes
 
 
 def test_worker_gets_a_thread_lock_of_its_own_that_is_shared_as_here(propose):

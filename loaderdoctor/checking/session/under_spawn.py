@@ -3,6 +3,7 @@
 That decides whether a repair is safe. It runs in the session.
 """
 
+import gc
 import math
 import os
 import random
@@ -24,7 +25,14 @@ from loaderdoctor.private_files import writing_lines
 from loaderdoctor.probe import session
 
 _SETS = (set, frozenset)
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _PICKLING_METHODS = {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
+
+
+def _dicts_behind_views(roots: list[Link]) -> list[Link]:
+    """A repair sends the whole dict for a view of it, and a walk does not enter views."""
+    views = (link for link in walk(roots) if type(link.obj) in _DICT_VIEWS)
+    return [Link(gc.get_referents(view.obj)[0], ".mapping", view) for view in views]
 
 
 def _first_place(roots: list[Link], is_wanted: Callable[[object], bool]) -> Place | None:
@@ -62,6 +70,8 @@ def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
     """Whether the object chooses its state, and is no culprit."""
     if not _chooses_its_state(link.obj):
         return False
+    if any(type(above.obj) in _DICT_VIEWS for above in link.upwards()):  # The view is the culprit.
+        return True
     paths = (path for culprit in culprits for path in (culprit.path, *culprit.also_at))
     return not any(is_within(link.safe_path, path) for path in paths)
 
@@ -91,6 +101,7 @@ def _attributes_with_sets(roots: list[Link]) -> tuple[str, ...]:
 
 def with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTrip:
     """The trip, with what decides whether a repair that lets workers start is safe."""
+    roots = [*roots, *_dicts_behind_views(roots)]
     own = (link for link in walk(roots) if _pickles_itself(link, trip.culprits))
     trained = (link for link in walk(roots) if _may_be_trained(link.obj))
     # A live object's process has whatever its notebook or its other tests have imported.

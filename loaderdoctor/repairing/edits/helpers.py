@@ -145,10 +145,13 @@ def _may_be_in_a_variable(source: SourceFile, tree: ast.Module) -> bool:
 
 
 def what_helpers_may_change(source: SourceFile, project: Project) -> str:
-    """A sentence saying that the user's code may come upon the helpers, or else "".
+    """A sentence saying that the user's code and the helpers may come upon each other, or "".
 
     A registry that is filled from a module's members would take the helpers in too.
     """
+    hidden = project.modules_near(source) & sys.stdlib_module_names
+    if hidden and "torch" not in source.imported_packages():  # torch imports all that they do.
+        return f"The helpers import Python's own modules, and may get your {min(hidden)}.py."
     holders = project.trees_mentioning(source, source.module_name, *IMPORTING_BY_NAME)
     holders = [tree for tree in holders if _may_be_in_a_variable(source, tree)]
     called_by_holders = {last_name(call.func) for call in nodes_of(ast.Call, *holders)}

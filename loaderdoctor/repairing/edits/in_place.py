@@ -7,6 +7,7 @@ It runs in the supervisor.
 import ast
 import builtins
 import re
+from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.base import is_on_self
@@ -22,6 +23,9 @@ _MAKING_A_TENSOR = re.compile(
     r"\b(torch\.(?!device)([a-z_]+|\w*Tensor)|from_numpy|as_tensor|to_tensor)\("
 )
 _MAKING_WEIGHTS = ("Parameter", "from_pretrained")
+_WRITING_INTO_AN_ARGUMENT = re.compile(
+    r"[a-z]\w*_|shuffle|copyto|putmask|fill_diagonal|all_reduce|all_gather\w*|broadcast|recv"
+)
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
 
@@ -35,6 +39,15 @@ def _changes_in_place(node: ast.AST) -> bool:
         is_field = isinstance(getattr(node.slice, "value", None), str)
         return isinstance(node.ctx, ast.Store) and not is_field
     return isinstance(node, ast.AugAssign)
+
+
+def _values_written_into(*code: ast.AST) -> Iterator[ast.AST]:
+    """Each expression whose value the code may change in place."""
+    for node in filter(_changes_in_place, nodes_of(ast.AST, *code)):
+        yield node.target if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
+    for call in nodes_of(ast.Call, *code):
+        if _WRITING_INTO_AN_ARGUMENT.fullmatch(last_name(call.func)):  # As in `init.zeros_(noise)`.
+            yield from call.args[:1]
 
 
 def _other_names_for(attributes: set[str], program: Program) -> set[str]:
@@ -103,8 +116,7 @@ def is_written_in_place(attributes: set[str], variables: set[str], program: Prog
     functions = [function for function in program.functions if function.name != "__init__"]
     guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
     other_names = (variables | _other_names_for(attributes, program)) - {"self"}
-    for node in filter(_changes_in_place, nodes_of(ast.AST, *functions, *guards)):
-        written = node.target if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
+    for written in _values_written_into(*functions, *guards):
         if any(use.attr in attributes for use in nodes_of(ast.Attribute, written)):
             return True
         while isinstance(written, (ast.Subscript, ast.Attribute)):

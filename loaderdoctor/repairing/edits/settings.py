@@ -58,11 +58,22 @@ def _is_setting(node: ast.AST) -> bool:
     return bool(_SETTER.match(name)) and not _SETTING_NO_DATA.search(name)
 
 
-def _may_be_called_for_a_setting(call: ast.Call, program: Program) -> bool:
-    """Whether a call whose result is dropped may change a library that workers use."""
+def _imported_beside_what_workers_read(program: Program) -> set[str]:
+    """The names that `from` takes out of a module from which workers use something too."""
+    imports = nodes_of(ast.ImportFrom, *program.trees)
+    used = {one.module for one in imports if program.read_by_workers & set(local_names(one))}
+    used -= _SETTING_ONLY_BY_SETTERS
+    return {name for one in imports if one.module in used for name in local_names(one)}
+
+
+def _may_be_called_for_a_setting(call: ast.Call, of_workers: set[str]) -> bool:
+    """Whether a call whose result is dropped may change a library that workers use.
+
+    `of_workers` has the names under which the code knows those libraries, or parts of them.
+    """
     library = ast.unparse(call.func).partition(".")[0]
     name = last_name(call.func)
-    if library in _SETTING_ONLY_BY_SETTERS or library not in program.read_by_workers:
+    if library in _SETTING_ONLY_BY_SETTERS or library not in of_workers:
         return False
     return not (_SETTING_NO_DATA.search(name) or _ACTING_OUTSIDE.search(name))
 
@@ -77,9 +88,10 @@ def library_settings(program: Program) -> Iterator[str]:
     libraries -= {function.name for function in program.functions}
     nodes = nodes_of((ast.Attribute, ast.Call), *program.code_run_after_import)
     settings: list[ast.expr] = [node for node in nodes if _is_setting(node)]
+    of_workers = program.read_by_workers | _imported_beside_what_workers_read(program)
     for statement in nodes_of(ast.Expr, *program.code_run_after_import):
         call = statement.value
-        if isinstance(call, ast.Call) and _may_be_called_for_a_setting(call, program):
+        if isinstance(call, ast.Call) and _may_be_called_for_a_setting(call, of_workers):
             settings.append(call)
     searched_elsewhere = {"environ", *(binding.name for binding in program.bindings)}
     for item in nodes_of(ast.Subscript, *program.code_run_after_import):

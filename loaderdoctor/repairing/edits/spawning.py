@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip, Run
 from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.fallbacks import falls_back_on_an_error
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
-    without_helpers,
 )
 from loaderdoctor.repairing.edits.import_effects import (
     line_seen_writing,
@@ -26,12 +26,12 @@ from loaderdoctor.repairing.edits.in_place import (
     what_sharing_may_change,
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded, program_around
+from loaderdoctor.repairing.edits.program import Program, program_around
 from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
-from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
+from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*(buf|obj|shared)")
 _WRAPS_SHARED_MEMORY = re.compile(
@@ -40,10 +40,6 @@ _WRAPS_SHARED_MEMORY = re.compile(
 _READING_MODE = re.compile("'[rc]'")
 _WRITING_MODE = re.compile(r"'[rw]\+'")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
-_ERRORS_OF_A_START = {
-    *("BaseException", "Exception", "TypeError", "AttributeError", "RuntimeError"),
-    *("PicklingError", "PickleError"),
-}
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
 
 
@@ -77,32 +73,6 @@ def _writes_to_mapped_memory(program: Program) -> bool:
     if any(not _READING_MODE.search(ast.unparse(call)) for call in maps):  # "r+" is the default.
         return True
     return ("mmap" in code or "memmap" in code) and bool(_WRITING_MODE.search(code))
-
-
-def _falls_back_on_an_error(program: Program) -> bool:
-    """Whether the code may go on in another way if its workers cannot start."""
-    makers = {one.name for one in program.functions if "DataLoader" in names_called(one)}
-    makers.add("DataLoader")
-    for statement in nodes_of(ast.Try, *program.trees):
-        tries_a_loader = names_called(*statement.body) & {*makers, "iter"}
-        for handler in statement.handlers:
-            changed = " ".join(names_in([handler], ast.Store) | _attributes_set(handler))
-            if "workers" in changed or names_called(handler) & makers:
-                return True
-            if tries_a_loader and _may_catch_a_failed_start(handler):
-                return True
-    return False
-
-
-def _may_catch_a_failed_start(handler: ast.ExceptHandler) -> bool:
-    """Whether it catches an error of pickling, and does more than report it."""
-    is_wide_enough = not handler.type or names_loaded(handler.type) & _ERRORS_OF_A_START
-    goes_on = nodes_of((ast.Return, ast.Continue, ast.Pass, ast.Assign), *handler.body)
-    return bool(is_wide_enough and goes_on) and not nodes_of(ast.Raise, handler)
-
-
-def _attributes_set(code: ast.AST) -> set[str]:
-    return {use.attr for use in nodes_of(ast.Attribute, code) if isinstance(use.ctx, ast.Store)}
 
 
 def what_copying_may_change(runs: Sequence[Run]) -> str:
@@ -145,7 +115,7 @@ def what_sending_may_change(
     sets = {name for trip in trips for name in trip.attributes_with_sets}
     if unordered := set_that_workers_go_through(program, sets):
         return f"Each spawned worker may find the members of {unordered} in another order."
-    if _falls_back_on_an_error(program):
+    if falls_back_on_an_error(program):
         return "Your code may go on in another way after an error, and will no longer do so."
     if cls := _class_that_cleans_up(program.trees):
         return f"Each spawned worker will run {cls}.__del__ as it ends."
@@ -166,8 +136,8 @@ def what_sending_may_change(
     return what_unseen_objects_may_change(program) or what_helpers_may_change(source, project)
 
 
-def what_a_new_lock_may_change(source: SourceFile) -> str:
-    """A sentence on the threads that the lock may be there for, or "" if the file starts none."""
-    if _STARTS_THREADS.search(ast.unparse(without_helpers(source.tree))):
+def what_a_new_lock_may_change(program: Program) -> str:
+    """A sentence on the threads that the lock may be there for, or "" if the code starts none."""
+    if any(_STARTS_THREADS.search(ast.unparse(tree)) for tree in program.trees):
         return "A spawned worker may get data that a thread of yours is changing under the lock."
     return ""

@@ -167,4 +167,5 @@ def new_lock(remedy: NewLockInWorker, context: Context) -> Proposals:
     cls = context.class_at(place.owner_at)
     summary = f"Give each spawned worker a new {cls.node.name}.{place.attribute}."
     proposal = _send_instead(context, cls, place, "new_lock", "_renew_if_thread_lock", summary)
-    yield proposal._replace(changes=proposal.changes or what_a_new_lock_may_change(cls.source))
+    program = program_around(cls.source, context.project, context.runs, context.made_at())
+    yield proposal._replace(changes=proposal.changes or what_a_new_lock_may_change(program))

@@ -77,7 +77,7 @@ def what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
         return _NEEDS_THE_TYPE
     if _sets_options_of_videos(source, context):
         return _OPENED_OTHERWISE
-    if context.project.has_module(source, "resource"):
+    if "resource" in context.project.modules_near(source):
         return _HIDES_A_MODULE
     if _uses_dill(source, context):
         return _SAVED_BY_VALUE

@@ -1,0 +1,59 @@
+"""The `except` clauses that go on in another way when a process cannot start.
+
+A repair that lets it start would take that way from the program. It runs in the supervisor.
+"""
+
+import ast
+
+from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
+from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
+
+_ERRORS_OF_A_START = {
+    *("BaseException", "Exception", "TypeError", "AttributeError", "RuntimeError"),
+    *("PicklingError", "PickleError"),
+}
+_STARTING_PROCESSES = {"iter", "Process", "Pool", "ProcessPoolExecutor", "spawn", "start", "fit"}
+
+
+def _attributes_set(code: ast.AST) -> set[str]:
+    return {use.attr for use in nodes_of(ast.Attribute, code) if isinstance(use.ctx, ast.Store)}
+
+
+def _may_catch_a_failed_start(handler: ast.ExceptHandler, program: Program) -> bool:
+    """Whether it catches an error of pickling, and does more than report it."""
+    is_wide_enough = not handler.type or names_loaded(handler.type) & _ERRORS_OF_A_START
+    calls_own_code = names_called(handler) & {function.name for function in program.functions}
+    goes_on = nodes_of((ast.Return, ast.Continue, ast.Pass, ast.Assign), *handler.body)
+    return bool(is_wide_enough and (goes_on or calls_own_code)) and not nodes_of(ast.Raise, handler)
+
+
+def _may_start_a_process(statement: ast.Try, makers: set[str], program: Program) -> bool:
+    """Whether its body, or a function that this calls, may start one or go through a loader."""
+    called = names_called(*statement.body)
+    code = [*statement.body, *(one for one in program.functions if one.name in called)]
+    loaders = {
+        last_name(target)
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if names_called(value) & makers
+    }
+    return bool(
+        names_called(*code) & (makers | _STARTING_PROCESSES) or names_loaded(*code) & loaders
+    )
+
+
+def falls_back_on_an_error(program: Program) -> bool:
+    """Whether the code may go on in another way if its workers cannot start."""
+    makers = {one.name for one in program.functions if "DataLoader" in names_called(one)}
+    makers.add("DataLoader")
+    for statement in nodes_of(ast.Try, *program.trees):
+        for handler in statement.handlers:
+            changed = " ".join(names_in([handler], ast.Store) | _attributes_set(handler))
+            if "workers" in changed or names_called(handler) & makers:
+                return True
+            if _may_catch_a_failed_start(handler, program) and _may_start_a_process(
+                statement, makers, program
+            ):
+                return True
+    return False
