@@ -15,6 +15,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     shared_blocks.py  the same for multiprocessing's named blocks of shared memory
     other_processes.py  spares the processes outside the session, which would go on to write
     children.py      keeps the view in the Pythons that a session starts
+    main_script.py   has each of those run its script as the view shows it
     inherited.py     files that the caller had open for writing before the fork
     shared_values.py  the caller's shared tensors, Values and temporary files
     reopening.py     leads an open descriptor to a copy, for those two

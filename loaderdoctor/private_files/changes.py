@@ -17,6 +17,8 @@ from loaderdoctor.private_files.view import Entry, View
 
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 REFUSALS_FILE = "refusal"
+REMOVALS_FILE = "removed"
+"""It has the path of each original that was removed or renamed, and a null byte after it."""
 
 
 class Opening(NamedTuple):
@@ -205,6 +207,11 @@ class Changes:
         is_file = stat.S_ISREG(system.mode_of(entry.location) or 0)
         return self._own_copy(entry, with_contents=True) if is_file else None
 
+    def _note_removal(self, location: str) -> None:
+        if self.originals.is_original(location):
+            removals = os.path.join(self.areas.store, REMOVALS_FILE)
+            system.append_bytes(removals, os.fsencode(location) + b"\0")
+
     def _require_removable(self, entry: Entry, as_folder: bool) -> str:
         """Return the entry's location, or raise what the kernel would for removing it."""
         if entry.location is None:
@@ -222,6 +229,7 @@ class Changes:
             return
         writing_lines.note_change()
         location = self._require_removable(entry, as_folder)
+        self._note_removal(location)
         # An original that was renamed away still lies in its old folder.
         holds_hidden_things = as_folder and system.listdir(location)
         if self._can_move(entry) and not holds_hidden_things:
@@ -316,6 +324,7 @@ class Changes:
         if is_folder and target.location:
             self.remove(target, as_folder=True)
             target = target._replace(location=None)
+        self._note_removal(source.location)
         can_move = self._can_move_to(source, target)
         if can_move and self.areas.has_user_namespace:
             self.originals.count_copy(source.location)

@@ -35,7 +35,18 @@ CHANGING_OWNERS = ("chown", "chgrp", "setfacl")
 REAL_COMMANDS = {
     f"{folder}/{name}": name
     for folder in ("/bin", "/usr/bin")
-    for name in ("mkdir", "rm", "cp", "mv", "install", "touch", "chmod", "tee", *CHANGING_OWNERS)
+    for name in (
+        "mkdir",
+        "rm",
+        "cp",
+        "mv",
+        "ln",
+        "install",
+        "touch",
+        "chmod",
+        "tee",
+        *CHANGING_OWNERS,
+    )
 }
 """The names of the commands that our scripts replace, by whole path."""
 _REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REAL_COMMANDS)})(?!\S)")
@@ -125,7 +136,7 @@ class Children:
         """A word of a command line, changed so that the child stays in the view.
 
         A file command becomes our script, and a setting of PYTHONPATH gets our folder. A file of
-        the session's own becomes its real location, since Python opens its script in native code.
+        the session's own becomes its real location, for a native program to open.
         `folder` is where the child starts.
         """
         if not isinstance(word, (str, os.PathLike)):
@@ -203,26 +214,8 @@ class Children:
         original(process, command, *more, **keywords)
 
 
-def _show_script_by_its_name(view: View) -> None:
-    """If this Python was given its script's place in the store, have it see the script's own.
-
-    The script may import the modules beside it, or find its data by `__file__`.
-    """
-    script = view.shown(sys.argv[0])
-    if script == sys.argv[0]:
-        return
-
-    def rename(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "cpython.run_file":  # Only now has Python put its folder on the path.
-            sys.path[0] = view.shown(sys.path[0])
-            sys.argv[0] = sys.modules["__main__"].__file__ = script
-
-    sys.addaudithook(rename)
-
-
 def install(view: View, temporary_folder: str | None) -> None:
     """Replace this Python's functions that start programs or set their environment."""
-    _show_script_by_its_name(view)
     children = Children(view, temporary_folder)
     replace_function(os, "putenv", children.putenv)
     os.putenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # A launcher may have replaced it.

@@ -40,7 +40,7 @@ def _file_in_address(address: str) -> str:
     return address.removeprefix("file:").partition("?")[0] if is_uri else address
 
 
-def _is_in_wal_mode(location: str) -> bool:
+def is_in_wal_mode(location: str) -> bool:
     with suppress(OSError), open(system.open(location, READ), "rb") as file:
         return file.read(_WAL_HEADER_BYTES).endswith(_WAL_VERSIONS)
     return False
@@ -52,7 +52,7 @@ def _is_changed_by_opening(path: str) -> bool:
     SQLite plays a journal back, and makes two files beside a database in WAL mode.
     """
     has_journal = any(system.exists(path + suffix) for suffix in _SQLITE_JOURNALS)
-    return has_journal or _is_in_wal_mode(path)
+    return has_journal or is_in_wal_mode(path)
 
 
 def _refuse_large_attachment(changes: Changes, action: int, address: str | None, *_: object) -> int:
@@ -155,7 +155,7 @@ class Databases:
                 self._changes.note_too_large(location)
             kept = [part for part in query.split("&") if part and not part.startswith("mode=")]
             # Even a reader of a database in WAL mode would make or change two files beside it.
-            if not self._changes.originals.can_change(location) and _is_in_wal_mode(location):
+            if not self._changes.originals.can_change(location) and is_in_wal_mode(location):
                 has_log = system.exists(f"{location}-wal")
                 kept.append("readonly_shm=1" if has_log else "immutable=1")
             query = "&".join([*kept, "mode=ro"])

@@ -19,6 +19,7 @@ from loaderdoctor.private_files import (
     downloads,
     landlock,
     libraries,
+    main_script,
     os_functions,
     other_processes,
     overlay,
@@ -164,6 +165,7 @@ def install() -> Areas:
         audit.install(changes)
     os_functions.install(changes)
     children.install(changes.view, None if is_overlaid else areas.short_temporary_folder)
+    main_script.install(changes.view)
     other_processes.install(areas)
     libraries.install(changes)
     downloads.install(areas)

@@ -11,6 +11,7 @@ import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from loaderdoctor.private_files import system
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
 from loaderdoctor.private_files.replacing import Original
@@ -53,10 +54,21 @@ class Hdf5:
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
         self._paths = NativePaths(changes)
+        self._written_files = os.path.join(changes.areas.store, "hdf5")
         self._folders: list[str] = []
         self._given_names: dict[str, str] = {}
         """By location, the names of the files that were opened elsewhere."""
         self._links: dict[str, _LinkedFiles] = {}
+
+    def _among_written_files(self, path: str) -> str:
+        """The path's place in a tree of links to the HDF5 files that the session has written."""
+        return os.path.join(self._written_files, os.path.splitdrive(path)[1].lstrip("/\\"))
+
+    def _note_written(self, path: str, location: str) -> None:
+        link = self._among_written_files(path)
+        system.make_folders(os.path.dirname(link))
+        with suppress(OSError):  # It is there already, or Windows allows no links.
+            system.symlink(location, link)
 
     def _keep_links_read_only(self, folder: str) -> None:
         """Have HDF5 open external links read-only, and look for linked files in `folder`.
@@ -67,8 +79,9 @@ class Hdf5:
         link_access = h5py.h5p.create(h5py.h5p.LINK_ACCESS)
         link_access.set_elink_acc_flags(h5py.h5f.ACC_RDONLY)
         h5py._hl.base.CommonStateObject._lapl = link_access
-        if folder not in self._folders:
-            self._folders.insert(0, folder)
+        # What the session has written comes before the original of the same name.
+        first = [self._among_written_files(folder), folder]
+        self._folders = first + [other for other in self._folders if other not in first]
         for name in _SEARCH_PATHS:
             own = os.environ.get(name, "")
             os.putenv(name, os.pathsep.join(filter(None, (own, *self._folders))))
@@ -124,7 +137,10 @@ class Hdf5:
                 mode = "r"
         # A link that is yet to be made may lead to an original too.
         may_write_to_originals = mode != "r" and not self._changes.areas.overlays
-        if location != name or external or may_write_to_originals:
+        if location != name and mode != "r":
+            self._note_written(path, os.fsdecode(location))
+        may_link_to_written_files = location != name or system.exists(self._written_files)
+        if may_link_to_written_files or external or may_write_to_originals:
             self._keep_links_read_only(os.path.dirname(path))
         if is_read_only and mode in ("r+", "a"):
             mode = "r"

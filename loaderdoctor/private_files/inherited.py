@@ -17,7 +17,7 @@ from typing import NamedTuple
 from loaderdoctor.private_files import landlock, system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, Area, Areas
 from loaderdoctor.private_files.changes import Changes
-from loaderdoctor.private_files.databases import Databases
+from loaderdoctor.private_files.databases import Databases, is_in_wal_mode
 from loaderdoctor.private_files.hdf5 import Hdf5
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 
@@ -44,6 +44,23 @@ def _belongs_to_sqlite(path: str) -> bool:
     return False
 
 
+def _open_paths() -> Iterator[str]:
+    for descriptor in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):  # The listing's own descriptor is closed by now.
+            yield os.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def _refuse_database_that_would_change(path: str) -> None:
+    """Raise OSError if SQLite would change a file beside the open one. Only Landlock stops it."""
+    name = os.path.basename(path)
+    if name.endswith("-journal"):  # It would roll back, and remove the journal.
+        raise OSError(f"{name.removesuffix('-journal')} has a transaction open. Commit it first.")
+    if is_in_wal_mode(path) and f"{path}-wal" not in _open_paths():  # It would open the real log.
+        raise OSError(
+            f"{name} is open in WAL mode, and has not been read. Run a query on it first."
+        )
+
+
 def _reopen(descriptor: int, areas: Areas) -> str | None:
     """If the descriptor can write to a user's file, point it at a private copy, or only read.
 
@@ -58,10 +75,8 @@ def _reopen(descriptor: int, areas: Areas) -> str | None:
         return None
     changes = Changes(areas)
     if _belongs_to_sqlite(path) and not changes.originals.can_change(path):
-        if path.endswith("-journal") and not landlock.is_available():
-            # SQLite would roll back here, and nothing could keep it from removing the journal.
-            database = os.path.basename(path).removesuffix("-journal")
-            raise OSError(f"{database} has a transaction open. Commit it first.")
+        if not landlock.is_available():
+            _refuse_database_that_would_change(path)
         # With a lock for writing, it would make and remove its journals beside the real file.
         changes.note_refusal(
             "a database that was open already cannot be copied, so it was only read"

@@ -4,6 +4,7 @@ Where the caller cannot be forked, pickling a live object runs its hooks there. 
 supervisor.
 """
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -26,7 +27,7 @@ _NATIVE_WRITERS = (
     ("safetensors.numpy", "serialize_file"),
     ("h5py", "File.__init__"),
 )
-"""No audit hook hears of these. Each is a module, and a function's dotted name in it."""
+"""Each is a module, and a function's dotted name in it."""
 _refused: ContextVar[list[str]] = ContextVar("refused")
 """The paths that were refused. It is set only in a thread whose writes are being refused."""
 
@@ -78,8 +79,17 @@ def _refusing_hdf5_file(original: Callable[..., Any]) -> Callable[..., Any]:
     return open_file
 
 
+def _dropping_records(original: Callable[..., Any]) -> Callable[..., Any]:
+    def handle(logger: logging.Logger, record: logging.LogRecord) -> None:
+        if _refused.get(None) is None:
+            original(logger, record)
+
+    return handle
+
+
 def _guarded_writers() -> Iterator[tuple[object, str, Callable[..., Any]]]:
-    """For each native writer that has been imported: its holder, its name, and a guarded one."""
+    """For each writer that no audit hook hears of: its holder, its name, and a guarded one."""
+    yield logging.Logger, "handle", _dropping_records(logging.Logger.handle)  # Its file is open.
     for module, path in _NATIVE_WRITERS:
         holder_name, _, name = path.rpartition(".")
         holder = sys.modules.get(module)

@@ -17,7 +17,7 @@ import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -46,7 +46,7 @@ def _rm(options: Options, paths: list[str]) -> None:
 
 
 def _sources_and_targets(options: Options, paths: list[str]) -> Iterator[tuple[str, str]]:
-    """Each source of a `cp` or `mv` with its target."""
+    """Each source of a `cp`, `mv` or `ln` with its target."""
     *sources, last = paths
     for source in sources:
         if os.path.isdir(last) and "-T" not in options:
@@ -61,6 +61,26 @@ def _is_skipped(options: Options, source: str, target: str) -> bool:
         return os.path.lexists(target)
     is_update = "-u" in options and os.path.isfile(target)
     return is_update and os.path.getmtime(source) <= os.path.getmtime(target)
+
+
+def _link(options: Options, source: str, target: str) -> None:
+    if "-f" in options:
+        Path(target).unlink(missing_ok=True)
+    if "-s" not in options:
+        os.link(source, target)
+    elif "-r" in options:
+        os.symlink(os.path.relpath(source, os.path.dirname(os.path.abspath(target))), target)
+    else:
+        os.symlink(source, target)
+
+
+def _ln(options: Options, paths: list[str]) -> None:
+    if len(paths) == 1:
+        paths = [*paths, os.curdir]
+    if "-n" in options and os.path.islink(paths[-1]):
+        options = options | {"-T"}
+    for source, target in _sources_and_targets(options, paths):
+        _link(options, source, target)
 
 
 def _copy(options: Options, source: str, target: str) -> None:
@@ -78,6 +98,8 @@ def _copy(options: Options, source: str, target: str) -> None:
     elif stays_a_link:
         Path(target).unlink(missing_ok=True)
         os.symlink(os.readlink(source), target)
+    elif "-l" in options:
+        _link(options, source, target)
     elif options & {"-p", "-a"}:
         shutil.copy2(source, target)
     else:
@@ -152,7 +174,8 @@ def _tee(options: Options, paths: list[str]) -> None:
 FILE_COMMANDS: dict[str, tuple[Callable[[Options, list[str]], None], str]] = {
     "mkdir": (_mkdir, "pv"),
     "rm": (_rm, "rRfv"),
-    "cp": (_cp, "rRafpvunTL"),
+    "cp": (_cp, "rRafpvunTLl"),
+    "ln": (_ln, "sfnrvT"),
     "mv": (_mv, "fvunT"),
     "install": (_install, "dDpvTm:"),
     "touch": (_touch, ""),
@@ -166,6 +189,7 @@ _LONG_OPTIONS = {
     "--force": "-f",
     "--verbose": "-v",
     "--archive": "-a",
+    "--symbolic": "-s",
     "--append": "-a",
     "--update": "-u",
     "--no-clobber": "-n",
@@ -181,7 +205,13 @@ def _holds_a_large_file(path: str, changes: Changes) -> bool:
     )
 
 
-def _real_command_will_do(name: str, paths: list[str]) -> bool:
+def _makes_hard_links(name: str, arguments: Sequence[str]) -> bool:
+    short = (_LONG_OPTIONS.get(word, word) for word in arguments)
+    letters = "".join(word for word in short if word.startswith("-") and word[1:2] != "-")
+    return (name == "ln" and "s" not in letters) or (name == "cp" and "l" in letters)
+
+
+def _real_command_will_do(name: str, paths: list[str], makes_hard_links: bool) -> bool:
     """Whether the real command can run, as overlays keep its changes private at little cost."""
     areas = Areas.saved_in(os.environ[STORE_VARIABLE])
     changes = Changes(areas)
@@ -193,12 +223,14 @@ def _real_command_will_do(name: str, paths: list[str]) -> bool:
         return False
     if any(areas.of(location) is Area.PROTECTED for location in locations):
         return False
-    # Without privileges, an overlay copies a file to change its name or mode.
+    # Without privileges, an overlay copies a file to link it, or to change its name or mode.
     copied = []
     if name == "touch":
         copied = list(filter(os.path.isfile, locations))
     elif name == "chmod" and areas.has_user_namespace:
         copied = locations
+    elif makes_hard_links and areas.has_user_namespace:
+        copied = locations[:-1]
     elif name == "mv":
         leaves_its_overlay = len(set(map(areas.overlay_root, locations))) > 1
         copied = locations[:-1] if areas.has_user_namespace or leaves_its_overlay else []
@@ -213,7 +245,8 @@ def _run_file_command(name: str, real: str, *arguments: str) -> None:
             f"a{word}" if _MODE_LIKE_AN_OPTION.match(word) else word for word in arguments
         )
     words = [word for word in arguments if not word.startswith("-")]
-    if not words or _real_command_will_do(name, words[1:] if name == "chmod" else words):
+    named = words[1:] if name == "chmod" else words
+    if not words or _real_command_will_do(name, named, _makes_hard_links(name, arguments)):
         os.execv(real, [name, *arguments])
     try:
         short = [_LONG_OPTIONS.get(word, word) for word in arguments]

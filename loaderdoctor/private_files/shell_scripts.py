@@ -85,13 +85,21 @@ def _write_script(folder: str, name: str, lines: str) -> None:
     script.chmod(0o700)
 
 
-def _write_calling_script(folder: str, name: str, *arguments: str) -> None:
+def _write_calling_script(folder: str, name: str, *arguments: str, first_line: str = "") -> None:
     """Write a script that calls shell_commands.main with its name, `arguments`, and its own."""
     # The project's folder is taken off the path, since it may have a file such as getopt.py.
     module = shell_commands.__name__
     code = f"import sys; sys.path[:] = filter(None, sys.path); import {module} as it; it.main()"
     command = shlex.join([sys.executable, "-c", code, name, *arguments])
-    _write_script(folder, name, f"PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)} exec {command}")
+    call = f"PYTHONPATH={shlex.quote(BOOTSTRAP_FOLDER)} exec {command}"
+    _write_script(folder, name, f"{first_line}\n{call}")
+
+
+def _write_file_command_script(folder: str, name: str, real: str, with_overlay: bool) -> None:
+    shortcut = ""
+    if name == "ln" and with_overlay:  # A dataset's many symbolic links need no Python each.
+        shortcut = f'case $1 in -s*|-[!-]*s*) exec {shlex.quote(real)} "$@";; esac'
+    _write_calling_script(folder, name, real, first_line=shortcut)
 
 
 def _write_env_script(folder: str) -> None:
@@ -201,7 +209,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     variables = {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
     for name in shell_commands.FILE_COMMANDS:
         if real := shutil.which(name):
-            _write_calling_script(folder, name, real)
+            _write_file_command_script(folder, name, real, with_overlay)
     for name in filter(shutil.which, CHANGING_OWNERS):
         _write_script(folder, name, "true")
     _write_env_script(folder)

@@ -273,9 +273,12 @@ class SessionHandle:
         remove_tree_except(store, list(store.rglob(f"{reaping.SHM_FOLDER_PREFIX}*")))
 
     def _excuse_refused_writes(self) -> None:
-        """Mark each run as not checked whose error may come from a write that we refused."""
+        """Mark each run as not checked whose error may come from the private view."""
         printed = self._output.last_lines(_LINES_SEARCHED)
         for key, event in list(self.events):
             error = str(event.error) if isinstance(event, evidence.Raised) else ""
-            if reason := self.refusals.explain(error, printed):
+            reason = self.refusals.explain_missing_file(error) or self.refusals.explain(
+                error, printed
+            )
+            if reason:
                 self.add(key, evidence.NotChecked(reason, whole_run=True))

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from loaderdoctor.private_files.areas import SHARED_MEMORY, WRITABLE_VARIABLE, Area, Areas
-from loaderdoctor.private_files.changes import REFUSALS_FILE
+from loaderdoctor.private_files.changes import REFUSALS_FILE, REMOVALS_FILE
 from loaderdoctor.private_files.view import View
 
 _WRITE_TO_READ_ONLY = re.compile(
@@ -36,6 +36,10 @@ _MOST_NAMES = 100_000
 _WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
 
 
+def _paths_quoted_in(error: str) -> set[str]:
+    return set(map(os.path.realpath, re.findall(r"'([^'\0]+)'", error)))
+
+
 class Refusals:
     """What a session wrote and was refused, read from its store before that is removed."""
 
@@ -43,6 +47,9 @@ class Refusals:
         self._reason = ""
         with suppress(OSError):
             self._reason = os.fsdecode((store / REFUSALS_FILE).read_bytes())
+        self._removed_paths: set[str] = set()
+        with suppress(OSError):
+            self._removed_paths = set(os.fsdecode((store / REMOVALS_FILE).read_bytes()).split("\0"))
         written = list(islice(store.glob("changes/*/*/**/*"), _MOST_NAMES))
         self._written_names = {path.name for path in written}
         self._written_paths: set[str] = set()
@@ -68,11 +75,20 @@ class Refusals:
         if not _NOT_FOUND.search(error):
             return None
         if _NOT_FOUND_BY_PYTHON in error:  # PyAV uses Python's words too.
-            quoted = map(os.path.realpath, re.findall(r"'([^'\0]+)'", error))
-            names = set(map(os.path.basename, self._written_paths.intersection(quoted)))
+            names = set(map(os.path.basename, self._written_paths & _paths_quoted_in(error)))
         else:
             names = self._written_names.intersection(re.split(r"[\s'\"/\\:,]+", error))
         return min(names, default=None)
+
+    def explain_missing_file(self, error: str) -> str | None:
+        """Why a sample may miss a file only because the check reads it more than once, or None."""
+        removed = self._removed_paths & _paths_quoted_in(error)
+        if not (removed and _NOT_FOUND.search(error)):
+            return None
+        name = os.path.basename(min(removed))
+        return (
+            f"your code has moved or removed {name}, and a check reads each sample more than once"
+        )
 
     def explain(self, error: str, printed: Sequence[str] = ()) -> str | None:
         """Why we refused a write, if the text of `error` may come from that. Otherwise None.

@@ -106,7 +106,12 @@ def test_large_block_of_shared_memory_is_not_copied(lacks, project):
 
 
 @pytest.mark.parametrize(
-    "move", ["shard.rename(f'old-{shard}')", "os.system(f'mv {shard} old-{shard}')"]
+    "move",
+    [
+        "shard.rename(f'old-{shard}')",
+        "os.system(f'mv {shard} old-{shard}')",
+        "os.system(f'ln {shard} old-{shard}')",
+    ],
 )
 def test_only_so_many_shards_are_copied_to_be_renamed(move, needs_overlay, project):
     """Without privileges, an overlay copies a file to rename it."""

@@ -116,7 +116,7 @@ def test_native_reader_that_cannot_see_the_view_is_no_finding(project):
         ("open('a.mp4', 'w').close()", "av.open('a.mp4')", "your code wrote a.mp4"),
         ("os.system('cat train.py > a.txt')", "open('a.txt')", "native code was refused"),
         (
-            "h5py.File('a.h5', 'w')['x'] = 0\n"
+            "h5py.File('unfinished', 'w')['x'] = 0; os.rename('unfinished', 'a.h5')\n"
             "h5py.File('../index.h5', 'w')['x'] = h5py.ExternalLink('project/a.h5', 'x')",
             "h5py.File('../index.h5')['x'][()]",
             "your code wrote an HDF5 file",
@@ -422,5 +422,22 @@ def test_partitions_are_added_to_or_replaced_in_the_view(lacks, project):
         parquet.write_to_dataset(row, "rows", ["part"], existing_data_behavior="delete_matching")
         assert parquet.read_table("rows").num_rows == 2
         pyarrow.memory_map("features.bin", "r+").write(b"lost")
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+@on_each_machine
+def test_hdf5_link_leads_to_the_shard_that_the_script_wrote(lacks, project):
+    h5py = pytest.importorskip("h5py")
+    (project / "shards").mkdir()
+    with h5py.File(project / "shards" / "0.h5", "w") as shard:
+        shard["x"] = 1
+    with h5py.File(project / "all.h5", "w") as index:
+        index["x"] = h5py.ExternalLink("shards/0.h5", "x")
+    script = """
+        import h5py
+        with h5py.File("shards/0.h5", "w") as shard:
+            shard["x"] = 2
+        assert h5py.File("all.h5")["x"][()] == 2
     """
     probe_script(project, script, lacks=lacks)

@@ -1,5 +1,6 @@
 """The caller goes on to use a live object, so a check leaves it and its files as they were."""
 
+import logging
 import multiprocessing.util
 import os
 import subprocess
@@ -335,3 +336,39 @@ def test_database_that_an_open_connection_attaches_is_kept(project):
     """
     done = run_script(project, script, lacks=("namespaces", "landlock"))
     assert (done.stdout, done.returncode) == ("() True\n", 0), done.stderr
+
+
+def test_unread_database_in_wal_mode_is_refused_where_its_log_cannot_be_protected(project):
+    script = """
+        import contextlib, os, sqlite3
+        with contextlib.closing(sqlite3.connect("cache.db")) as first:
+            first.executescript("PRAGMA journal_mode = WAL; CREATE TABLE seen (number)")
+        database = sqlite3.connect("cache.db")
+        class Caching:
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                database.executescript("INSERT INTO seen VALUES (1)")
+                return index
+        try:
+            loaderdoctor.check(Caching(), start_methods="fork")
+        except loaderdoctor.UsageError as error:
+            print(error)
+        assert os.listdir() == ["cache.db"]
+        database.execute("SELECT * FROM seen").fetchall()
+        loaderdoctor.check(Caching(), start_methods="fork")
+        assert database.execute("SELECT * FROM seen").fetchall() == []
+    """
+    done = run_script(project, script, lacks=("namespaces", "landlock"))
+    assert "cache.db is open in WAL mode" in done.stdout and done.returncode == 0, done.stderr
+
+
+class LogsWhenPickled(Numbers):
+    def __getstate__(self):
+        logging.getLogger("rows").warning("pickled")
+        return vars(self)
+
+
+def test_hook_in_the_caller_adds_nothing_to_its_log(caplog, without_fork):
+    assert loaderdoctor.check(LogsWhenPickled(), start_methods=QUICKEST_THAT_PICKLES).ok
+    logging.getLogger("rows").warning("afterwards")
+    assert caplog.messages == ["afterwards"]

@@ -341,3 +341,41 @@ def test_crash_may_write_no_core_file(project):
         probe_script(project, script, lacks=("namespaces", "landlock"))
     finally:
         resource.setrlimit(resource.RLIMIT_CORE, limits)
+
+
+@on_each_machine
+@pytest.mark.parametrize("has_old_copy", [True, False])
+def test_launcher_runs_the_copy_of_the_code_that_it_has_made(has_old_copy, lacks, project):
+    (project / "train.py").write_text("print('the new code')")
+    if has_old_copy:
+        (project / "run").mkdir()
+        (project / "run" / "train.py").write_text("print('the old code')")
+    launcher = f"mkdir -p run && cp train.py run && {sys.executable} run/train.py"
+    assert "the new code" in probe(project, "sh", "-c", launcher, lacks=lacks).splitlines()
+
+
+def test_python_behind_another_program_gets_a_new_file_by_its_own_name(project):
+    (project / "trial.py").write_text("import sys; print(sys.argv[1])")
+    script = """
+        import os, subprocess, sys
+        open("settings.json", "w").close()
+        command = ["nice", sys.executable, "trial.py", "settings.json"]
+        given = subprocess.check_output(command, text=True).strip()
+        assert given == os.path.abspath("settings.json")
+    """
+    probe_script(project, script, lacks=["namespaces"])
+
+
+@on_each_machine
+def test_shell_makes_links_in_the_view(lacks, project):
+    (project / "last.pt").write_text("weights")
+    (project / "runs").mkdir()
+    (project / "latest").symlink_to("runs")
+    script = """
+        import os, subprocess
+        links = "ln last.pt a; cp -l last.pt b; ln -sr last.pt runs; ln -sfn last.pt latest"
+        subprocess.run(["sh", "-ec", links], check=True)
+        assert {open(name).read() for name in ("a", "b", "runs/last.pt", "latest")} == {"weights"}
+        assert os.readlink("runs/last.pt") == "../last.pt"
+    """
+    probe_script(project, script, lacks=lacks)

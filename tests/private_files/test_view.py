@@ -11,13 +11,14 @@ from contextlib import closing, suppress
 import numpy as np
 import psutil
 import pytest
+from torch.utils.data import IterableDataset, get_worker_info
 
 import loaderdoctor
 from fixtures import file_operations
 from fixtures.file_operations import describe_tree, make_tree
 from loaderdoctor.process.reaping import is_alive
 from tests.private_files.support import on_each_machine, probe, probe_script, start
-from tests.support import environment, wait_until
+from tests.support import alarms, environment, wait_until
 
 
 @on_each_machine
@@ -128,3 +129,16 @@ def test_file_that_another_worker_has_just_removed_is_made_again(project):
         multiprocessing.dummy.Pool(4).map(use_a_marker, range(1000))
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+def test_shard_that_an_earlier_read_has_moved_is_no_finding(project):
+    (shard := project / "0.txt").write_text("1 2 3 4")
+
+    class Inbox(IterableDataset):
+        def __iter__(self):
+            if not get_worker_info() or get_worker_info().id == 0:
+                yield from map(int, shard.read_text().split())
+                shard.rename(project / "done.txt")
+
+    report = loaderdoctor.check(Inbox(), start_methods="fork")
+    assert alarms(report) == set() and "moved or removed 0.txt" in " ".join(report.not_checked)
