@@ -251,7 +251,7 @@ class Rows:
             "puts into its pickle",
         ),
         (
-            "    def __init__(self): self.names = {0: torch.nn.Linear(1, 1)}.keys()",
+            "    def __init__(self): self.names = {0: torch.nn.Linear(1, 1)}.values()",
             "",
             "share dataset.names.mapping[0]",
         ),
@@ -304,6 +304,21 @@ def test_code_is_vetted_for_an_object_that_only_a_library_holds(tmp_path):
         "def build(): return DataLoader([dict().keys()], collate_fn=collate)\n"
     )
     _, report = cli_json("check", "data:build", "--start-method=spawn", cwd=tmp_path)
+    (finding,) = report["findings"]
+    assert "sets GAIN" in finding["fix"] and not finding["fix_code"]
+
+
+def test_code_for_a_class_is_vetted_too(tmp_path):
+    (tmp_path / "data.py").write_text(
+        "GAIN = 1\n"
+        "def ramp():\n    global GAIN\n    GAIN += 1\n"
+        "class Rows:\n"
+        "    def __init__(self): self.inner = [1, 2]\n"
+        "    def __getattr__(self, name): return getattr(self.inner, name)\n"
+        "    def __len__(self): return 2\n"
+        "    def __getitem__(self, index): return GAIN\n"
+    )
+    _, report = cli_json("check", "data:Rows", "--start-method=spawn", cwd=tmp_path)
     (finding,) = report["findings"]
     assert "sets GAIN" in finding["fix"] and not finding["fix_code"]
 

@@ -8,10 +8,15 @@ from dataclasses import replace
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import Evidence, RoundTrip, Run
-from loaderdoctor.model.remedies import RegisterReducer
+from loaderdoctor.model.remedies import AddSetstate, GuardGetattr, RegisterReducer
 from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.repairing.edits.helpers import add_helpers
-from loaderdoctor.repairing.edits.spawning import what_copying_may_change, what_sending_may_change
+from loaderdoctor.repairing.edits.program import program_around
+from loaderdoctor.repairing.edits.spawning import (
+    what_copying_may_change,
+    what_sending_may_change,
+    what_spawning_may_change,
+)
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair
 from loaderdoctor.rules.engine import Judged, judge
@@ -42,15 +47,22 @@ def _what_adding_it_may_change(remedy: RegisterReducer, runs: list[Run]) -> str:
     return refusal
 
 
-def _what_its_reducer_may_change(fault: Judged, evidence: Evidence) -> str:
-    """A sentence on what the reducer that is proposed for `fault` may change, or else ""."""
+def _what_editing_its_class_may_change(class_at: Frame, runs: list[Run]) -> str:
+    project = Project()
+    with suppress(NoRepair):
+        program = program_around(project.source(class_at), project, runs)
+        return what_spawning_may_change(program, runs)
+    return ""
+
+
+def _what_its_code_may_change(fault: Judged, evidence: Evidence) -> str:
+    """A sentence on what may differ once the code for `fault` lets spawn start, or else ""."""
+    runs = [run for run in evidence.runs if run.loader.number == fault.loader]
     for remedy in fault.remedies:
-        if not isinstance(remedy, RegisterReducer):
-            continue
-        runs = [run for run in evidence.runs if run.loader.number == fault.loader]
-        if changes := what_copying_may_change(runs):
-            return changes
-        return _what_adding_it_may_change(remedy, runs)
+        if isinstance(remedy, RegisterReducer):
+            return what_copying_may_change(runs) or _what_adding_it_may_change(remedy, runs)
+        if isinstance(remedy, (GuardGetattr, AddSetstate)):
+            return _what_editing_its_class_may_change(remedy.class_at, runs)
     return ""
 
 
@@ -59,7 +71,7 @@ def without_unsafe_code(report: Report, evidence: Evidence) -> Report:
     warnings = {
         (fault.finding.rule, fault.finding.path): changes
         for fault in judge(evidence.runs)[0]
-        if fault.finding.fix_code and (changes := _what_its_reducer_may_change(fault, evidence))
+        if fault.finding.fix_code and (changes := _what_its_code_may_change(fault, evidence))
     }
 
     def vetted(finding: Finding) -> Finding:

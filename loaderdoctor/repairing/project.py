@@ -9,7 +9,7 @@ import ast
 import difflib
 import os
 import re
-import stat
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -110,7 +110,7 @@ def _lines_for_a_diff(data: bytes) -> list[bytes]:
 
 @contextmanager
 def _staged(path: Path, data: bytes) -> Iterator[str]:
-    """A file beside `path`, with its owner and mode, that is ready to take its place."""
+    """A file beside `path`, with its owner and permissions, that is ready to take its place."""
     descriptor, name = tempfile.mkstemp(".tmp", f".{path.name}.", path.parent)
     try:
         with open(descriptor, "wb") as file:
@@ -118,8 +118,10 @@ def _staged(path: Path, data: bytes) -> Iterator[str]:
             file.flush()
             os.fsync(descriptor)
         with suppress(AttributeError, PermissionError):
-            os.chown(name, path.stat().st_uid, path.stat().st_gid)
-        os.chmod(name, stat.S_IMODE(path.stat().st_mode))
+            os.chown(name, -1, path.stat().st_gid)  # A member of its group may do this much.
+            os.chown(name, path.stat().st_uid, -1)
+        shutil.copystat(path, name)  # That includes its access control list.
+        os.utime(name)
         yield name
     finally:
         Path(name).unlink(missing_ok=True)

@@ -151,6 +151,13 @@ def train(net):
             },
         ),
         (
+            "sets getcontext().rounding",
+            {
+                "top": "from decimal import getcontext",
+                "bottom": GUARD + "getcontext().rounding = UP",
+            },
+        ),
+        (
             "sets add_type",
             {
                 "top": "from mimetypes import add_type, guess_type",

@@ -4,6 +4,7 @@ Each script runs in a Python of its own, since a helper registers itself with mu
 """
 
 import ast
+import dataclasses
 import subprocess
 import sys
 import textwrap
@@ -129,6 +130,18 @@ def test_hdf5_file_is_sent_only_if_it_is_read_only_and_still_there(propose):
 def test_view_still_follows_its_dict_in_a_worker(propose):
     source = data("path, path.keys()", "self.thing[0].setdefault(index) or list(self.thing[1])")
     use(propose(source, reducer("dict_view")), "assert in_worker(Rows({1: 2}), 5) == [1, 5]")
+
+
+def test_view_is_not_sent_if_its_dict_would_change_on_the_way(propose):
+    script = """
+        import collections, torch
+        class Counts(collections.Counter): pass
+        assert in_worker(Rows(Counts("aab").items())) == "not sent"
+        assert in_worker(Rows(collections.Counter("aab").items())) == [("a", 2), ("b", 1)]
+        bank = {"a": [weights := torch.ones(2)]}
+        assert in_worker(Rows(bank.keys())) == "not sent" and not weights.is_shared()
+    """
+    use(propose(data("path", "list(self.thing)"), reducer("dict_view")), script)
 
 
 def test_module_of_the_project_is_not_sent(propose):
@@ -350,6 +363,26 @@ def test_capture_that_cannot_seek_exactly_is_at_its_frame(propose):
     use(propose(source, opening("capture", "VideoCapture")), script)
 
 
+def test_capture_is_at_its_frame_after_a_damaged_one(propose):
+    script = """
+        import numpy as np
+        writer = cv2.VideoWriter("a.avi", cv2.VideoWriter_fourcc(*"MJPG"), 25, (32, 32))
+        for number in range(9):
+            writer.write(np.full((32, 32, 3), 20 * number, np.uint8))
+        writer.release()
+        video = bytearray(open("a.avi", "rb").read())
+        starts = [at for at in range(len(video)) if video.startswith(b"\\xff\\xd8", at)]
+        end = video.index(b"\\xff\\xd9", starts[2])
+        video[starts[2] : end] = bytes(end - starts[2])
+        open("a.avi", "wb").write(video)
+        rows = Rows("a.avi")
+        assert [rows.thing.read()[0] for _ in range(4)] == [True, True, False, True]
+        assert in_worker(rows) == in_worker(rows, 0, "fork") == rows[0] == 4
+    """
+    source = data("cv2.VideoCapture(path)", "round(self.thing.read()[1].mean() / 20)", "import cv2")
+    use(propose(source, opening("capture", "VideoCapture")), script, error="mjpeg")
+
+
 def test_capture_of_linked_images_under_a_hard_limit_and_at_exit(propose):
     script = """
         import numpy as np, resource
@@ -413,6 +446,7 @@ def test_use_of_what_is_left_out_ends_a_worker_and_it_stays_in_copies(propose):
         assert in_worker(rows, "1") == 1 and copy.copy(rows).thing.run.acquire()
         for use in ("it.locked()", "bool(it)", "isinstance(it, int)", "str([it])", "next(it)"):
             assert in_worker(rows, f"(it := self.thing.run, {use})") == "ended"
+        assert in_worker(rows, "__import__('pickle').dumps(self.thing)") == "ended"
         assert in_worker(Rows(argparse.Namespace(run=5)), "self.thing.run") == 5
         queue = multiprocessing.get_context("spawn").SimpleQueue()
         in_worker(Rows(argparse.Namespace(run=queue)), "self.thing.run.put(7)")
@@ -467,6 +501,14 @@ def test_what_workers_may_use_is_not_left_out(read, in_base, member, propose):
     source = data("path", read, "def log(given):\n    given.thing, given.run", in_base)
     with pytest.raises(NoRepair, match="may need it"):
         propose(source, leave_out(member))
+
+
+def test_module_is_not_left_out(propose):
+    def remedy(at):
+        return remedies.LeaveOutOfPickle(dataclasses.replace(thing(at, "module"), kind="module"))
+
+    with pytest.raises(NoRepair, match="may need it"):
+        propose(data("path", "index"), remedy)
 
 
 def test_new_lock_is_unsafe_if_another_file_starts_a_thread(propose):

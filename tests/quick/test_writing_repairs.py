@@ -38,6 +38,18 @@ def test_writing_keeps_encoding_line_ends_mode_and_links(edit, tmp_path):
     assert sorted(os.listdir()) == ["data.py", "real.py"]
 
 
+def test_writing_keeps_extended_attributes(edit, tmp_path):
+    """An access control list is one."""
+    project = edit(LATIN, move, "latin-1")
+    try:
+        os.setxattr("data.py", "user.team", b"vision")
+    except (AttributeError, OSError):
+        pytest.skip("needs extended attributes")
+    os.utime("data.py", (0, 0))
+    project.write()
+    assert os.getxattr("data.py", "user.team") == b"vision" and os.path.getmtime("data.py") > 0
+
+
 def test_diff_applies_to_a_file_with_a_mark_and_no_last_line_end(edit, tmp_path):
     project = edit("def build(scale):\n    return lambda x: x * scale", move, "utf-8-sig")
     subprocess.run(["git", "apply"], input=project.diff_from(Project()).encode(), check=True)

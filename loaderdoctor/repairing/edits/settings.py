@@ -104,7 +104,7 @@ def library_settings(program: Program) -> Iterator[str]:
             settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
     for node in settings:
         setting = ast.unparse(node.func if isinstance(node, ast.Call) else node)
-        parts = setting.split(".")
+        parts = re.split(r"[.(\[]", setting)  # As in `getcontext().rounding`.
         if parts[0] in libraries and not _NOT_ABOUT_DATA.intersection(parts):
             yield setting
 

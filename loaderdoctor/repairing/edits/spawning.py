@@ -104,11 +104,8 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
     return ""
 
 
-def what_sending_may_change(
-    source: SourceFile, project: Project, runs: Sequence[Run], *lines: Frame | None
-) -> str:
-    """A sentence on what may differ once helpers in `source` let spawn start, or else ""."""
-    program = program_around(source, project, runs, *lines)
+def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
+    """A sentence on what may differ once any repair lets spawn start, or else ""."""
     if missed := what_a_worker_may_miss(program):
         return missed
     trips = [trip for run in runs for trip in run.all(RoundTrip)]
@@ -133,7 +130,15 @@ def what_sending_may_change(
         return moved
     if line := line_seen_writing((one for trip in trips for one in trip.writing_lines), program):
         return f"Each spawned worker imports your files again, and {line} may change files."
-    return what_unseen_objects_may_change(program) or what_helpers_may_change(source, project)
+    return what_unseen_objects_may_change(program)
+
+
+def what_sending_may_change(
+    source: SourceFile, project: Project, runs: Sequence[Run], *lines: Frame | None
+) -> str:
+    """A sentence on what may differ once helpers in `source` let spawn start, or else ""."""
+    program = program_around(source, project, runs, *lines)
+    return what_spawning_may_change(program, runs) or what_helpers_may_change(source, project)
 
 
 def what_a_new_lock_may_change(program: Program) -> str:

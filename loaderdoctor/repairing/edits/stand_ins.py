@@ -151,7 +151,8 @@ def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
     place = remedy.place
     cls = context.class_at(place.owner_at)
     names = _names_to(place)
-    is_code = place.kind in ("lambda", "function", "class")  # It is kept in order to be called.
+    # Code is kept in order to be called, and importing a module may set something up.
+    is_code = place.kind in ("lambda", "function", "class", "module")
     program = program_around(cls.source, context.project, context.runs, context.made_at())
     if is_code or _workers_may_use(cls, names, program.trees):
         raise NoRepair(
