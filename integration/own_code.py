@@ -49,7 +49,7 @@ def hugging_face_in_a_stock_loader():
 
 
 def webdataset_in_a_stateful_loader():
-    """It has no state of its own, so torchdata reads past what was delivered."""
+    """torchdata reads past what was delivered, and miscounts that at a second resume."""
     import webdataset
 
     folder = scratch_file("shards").parent
