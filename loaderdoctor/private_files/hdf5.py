@@ -55,7 +55,8 @@ class Hdf5:
         self._changes = changes
         self._paths = NativePaths(changes)
         self._written_files = os.path.join(changes.areas.store, "hdf5")
-        self._folders: list[str] = []
+        self._folders: dict[str, str] = {}
+        """By location, the folder in which each opened file seems to be."""
         self._given_names: dict[str, str] = {}
         """By location, the names of the files that were opened elsewhere."""
         self._links: dict[str, _LinkedFiles] = {}
@@ -70,21 +71,28 @@ class Hdf5:
         with suppress(OSError):  # It is there already, or Windows allows no links.
             system.symlink(location, link)
 
-    def _keep_links_read_only(self, folder: str) -> None:
-        """Have HDF5 open external links read-only, and look for linked files in `folder`.
+    def _search_beside(self, obj: Any) -> None:
+        """Have HDF5 look for linked files in the folder where the object's file seems to be.
 
-        `folder` is where the file seems to be, and so where its links' originals are.
+        What the session has written comes before the original of the same name.
         """
+        location = os.path.abspath(os.fsdecode(sys.modules["h5py"].h5f.get_name(obj.id)))
+        folder = self._folders.get(location)
+        folders = [self._among_written_files(folder), folder] if folder else []
+        for name in _SEARCH_PATHS:
+            os.putenv(name, os.pathsep.join(filter(None, (os.environ.get(name), *folders))))
+
+    def _keep_links_read_only(self) -> None:
+        """Have h5py follow each link read-only, and into the view."""
         h5py = sys.modules["h5py"]
         link_access = h5py.h5p.create(h5py.h5p.LINK_ACCESS)
         link_access.set_elink_acc_flags(h5py.h5f.ACC_RDONLY)
-        h5py._hl.base.CommonStateObject._lapl = link_access
-        # What the session has written comes before the original of the same name.
-        first = [self._among_written_files(folder), folder]
-        self._folders = first + [other for other in self._folders if other not in first]
-        for name in _SEARCH_PATHS:
-            own = os.environ.get(name, "")
-            os.putenv(name, os.pathsep.join(filter(None, (own, *self._folders))))
+
+        def link_access_of(obj: Any) -> Any:
+            self._search_beside(obj)
+            return link_access
+
+        h5py._hl.base.HLObject._lapl = property(link_access_of)
 
     def _linked_files(self, path: str) -> _LinkedFiles:
         if path not in self._links:
@@ -114,7 +122,7 @@ class Hdf5:
             if leads_to_originals:
                 self._changes.note_refusal(_LINKED_FILE)
             if leads_to_originals or not self._changes.areas.overlays:
-                self._keep_links_read_only(folder)
+                self._keep_links_read_only()
 
     def open(
         self, original: Original, file: Any, name: Any, mode: str = "r", *more: Any, **keywords: Any
@@ -137,11 +145,12 @@ class Hdf5:
                 mode = "r"
         # A link that is yet to be made may lead to an original too.
         may_write_to_originals = mode != "r" and not self._changes.areas.overlays
+        self._folders[os.path.abspath(os.fsdecode(location))] = os.path.dirname(path)
         if location != name and mode != "r":
             self._note_written(path, os.fsdecode(location))
         may_link_to_written_files = location != name or system.exists(self._written_files)
         if may_link_to_written_files or external or may_write_to_originals:
-            self._keep_links_read_only(os.path.dirname(path))
+            self._keep_links_read_only()
         if is_read_only and mode in ("r+", "a"):
             mode = "r"
         if location != name:

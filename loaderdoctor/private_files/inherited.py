@@ -24,6 +24,7 @@ from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
 _SQLITE_HEADER = b"SQLite format 3"
+_SQLITE_SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3")
 
 
 def _is_users_file(path: str, areas: Areas) -> bool:
@@ -40,7 +41,9 @@ def _belongs_to_sqlite(path: str) -> bool:
     """Whether the file is an SQLite database, or one of the files that SQLite keeps beside it."""
     database = re.sub(r"-(wal|shm|journal)$", "", path)
     with suppress(OSError), open(database, "rb") as file:
-        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+        header = file.read(len(_SQLITE_HEADER))
+        # A new database is empty until its first write.
+        return header == _SQLITE_HEADER if header else database.endswith(_SQLITE_SUFFIXES)
     return False
 
 

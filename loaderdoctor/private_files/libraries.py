@@ -162,11 +162,17 @@ class Libraries:
         return None
 
     def open_tables(
-        self, original: Original, filename: Any, mode: str = "r", *more: Any, **keywords: Any
-    ) -> Any:
-        """Replaces tables.open_file, through which pandas reads and writes HDF5."""
+        self,
+        original: Original,
+        file: Any,
+        filename: Any,
+        mode: str = "r",
+        *more: Any,
+        **keywords: Any,
+    ) -> None:
+        """Replaces tables.File.__init__, through which pandas reads and writes HDF5."""
         opening = self._paths.opening(filename, {"r": READ, "w": REPLACE}.get(mode, UPDATE))
-        return original(opening.location, "r" if opening.is_read_only else mode, *more, **keywords)
+        original(file, opening.location, "r" if opening.is_read_only else mode, *more, **keywords)
 
     def bind(self, original: Original, socket: Any, address: Any) -> Any:
         """Replaces socket.bind, and makes a Unix socket in the view.
@@ -229,7 +235,7 @@ class Libraries:
         by_module["tokenizers"]["models.Model.save"] = self.save_vocabulary
         by_module["pyarrow"]["memory_map"] = self.map_arrow_file
         by_module["pyarrow.dataset"]["write_dataset"] = self.write_dataset
-        by_module["tables"] = {"open_file": self.open_tables}
+        by_module["tables"] = {"File.__init__": self.open_tables}
         by_module["lmdb"] = {"open": self._databases.open_lmdb}
         by_module["dbm.gnu"] = by_module["dbm.ndbm"] = {"open": self._databases.open_dbm}
         return by_module

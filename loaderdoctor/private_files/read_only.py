@@ -7,6 +7,7 @@ supervisor.
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,7 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.private_files.audit import paths_changed
 from loaderdoctor.private_files.native_paths import is_path
 
+_STARTING_A_PROCESS = ("os.fork", "os.system", "subprocess.Popen", "_winapi.CreateProcess")
 _NATIVE_WRITERS = (
     ("torch._C", "PyTorchFileWriter.__init__"),
     ("torch._C", "ScriptModule.save"),
@@ -29,7 +31,7 @@ _NATIVE_WRITERS = (
 )
 """Each is a module, and a function's dotted name in it."""
 _refused: ContextVar[list[str]] = ContextVar("refused")
-"""The paths that were refused. It is set only in a thread whose writes are being refused."""
+"""What was refused, in words. It is set only in a thread whose writes are being refused."""
 
 
 def _is_importing_a_library() -> bool:
@@ -42,21 +44,27 @@ def _is_importing_a_library() -> bool:
     return frame.f_back.f_code.co_filename.startswith("<frozen importlib")
 
 
-def _refuse(path: str) -> None:
+def _refuse(action: str) -> None:
     """Raise PermissionError if this thread's writes are being refused."""
     refused = _refused.get(None)
-    if refused is None or path == os.devnull or "__pycache__" in path or _is_importing_a_library():
-        return
-    refused.append(path)
-    raise PermissionError(f"loaderdoctor does not let this process change {path}")
+    if refused is not None and not _is_importing_a_library():
+        refused.append(action)
+        raise PermissionError(f"loaderdoctor has stopped code that {action}")
+
+
+def _refuse_write(path: str) -> None:
+    if path != os.devnull and "__pycache__" not in path:
+        _refuse(f"writes to {path}")
 
 
 def _refuse_event(event: str, arguments: tuple[Any, ...]) -> None:
     if _refused.get(None) is None:
         return
+    if event in _STARTING_A_PROCESS:  # What it writes could not be refused.
+        _refuse("starts a process")
     for path in paths_changed(event, arguments):
         if not (event == "os.mkdir" and os.path.isdir(path)):
-            _refuse(path)
+            _refuse_write(path)
 
 
 def _refusing_writer(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +72,7 @@ def _refusing_writer(original: Callable[..., Any]) -> Callable[..., Any]:
 
     def write(first: Any, *more: Any, **keywords: Any) -> Any:
         if more and is_path(more[0]):
-            _refuse(os.fsdecode(more[0]))
+            _refuse_write(os.fsdecode(more[0]))
         return original(first, *more, **keywords)
 
     return write
@@ -73,7 +81,7 @@ def _refusing_writer(original: Callable[..., Any]) -> Callable[..., Any]:
 def _refusing_hdf5_file(original: Callable[..., Any]) -> Callable[..., Any]:
     def open_file(file: Any, name: Any, mode: str = "r", *more: Any, **keywords: Any) -> None:
         if mode != "r" and is_path(name):
-            _refuse(os.fsdecode(name))
+            _refuse_write(os.fsdecode(name))
         original(file, name, mode, *more, **keywords)
 
     return open_file
@@ -87,9 +95,18 @@ def _dropping_records(original: Callable[..., Any]) -> Callable[..., Any]:
     return handle
 
 
+def _refusing_threads(original: Callable[..., Any]) -> Callable[..., Any]:
+    def start(thread: threading.Thread) -> None:
+        _refuse("starts a thread")
+        original(thread)
+
+    return start
+
+
 def _guarded_writers() -> Iterator[tuple[object, str, Callable[..., Any]]]:
     """For each writer that no audit hook hears of: its holder, its name, and a guarded one."""
     yield logging.Logger, "handle", _dropping_records(logging.Logger.handle)  # Its file is open.
+    yield threading.Thread, "start", _refusing_threads(threading.Thread.start)
     for module, path in _NATIVE_WRITERS:
         holder_name, _, name = path.rpartition(".")
         holder = sys.modules.get(module)
@@ -120,6 +137,6 @@ def writes_refused(target: str) -> Iterator[None]:
         _refused.reset(token)
         if refused:
             raise UsageError(
-                f"{target} writes to {refused[0]} when it is pickled or measured, and that would "
+                f"{target} {refused[0]} when it is pickled or measured, and that would "
                 "happen in your own process. Pass a function that builds it instead."
             ) from None

@@ -69,7 +69,8 @@ def _link(options: Options, source: str, target: str) -> None:
     if "-s" not in options:
         os.link(source, target)
     elif "-r" in options:
-        os.symlink(os.path.relpath(source, os.path.dirname(os.path.abspath(target))), target)
+        folder = os.path.realpath(os.path.dirname(target))
+        os.symlink(os.path.relpath(os.path.realpath(source), folder), target)
     else:
         os.symlink(source, target)
 
@@ -237,6 +238,15 @@ def _real_command_will_do(name: str, paths: list[str], makes_hard_links: bool) -
     return not any(_holds_a_large_file(location, changes) for location in copied)
 
 
+def _steps_of(name: str, paths: list[str]) -> list[list[str]]:
+    """The operands for each file, since the real command goes on after one has failed."""
+    if name in ("mkdir", "rm", "touch"):
+        return [[path] for path in paths]
+    if name in ("cp", "mv", "ln") and len(paths) > 2:
+        return [[source, paths[-1]] for source in paths[:-1]]
+    return [paths]
+
+
 def _run_file_command(name: str, real: str, *arguments: str) -> None:
     """Run the `real` program if that will do, or else our version of the command."""
     command, letters = FILE_COMMANDS[name]
@@ -251,11 +261,16 @@ def _run_file_command(name: str, real: str, *arguments: str) -> None:
     try:
         short = [_LONG_OPTIONS.get(word, word) for word in arguments]
         options, paths = getopt.gnu_getopt(short, letters)
-        command({option + value for option, value in options}, paths)
     except getopt.GetoptError as error:
         sys.exit(f"{name}: loaderdoctor cannot keep your files private here: {error}.")
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        sys.exit(f"{name}: {error}")
+    exit_code = 0
+    for operands in _steps_of(name, paths):
+        try:
+            command({option + value for option, value in options}, operands)
+        except (OSError, ValueError, subprocess.CalledProcessError) as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            exit_code = 1
+    sys.exit(exit_code)
 
 
 def _kill(words: list[str]) -> None:

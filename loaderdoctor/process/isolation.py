@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from loaderdoctor.internals import fork_hooks, processes
 from loaderdoctor.objects.links import Link
-from loaderdoctor.objects.ownership import file_of_module, is_user_module
+from loaderdoctor.objects.ownership import file_of_module
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 from loaderdoctor.process.descriptors import open_descriptors, owners
 from loaderdoctor.process.reaping import SHM_FOLDER_PREFIX, SHM_MANAGER
@@ -33,8 +33,11 @@ def fork() -> int:
 
 
 def _is_users_hook(hook: object) -> bool:
+    """Whether it is neither Python's nor ours. An installed package's may open a log too."""
     function = getattr(hook, "func", hook)  # It may be a partial.
-    return is_user_module(getattr(function, "__module__", None))
+    module = getattr(function, "__module__", None)
+    known = {*sys.stdlib_module_names, "loaderdoctor"}
+    return isinstance(module, str) and module.partition(".")[0] not in known
 
 
 def fork_caller() -> int:

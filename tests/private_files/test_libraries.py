@@ -441,3 +441,20 @@ def test_hdf5_link_leads_to_the_shard_that_the_script_wrote(lacks, project):
         assert h5py.File("all.h5")["x"][()] == 2
     """
     probe_script(project, script, lacks=lacks)
+
+
+def test_each_hdf5_file_follows_its_links_into_its_own_folder(project):
+    h5py = pytest.importorskip("h5py")
+    for split, value in (("train", 1), ("val", 2)):
+        (project / split).mkdir()
+        with h5py.File(project / split / "part.h5", "w") as part:
+            part["x"] = value
+        with h5py.File(project / split / "all.h5", "w") as index:
+            index["x"] = h5py.ExternalLink("part.h5", "x")
+    script = """
+        import h5py
+        h5py.File("statistics.h5", "w").close()
+        train, val = h5py.File("train/all.h5"), h5py.File("val/all.h5", "a")
+        assert (train["x"][()], val["x"][()]) == (1, 2)
+    """
+    probe_script(project, script, lacks=["namespaces"])

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -118,6 +119,18 @@ def test_native_write_in_the_caller_is_refused(save, kept, without_fork):
     assert kept.read_bytes() == b"kept"
     save(kept)  # The caller may write again.
     assert kept.read_bytes() != b"kept"
+
+
+class MeasuresInAThread(Numbers):
+    def __len__(self):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(self.file.write_text, "measured").result()
+
+
+def test_thread_that_could_write_in_the_caller_is_refused(kept, without_fork):
+    with pytest.raises(loaderdoctor.UsageError, match="starts a thread"):
+        loaderdoctor.check(MeasuresInAThread(guard=threading.Lock(), file=kept))
+    assert kept.read_text() == "kept"
 
 
 def test_hook_for_after_a_fork_runs_only_in_the_view(kept):
@@ -372,3 +385,33 @@ def test_hook_in_the_caller_adds_nothing_to_its_log(caplog, without_fork):
     assert loaderdoctor.check(LogsWhenPickled(), start_methods=QUICKEST_THAT_PICKLES).ok
     logging.getLogger("rows").warning("afterwards")
     assert caplog.messages == ["afterwards"]
+
+
+def test_fork_hook_of_an_installed_package_runs_only_in_the_view(project):
+    (packages := project / "site-packages").mkdir()
+    (packages / "logs.py").write_text(
+        "import os\nos.register_at_fork(after_in_child=lambda: open('child.log', 'w').close())"
+    )
+    script = """
+        import sys
+        sys.path.append("site-packages")
+        import logs
+        assert loaderdoctor.check(range(8), start_methods="fork").ok
+    """
+    done = run_script(project, script, lacks=())
+    assert done.returncode == 0 and not (project / "child.log").exists(), done.stderr
+
+
+@pytest.mark.parametrize("lacks", [("namespaces",), ("namespaces", "landlock")])
+def test_open_database_that_is_still_empty_gets_no_journal(lacks, project):
+    script = """
+        import os, sqlite3
+        database = sqlite3.connect("cache.db")
+        class Caching:
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE seen (number)")
+        print(loaderdoctor.check(Caching(), start_methods="fork").findings, os.listdir())
+    """
+    done = run_script(project, script, lacks)
+    assert done.stdout == "() ['cache.db']\n", done.stderr

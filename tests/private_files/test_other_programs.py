@@ -379,3 +379,16 @@ def test_shell_makes_links_in_the_view(lacks, project):
         assert os.readlink("runs/last.pt") == "../last.pt"
     """
     probe_script(project, script, lacks=lacks)
+
+
+def test_file_command_goes_on_after_one_file_has_failed(project):
+    for name in ("a", "b", "scratch/data/a"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(name)
+    (project / "data").symlink_to("scratch/data")
+    script = """
+        import os
+        assert os.system("ln -sr a b data") != 0 and open("data/b").read() == "b"
+        assert os.system("rm missing a") != 0 and not os.path.exists("a")
+    """
+    probe_script(project, script, lacks=["namespaces"])
