@@ -32,6 +32,8 @@ _LISTING_FUNCTIONS = ("globals", "locals", "vars", *_TAKING_MODULES)
 def _require_free_names(source: SourceFile, statements: list[ast.stmt]) -> None:
     """Raise NoRepair if the file uses one of the helper's names, or hides a built-in it needs."""
     taken = {*local_names(source.tree), *names_in([source.tree])}
+    if source.path.name == "__init__.py":  # A package's modules are its attributes too.
+        taken |= {member.name.partition(".")[0] for member in source.path.parent.iterdir()}
     hidden = names_in(statements) & set(vars(builtins)) & module_level_names(source.tree)
     clashes = module_level_names(ast.Module(statements, [])) & taken | hidden
     if clashes:
