@@ -1,4 +1,4 @@
-"""Holds back the user's hooks from os.register_at_fork until a session is in its private view.
+"""Holds back hooks from os.register_at_fork until a session is in its private view.
 
 Python offers no way to list or remove one, so its lists are found through the garbage collector.
 It runs in the caller, in a session server that is a fork of that, and in its sessions.
@@ -38,23 +38,30 @@ def _hook_lists() -> _HookLists:
     )
 
 
-def fork_without(is_users: Callable[[Hook], bool], fork: Callable[[], int]) -> int:
-    """Fork, and run none of the user's hooks in the child, nor in that child's own forks."""
+def fork_without(must_wait: Callable[[Hook, list[Hook]], bool], fork: Callable[[], int]) -> int:
+    """Fork, and run no hook that must wait in the child, nor in that child's own forks.
+
+    `must_wait` is given a hook, and all the hooks that run before a fork.
+    """
     lists = _hook_lists()
     registered = _HookLists(*map(list, lists))
-    lists.after_in_child[:] = [hook for hook in lists.after_in_child if not is_users(hook)]
+
+    def is_held_back(hook: Hook) -> bool:
+        return must_wait(hook, registered.before)
+
+    lists.after_in_child[:] = [hook for hook in lists.after_in_child if not is_held_back(hook)]
     try:
         pid = fork()
     finally:
         lists.after_in_child[:] = registered.after_in_child
     if pid == 0:
         _as_registered.append(registered)
-        _not_run.extend(filter(is_users, registered.after_in_child))
+        _not_run.extend(filter(is_held_back, registered.after_in_child))
         for hooks in lists:  # A built-in takes or frees a lock, which such a hook may hold.
             hooks[:] = [
                 hook
                 for hook in hooks
-                if not is_users(hook) and type(hook) is not BuiltinFunctionType
+                if not is_held_back(hook) and type(hook) is not BuiltinFunctionType
             ]
     return pid
 

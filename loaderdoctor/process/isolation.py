@@ -13,11 +13,12 @@ import subprocess
 import sys
 import threading
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 
 from loaderdoctor.internals import fork_hooks, processes
 from loaderdoctor.objects.links import Link
-from loaderdoctor.objects.ownership import file_of_module
+from loaderdoctor.objects.ownership import file_of_module, is_user_module
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 from loaderdoctor.process.descriptors import open_descriptors, owners
 from loaderdoctor.process.reaping import SHM_FOLDER_PREFIX, SHM_MANAGER
@@ -32,12 +33,24 @@ def fork() -> int:
         return os.fork()
 
 
-def _is_users_hook(hook: object) -> bool:
-    """Whether it is neither Python's nor ours. An installed package's may open a log too."""
+def _module_of(hook: object) -> str:
     function = getattr(hook, "func", hook)  # It may be a partial.
-    module = getattr(function, "__module__", None)
-    known = {*sys.stdlib_module_names, "loaderdoctor"}
-    return isinstance(module, str) and module.partition(".")[0] not in known
+    return str(getattr(function, "__module__", None) or "builtins")
+
+
+def _package_of(hook: object) -> str:
+    return _module_of(hook).partition(".")[0]
+
+
+def _must_wait_for_view(hook: object, before_hooks: Sequence[object]) -> bool:
+    """Whether a fork hook is the user's or an installed package's, and so may open a log.
+
+    A package that acts before a fork too, as h5py does, takes a lock that the child must free.
+    """
+    if is_user_module(_module_of(hook)):
+        return True
+    run_at_once = {*sys.stdlib_module_names, "loaderdoctor", *map(_package_of, before_hooks)}
+    return _package_of(hook) not in run_at_once
 
 
 def fork_caller() -> int:
@@ -50,7 +63,7 @@ def fork_caller() -> int:
     if was_frozen:  # gc.freeze hides the objects, and Python's lists of hooks too.
         gc.unfreeze()
         everything = gc.get_objects()
-    if (pid := fork_hooks.fork_without(_is_users_hook, fork)) == 0:
+    if (pid := fork_hooks.fork_without(_must_wait_for_view, fork)) == 0:
         _kept_alive.append(everything)
     elif was_frozen:
         gc.freeze()

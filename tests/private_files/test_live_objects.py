@@ -356,7 +356,7 @@ def test_unread_database_in_wal_mode_is_refused_where_its_log_cannot_be_protecte
         import contextlib, os, sqlite3
         with contextlib.closing(sqlite3.connect("cache.db")) as first:
             first.executescript("PRAGMA journal_mode = WAL; CREATE TABLE seen (number)")
-        database = sqlite3.connect("cache.db")
+        database = sqlite3.connect("cache.db", timeout=0)
         class Caching:
             def __len__(self): return 4
             def __getitem__(self, index):
@@ -400,6 +400,23 @@ def test_fork_hook_of_an_installed_package_runs_only_in_the_view(project):
     """
     done = run_script(project, script, lacks=())
     assert done.returncode == 0 and not (project / "child.log").exists(), done.stderr
+
+
+def test_lock_that_a_package_takes_before_a_fork_is_free_in_the_probe(project):
+    pytest.importorskip("h5py")
+    script = """
+        import h5py
+        with h5py.File("rows.h5", "w") as file:
+            file["rows"] = range(8)
+        class Rows:
+            def __len__(self): return 8
+            def __getitem__(self, index):
+                with h5py.File("rows.h5") as file:
+                    return file["rows"][index]
+        assert loaderdoctor.check(Rows(), start_methods="fork").ok
+    """
+    done = run_script(project, script, lacks=())
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("lacks", [("namespaces",), ("namespaces", "landlock")])
