@@ -17,9 +17,8 @@ from loaderdoctor.process.reaping import UNREADABLE
 
 FOREIGN_PYTHON_FILE = "foreign-python"
 HOOK_LOST = (
-    "The command runs a Python that loaderdoctor cannot enter, so it was stopped. Either that has "
-    "-I or -E, or the command overwrites PYTHONPATH and loaderdoctor is not installed in that "
-    "Python."
+    "The command runs a Python that loaderdoctor cannot enter, so it was stopped. loaderdoctor is "
+    "not installed in that Python, and the command overwrites PYTHONPATH or passes -I or -E."
 )
 _START_UP_CPU_SECONDS = 0.2
 _FRAMEWORK_LIBRARIES = ("libtorch", "libpaddle", "libmindspore")
@@ -82,8 +81,8 @@ def has_lost_the_hook(process: psutil.Process, folder: Path) -> bool:
         parent = process.parent()
         is_in_session = "LOADERDOCTOR_SESSION" in variables
         has_path = BOOTSTRAP_FOLDER in variables.get("PYTHONPATH", "")
-        is_hooked = has_path or (is_in_session and _came_in_by_pth_file(process, folder))
-        if is_hooked and not _ignores_the_environment(process):
+        came_in_by_path = has_path and not _ignores_the_environment(process)
+        if came_in_by_path or (is_in_session and _came_in_by_pth_file(process, folder)):
             return False
         # A hooked script may start helpers as it likes. The session server is not hooked.
         parent_variables = parent.environ() if parent and _is_python(parent) else {}

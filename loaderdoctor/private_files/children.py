@@ -51,8 +51,9 @@ REAL_COMMANDS = {
 """The names of the commands that our scripts replace, by whole path."""
 _REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REAL_COMMANDS)})(?!\S)")
 _PYTHON_PROGRAM = re.compile(r"python[\d.]*w?(\.exe)?", re.IGNORECASE)
-_PYTHON_SWITCHES = re.compile(r"-[bBdEiIOPqsSuv]+[cm]?")
-"""A word with one or more of Python's flags that take no value, and perhaps -c or -m."""
+_PYTHON_SWITCHES = re.compile(r"-([bBdEiIOPqRsSuvx]*)(.*)", re.DOTALL)
+"""A word's flags that take no value, and the rest of it, such as `Wignore` or `m`."""
+_TAKING_THE_NEXT_WORD = ("W", "X", "-check-hash-based-pycs")
 
 
 def _starts_python(command: Sequence[Any]) -> bool:
@@ -81,10 +82,16 @@ def without_isolation(command: Sequence[Any]) -> list[Any]:
     words = list(command)
     if not _starts_python(words):
         return words
-    for position, word in enumerate(words[1:], 1):
-        if not isinstance(word, str) or not _PYTHON_SWITCHES.fullmatch(word):
+    position = 1
+    while position < len(words):
+        option = _PYTHON_SWITCHES.fullmatch(os.fsdecode(words[position]))
+        if not option or option[0] in ("-", "--"):
             break
-        words[position] = re.sub("[IES]", "B", word)
+        flags, rest = option.groups()
+        words[position] = f"-{re.sub('[IES]', 'B', flags)}{rest}"
+        if rest.startswith(("c", "m")):  # The words after that are the program's.
+            break
+        position += 2 if rest in _TAKING_THE_NEXT_WORD else 1
     return words
 
 

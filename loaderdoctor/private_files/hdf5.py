@@ -7,18 +7,21 @@ called in place of that function.
 """
 
 import os
+import re
 import sys
 from contextlib import suppress
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from loaderdoctor.private_files import system
-from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.changes import Changes, Opening
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
 from loaderdoctor.private_files.replacing import Original
 
 _MODES = {"r": READ, "r+": os.O_RDWR, "w": REPLACE}
 _ACC_RDONLY = 0
 _ACC_RDWR = 1
+_MEMBER_NUMBER = re.compile(r"%\d*d")
 _SEARCH_PATHS = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX")
 _LINKED_FILE = "a file that HDF5 links to cannot be copied, so it was only read"
 
@@ -46,6 +49,10 @@ def _files_linked_from(file: Any, folder: str) -> _LinkedFiles:
     with suppress(OSError):
         file.id.links.visit(note)
     return linked
+
+
+def _is_for_a_family(file_access: Any) -> bool:
+    return file_access is not None and file_access.get_driver() == sys.modules["h5py"].h5fd.FAMILY
 
 
 class Hdf5:
@@ -109,6 +116,18 @@ class Hdf5:
                 return is_too_large or not self._changes.originals.can_change(location)
         return False
 
+    def _opening(self, name: Any, flags: int, is_family: bool) -> Opening:
+        """How to open a file. A family is split into members, whose numbers fill in its name."""
+        pattern = os.fsdecode(name)
+        if not (is_family and _MEMBER_NUMBER.search(os.path.basename(pattern))):
+            return self._paths.opening(name, flags)
+        members = list(takewhile(os.path.exists, (pattern % number for number in count())))
+        openings = [self._paths.opening(member, flags) for member in members or [pattern % 0]]
+        if any(opening.is_read_only for opening in openings):
+            return Opening(pattern, is_read_only=True)
+        folder = os.path.dirname(openings[0].location)
+        return Opening(os.path.join(folder, os.path.basename(pattern)))
+
     def guard_open_files(self) -> None:
         """Guard the links of the files that were opened to write before the session was forked."""
         h5py = sys.modules["h5py"]
@@ -132,8 +151,9 @@ class Hdf5:
             original(file, name, mode, *more, **keywords)
             return
         path = os.path.abspath(os.fsdecode(name))
+        is_family = keywords.get("driver") == "family"
         # The copy comes first, as a search of the original for links would lock a real job out.
-        location, is_read_only = self._paths.opening(name, _MODES.get(mode, UPDATE))
+        location, is_read_only = self._opening(name, _MODES.get(mode, UPDATE), is_family)
         external: list[str] = []
         if mode in ("r+", "a") and not is_read_only:
             all_external, all_virtual = self._linked_files(path)
@@ -219,9 +239,10 @@ class Hdf5:
     ) -> Any:
         """Replaces h5f.open, and opens the file in the view."""
         wanted = os.O_RDWR if flags & _ACC_RDWR else READ
-        location, is_read_only = self._paths.opening(name, wanted)
+        location, is_read_only = self._opening(name, wanted, _is_for_a_family(fapl))
         return original(os.fsencode(location), _ACC_RDONLY if is_read_only else flags, fapl=fapl)
 
     def create_by_id(self, original: Original, name: Any, *more: Any, **keywords: Any) -> Any:
         """Replaces h5f.create, and makes the file in the view."""
-        return original(os.fsencode(self._paths.opening(name, REPLACE).location), *more, **keywords)
+        opening = self._opening(name, REPLACE, _is_for_a_family(keywords.get("fapl")))
+        return original(os.fsencode(opening.location), *more, **keywords)

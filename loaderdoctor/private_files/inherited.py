@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loaderdoctor.private_files import landlock, system
-from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, Area, Areas
+from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, SHARED_MEMORY, Area, Areas
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases, is_in_wal_mode
 from loaderdoctor.private_files.hdf5 import Hdf5
@@ -54,7 +54,10 @@ def _open_paths() -> Iterator[str]:
 
 
 def _refuse_database_that_would_change(path: str) -> None:
-    """Raise OSError if SQLite would change a file beside the open one. Only Landlock stops it."""
+    """Raise OSError if SQLite would change a file beside the open one.
+
+    Only Landlock stops that, and it has to leave /dev/shm open.
+    """
     name = os.path.basename(path)
     if name.endswith("-journal"):  # It would roll back, and remove the journal.
         raise OSError(f"{name.removesuffix('-journal')} has a transaction open. Commit it first.")
@@ -78,7 +81,7 @@ def _reopen(descriptor: int, areas: Areas) -> str | None:
         return None
     changes = Changes(areas)
     if _belongs_to_sqlite(path) and not changes.originals.can_change(path):
-        if not landlock.is_available():
+        if system.is_inside(path, SHARED_MEMORY) or not landlock.is_available():
             _refuse_database_that_would_change(path)
         # With a lock for writing, it would make and remove its journals beside the real file.
         changes.note_refusal(
@@ -150,7 +153,7 @@ def _guard_files_opened_through_others(areas: Areas) -> None:
     """An open HDF5 file may link to others, and an open SQLite connection may attach some."""
     if "h5py" in sys.modules:
         Hdf5(Changes(areas)).guard_open_files()
-    if "sqlite3" in sys.modules and not (areas.overlays or landlock.is_available()):
+    if "sqlite3" in sys.modules and not areas.overlays:
         Databases(Changes(areas)).guard_open_connections()
 
 

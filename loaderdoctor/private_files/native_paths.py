@@ -48,6 +48,14 @@ class NativePaths:
         """The entry for `path`, looked up anew, as it must be before a change."""
         return self._view.find(os.fsdecode(path), to_change=True)
 
+    def _leads_there_as_given(self, path: Any, entry: Entry) -> bool:
+        """Whether a library finds the entry by `path`, even if it first makes that absolute.
+
+        In a folder of the session's own, os.getcwd gives the path of the original that it hides.
+        """
+        is_relative_in_store = not os.path.isabs(path) and self._view.is_in_store(entry.folder)
+        return not (entry.is_redirected or is_relative_in_store)
+
     def to_read(self, path: Any) -> Any:
         """The path from which native code should read what the program calls `path`."""
         if not self._view.change_count():
@@ -56,7 +64,7 @@ class NativePaths:
             entry = self._view.find(os.fsdecode(path))
         except OSError:  # It may be a URL. If not, the library has its own words for this.
             return path
-        if not entry.is_redirected:
+        if self._leads_there_as_given(path, entry):
             return path
         return entry.location or self._view.own_location(entry.folder, entry.name)
 
@@ -110,14 +118,17 @@ class NativePaths:
             return Opening(
                 os.path.join(self._changes.areas.store, "absent", os.fsdecode(path).lstrip("/.\\"))
             )
-        is_unchanged = opening.location == entry.plain_location and not entry.is_redirected
-        return opening._replace(location=path) if is_unchanged else opening
+        if opening.location == entry.plain_location and self._leads_there_as_given(path, entry):
+            return opening._replace(location=path)
+        return opening
 
     def location_to_create(self, path: Any) -> Any:
         """The path at which native code should make `path`, or where it is if it exists."""
         entry = self.find(path)
         location = entry.location or self._changes.new_location(entry)
-        return location if entry.is_redirected or location != entry.plain_location else path
+        if location == entry.plain_location and self._leads_there_as_given(path, entry):
+            return path
+        return location
 
     def folder_for_new_files(self, folder: Any) -> str:
         """Where native code may put files in `folder`, when it chooses their names itself."""

@@ -125,7 +125,7 @@ def _prepare_child(folder: Path, scripts: tuple[processes.MainScript, ...]) -> N
 
     It runs in that child, which is a worker or a helper.
     """
-    entering.install()  # A Python that was started with -I or -E has not done so yet.
+    entering.install()  # A Python that lacks loaderdoctor.pth may not have done so.
     leftovers.keep_ledger_in(folder)
     for script in scripts:
         processes.run_only_part_of_main(script)

@@ -458,3 +458,38 @@ def test_each_hdf5_file_follows_its_links_into_its_own_folder(project):
         assert (train["x"][()], val["x"][()]) == (1, 2)
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+@on_each_machine
+def test_relative_path_in_a_new_run_folder_does_not_reach_the_old_one(lacks, project):
+    (project / "run").mkdir()
+    with closing(sqlite3.connect(project / "run/metrics.db")) as database:
+        database.execute("CREATE TABLE losses (loss)")
+    h5py.File(project / "run/outputs.h5", "w").close()
+    script = """
+        import os, shutil, sqlite3, h5py, lmdb
+        shutil.rmtree("run")
+        os.mkdir("run")
+        os.chdir("run")
+        sqlite3.connect("metrics.db").execute("CREATE TABLE losses (loss, step)")
+        with h5py.File("outputs.h5", "a") as file:
+            file["x"] = 1
+            assert file.filename == "outputs.h5"
+        lmdb.open("cache").close()
+        assert sorted(os.listdir()) == ["cache", "metrics.db", "outputs.h5"]
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+@on_each_machine
+def test_hdf5_family_is_added_to_in_the_view(lacks, project):
+    with h5py.File(project / "rows_%02d.h5", "w", driver="family", memb_size=8192) as file:
+        file["old"] = range(3000)
+    script = """
+        import h5py
+        with h5py.File("rows_%02d.h5", "a", driver="family", memb_size=8192) as file:
+            file["new"] = file["old"][:] + 1
+        with h5py.File("rows_%02d.h5", driver="family", memb_size=8192) as file:
+            assert (file["old"][-1], file["new"][-1]) == (2999, 3000)
+    """
+    probe_script(project, script, lacks=lacks)

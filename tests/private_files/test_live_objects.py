@@ -5,6 +5,7 @@ import multiprocessing.util
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -351,7 +352,10 @@ def test_database_that_an_open_connection_attaches_is_kept(project):
     assert (done.stdout, done.returncode) == ("() True\n", 0), done.stderr
 
 
-def test_unread_database_in_wal_mode_is_refused_where_its_log_cannot_be_protected(project):
+@pytest.mark.parametrize(
+    "lacks, parent", [(("namespaces", "landlock"), None), (("namespaces",), "/dev/shm")]
+)
+def test_unread_database_in_wal_mode_is_refused_where_its_log_cannot_be_protected(lacks, parent):
     script = """
         import contextlib, os, sqlite3
         with contextlib.closing(sqlite3.connect("cache.db")) as first:
@@ -371,7 +375,8 @@ def test_unread_database_in_wal_mode_is_refused_where_its_log_cannot_be_protecte
         loaderdoctor.check(Caching(), start_methods="fork")
         assert database.execute("SELECT * FROM seen").fetchall() == []
     """
-    done = run_script(project, script, lacks=("namespaces", "landlock"))
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        done = run_script(folder, script, lacks)
     assert "cache.db is open in WAL mode" in done.stdout and done.returncode == 0, done.stderr
 
 

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import tempfile
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import loaderdoctor
+from loaderdoctor.private_files.children import without_isolation
 from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script, start
 from tests.support import COMMAND, environment
 
@@ -93,6 +95,8 @@ def test_shell_is_refused_where_it_cannot_have_the_view(needs_landlock, project)
         "os.environ['PYTHONPATH'] = 'src'; subprocess.run(command)",
         "os.execve(sys.executable, command, {})",
         "subprocess.run([sys.executable, '-uI', 'train.py'])",
+        "subprocess.run([sys.executable, '-W', 'ignore', '-Xutf8', '-E', 'train.py'])",
+        "subprocess.run(['nice', sys.executable, '-I', 'train.py'])",
     ],
 )
 def test_python_launcher_that_replaces_the_environment_is_followed(launch, project):
@@ -102,9 +106,31 @@ def test_python_launcher_that_replaces_the_environment_is_followed(launch, proje
     assert "No problems found" in output
 
 
-def test_python_that_ignores_the_environment_is_stopped(project):
-    script = "import torch, time; time.sleep(200)"
-    assert "-I or -E" in probe(project, "sh", "-c", '"$0" -I -c "$1"', sys.executable, script)
+def test_python_that_a_shell_isolates_is_followed(project):
+    (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
+    command = ("sh", "-c", '"$0" -I train.py', sys.executable)
+    assert "No problems found" in probe(project, *command, lacks=["namespaces", "landlock"])
+
+
+def test_other_python_that_ignores_the_environment_is_stopped(project, tmp_path):
+    venv.create(tmp_path / "other")
+    packages = os.path.dirname(find_spec("torch").submodule_search_locations[0])
+    script = f"import sys, time; sys.path.append({packages!r}); import torch; time.sleep(200)"
+    python = tmp_path / "other/bin/python"
+    assert "-I or -E" in probe(project, "sh", "-c", '"$0" -I -c "$1"', python, script)
+
+
+@pytest.mark.parametrize(
+    "given, started",
+    [
+        ("-W ignore -X utf8 -S tool.py -I", "-W ignore -X utf8 -B tool.py -I"),
+        ("-uWignore::ImportWarning -EX dev -I", "-uWignore::ImportWarning -BX dev -B"),
+        ("-Im tool -E", "-Bm tool -E"),
+        ("-mSomeTool -S", "-mSomeTool -S"),
+    ],
+)
+def test_only_pythons_own_flags_for_isolation_are_dropped(given, started):
+    assert without_isolation(["python", *given.split()]) == ["python", *started.split()]
 
 
 @pytest.mark.parametrize(

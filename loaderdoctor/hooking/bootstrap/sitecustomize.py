@@ -138,7 +138,8 @@ def note_lost_path() -> None:
     Without the mark, it would be taken for one that has lost its hook.
     """
     folder = os.environ.get("LOADERDOCTOR_SESSION")
-    if folder and os.path.dirname(__file__) not in os.environ.get("PYTHONPATH", ""):
+    python_path = "" if sys.flags.ignore_environment else os.environ.get("PYTHONPATH", "")
+    if folder and os.path.dirname(__file__) not in python_path:
         with contextlib.suppress(OSError):
             open(os.path.join(folder, f"{os.getpid()}.hooked"), "w").close()
 
