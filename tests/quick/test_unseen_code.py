@@ -249,3 +249,95 @@ def test_device_that_is_chosen_at_import_is_the_same_in_a_worker(warning_for):
     assert warning_for(top=top, read="DEVICE") == ""
     hiding = in_training('os.environ["CUDA_VISIBLE_DEVICES"] = ""')
     assert warning_for(top=top, read="DEVICE", bottom=hiding) != ""
+
+
+LOSSY = "class Relabel:\n    def __getstate__(self): return {}"
+RETRY = """
+def make(rows, count): return DataLoader(rows, num_workers=count)
+def epoch(rows, count): return list(make(rows, count))
+def train(rows, count): epoch(rows, count)
+def main(rows):
+    try:
+        train(rows, 2)
+    except TypeError as error:
+        if "pickle" not in str(error): raise
+        train(rows, 0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("expected", "code"),
+    [
+        ("after an error", {"bottom": RETRY}),
+        ("", {"bottom": RETRY + "        raise"}),
+        (
+            "self.tiles is a copy",
+            {
+                "method": "def cut(self): self.tiles = np.split(self.canvas, 2)\n"
+                "    def clear(self):\n        for _, tile in enumerate(self.tiles): tile[:] = 0"
+            },
+        ),
+        (
+            "a write to it",
+            {
+                "read": "self.weights[index]",
+                "method": "def __init__(self): self.weights = torch.ones(8)\n"
+                "    def get_weights(self): return self.weights",
+                "bottom": in_training("decayed = rows.get_weights(); decayed *= 0.5"),
+            },
+        ),
+        (
+            "conjugate",
+            {"read": "self.taps", "method": "def __init__(self): self.taps = torch.ones(8).conj()"},
+        ),
+        (
+            "sets chosen.level",
+            {
+                "read": "getattr(self, 'level', 1)",
+                "bottom": in_training("chosen = [Rows][0]; chosen(); chosen.level = 2"),
+            },
+        ),
+        ("a method", {"bottom": in_training("rows.augment = MethodType(stronger, rows)")}),
+        (
+            "what Relabel puts",
+            {
+                "top": LOSSY,
+                "read": "self.steps",
+                "bottom": in_training("rows.steps.append(Relabel())"),
+            },
+        ),
+        (
+            "what Index puts",
+            {
+                "top": "from rtree.index import Index",
+                "read": "self.tree",
+                "method": "def __init__(self, near): self.tree = Index() if near else None",
+            },
+        ),
+        ("__dict__", {"top": "class Options(dict):\n    def __init__(self): self.__dict__ = self"}),
+        ("sets os.environ['TZ']", {"bottom": in_training("os.environ['TZ'] = 'JST-9'")}),
+        ("", {"bottom": in_training("os.environ['MASTER_PORT'] = '1234'")}),
+        (
+            "add_safe_globals",
+            {
+                "top": "import torch",
+                "bottom": in_training("torch.serialization.add_safe_globals([Meta])"),
+            },
+        ),
+        ("NaN", {"read": "self.kinds[index] in (np.nan, None)"}),
+        (
+            "mapped memory",
+            {
+                "method": "def __init__(self): self.labels = np.load('a.npy', mmap_mode='r')",
+                "bottom": in_training("np.save('a.npy', relabelled)"),
+            },
+        ),
+        (
+            "sets a seed",
+            {"method": "def noisy(self):\n        import other", "other": "np.random.seed(1)"},
+        ),
+    ],
+)
+def test_what_only_a_later_epoch_or_another_option_would_show(expected, code, warning_for):
+    warning = warning_for(**code)
+    assert expected in warning and bool(warning) == bool(expected)

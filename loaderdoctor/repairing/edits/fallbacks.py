@@ -20,18 +20,31 @@ def _attributes_set(code: ast.AST) -> set[str]:
     return {use.attr for use in nodes_of(ast.Attribute, code) if isinstance(use.ctx, ast.Store)}
 
 
+def _always_raises(handler: ast.ExceptHandler) -> bool:
+    may_leave_early = nodes_of((ast.Return, ast.Continue, ast.Break), handler)
+    return isinstance(handler.body[-1], ast.Raise) and not may_leave_early
+
+
 def _may_catch_a_failed_start(handler: ast.ExceptHandler, program: Program) -> bool:
     """Whether it catches an error of pickling, and does more than report it."""
     is_wide_enough = not handler.type or names_loaded(handler.type) & _ERRORS_OF_A_START
     calls_own_code = names_called(handler) & {function.name for function in program.functions}
     goes_on = nodes_of((ast.Return, ast.Continue, ast.Pass, ast.Assign), *handler.body)
-    return bool(is_wide_enough and (goes_on or calls_own_code)) and not nodes_of(ast.Raise, handler)
+    return bool(is_wide_enough and (goes_on or calls_own_code)) and not _always_raises(handler)
+
+
+def _with_functions_called(statements: list[ast.stmt], program: Program) -> list[ast.stmt]:
+    """The statements, the functions that they call, and so on."""
+    code = list(statements)
+    for caller in code:  # The list grows as it is read.
+        called = names_called(caller)
+        code += [one for one in program.functions if one.name in called and one not in code]
+    return code
 
 
 def _may_start_a_process(statement: ast.Try, makers: set[str], program: Program) -> bool:
     """Whether its body, or a function that this calls, may start one or go through a loader."""
-    called = names_called(*statement.body)
-    code = [*statement.body, *(one for one in program.functions if one.name in called)]
+    code = _with_functions_called(statement.body, program)
     loaders = {
         last_name(target)
         for tree in program.trees

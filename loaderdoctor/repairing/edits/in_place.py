@@ -22,10 +22,16 @@ _TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
 _MAKING_A_TENSOR = re.compile(
     r"\b(torch\.(?!device)([a-z_]+|\w*Tensor)|from_numpy|as_tensor|to_tensor)\("
 )
+_CONJUGATING = {"conj", "adjoint"}
+"""These only set a bit on a tensor, which PyTorch does not send to a worker."""
 _MAKING_WEIGHTS = ("Parameter", "from_pretrained")
 _WRITING_INTO_AN_ARGUMENT = re.compile(
     r"[a-z]\w*_|shuffle|copyto|putmask|fill_diagonal|all_reduce|all_gather\w*|broadcast|recv"
 )
+_VIEW_ATTRIBUTES = ("T", "flat", "real", "imag")
+_MAKING_A_VIEW = "reshape|view|ravel|squeeze|transpose|swapaxes|moveaxis|(array_|[hv])?split"
+_KEEPING_MEMORY = re.compile(f"{_MAKING_A_VIEW}|detach|enumerate|zip|list|tuple|values|items")
+_SPELLS_A_VIEW = re.compile(rf"\b({_MAKING_A_VIEW})\(|\.({'|'.join(_VIEW_ATTRIBUTES)})\b")
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
 
@@ -50,20 +56,47 @@ def _values_written_into(*code: ast.AST) -> Iterator[ast.AST]:
             yield from call.args[:1]
 
 
+def _origins_of(value: ast.expr) -> Iterator[ast.expr]:
+    """The expressions whose memory the value, or a member of it, may share."""
+    if isinstance(value, (ast.List, ast.Tuple)):
+        parts = value.elts
+    elif isinstance(value, ast.Dict):
+        parts = value.values
+    elif isinstance(value, ast.IfExp):
+        parts = [value.body, value.orelse]
+    elif isinstance(value, ast.ListComp):
+        parts = [value.elt]
+    elif isinstance(value, ast.Subscript) or (
+        isinstance(value, ast.Attribute) and value.attr in _VIEW_ATTRIBUTES
+    ):
+        parts = [value.value]
+    elif isinstance(value, ast.Call) and _KEEPING_MEMORY.fullmatch(last_name(value.func)):
+        receiver = [value.func.value] if isinstance(value.func, ast.Attribute) else []
+        parts = [*receiver, *value.args]
+    else:
+        yield value
+        return
+    for part in parts:
+        yield from _origins_of(part)
+
+
 def _other_names_for(attributes: set[str], program: Program) -> set[str]:
     """The variables and parameters that may be given one of these attributes."""
+    getters: set[str] = set()
 
-    def is_one(node: ast.expr) -> bool:
-        while isinstance(node, ast.Subscript):
-            node = node.value
-        return isinstance(node, ast.Attribute) and node.attr in attributes
+    def is_one(value: ast.expr) -> bool:
+        return any(
+            (isinstance(origin, ast.Attribute) and origin.attr in attributes | getters)
+            or (isinstance(origin, ast.Call) and last_name(origin.func) in getters)
+            for origin in _origins_of(value)
+        )
 
-    names = {
-        target.id
-        for tree in program.trees
-        for target, value, _ in assignments(tree)
-        if isinstance(target, ast.Name) and is_one(value)
-    }
+    for function in program.functions:
+        if any(one.value and is_one(one.value) for one in nodes_of(ast.Return, function)):
+            getters.add(function.name)
+    pairs = [(one.target, one.iter) for one in nodes_of(ast.For, *program.trees)]
+    pairs += [(target, value) for tree in program.trees for target, value, _ in assignments(tree)]
+    names = names_in([target for target, value in pairs if is_one(value)], ast.Store)
     given_one = {
         last_name(call.func)
         for call in nodes_of(ast.Call, *program.trees)
@@ -127,13 +160,13 @@ def is_written_in_place(attributes: set[str], variables: set[str], program: Prog
 
 
 def view_that_is_written(program: Program) -> str | None:
-    """An attribute that is a slice of another, if either is written in place."""
+    """An attribute that holds a view of another, if either is written in place."""
     for tree in program.trees:
         for target, value, _ in assignments(tree):
-            whole = value.value if isinstance(value, ast.Subscript) else None
-            if isinstance(target, ast.Attribute) and isinstance(whole, ast.Attribute):
-                is_slice = bool(nodes_of(ast.Slice, value))
-                if is_slice and is_written_in_place({target.attr, whole.attr}, set(), program):
+            is_view = nodes_of(ast.Slice, value) or _SPELLS_A_VIEW.search(ast.unparse(value))
+            if isinstance(target, ast.Attribute) and is_view:
+                wholes = {one.attr for one in _origins_of(value) if isinstance(one, ast.Attribute)}
+                if wholes and is_written_in_place({target.attr, *wholes}, set(), program):
                     return ast.unparse(target)
     return None
 
@@ -220,6 +253,8 @@ def what_sharing_may_change(path: str, program: Program) -> str:
         return f"Spawned workers share {path}, and may see it being trained."
     if variable := _variable_with_another_keeper(program):
         return f"Spawned workers share {path}, and what else is given {variable} may write to it."
+    if names_called(*program.trees) & _CONJUGATING:
+        return f"If {path} is a conjugate, a spawned worker gets the values that it was made from."
     if any(map(_SHARING_WITH_AN_ARRAY.fullmatch, names_called(*program.trees))):
         return f"Sending {path} moves it to shared memory, away from any NumPy array over it."
     return ""

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.edits.flow import dataset_classes
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.program import (
     Program,
@@ -23,7 +24,7 @@ from loaderdoctor.repairing.edits.settings import (
     environment_set,
     library_settings,
 )
-from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
+from loaderdoctor.repairing.syntax import last_name, local_names, names_imported, names_in, nodes_of
 
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
 _ABOUT_RANKS = re.compile("(^|_)rank|world|by_node|distrib|main_process|(Partial|Accelerator)State")
@@ -103,6 +104,16 @@ def _bound_again(program: Program) -> Iterator[str]:
             yield ast.unparse(use)
 
 
+def _set_on_a_chosen_class(program: Program) -> Iterator[str]:
+    """What workers read, and the code sets on a variable that it calls, which may hold a class."""
+    if _names_used_as_values(program) & {cls.name for cls in program.classes}:
+        called = {ast.unparse(call.func) for call in nodes_of(ast.Call, *program.trees)} - {"self"}
+        for use in nodes_of(ast.Attribute, *program.code_run_after_import):
+            is_set = not isinstance(use.ctx, ast.Load) and use.attr in program.read_by_workers
+            if is_set and ast.unparse(use.value) in called:
+                yield ast.unparse(use)
+
+
 def _holders_used_as_values(program: Program) -> set[str]:
     """The modules and classes that workers read from, and that a variable may come to hold."""
     attributes = nodes_of(ast.Attribute, *program.worker_code)
@@ -165,6 +176,22 @@ def _value_known_by_identity(program: Program) -> str | None:
     return None
 
 
+def _may_look_up_nan(program: Program) -> bool:
+    """Whether workers have a container with NaN, in which only that very object is found."""
+    code = [*program.worker_code, *dataset_classes(program)]
+    containers = nodes_of((ast.Tuple, ast.List, ast.Set, ast.Dict), *code)
+    members = (member for container in containers for member in ast.iter_child_nodes(container))
+    return any(last_name(member) == "nan" for member in members)
+
+
+def _may_be_seeded_by_an_import(program: Program) -> bool:
+    """Whether a worker may be the first to import a module that seeds a generator."""
+    if not names_imported(*program.worker_code) & program.module_names:
+        return False
+    top_level = [one for tree in program.imported_late for one in statements_at_import(tree)]
+    return any("seed" in name for name in names_called(*top_level))
+
+
 def _enum_members(program: Program) -> set[str]:
     enums = [cls for cls in program.classes if "Enum" in " ".join(map(ast.unparse, cls.bases))]
     return names_in(enums, ast.Store)
@@ -188,7 +215,13 @@ def _registers_late(program: Program) -> bool:
 
 def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
-    searches = (_bound_again, _set_by_name, environment_set, library_settings)
+    searches = (
+        _bound_again,
+        _set_on_a_chosen_class,
+        _set_by_name,
+        environment_set,
+        library_settings,
+    )
     names = [name for search in searches for name in search(program)]
     if names:
         return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
@@ -204,6 +237,10 @@ def what_a_worker_may_miss(program: Program) -> str:
         return "In a spawned worker, each object has another `id` than in the main process."
     if compared := _value_known_by_identity(program):
         return f"In a spawned worker, `is {compared}` is false for a value that was sent to it."
+    if _may_look_up_nan(program):
+        return "A spawned worker will not find a NaN that was sent to it in a list or a dict."
+    if _may_be_seeded_by_an_import(program):
+        return "A spawned worker imports a file of yours that sets a seed, and may repeat draws."
     if "__subclasses__" in program.read_by_workers and program.imported_late:
         return "A spawned worker lacks the subclasses in a module that your code imports late."
     if "singledispatch" in names_loaded(*program.trees) and _registers_late(program):

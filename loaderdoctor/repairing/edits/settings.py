@@ -19,10 +19,15 @@ from loaderdoctor.repairing.syntax import last_name, local_names, names_in, node
 _READING_ENVIRON = {"environ", "getenv", "expandvars"}
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
 _SETTING_ENVIRON = re.compile(r"environ(\[.*\] =|\.(update|setdefault)\()")
+_VARIABLE_FOR_NO_DATA = re.compile(
+    r"(CUDA|CUBLAS|CUDNN|NCCL|GLOO|MASTER|WANDB|MLFLOW|COMET|TOKENIZERS|PYTORCH|TORCH|TF|KMP)_\w+"
+    r"|\w*(RANK|WORLD_SIZE|_THREADS|SEED)"
+)
+"""Those of training, trackers and speed. A library may read any other for a sample."""
 _CHANGING_A_LIST = ("remove", "pop", "append", "extend", "insert", "clear")
 _CHANGING_A_TABLE = ("update", "setdefault")
 _READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
-_SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|use_|(en|dis)able_")
+_SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|add_[a-z]|use_|(en|dis)able_")
 _SETTING_NO_DATA = re.compile(
     r"seed|thread|device|verbos|level|logging|progress|precision|grad|determin|trace|rng",
     re.IGNORECASE,
@@ -33,7 +38,9 @@ _SETTING_ONLY_BY_SETTERS = {
     *("torch", "nn", "dist", "np", "numpy", "os", "shutil", "random", "time", "warnings", "gc")
 }
 """Modules with many functions that are called for other effects."""
-_SETTING_FOR_A_BLOCK = ("autocast", "errstate", "device", "option_context", "config_context")
+_SETTING_FOR_A_BLOCK = {
+    *("autocast", "errstate", "device", "option_context", "config_context", "safe_globals")
+}
 _ACTING_OUTSIDE = re.compile("save|write|dump|show|print|close|destroy|wait|sleep", re.IGNORECASE)
 _NOT_ABOUT_DATA = {
     *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing", "mp"),
@@ -150,11 +157,21 @@ def _reads_a_computed_variable(code: list[ast.AST]) -> bool:
     return not all(isinstance(name, ast.Constant) for name in names)
 
 
+def _set_for_libraries(program: Program) -> Iterator[str]:
+    """The variables that the code sets after import, and that a library may read, such as TZ."""
+    for item in nodes_of(ast.Subscript, *program.code_run_after_import):
+        is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
+        name = item.slice.value if isinstance(item.slice, ast.Constant) else ""
+        if is_set and not _VARIABLE_FOR_NO_DATA.fullmatch(str(name)):
+            yield ast.unparse(item)
+
+
 def environment_set(program: Program) -> Iterator[str]:
-    """The variables of the environment that workers read and the code sets.
+    """The variables of the environment that workers may read and the code sets.
 
     The forkserver keeps those that it was started with.
     """
+    yield from _set_for_libraries(program)
     if not program.read_by_workers & _READING_ENVIRON:
         return
     texts = _words_in(program.worker_code)

@@ -38,7 +38,7 @@ _WRAPS_SHARED_MEMORY = re.compile(
     r"ctypeslib\.as_array\(|(frombuffer|asarray)\(.*(Array|get_obj)\("
 )
 _READING_MODE = re.compile("'[rc]'")
-_WRITING_MODE = re.compile(r"'[rw]\+'")
+_WRITING_AN_ARRAY = re.compile(r"'[rw]\+'|\b(np|numpy)\.save\(|\.tofile\(")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
 
@@ -72,7 +72,7 @@ def _writes_to_mapped_memory(program: Program) -> bool:
     maps = (call for call in nodes_of(ast.Call, *program.trees) if last_name(call.func) == "memmap")
     if any(not _READING_MODE.search(ast.unparse(call)) for call in maps):  # "r+" is the default.
         return True
-    return ("mmap" in code or "memmap" in code) and bool(_WRITING_MODE.search(code))
+    return ("mmap" in code or "memmap" in code) and bool(_WRITING_AN_ARRAY.search(code))
 
 
 def what_copying_may_change(runs: Sequence[Run]) -> str:

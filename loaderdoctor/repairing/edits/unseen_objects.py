@@ -14,11 +14,13 @@ from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import is_on_self
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, with_sources
 from loaderdoctor.repairing.edits.in_place import is_written_in_place
-from loaderdoctor.repairing.edits.program import Program, arguments_of, names_loaded
+from loaderdoctor.repairing.edits.program import Program, arguments_of, names_called, names_loaded
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _GENERATORS = ("random", "numpy.random")
 _OF_A_MODEL = {"parameters", "named_parameters", "update_parameters", "requires_grad_", "eval"}
+_ADDING = ("append", "insert", "add")
+_BINDING_A_METHOD = {"MethodType", "__get__"}
 _COUNTERS = ("epoch", "step")
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
@@ -121,6 +123,29 @@ def _made_later_by_datasets(program: Program) -> Iterator[ast.expr]:
                         yield value
 
 
+def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
+    """What a dataset keeps for its workers only with options that the check may not have had."""
+    for cls in dataset_classes(program):
+        branches = nodes_of((ast.If, ast.IfExp), cls)
+        called = names_called(*branches)
+        methods = [method for method in nodes_of(ast.FunctionDef, cls) if method.name in called]
+        conditional = set(nodes_of(ast.expr, *branches, *methods))
+        for target, value, _ in assignments(cls):
+            if isinstance(target, ast.Attribute) and target.attr in program.read_by_workers:
+                choices = [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]
+                yield from (choice for choice in choices if choice in conditional)
+
+
+def _added_to_containers(program: Program) -> Iterator[ast.expr]:
+    """What the code adds to an attribute of another object, as to `dataset.transforms`."""
+    for call in nodes_of(ast.Call, *program.trees):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _ADDING:
+            container = call.func.value
+            is_of_another = isinstance(container, ast.Attribute) and not is_on_self(container)
+            if is_of_another and last_name(container) in program.read_by_workers:
+                yield from call.args
+
+
 def _object_of_an_unknown_library(late: list[ast.expr], program: Program) -> str | None:
     """The class or function that makes one, if the check cannot have met that in the dataset."""
     of_callers = set(nodes_of(ast.expr, *program.callers))
@@ -148,6 +173,14 @@ def _class_that_chooses_its_state(late: list[ast.expr], program: Program) -> str
     return None
 
 
+def _class_that_shares_its_dict(program: Program) -> str | None:
+    """The name of a class that does as `self.__dict__ = self` does. A pickle parts the two."""
+    for cls in program.classes:
+        if any(last_name(target) == "__dict__" for target, _, _ in assignments(cls)):
+            return cls.name
+    return None
+
+
 def what_unseen_objects_may_change(program: Program) -> str:
     """A sentence on an object that a spawned worker may get otherwise than a forked one, or ""."""
     late = [
@@ -157,6 +190,7 @@ def what_unseen_objects_may_change(program: Program) -> str:
         if not (isinstance(one.value, ast.Constant) or one.attribute.endswith(_COUNTERS))
     ]
     late_values = [*(value for _, value in late), *_made_later_by_datasets(program)]
+    late_values += [*_made_under_a_condition(program), *_added_to_containers(program)]
     late_values = with_sources(late_values, program)
     if model := _model_among([*late_values, *given_to_datasets(program)], program):
         return f"Spawned workers share the model in {model}, and will see it being trained."
@@ -167,8 +201,12 @@ def what_unseen_objects_may_change(program: Program) -> str:
         )
     if cls := _class_that_chooses_its_state(late_values, program):
         return f"A spawned worker gets only what {cls} puts into its pickle."
+    if cls := _class_that_shares_its_dict(program):
+        return f"In a spawned worker, each {cls} has a __dict__ that nothing else shares."
     if maker := _object_of_an_unknown_library(late_values, program):
         return f"A spawned worker gets only what {maker} puts into its pickle."
+    if _BINDING_A_METHOD & names_called(*program.trees):
+        return "Your code may give an object a method, and a spawned worker gets that of its class."
     if method := _method_of_a_global_generator(program):
         return f"A spawned worker may get {method} with a copy of its generator, and repeat draws."
     if _HOLDING_NUMPYS_GENERATOR & names_loaded(*program.trees):
