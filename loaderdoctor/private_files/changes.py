@@ -205,7 +205,9 @@ class Changes:
         if self.originals.can_change_attributes(entry.location):
             return entry.location
         is_file = stat.S_ISREG(system.mode_of(entry.location) or 0)
-        return self._own_copy(entry, with_contents=True) if is_file else None
+        if is_file and self.originals.take_copy_for_attributes(entry.location):
+            return self._own_copy(entry, with_contents=True)
+        return None
 
     def _note_removal(self, location: str) -> None:
         if self.originals.is_original(location):

@@ -22,7 +22,10 @@ _SQLITE_JOURNALS = ("-wal", "-journal")
 _SQLITE_OK = 0
 _SQLITE_DENY = 1
 _SQLITE_IGNORE = 2
-_PRAGMAS_FOR_ALL_DATABASES = ("journal_mode", "locking_mode", "optimize", "wal_checkpoint")
+_PRAGMAS_TO_SKIP = {
+    *("journal_mode", "locking_mode", "optimize", "wal_checkpoint", "incremental_vacuum")
+}
+"""Each reaches every attached database, or writes though it is given no value."""
 _SQLITE_PRAGMA = 19
 _SQLITE_READ = 20
 _SQLITE_ATTACH = 24
@@ -110,8 +113,8 @@ class _AttachedDatabases:
         `first` and `second` depend on the action: a pragma's name and value, the file to attach, or
         the database of a table to alter.
         """
-        reaches_all = action == _SQLITE_PRAGMA and first.lower() in _PRAGMAS_FOR_ALL_DATABASES
-        if reaches_all and self._has_a_users_file and database not in ("main", "temp"):
+        may_write = action == _SQLITE_PRAGMA and first.lower() in _PRAGMAS_TO_SKIP
+        if may_write and self._has_a_users_file and database not in ("main", "temp"):
             return _SQLITE_IGNORE
         if action == _SQLITE_ATTACH and self._is_users_file(first):
             self._has_a_users_file = True

@@ -14,9 +14,13 @@ from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from loaderdoctor.private_files import system
+from loaderdoctor.private_files.areas import Area
 from loaderdoctor.private_files.changes import Changes, Opening
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
 from loaderdoctor.private_files.replacing import Original
+
+if sys.platform != "win32":
+    import fcntl
 
 _MODES = {"r": READ, "r+": os.O_RDWR, "w": REPLACE}
 _ACC_RDONLY = 0
@@ -53,6 +57,23 @@ def _files_linked_from(file: Any, folder: str) -> _LinkedFiles:
 
 def _is_for_a_family(file_access: Any) -> bool:
     return file_access is not None and file_access.get_driver() == sys.modules["h5py"].h5fd.FAMILY
+
+
+def take_no_locks() -> None:
+    """Keep HDF5 from locking files, unless it has been loaded already.
+
+    A real job that writes a file anew empties it before it finds that a reader has locked it.
+    """
+    os.putenv("HDF5_USE_FILE_LOCKING", "FALSE")
+
+
+def _unlock(file: Any) -> None:
+    """Give up the lock of a file that has just been opened, unless it was open already."""
+    h5f = sys.modules["h5py"].h5f
+    is_first = h5f.get_obj_count(file.id, h5f.OBJ_FILE) == 1
+    if sys.platform != "win32" and is_first and file.driver == "sec2":
+        with suppress(OSError):  # The file system may have no locks.
+            fcntl.flock(file.id.get_vfd_handle(), fcntl.LOCK_UN)
 
 
 class Hdf5:
@@ -176,6 +197,13 @@ class Hdf5:
         if location != name:
             self._given_names[os.fsdecode(location)] = os.fsdecode(name)
         original(file, location, mode, *more, **keywords)
+        if mode == "r" and self._is_really_locked(location):
+            _unlock(file)
+
+    def _is_really_locked(self, location: Any) -> bool:
+        """Whether a lock on the file would reach other programs. One under an overlay does not."""
+        found = self._changes.view.find(os.fsdecode(location)).location
+        return found is not None and self._changes.areas.of(found) is Area.PROTECTED
 
     def filename(self, original: Original, file: Any) -> Any:
         """Replaces File.filename, and gives the name that it was opened by.
@@ -230,6 +258,11 @@ class Hdf5:
         """Replaces making a group, a dataset or a link, and refuses to make it in a linked file."""
         if isinstance(name, (str, bytes)):
             self._refuse_if_in_linked_file(group, os.fsdecode(name))
+        if more and isinstance(more[0], sys.modules["h5py"].ExternalLink):
+            target = os.path.join(os.path.dirname(group.file.filename), more[0].filename)
+            if self._changes.areas.overlays and self._cannot_be_written(target):
+                self._changes.note_refusal(_LINKED_FILE)
+                self._keep_links_read_only()
         if keywords.get("external") and keywords.get("data") is not None:
             self._refuse_external_storage()
         return original(group, name, *more, **keywords)

@@ -17,7 +17,7 @@ from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.private_files import replacing, system
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
-from loaderdoctor.private_files.hdf5 import Hdf5
+from loaderdoctor.private_files.hdf5 import Hdf5, take_no_locks
 from loaderdoctor.private_files.native_paths import (
     READ,
     REPLACE,
@@ -215,6 +215,7 @@ class Libraries:
         )
         by_module["h5py"]["File.__init__"] = self._hdf5.open
         by_module["h5py"]["File.filename"] = self._hdf5.filename
+        by_module["h5py"]["Group.__setitem__"] = self._hdf5.add_name
         areas = self._changes.areas
         if areas.has_callers_objects:
             by_module["logging.handlers"] = {"QueueHandler.enqueue": _drop_record}
@@ -223,7 +224,7 @@ class Libraries:
             by_module["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
             for name in ("__delitem__", "move", "copy"):
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.change_names
-            for name in ("__setitem__", "create_group", "create_dataset", "create_virtual_dataset"):
+            for name in ("create_group", "create_dataset", "create_virtual_dataset"):
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.add_name
             by_module["h5py"]["h5f.open"] = self._hdf5.open_by_id
             by_module["h5py"]["h5f.create"] = self._hdf5.create_by_id
@@ -262,5 +263,7 @@ def _replace_in(module: str, functions: dict[str, Original]) -> None:
 
 def install(changes: Changes) -> None:
     """Have each library's functions replaced, now or when it is imported."""
+    if not changes.areas.overlays:
+        take_no_locks()
     for module, functions in Libraries(changes).replacements().items():
         when_imported(module, partial(_replace_in, module, functions))

@@ -17,6 +17,7 @@ _MEGABYTE = 10**6
 _SMALL_BYTES = 20_000_000
 _MOST_MEGABYTES_COPIED = 1000
 """A checkpoint may come in shards, so past that total only small files are copied."""
+_MOST_MEGABYTES_FOR_ATTRIBUTES = 50
 
 
 class Originals:
@@ -58,15 +59,25 @@ class Originals:
         """Whether its mode, owner and times can be changed where it is."""
         return location != self.areas.scratch_folder and self.can_change(location)
 
+    def _megabytes_copied(self) -> int:
+        return system.lstat(self._copy_counter).st_size if system.exists(self._copy_counter) else 0
+
+    def take_copy_for_attributes(self, location: str) -> bool:
+        """Whether a file may be copied only for a new mode or time. If so, that is counted."""
+        megabytes = system.lstat(location).st_size // _MEGABYTE
+        if not megabytes:
+            return True
+        if self._megabytes_copied() + megabytes > _MOST_MEGABYTES_FOR_ATTRIBUTES:
+            return False
+        system.append_bytes(self._copy_counter, bytes(megabytes))
+        return True
+
     def is_too_large_to_copy(self, location: str) -> bool:
         """Whether a copy of the file would pass the limit for one file, or that for the session."""
         if not self.costs_a_copy(location):
             return False
         size = system.lstat(location).st_size
-        copied = (
-            system.lstat(self._copy_counter).st_size if system.exists(self._copy_counter) else 0
-        )
-        total_megabytes = copied + size // _MEGABYTE
+        total_megabytes = self._megabytes_copied() + size // _MEGABYTE
         return size > LARGEST_COPY_BYTES or total_megabytes > _MOST_MEGABYTES_COPIED
 
     def costs_a_copy(self, location: str) -> bool:

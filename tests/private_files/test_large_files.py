@@ -1,11 +1,13 @@
 """Protecting a large file costs no copy of it."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 from multiprocessing.shared_memory import SharedMemory
 
+import h5py
 import pytest
 
 import loaderdoctor
@@ -133,3 +135,30 @@ def test_only_so_many_shards_are_copied_to_be_renamed(move, needs_overlay, proje
     output = done.stdout + done.stderr
     assert "reached the end" in output.splitlines(), output
     assert len(set(re.findall(r"old-\d", output))) <= 2
+
+
+def test_large_file_is_not_copied_to_be_read_through_a_new_hdf5_link(needs_overlay, project):
+    with h5py.File(large := project.with_name("large.h5"), "w") as file:
+        file["rows"] = range(3)
+    os.truncate(large, 10**9)
+    script = """
+        import h5py
+        with h5py.File("index.h5", "w") as index:
+            index["train"] = h5py.ExternalLink("../large.h5", "rows")
+            assert len(index["train"]) == 3 and index["train"].file.mode == "r"
+    """
+    probe_script(project, script)
+
+
+def test_touching_a_checkpoint_does_not_copy_all_of_its_shards(project):
+    for number in range(10):
+        (shard := project.with_name(f"{number}.shard")).touch()
+        os.truncate(shard, 16_000_000)
+    script = """
+        import os, pathlib
+        shards = list(pathlib.Path("..").glob("*.shard"))
+        for shard in shards:
+            os.utime(shard, (1, 1))
+        assert len([shard for shard in shards if shard.stat().st_mtime == 1]) == 3
+    """
+    probe_script(project, script, lacks=["namespaces"])

@@ -493,3 +493,30 @@ def test_hdf5_family_is_added_to_in_the_view(lacks, project):
             assert (file["old"][-1], file["new"][-1]) == (2999, 3000)
     """
     probe_script(project, script, lacks=lacks)
+
+
+def test_pragma_without_a_value_does_not_shrink_an_attached_database(project):
+    with closing(sqlite3.connect(project / "cache.db")) as database:
+        database.executescript(
+            "PRAGMA auto_vacuum = INCREMENTAL; CREATE TABLE rows AS SELECT zeroblob(99999);"
+            "DELETE FROM rows"
+        )
+    script = """
+        import sqlite3
+        database = sqlite3.connect(":memory:")
+        database.executescript("ATTACH 'cache.db' AS cache; PRAGMA cache.incremental_vacuum")
+    """
+    probe_script(project, script, lacks=["namespaces", "landlock"])
+
+
+@pytest.mark.parametrize("locking", ["", "os.environ['HDF5_USE_FILE_LOCKING'] = 'TRUE'"])
+def test_reader_holds_no_lock_that_would_have_a_job_empty_its_hdf5_file(locking, project):
+    h5py.File(project / "embeddings.h5", "w").close()
+    script = f"""
+        import fcntl, os
+        {locking}
+        import h5py
+        with h5py.File("embeddings.h5"), open("embeddings.h5", "rb") as as_a_job_would:
+            fcntl.flock(as_a_job_would, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    """
+    probe_script(project, script, lacks=["namespaces"])
