@@ -13,14 +13,11 @@ from contextlib import suppress
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
-from loaderdoctor.private_files import system
+from loaderdoctor.private_files import hdf5_locks, system
 from loaderdoctor.private_files.areas import Area
 from loaderdoctor.private_files.changes import Changes, Opening
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
 from loaderdoctor.private_files.replacing import Original
-
-if sys.platform != "win32":
-    import fcntl
 
 _MODES = {"r": READ, "r+": os.O_RDWR, "w": REPLACE}
 _ACC_RDONLY = 0
@@ -57,23 +54,6 @@ def _files_linked_from(file: Any, folder: str) -> _LinkedFiles:
 
 def _is_for_a_family(file_access: Any) -> bool:
     return file_access is not None and file_access.get_driver() == sys.modules["h5py"].h5fd.FAMILY
-
-
-def take_no_locks() -> None:
-    """Keep HDF5 from locking files, unless it has been loaded already.
-
-    A real job that writes a file anew empties it before it finds that a reader has locked it.
-    """
-    os.putenv("HDF5_USE_FILE_LOCKING", "FALSE")
-
-
-def _unlock(file: Any) -> None:
-    """Give up the lock of a file that has just been opened, unless it was open already."""
-    h5f = sys.modules["h5py"].h5f
-    is_first = h5f.get_obj_count(file.id, h5f.OBJ_FILE) == 1
-    if sys.platform != "win32" and is_first and file.driver == "sec2":
-        with suppress(OSError):  # The file system may have no locks.
-            fcntl.flock(file.id.get_vfd_handle(), fcntl.LOCK_UN)
 
 
 class Hdf5:
@@ -198,7 +178,7 @@ class Hdf5:
             self._given_names[os.fsdecode(location)] = os.fsdecode(name)
         original(file, location, mode, *more, **keywords)
         if mode == "r" and self._is_really_locked(location):
-            _unlock(file)
+            hdf5_locks.release(file)
 
     def _is_really_locked(self, location: Any) -> bool:
         """Whether a lock on the file would reach other programs. One under an overlay does not."""

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from loaderdoctor.private_files import landlock, system
+from loaderdoctor.private_files import hdf5_locks, landlock, system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, SHARED_MEMORY, Area, Areas
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases, is_in_wal_mode
@@ -23,6 +23,7 @@ from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
+_LOADING_HDF5 = {"h5py", "tables", "netCDF4"}
 _SQLITE_HEADER = b"SQLite format 3"
 _SQLITE_SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3")
 
@@ -177,3 +178,5 @@ def make_private(areas: Areas) -> None:
                         map_over(shared, descriptor, mmap.MAP_SHARED)
     if areas.has_callers_objects:
         _guard_files_opened_through_others(areas)
+        if not areas.overlays and sys.modules.keys() & _LOADING_HDF5:
+            hdf5_locks.skip_in_the_kernel()

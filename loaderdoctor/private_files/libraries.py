@@ -14,10 +14,10 @@ from functools import partial
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
-from loaderdoctor.private_files import replacing, system
+from loaderdoctor.private_files import hdf5_locks, replacing, system
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
-from loaderdoctor.private_files.hdf5 import Hdf5, take_no_locks
+from loaderdoctor.private_files.hdf5 import Hdf5
 from loaderdoctor.private_files.native_paths import (
     READ,
     REPLACE,
@@ -264,6 +264,6 @@ def _replace_in(module: str, functions: dict[str, Original]) -> None:
 def install(changes: Changes) -> None:
     """Have each library's functions replaced, now or when it is imported."""
     if not changes.areas.overlays:
-        take_no_locks()
+        hdf5_locks.switch_off()
     for module, functions in Libraries(changes).replacements().items():
         when_imported(module, partial(_replace_in, module, functions))

@@ -16,7 +16,7 @@ LARGEST_COPY_BYTES = 500_000_000
 _MEGABYTE = 10**6
 _SMALL_BYTES = 20_000_000
 _MOST_MEGABYTES_COPIED = 1000
-"""A checkpoint may come in shards, so past that total only small files are copied."""
+"""A checkpoint may come in shards, so past that total only files up to 1 MB are copied."""
 _MOST_MEGABYTES_FOR_ATTRIBUTES = 50
 
 
@@ -74,17 +74,17 @@ class Originals:
 
     def is_too_large_to_copy(self, location: str) -> bool:
         """Whether a copy of the file would pass the limit for one file, or that for the session."""
-        if not self.costs_a_copy(location):
+        if not self.costs_a_copy(location, over_bytes=_MEGABYTE):
             return False
         size = system.lstat(location).st_size
         total_megabytes = self._megabytes_copied() + size // _MEGABYTE
         return size > LARGEST_COPY_BYTES or total_megabytes > _MOST_MEGABYTES_COPIED
 
-    def costs_a_copy(self, location: str) -> bool:
-        """Whether changing it takes a copy, by us or by the kernel, that is not small."""
+    def costs_a_copy(self, location: str, over_bytes: int = _SMALL_BYTES) -> bool:
+        """Whether changing it takes a copy, by us or by the kernel, of more than that size."""
         status = system.lstat(location)
         area = self.areas.of(location)
-        if not stat.S_ISREG(status.st_mode) or status.st_size <= _SMALL_BYTES:
+        if not stat.S_ISREG(status.st_mode) or status.st_size <= over_bytes:
             return False
         if area is Area.SHARED:
             return False
@@ -96,6 +96,6 @@ class Originals:
 
     def count_copy(self, location: str) -> None:
         """Count the copy that is about to be made of the file against the session's limit."""
-        if self.costs_a_copy(location):
+        if self.costs_a_copy(location, over_bytes=_MEGABYTE):
             megabytes = system.lstat(location).st_size // _MEGABYTE
             system.append_bytes(self._copy_counter, bytes(megabytes))

@@ -437,3 +437,22 @@ def test_open_database_that_is_still_empty_gets_no_journal(lacks, project):
     """
     done = run_script(project, script, lacks)
     assert done.stdout == "() ['cache.db']\n", done.stderr
+
+
+def test_loaded_hdf5_holds_no_lock_on_a_file_that_it_reaches_through_a_link(project):
+    script = """
+        import fcntl, h5py
+        with h5py.File("part.h5", "w") as part, h5py.File("index.h5", "w") as index:
+            part["rows"] = range(4)
+            index["rows"] = h5py.ExternalLink("part.h5", "rows")
+        class Rows:
+            def __len__(self): return 4
+            def __getitem__(self, number):
+                with h5py.File("index.h5") as index, open("part.h5", "rb") as as_a_job_would:
+                    rows = index["rows"]
+                    fcntl.flock(as_a_job_would, fcntl.LOCK_EX)
+                    return rows[number]
+        print(loaderdoctor.check(Rows(), start_methods="fork", patience=10).findings)
+    """
+    done = run_script(project, script, lacks=["namespaces"])
+    assert done.stdout == "()\n", done.stderr
