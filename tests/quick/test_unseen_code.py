@@ -252,6 +252,15 @@ def test_device_that_is_chosen_at_import_is_the_same_in_a_worker(warning_for):
 
 
 LOSSY = "class Relabel:\n    def __getstate__(self): return {}"
+PROBE_FIRST = """
+def usable_workers(rows):
+    try:
+        next(iter(DataLoader(rows, num_workers=1)))
+        return 1
+    except TypeError:
+        print("Loading in the main process")
+    return 0
+"""
 RETRY = """
 def make(rows, count): return DataLoader(rows, num_workers=count)
 def epoch(rows, count): return list(make(rows, count))
@@ -336,8 +345,91 @@ def main(rows):
             "sets a seed",
             {"method": "def noisy(self):\n        import other", "other": "np.random.seed(1)"},
         ),
+        ("after an error", {"bottom": PROBE_FIRST}),
+        (
+            "sets GAIN",
+            {
+                "top": "GAIN = 1\nclass Steps:\n    def brighten(self): return GAIN",
+                "read": "getattr(self.steps, self.name)()",
+                "bottom": in_training("global GAIN; GAIN = 2"),
+            },
+        ),
+        (
+            "sets step.size",
+            {
+                "top": "def shift(): return shift.size",
+                "read": "shift()",
+                "bottom": in_training("for step in rows.steps: step.size = 2"),
+            },
+        ),
+        (
+            "sets Source.REAL.weight",
+            {
+                "top": "class Source(Enum):\n    def __init__(self, folder): self.weight = 1",
+                "read": "self.source.weight",
+                "bottom": in_training("Source.REAL.weight = 2"),
+            },
+        ),
+        (
+            "being trained",
+            {
+                "read": "self.labeller",
+                "bottom": in_training("net.parameters(); rows.labeller = partial(label, net)"),
+            },
+        ),
+        (
+            "self.options.erase may overwrite",
+            {
+                "read": "self.options.erase(self.images[index])",
+                "method": "def __init__(self): self.images = torch.ones(8)",
+                "bottom": "def main(): Rows(Namespace(erase=chosen))",
+            },
+        ),
+        (
+            "what Relabel puts",
+            {"top": LOSSY, "bottom": "def main(flag): Rows(Relabel() if flag else None)"},
+        ),
+        (
+            "torch.autocast",
+            {
+                "top": "import torch\ndef run(batches):\n    for batch in batches: pass",
+                "bottom": in_training("with torch.autocast('cpu'): run(rows)"),
+            },
+        ),
+        (
+            "may change WEIGHTS",
+            {
+                "top": "WEIGHTS = [1, 3]\ndef normalize(numbers): numbers[0] = 0",
+                "read": "WEIGHTS[index]",
+                "bottom": in_training("normalize(WEIGHTS)"),
+            },
+        ),
+        ("mp.dps", {"top": "from mpmath import mp", "bottom": in_training("mp.dps = 40")}),
+        (
+            "",
+            {
+                "top": "import torch.multiprocessing as mp",
+                "bottom": in_training("mp.set_start_method('spawn')"),
+            },
+        ),
+        (
+            "decimal.getcontext",
+            {
+                "top": "import decimal",
+                "bottom": in_training("money = decimal.getcontext(); money.prec = 2"),
+            },
+        ),
+        ("`hash`", {"read": "list(map(hash, self.words))"}),
+        ("another order", {"read": "f'tags: {set(self.tags)}'"}),
     ],
 )
 def test_what_only_a_later_epoch_or_another_option_would_show(expected, code, warning_for):
     warning = warning_for(**code)
     assert expected in warning and bool(warning) == bool(expected)
+
+
+def test_late_import_is_not_hidden_by_a_script_that_imports_the_same_at_its_top(warning_for):
+    Path("precise.py").write_text("import torch\ntorch.set_default_dtype(torch.float64)")
+    Path("gradcheck.py").write_text(f"import data, precise\n{GUARD}pass")
+    assert warning_for() == ""
+    assert "set_default_dtype" in warning_for(other=f"import data\n{GUARD}import precise")

@@ -5,7 +5,7 @@ A repair that lets it start would take that way from the program. It runs in the
 
 import ast
 
-from loaderdoctor.objects.source import assignments
+from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
 from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
 
@@ -20,17 +20,31 @@ def _attributes_set(code: ast.AST) -> set[str]:
     return {use.attr for use in nodes_of(ast.Attribute, code) if isinstance(use.ctx, ast.Store)}
 
 
-def _always_raises(handler: ast.ExceptHandler) -> bool:
-    may_leave_early = nodes_of((ast.Return, ast.Continue, ast.Break), handler)
-    return isinstance(handler.body[-1], ast.Raise) and not may_leave_early
+def _always_ends(handler: ast.ExceptHandler) -> bool:
+    last = handler.body[-1]
+    ends = isinstance(last, ast.Raise) or (
+        isinstance(last, ast.Expr) and "exit" in names_called(last)
+    )
+    return ends and not nodes_of((ast.Return, ast.Continue, ast.Break), handler)
 
 
-def _may_catch_a_failed_start(handler: ast.ExceptHandler, program: Program) -> bool:
-    """Whether it catches an error of pickling, and does more than report it."""
-    is_wide_enough = not handler.type or names_loaded(handler.type) & _ERRORS_OF_A_START
+def _is_last_of_all(statement: ast.Try, program: Program) -> bool:
+    """Whether nothing follows it in its function or its main guard."""
+    guards = [one for one in nodes_of(ast.If, *program.trees) if is_main_guard(one)]
+    bodies = [one.body for one in guards] + [function.body for function in program.functions]
+    return any(body[-1] is statement for body in bodies)
+
+
+def _may_catch_a_failed_start(
+    handler: ast.ExceptHandler, statement: ast.Try, program: Program
+) -> bool:
+    """Whether it catches an error of pickling, and the program may then do more than report it."""
+    if handler.type and not names_loaded(handler.type) & _ERRORS_OF_A_START:
+        return False
     calls_own_code = names_called(handler) & {function.name for function in program.functions}
-    goes_on = nodes_of((ast.Return, ast.Continue, ast.Pass, ast.Assign), *handler.body)
-    return bool(is_wide_enough and (goes_on or calls_own_code)) and not _always_raises(handler)
+    does_more = calls_own_code or nodes_of((ast.Return, ast.Pass, ast.Assign), *handler.body)
+    goes_on = bool(does_more) or not _is_last_of_all(statement, program)
+    return goes_on and not _always_ends(handler)
 
 
 def _with_functions_called(statements: list[ast.stmt], program: Program) -> list[ast.stmt]:
@@ -65,8 +79,7 @@ def falls_back_on_an_error(program: Program) -> bool:
             changed = " ".join(names_in([handler], ast.Store) | _attributes_set(handler))
             if "workers" in changed or names_called(handler) & makers:
                 return True
-            if _may_catch_a_failed_start(handler, program) and _may_start_a_process(
-                statement, makers, program
-            ):
+            may_catch = _may_catch_a_failed_start(handler, statement, program)
+            if may_catch and _may_start_a_process(statement, makers, program):
                 return True
     return False

@@ -12,6 +12,7 @@ from loaderdoctor.repairing.edits.program import Program, arguments_of, names_lo
 from loaderdoctor.repairing.syntax import last_name, nodes_of, spans_line
 
 _DATASET_METHODS = {"__getitem__", "__getitems__", "__iter__"}
+_KEEPING_THEIR_ARGUMENTS = {"partial", "dict", "Namespace", "SimpleNamespace", "Compose", "Lambda"}
 
 
 def values_by_name(program: Program) -> Iterator[tuple[str, ast.expr]]:
@@ -73,8 +74,21 @@ def _sources_of(variable: ast.Name, tree: ast.Module, program: Program) -> Itera
             yield from _given_as(variable.id, function, program)
 
 
+def _parts_kept(value: ast.expr) -> list[ast.expr]:
+    """The expressions whose values this one may be, or may hold."""
+    if isinstance(value, ast.IfExp):
+        return [value.body, value.orelse]
+    if isinstance(value, (ast.List, ast.Tuple)):
+        return value.elts
+    if isinstance(value, ast.Dict):
+        return value.values
+    if isinstance(value, ast.Call) and last_name(value.func) in _KEEPING_THEIR_ARGUMENTS:
+        return arguments_of(value)
+    return []
+
+
 def with_sources(values: list[ast.expr], program: Program) -> list[ast.expr]:
-    """The values, and for each that is a variable the values that it may have, and so on."""
+    """The values, with those that each variable may have and each container may hold, and so on."""
     wanted = set(values)
     uses = [
         _Use(node, tree)
@@ -85,6 +99,7 @@ def with_sources(values: list[ast.expr], program: Program) -> list[ast.expr]:
     for value, tree in uses:  # The list grows as it is read.
         if isinstance(value, ast.Name):
             uses += [use for use in _sources_of(value, tree, program) if use not in uses]
+        uses += [_Use(part, tree) for part in _parts_kept(value) if _Use(part, tree) not in uses]
     return [value for value, _ in uses]
 
 

@@ -220,11 +220,14 @@ def _transform_that_cannot_be_searched(program: Program) -> str | None:
     """A variable or an attribute that workers call, and that may hold a library's code."""
     own = {function.name for function in program.functions} | program.class_names
     variables = {binding.name for binding in program.bindings}
+    fields = {name for name, _ in values_by_name(program)}
     for function in nodes_of(ast.FunctionDef, *program.worker_code):
         held = variables | set(local_names(function))
         for call in nodes_of(ast.Call, function):
             is_variable = isinstance(call.func, ast.Name) and call.func.id in held
-            is_attribute = isinstance(call.func, ast.Attribute) and is_on_self(call.func)
+            is_attribute = isinstance(call.func, ast.Attribute) and (
+                is_on_self(call.func) or (call.func.attr in fields and names_in([call.func]) & held)
+            )
             is_looked_up = isinstance(call.func, (ast.Subscript, ast.Call))
             if call.args and is_looked_up:
                 return ast.unparse(call.func)

@@ -51,6 +51,11 @@ def _names_used_as_values(program: Program) -> set[str]:
     return {name.id for name in nodes_of(ast.Name, *program.trees) if name not in harmless}
 
 
+def _variables(program: Program) -> set[str]:
+    parameters = {parameter.arg for parameter in nodes_of(ast.arg, *program.trees)}
+    return names_in(program.trees, ast.Store) | parameters
+
+
 def _members_read(program: Program) -> set[str]:
     """The names that workers may read from a module or a class, rather than from an instance."""
     values = _names_used_as_values(program)
@@ -61,9 +66,13 @@ def _members_read(program: Program) -> set[str]:
     ]
     fields = {one for cls in dataclasses for one in cls.body if isinstance(one, ast.AnnAssign)}
     names = {binding.name for binding in program.bindings if binding.statement not in fields}
+    # Functions and the members of an Enum are sent by name, without their attributes.
+    functions = {function.name for function in program.functions} - _variables(program)
     for use in nodes_of(ast.Attribute, *program.worker_code):
-        if _is_holder(use.value, program.holder_names):
+        if _is_holder(use.value, program.holder_names) or ast.unparse(use.value) in functions:
             names.add(use.attr)
+    of_enums = nodes_of(ast.Attribute, *_enums(program))
+    names |= {use.attr for use in of_enums if isinstance(use.ctx, ast.Store)}
     return names & program.read_by_workers
 
 
@@ -159,7 +168,8 @@ def _set_by_name(program: Program) -> Iterator[str]:
 
 def _value_known_by_identity(program: Program) -> str | None:
     """A global or a literal that workers compare with `is`. A pickle brings another object."""
-    singular = {binding.name for binding in program.bindings} - _enum_members(program) | {"nan"}
+    enum_members = names_in(_enums(program), ast.Store)
+    singular = {binding.name for binding in program.bindings} - enum_members | {"nan"}
     class_bodies = [one for cls in program.classes for one in statements_at_import(cls)]
     uses = nodes_of(ast.Attribute, *program.trees)
     of_instances = {use.attr for use in uses if isinstance(use.ctx, ast.Store)}
@@ -192,9 +202,8 @@ def _may_be_seeded_by_an_import(program: Program) -> bool:
     return any("seed" in name for name in names_called(*top_level))
 
 
-def _enum_members(program: Program) -> set[str]:
-    enums = [cls for cls in program.classes if "Enum" in " ".join(map(ast.unparse, cls.bases))]
-    return names_in(enums, ast.Store)
+def _enums(program: Program) -> list[ast.ClassDef]:
+    return [cls for cls in program.classes if "Enum" in " ".join(map(ast.unparse, cls.bases))]
 
 
 def _may_ask_for_ranks(program: Program) -> bool:
@@ -229,8 +238,8 @@ def what_a_worker_may_miss(program: Program) -> str:
         return f"Your code changes {changed}, and a spawned worker imports with the changed one."
     if _may_ask_for_ranks(program):
         return "A spawned worker has no process group, and may act as if it were the only rank."
-    not_for_dicts = (one for one in program.worker_code if getattr(one, "name", "") != "__hash__")
-    called = names_called(*not_for_dicts)
+    not_for_dicts = [one for one in program.worker_code if getattr(one, "name", "") != "__hash__"]
+    called = names_called(*not_for_dicts) | (names_in(not_for_dicts) - _variables(program))
     if "hash" in called:
         return "Each spawned worker has another `hash` of a string than the main process."
     if "id" in called:

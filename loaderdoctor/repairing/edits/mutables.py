@@ -89,7 +89,7 @@ def _is_table_of_constants(binding: Binding, mutable: set[str]) -> bool:
     )
 
 
-def _only_reads(use: ast.expr, parent: ast.AST) -> bool:
+def _only_reads(use: ast.expr, parent: ast.AST, program: Program) -> bool:
     """Whether this use of a table of constants can neither change it nor hand it on."""
     if isinstance(parent, ast.Subscript):
         return isinstance(parent.ctx, ast.Load)
@@ -100,7 +100,9 @@ def _only_reads(use: ast.expr, parent: ast.AST) -> bool:
         return parent.attr in _ONLY_READING
     if isinstance(parent, ast.Call):
         is_kept = last_name(parent.func) == "dict" and use not in parent.args
-        return last_name(parent.func) in _ONLY_READING and not is_kept
+        name = last_name(parent.func)
+        is_own = name in program.class_names or any(one.name == name for one in program.functions)
+        return name in _ONLY_READING and not (is_kept or is_own)
     return isinstance(parent, (ast.Compare, ast.For, ast.comprehension, ast.BinOp, ast.Starred))
 
 
@@ -180,7 +182,7 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
         if getattr(use, "id", None) not in local
     ]
     is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
-    if is_table and all(_only_reads(use, parent) for _, use, parent in uses):
+    if is_table and all(_only_reads(use, parent, program) for _, use, parent in uses):
         return False
     if all(isinstance(parent, (ast.BinOp, ast.Compare)) for *_, parent in uses):
         return False

@@ -54,6 +54,10 @@ def statements_at_import(holder: ast.Module | ast.ClassDef) -> Iterator[ast.stmt
             yield statement
 
 
+def _imported_at_top(*trees: ast.Module) -> set[str]:
+    return names_imported(*(one for tree in trees for one in statements_at_import(tree)))
+
+
 class Program:
     """The files that a loader's program has imported, and those of the loader's other callers.
 
@@ -95,13 +99,19 @@ class Program:
 
         Nor does spawn run a package's __main__.py again.
         """
-        top_level = [statement for tree in self.trees for statement in statements_at_import(tree)]
-        early, ever = names_imported(*top_level), names_imported(*self.trees)
+        ever = names_imported(*self.trees)
+        scripts = [
+            tree
+            for path, tree in self.files.items()
+            if module_name_of(path) not in ever and any(map(is_main_guard, tree.body))
+        ]
+        early = _imported_at_top(*self.trees)
+        by_modules = _imported_at_top(*(tree for tree in self.trees if tree not in scripts))
+        for script in scripts:  # What another script imports is of no help to this one.
+            early -= names_imported(script) - _imported_at_top(script) - by_modules
         late = []
         for path, tree in self._others.items():
-            name = module_name_of(path)
-            is_only_a_script = name not in ever and any(map(is_main_guard, tree.body))
-            if path.name == "__main__.py" or not (name in early or is_only_a_script):
+            if path.name == "__main__.py" or not (module_name_of(path) in early or tree in scripts):
                 late.append(tree)
         return late
 
@@ -194,13 +204,17 @@ class Program:
     def _names_reached(self, code: list[ast.AST]) -> set[str]:
         """The names that the code reads, or may look up in a module or a class with getattr."""
         names = names_loaded(*code)
-        for call in nodes_of(ast.Call, *code):
+        calls = nodes_of(ast.Call, *code)
+        called = {call.func for call in calls}
+        for call in calls:
             if last_name(call.func) in ("getattr", "hasattr") and len(call.args) > 1:
                 holder, name = call.args[:2]
                 if isinstance(name, ast.Constant):
                     names.add(str(name.value))
                 elif last_name(holder) in self.holder_names | {"self"}:
                     names |= self._defined_names
+                elif call in called or ast.unparse(holder).startswith("self."):
+                    names |= {method.name for method in nodes_of(ast.FunctionDef, *self.classes)}
         if names_in(code) & {"globals", "eval"}:
             names |= self._defined_names
         return self._with_originals(names)

@@ -5,6 +5,7 @@ It runs in the supervisor.
 
 import ast
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from loaderdoctor.repairing.edits.flow import values_by_name
 from loaderdoctor.repairing.edits.program import Program
@@ -57,13 +58,19 @@ def _names_of_sets(program: Program, seen: set[str]) -> set[str]:
     return known
 
 
+def _unpacks(node: ast.AST) -> TypeGuard[ast.Assign]:
+    return isinstance(node, ast.Assign) and isinstance(node.targets[0], (ast.Tuple, ast.List))
+
+
 def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
     """The expressions whose members the code may take in their order."""
     for node in ast.walk(code):
         if isinstance(node, (ast.For, ast.comprehension)):
             yield node.iter
-        elif isinstance(node, ast.Starred):
+        elif isinstance(node, (ast.Starred, ast.FormattedValue, ast.YieldFrom)) or _unpacks(node):
             yield node.value
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
+            yield node.right
         elif isinstance(node, ast.Call):
             if node.keywords or _called_name(node) not in _IGNORING_THE_ORDER:
                 yield from node.args

@@ -8,6 +8,7 @@ import builtins
 import re
 from collections.abc import Iterator
 
+from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.program import (
     Program,
     names_called,
@@ -28,6 +29,8 @@ _CHANGING_A_LIST = ("remove", "pop", "append", "extend", "insert", "clear")
 _CHANGING_A_TABLE = ("update", "setdefault")
 _READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
 _SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|add_[a-z]|use_|(en|dis)able_")
+_GETTING_SETTINGS = re.compile(r"get_?(context|config|options|settings)$", re.IGNORECASE)
+_LOOPS = (ast.For, ast.comprehension)
 _SETTING_NO_DATA = re.compile(
     r"seed|thread|device|verbos|level|logging|progress|precision|grad|determin|trace|rng",
     re.IGNORECASE,
@@ -43,7 +46,7 @@ _SETTING_FOR_A_BLOCK = {
 }
 _ACTING_OUTSIDE = re.compile("save|write|dump|show|print|close|destroy|wait|sleep", re.IGNORECASE)
 _NOT_ABOUT_DATA = {
-    *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing", "mp"),
+    *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing"),
     *("sys", "builtins", "__builtin__", "wandb", "mlflow", "logger", "logging", "plt", "sns"),
     "rcParams",
 }
@@ -85,6 +88,19 @@ def _may_be_called_for_a_setting(call: ast.Call, of_workers: set[str]) -> bool:
     return not (_SETTING_NO_DATA.search(name) or _ACTING_OUTSIDE.search(name))
 
 
+def _settings_kept_in_variables(program: Program) -> Iterator[ast.expr]:
+    """Calls such as `getcontext()`, whose result is kept in a variable and then changed."""
+    uses = nodes_of(ast.Attribute, *program.code_run_after_import)
+    changed = {ast.unparse(use.value) for use in uses if isinstance(use.ctx, ast.Store)}
+    for tree in program.trees:
+        for target, value, _ in assignments(tree):
+            is_getter = isinstance(value, ast.Call) and _GETTING_SETTINGS.match(
+                last_name(value.func)
+            )
+            if is_getter and ast.unparse(target) in changed:
+                yield value
+
+
 def library_settings(program: Program) -> Iterator[str]:
     """The settings of libraries that the code makes after import, and that may decide a sample."""
     aliases = nodes_of(ast.alias, *program.trees)
@@ -104,15 +120,21 @@ def library_settings(program: Program) -> Iterator[str]:
     for item in nodes_of(ast.Subscript, *program.code_run_after_import):
         if isinstance(item.ctx, ast.Store) and last_name(item.value) not in searched_elsewhere:
             settings.append(item.value)
+    with_loops = {"fit", *(one.name for one in program.functions if nodes_of(_LOOPS, one))}
     for block in nodes_of(ast.With, *program.code_run_after_import):
         # A worker that is forked there stays inside the block.
-        if nodes_of(ast.For, block) or "loader" in ast.unparse(block).lower():
+        has_loop = nodes_of(ast.For, block) or names_called(block) & with_loops
+        if has_loop or "loader" in ast.unparse(block).lower():
             calls = nodes_of(ast.Call, *block.items)
             settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
+    settings += _settings_kept_in_variables(program)
+    not_about_data = _NOT_ABOUT_DATA | {
+        alias.asname for alias in aliases if alias.name.endswith("multiprocessing")
+    }
     for node in settings:
         setting = ast.unparse(node.func if isinstance(node, ast.Call) else node)
         parts = re.split(r"[.(\[]", setting)  # As in `getcontext().rounding`.
-        if parts[0] in libraries and not _NOT_ABOUT_DATA.intersection(parts):
+        if parts[0] in libraries and not not_about_data.intersection(parts):
             yield setting
 
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loaderdoctor.objects.source import assignments
+from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.base import is_on_self
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, with_sources
 from loaderdoctor.repairing.edits.in_place import is_written_in_place
@@ -125,15 +125,18 @@ def _made_later_by_datasets(program: Program) -> Iterator[ast.expr]:
 
 def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
     """What a dataset keeps for its workers only with options that the check may not have had."""
+    conditions = [one for one in nodes_of(ast.If, *program.trees) if not is_main_guard(one)]
+    chosen = set(nodes_of(ast.expr, *conditions, *nodes_of(ast.IfExp, *program.trees)))
+    yield from (value for value in given_to_datasets(program) if value in chosen)
     for cls in dataset_classes(program):
         branches = nodes_of((ast.If, ast.IfExp), cls)
         called = names_called(*branches)
         methods = [method for method in nodes_of(ast.FunctionDef, cls) if method.name in called]
         conditional = set(nodes_of(ast.expr, *branches, *methods))
         for target, value, _ in assignments(cls):
-            if isinstance(target, ast.Attribute) and target.attr in program.read_by_workers:
-                choices = [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]
-                yield from (choice for choice in choices if choice in conditional)
+            is_read = isinstance(target, ast.Attribute) and target.attr in program.read_by_workers
+            if is_read and value in conditional:
+                yield value
 
 
 def _added_to_containers(program: Program) -> Iterator[ast.expr]:
