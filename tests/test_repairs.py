@@ -266,7 +266,7 @@ class Rows:
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
         ("import pathlib\npathlib.Path('log').open('W'.lower()).close()", "", "data.py:"),
         (
-            "    def __init__(self): self.names, self.ids = dict().keys(), {numpy.nan: 0}",
+            "    def __init__(self): self.names, self.ids = dict().keys(), {float('nan'): 0}",
             "",
             "the key NaN in dataset.ids",
         ),
