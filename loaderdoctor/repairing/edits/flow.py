@@ -74,17 +74,22 @@ def _sources_of(variable: ast.Name, tree: ast.Module, program: Program) -> Itera
             yield from _given_as(variable.id, function, program)
 
 
-def _parts_kept(value: ast.expr) -> list[ast.expr]:
-    """The expressions whose values this one may be, or may hold."""
+def members_or_choices(value: ast.expr) -> list[ast.expr] | None:
+    """The members of a literal container, or both sides of a conditional. None for other code."""
     if isinstance(value, ast.IfExp):
         return [value.body, value.orelse]
     if isinstance(value, (ast.List, ast.Tuple)):
         return value.elts
     if isinstance(value, ast.Dict):
         return value.values
+    return None
+
+
+def _parts_kept(value: ast.expr) -> list[ast.expr]:
+    """The expressions whose values this one may be, or may hold."""
     if isinstance(value, ast.Call) and last_name(value.func) in _KEEPING_THEIR_ARGUMENTS:
         return arguments_of(value)
-    return []
+    return members_or_choices(value) or []
 
 
 def with_sources(values: list[ast.expr], program: Program) -> list[ast.expr]:

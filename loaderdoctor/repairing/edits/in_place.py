@@ -11,7 +11,12 @@ from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.base import is_on_self
-from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, values_by_name
+from loaderdoctor.repairing.edits.flow import (
+    dataset_classes,
+    given_to_datasets,
+    members_or_choices,
+    values_by_name,
+)
 from loaderdoctor.repairing.edits.program import Program, arguments_of, names_called
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
@@ -58,12 +63,8 @@ def _values_written_into(*code: ast.AST) -> Iterator[ast.AST]:
 
 def _origins_of(value: ast.expr) -> Iterator[ast.expr]:
     """The expressions whose memory the value, or a member of it, may share."""
-    if isinstance(value, (ast.List, ast.Tuple)):
-        parts = value.elts
-    elif isinstance(value, ast.Dict):
-        parts = value.values
-    elif isinstance(value, ast.IfExp):
-        parts = [value.body, value.orelse]
+    if (members := members_or_choices(value)) is not None:
+        parts = members
     elif isinstance(value, ast.ListComp):
         parts = [value.elt]
     elif isinstance(value, ast.Subscript) or (
