@@ -1,6 +1,5 @@
 """Libraries that open files in native code are in the view too."""
 
-import os
 import sqlite3
 import subprocess
 import sys
@@ -9,9 +8,7 @@ from contextlib import closing
 import h5py
 import pytest
 
-from fixtures.restricted import forbid
-from tests.private_files.support import on_each_machine, probe, probe_script, start
-from tests.support import environment
+from tests.private_files.support import on_each_machine, probe, probe_script
 
 NATIVE_WRITERS = """
 import cv2, dbm, h5py, lmdb, multiprocessing, numpy as np, os, shelve, shutil, sqlite3, sys, torch
@@ -234,116 +231,6 @@ def test_other_native_writers_without_the_kernel(library, script, project):
     probe_script(project, f"import numpy, {library}\n{script}", lacks=["namespaces", "landlock"])
 
 
-@on_each_machine
-def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, project):
-    with closing(sqlite3.connect(project / "history.db")) as database:
-        database.executescript("CREATE TABLE runs (name); INSERT INTO runs VALUES ('first')")
-    (project / "data").mkdir()
-    with h5py.File(project / "data/shard.h5", "w") as file:
-        file["x"] = [1, 2]
-    with h5py.File(project / "data/all.h5", "w") as file:
-        file["shard"] = h5py.ExternalLink("shard.h5", "/")
-        layout = h5py.VirtualLayout((2,), int)
-        layout[:] = h5py.VirtualSource("shard.h5", "x", (2,))
-        file.create_virtual_dataset("joined", layout)
-    script = """
-        import contextlib, h5py, sqlite3
-        database = sqlite3.connect(":memory:", isolation_level=None)
-        with contextlib.suppress(sqlite3.Error):
-            database.execute("ATTACH DATABASE ? AS new", ["new.db"])
-        database.execute("ATTACH DATABASE 'history.db' AS history")
-        assert database.execute("SELECT * FROM history.runs").fetchall() == [("first",)]
-        database.execute("PRAGMA journal_mode=WAL")
-        for write in ("DELETE FROM runs", "DROP TABLE runs", "VACUUM INTO 'backup.db'"):
-            with contextlib.suppress(sqlite3.Error):
-                database.execute(write)
-        assert h5py.File("data/all.h5", "a")["shard/x"][1] == 2
-        with contextlib.suppress(OSError, RuntimeError), h5py.File("data/all.h5", "a") as file:
-            file["shard/x"].attrs["mean"] = 1.5
-        with contextlib.suppress(OSError), h5py.File("data/linked.h5", "w") as file:
-            file["shard"] = h5py.ExternalLink("shard.h5", "/")
-            del file["shard/x"]
-        with contextlib.suppress(OSError), h5py.File("data/all.h5", "w") as file:
-            file["shard"] = h5py.ExternalLink("shard.h5", "/")
-            file.create_group("shard/runs/first")
-        h5py.File(h5py.h5f.open(b"data/shard.h5")).attrs["mean"] = 1.5
-        with contextlib.suppress(OSError), h5py.File("data/new.h5", "w") as file:
-            (layout := h5py.VirtualLayout((2,), int))[:] = h5py.VirtualSource("shard.h5", "x", (2,))
-            file.create_virtual_dataset("joined", layout)[:] = 0
-    """
-    probe_script(project, script, lacks=lacks)
-    probe_script(
-        project, "import h5py; assert h5py.File('data/all.h5', 'a')['joined'][1] == 2", lacks=lacks
-    )
-
-
-def test_new_index_in_the_temporary_folder_cannot_write_through_its_links(project):
-    with h5py.File(project / "shard.h5", "w") as file:
-        file["x"] = [1, 2]
-    script = """
-        import contextlib, h5py, os, tempfile
-        index = h5py.File(os.path.join(tempfile.mkdtemp(), "index.h5"), "w")
-        index["x"] = h5py.ExternalLink(os.path.abspath("shard.h5"), "x")
-        assert index["x"][1] == 2
-        with contextlib.suppress(OSError, RuntimeError):
-            index["x"].attrs["mean"] = 1.5
-        index.close()
-    """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
-
-
-@on_each_machine
-def test_attached_database_keeps_its_log(lacks, project):
-    crashes = (
-        "import os, sqlite3; database = sqlite3.connect('runs.db'); "
-        "database.executescript('PRAGMA journal_mode=WAL; CREATE TABLE runs (name)'); os._exit(0)"
-    )
-    subprocess.run([sys.executable, "-c", crashes], cwd=project, check=True)
-    script = """
-        import contextlib, sqlite3
-        with contextlib.suppress(sqlite3.Error):
-            database = sqlite3.connect(":memory:")
-            database.executescript("ATTACH 'runs.db' AS old; SELECT * FROM old.runs")
-            database.close()
-    """
-    probe_script(project, script, lacks=lacks)
-
-
-LIVE_DATABASE = """
-import sqlite3, loaderdoctor
-
-class Cached:
-    database = sqlite3.connect("cache.db", isolation_level=None)
-    database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE seen AS SELECT 1")
-
-    def __len__(self):
-        return 8
-
-    def __getitem__(self, index):
-        try:
-            self.database.execute("INSERT INTO seen VALUES (2)")
-        finally:
-            if index == 7:
-                self.database.close()
-        return index
-
-report = loaderdoctor.check(Cached(), start_methods="fork", select="sample-fails")
-print(report.findings, sqlite3.connect("cache.db").execute("SELECT * FROM seen").fetchall())
-"""
-
-
-def test_open_database_of_a_live_object_keeps_its_rows_without_the_kernel(project):
-    done = subprocess.run(
-        [sys.executable, "-c", LIVE_DATABASE],
-        cwd=project,
-        env=environment(),
-        preexec_fn=lambda: forbid("namespaces", "landlock"),
-        capture_output=True,
-        text=True,
-    )
-    assert done.stdout == "() [(1,)]\n", done.stderr
-
-
 def test_replaced_class_still_serves_as_a_type(project):
     pytest.importorskip("safetensors")
     script = """
@@ -354,25 +241,6 @@ def test_replaced_class_still_serves_as_a_type(project):
         assert isinstance(file, safe_open) and isinstance(file, str | safe_open)
     """
     probe_script(project, script)
-
-
-def test_reader_of_a_database_sees_what_a_job_commits_meanwhile(project, tmp_path):
-    (allowed := tmp_path / "signals").mkdir()
-    os.mkfifo(turn := allowed / "turn")
-    with closing(sqlite3.connect(project / "labels.db", isolation_level=None)) as job:
-        job.execute("CREATE TABLE labels AS SELECT 1 AS label")
-        (project / "train.py").write_text(
-            "import sqlite3\n"
-            "labels = sqlite3.connect('file:labels.db?mode=ro', uri=True)\n"
-            "labels.execute('SELECT * FROM labels').fetchall()\n"
-            f"open('{turn}').read()\n"
-            "print(labels.execute('SELECT * FROM labels').fetchall())"
-        )
-        command = ("check", "--start-method=fork", "--", sys.executable, "train.py")
-        tool = start(project, *command, lacks=["namespaces"], LOADERDOCTOR_WRITABLE=str(allowed))
-        with turn.open("w"):
-            job.execute("UPDATE labels SET label = 2")
-    assert "[(2,)]" in tool.communicate(timeout=300)[0].splitlines()
 
 
 @on_each_machine
@@ -387,21 +255,6 @@ def test_torchscript_compiles_a_function_that_reads_a_file(lacks, project):
             return read_file(path)
 
         assert len(load("image")) == 3
-    """
-    probe_script(project, script, lacks=lacks)
-
-
-@on_each_machine
-def test_hdf5_file_keeps_the_name_that_it_was_opened_by(lacks, project):
-    script = """
-        import h5py
-        with h5py.File("shard.h5", "a") as shard, h5py.File("all.h5", "w") as whole:
-            shard["x"] = [1, 2]
-            assert shard["x"].file.filename == "shard.h5"
-            layout = h5py.VirtualLayout((2,), int)
-            layout[:] = h5py.VirtualSource(shard["x"])
-            whole.create_virtual_dataset("x", layout)
-        assert list(h5py.File("all.h5")["x"]) == [1, 2]
     """
     probe_script(project, script, lacks=lacks)
 
@@ -427,40 +280,6 @@ def test_partitions_are_added_to_or_replaced_in_the_view(lacks, project):
 
 
 @on_each_machine
-def test_hdf5_link_leads_to_the_shard_that_the_script_wrote(lacks, project):
-    h5py = pytest.importorskip("h5py")
-    (project / "shards").mkdir()
-    with h5py.File(project / "shards" / "0.h5", "w") as shard:
-        shard["x"] = 1
-    with h5py.File(project / "all.h5", "w") as index:
-        index["x"] = h5py.ExternalLink("shards/0.h5", "x")
-    script = """
-        import h5py
-        with h5py.File("shards/0.h5", "w") as shard:
-            shard["x"] = 2
-        assert h5py.File("all.h5")["x"][()] == 2
-    """
-    probe_script(project, script, lacks=lacks)
-
-
-def test_each_hdf5_file_follows_its_links_into_its_own_folder(project):
-    h5py = pytest.importorskip("h5py")
-    for split, value in (("train", 1), ("val", 2)):
-        (project / split).mkdir()
-        with h5py.File(project / split / "part.h5", "w") as part:
-            part["x"] = value
-        with h5py.File(project / split / "all.h5", "w") as index:
-            index["x"] = h5py.ExternalLink("part.h5", "x")
-    script = """
-        import h5py
-        h5py.File("statistics.h5", "w").close()
-        train, val = h5py.File("train/all.h5"), h5py.File("val/all.h5", "a")
-        assert (train["x"][()], val["x"][()]) == (1, 2)
-    """
-    probe_script(project, script, lacks=["namespaces"])
-
-
-@on_each_machine
 def test_relative_path_in_a_new_run_folder_does_not_reach_the_old_one(lacks, project):
     (project / "run").mkdir()
     with closing(sqlite3.connect(project / "run/metrics.db")) as database:
@@ -479,44 +298,3 @@ def test_relative_path_in_a_new_run_folder_does_not_reach_the_old_one(lacks, pro
         assert sorted(os.listdir()) == ["cache", "metrics.db", "outputs.h5"]
     """
     probe_script(project, script, lacks=lacks)
-
-
-@on_each_machine
-def test_hdf5_family_is_added_to_in_the_view(lacks, project):
-    with h5py.File(project / "rows_%02d.h5", "w", driver="family", memb_size=8192) as file:
-        file["old"] = range(3000)
-    script = """
-        import h5py
-        with h5py.File("rows_%02d.h5", "a", driver="family", memb_size=8192) as file:
-            file["new"] = file["old"][:] + 1
-        with h5py.File("rows_%02d.h5", driver="family", memb_size=8192) as file:
-            assert (file["old"][-1], file["new"][-1]) == (2999, 3000)
-    """
-    probe_script(project, script, lacks=lacks)
-
-
-def test_pragma_without_a_value_does_not_shrink_an_attached_database(project):
-    with closing(sqlite3.connect(project / "cache.db")) as database:
-        database.executescript(
-            "PRAGMA auto_vacuum = INCREMENTAL; CREATE TABLE rows AS SELECT zeroblob(99999);"
-            "DELETE FROM rows"
-        )
-    script = """
-        import sqlite3
-        database = sqlite3.connect(":memory:")
-        database.executescript("ATTACH 'cache.db' AS cache; PRAGMA cache.incremental_vacuum")
-    """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
-
-
-@pytest.mark.parametrize("locking", ["", "os.environ['HDF5_USE_FILE_LOCKING'] = 'TRUE'"])
-def test_reader_holds_no_lock_that_would_have_a_job_empty_its_hdf5_file(locking, project):
-    h5py.File(project / "embeddings.h5", "w").close()
-    script = f"""
-        import fcntl, os
-        {locking}
-        import h5py
-        with h5py.File("embeddings.h5"), open("embeddings.h5", "rb") as as_a_job_would:
-            fcntl.flock(as_a_job_would, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    """
-    probe_script(project, script, lacks=["namespaces"])

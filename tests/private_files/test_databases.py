@@ -1,0 +1,141 @@
+"""Databases, and the files that they reach by themselves, stay in the view."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import h5py
+
+from fixtures.restricted import forbid
+from tests.private_files.support import on_each_machine, probe_script, start
+from tests.support import environment
+
+
+@on_each_machine
+def test_files_that_a_database_reaches_by_itself_are_read_and_kept(lacks, project):
+    with closing(sqlite3.connect(project / "history.db")) as database:
+        database.executescript("CREATE TABLE runs (name); INSERT INTO runs VALUES ('first')")
+    (project / "data").mkdir()
+    with h5py.File(project / "data/shard.h5", "w") as file:
+        file["x"] = [1, 2]
+    with h5py.File(project / "data/all.h5", "w") as file:
+        file["shard"] = h5py.ExternalLink("shard.h5", "/")
+        layout = h5py.VirtualLayout((2,), int)
+        layout[:] = h5py.VirtualSource("shard.h5", "x", (2,))
+        file.create_virtual_dataset("joined", layout)
+    script = """
+        import contextlib, h5py, sqlite3
+        database = sqlite3.connect(":memory:", isolation_level=None)
+        with contextlib.suppress(sqlite3.Error):
+            database.execute("ATTACH DATABASE ? AS new", ["new.db"])
+        database.execute("ATTACH DATABASE 'history.db' AS history")
+        assert database.execute("SELECT * FROM history.runs").fetchall() == [("first",)]
+        database.execute("PRAGMA journal_mode=WAL")
+        for write in ("DELETE FROM runs", "DROP TABLE runs", "VACUUM INTO 'backup.db'"):
+            with contextlib.suppress(sqlite3.Error):
+                database.execute(write)
+        assert h5py.File("data/all.h5", "a")["shard/x"][1] == 2
+        with contextlib.suppress(OSError, RuntimeError), h5py.File("data/all.h5", "a") as file:
+            file["shard/x"].attrs["mean"] = 1.5
+        with contextlib.suppress(OSError), h5py.File("data/linked.h5", "w") as file:
+            file["shard"] = h5py.ExternalLink("shard.h5", "/")
+            del file["shard/x"]
+        with contextlib.suppress(OSError), h5py.File("data/all.h5", "w") as file:
+            file["shard"] = h5py.ExternalLink("shard.h5", "/")
+            file.create_group("shard/runs/first")
+        h5py.File(h5py.h5f.open(b"data/shard.h5")).attrs["mean"] = 1.5
+        with contextlib.suppress(OSError), h5py.File("data/new.h5", "w") as file:
+            (layout := h5py.VirtualLayout((2,), int))[:] = h5py.VirtualSource("shard.h5", "x", (2,))
+            file.create_virtual_dataset("joined", layout)[:] = 0
+    """
+    probe_script(project, script, lacks=lacks)
+    probe_script(
+        project, "import h5py; assert h5py.File('data/all.h5', 'a')['joined'][1] == 2", lacks=lacks
+    )
+
+
+@on_each_machine
+def test_attached_database_keeps_its_log(lacks, project):
+    crashes = (
+        "import os, sqlite3; database = sqlite3.connect('runs.db'); "
+        "database.executescript('PRAGMA journal_mode=WAL; CREATE TABLE runs (name)'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", crashes], cwd=project, check=True)
+    script = """
+        import contextlib, sqlite3
+        with contextlib.suppress(sqlite3.Error):
+            database = sqlite3.connect(":memory:")
+            database.executescript("ATTACH 'runs.db' AS old; SELECT * FROM old.runs")
+            database.close()
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+LIVE_DATABASE = """
+import sqlite3, loaderdoctor
+
+class Cached:
+    database = sqlite3.connect("cache.db", isolation_level=None)
+    database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE seen AS SELECT 1")
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        try:
+            self.database.execute("INSERT INTO seen VALUES (2)")
+        finally:
+            if index == 7:
+                self.database.close()
+        return index
+
+report = loaderdoctor.check(Cached(), start_methods="fork", select="sample-fails")
+print(report.findings, sqlite3.connect("cache.db").execute("SELECT * FROM seen").fetchall())
+"""
+
+
+def test_open_database_of_a_live_object_keeps_its_rows_without_the_kernel(project):
+    done = subprocess.run(
+        [sys.executable, "-c", LIVE_DATABASE],
+        cwd=project,
+        env=environment(),
+        preexec_fn=lambda: forbid("namespaces", "landlock"),
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "() [(1,)]\n", done.stderr
+
+
+def test_reader_of_a_database_sees_what_a_job_commits_meanwhile(project, tmp_path):
+    (allowed := tmp_path / "signals").mkdir()
+    os.mkfifo(turn := allowed / "turn")
+    with closing(sqlite3.connect(project / "labels.db", isolation_level=None)) as job:
+        job.execute("CREATE TABLE labels AS SELECT 1 AS label")
+        (project / "train.py").write_text(
+            "import sqlite3\n"
+            "labels = sqlite3.connect('file:labels.db?mode=ro', uri=True)\n"
+            "labels.execute('SELECT * FROM labels').fetchall()\n"
+            f"open('{turn}').read()\n"
+            "print(labels.execute('SELECT * FROM labels').fetchall())"
+        )
+        command = ("check", "--start-method=fork", "--", sys.executable, "train.py")
+        tool = start(project, *command, lacks=["namespaces"], LOADERDOCTOR_WRITABLE=str(allowed))
+        with turn.open("w"):
+            job.execute("UPDATE labels SET label = 2")
+    assert "[(2,)]" in tool.communicate(timeout=300)[0].splitlines()
+
+
+def test_pragma_without_a_value_does_not_shrink_an_attached_database(project):
+    with closing(sqlite3.connect(project / "cache.db")) as database:
+        database.executescript(
+            "PRAGMA auto_vacuum = INCREMENTAL; CREATE TABLE rows AS SELECT zeroblob(99999);"
+            "DELETE FROM rows"
+        )
+    script = """
+        import sqlite3
+        database = sqlite3.connect(":memory:")
+        database.executescript("ATTACH 'cache.db' AS cache; PRAGMA cache.incremental_vacuum")
+    """
+    probe_script(project, script, lacks=["namespaces", "landlock"])
