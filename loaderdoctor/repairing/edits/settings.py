@@ -179,35 +179,27 @@ def _reads_a_computed_variable(code: list[ast.AST]) -> bool:
     return not all(isinstance(name, ast.Constant) for name in names)
 
 
-def _set_for_libraries(program: Program) -> Iterator[str]:
-    """The variables that the code sets after import, and that a library may read, such as TZ."""
-    for item in nodes_of(ast.Subscript, *program.code_run_after_import):
-        is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
-        name = item.slice.value if isinstance(item.slice, ast.Constant) else ""
-        if is_set and not _VARIABLE_FOR_NO_DATA.fullmatch(str(name)):
-            yield ast.unparse(item)
-
-
 def environment_set(program: Program) -> Iterator[str]:
-    """The variables of the environment that workers may read and the code sets.
+    """The variables of the environment that the code sets, and that workers may read.
 
-    The forkserver keeps those that it was started with.
+    The forkserver keeps those that it was started with. A library may read one too, such as TZ.
     """
-    yield from _set_for_libraries(program)
-    if not program.read_by_workers & _READING_ENVIRON:
-        return
-    texts = _words_in(program.worker_code)
-    reads_any = _reads_a_computed_variable(program.worker_code)
     code = program.code_run_after_import
-    for method in nodes_of(ast.Attribute, *code):
-        if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
-            yield ast.unparse(method.value)
+    workers_read_some = bool(program.read_by_workers & _READING_ENVIRON)
+    words_of_workers = _words_in(program.worker_code)
+    workers_read_any = _reads_a_computed_variable(program.worker_code)
     for item in nodes_of(ast.Subscript, *code):
-        is_set = last_name(item.value) == "environ" and not isinstance(item.ctx, ast.Load)
-        is_read = not isinstance(item.slice, ast.Constant) or item.slice.value in texts
-        if is_set and (is_read or reads_any):
+        if last_name(item.value) != "environ" or isinstance(item.ctx, ast.Load):
+            continue
+        name = str(item.slice.value) if isinstance(item.slice, ast.Constant) else ""
+        is_read_by_workers = workers_read_some and (workers_read_any or name in words_of_workers)
+        if is_read_by_workers or not _VARIABLE_FOR_NO_DATA.fullmatch(name):
             yield ast.unparse(item)
-    yield from _set_after_an_import_read_it(program)
+    if workers_read_some:
+        for method in nodes_of(ast.Attribute, *code):
+            if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
+                yield ast.unparse(method.value)
+        yield from _set_after_an_import_read_it(program)
 
 
 def _changes_arguments(node: ast.Attribute | ast.Subscript) -> bool:
