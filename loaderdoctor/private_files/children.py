@@ -10,7 +10,6 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
@@ -60,6 +59,25 @@ def _starts_python(command: Sequence[Any]) -> bool:
     return bool(command and _PYTHON_PROGRAM.fullmatch(os.path.basename(os.fsdecode(command[0]))))
 
 
+def _python_options(command: Sequence[Any]) -> tuple[dict[int, re.Match[str]], int]:
+    """The options of a Python's command line by position, and the position of the word after them.
+
+    That word is the script, or the code or module that -c or -m takes.
+    """
+    options = {}
+    position = 1
+    while position < len(command):
+        option = _PYTHON_SWITCHES.fullmatch(os.fsdecode(command[position]))
+        if not option or option[0] == "-":
+            break
+        options[position] = option
+        rest = option[2]
+        position += 2 if rest in _TAKING_THE_NEXT_WORD else 1
+        if rest == "-" or rest.startswith(("c", "m")):
+            break
+    return options, position
+
+
 def _count_of_native_words(command: Sequence[Any]) -> int:
     """How many of the command's first words are read by native code, which lacks the view.
 
@@ -68,9 +86,8 @@ def _count_of_native_words(command: Sequence[Any]) -> int:
     if command and os.path.basename(os.fsdecode(command[0])) in REAL_COMMANDS.values():
         return 1
     if _starts_python(command):
-        for position, (before, word) in enumerate(pairwise(map(os.fsdecode, command)), 1):
-            if not word.startswith("-") and before not in ("-W", "-X"):
-                return position + 1
+        _, script_position = _python_options(command)
+        return script_position + 1
     return len(command)
 
 
@@ -80,18 +97,11 @@ def without_isolation(command: Sequence[Any]) -> list[Any]:
     Each becomes -B, which changes nothing that a probe can see.
     """
     words = list(command)
-    if not _starts_python(words):
-        return words
-    position = 1
-    while position < len(words):
-        option = _PYTHON_SWITCHES.fullmatch(os.fsdecode(words[position]))
-        if not option or option[0] in ("-", "--"):
-            break
-        flags, rest = option.groups()
-        words[position] = f"-{re.sub('[IES]', 'B', flags)}{rest}"
-        if rest.startswith(("c", "m")):  # The words after that are the program's.
-            break
-        position += 2 if rest in _TAKING_THE_NEXT_WORD else 1
+    if _starts_python(words):
+        options, _ = _python_options(words)
+        for position, option in options.items():
+            flags, rest = option.groups()
+            words[position] = f"-{re.sub('[IES]', 'B', flags)}{rest}"
     return words
 
 
