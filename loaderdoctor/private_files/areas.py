@@ -47,6 +47,8 @@ class Areas:
         """The shared folders that the user has named."""
         self.overlays: dict[str, str] = {}
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
+        self.covers_every_mount = False
+        """Whether no writable mount is left without an overlay, as a network mount may be."""
         self.mount_namespace = ""
         self.has_user_namespace = False
         self.short_temporary_folder = self.temporary_folder

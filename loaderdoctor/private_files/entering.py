@@ -158,6 +158,7 @@ def install() -> Areas:
     _installed.append(areas)
     if areas.mount_namespace != mount_namespace():
         areas.overlays = {}  # A scheduler's daemon started this process, outside our mounts.
+        areas.covers_every_mount = False
     changes = Changes(areas)
     temporary_folder = areas.outer_temporary_folder
     is_overlaid = areas.of(temporary_folder) is Area.OVERLAID

@@ -14,7 +14,6 @@ from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from loaderdoctor.private_files import hdf5_locks, system
-from loaderdoctor.private_files.areas import Area
 from loaderdoctor.private_files.changes import Changes, Opening
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths, is_path
 from loaderdoctor.private_files.replacing import Original
@@ -176,14 +175,8 @@ class Hdf5:
             mode = "r"
         if location != name:
             self._given_names[os.fsdecode(location)] = os.fsdecode(name)
+        hdf5_locks.before_opening(location, self._changes)
         original(file, location, mode, *more, **keywords)
-        if mode == "r" and self._is_really_locked(location):
-            hdf5_locks.release(file)
-
-    def _is_really_locked(self, location: Any) -> bool:
-        """Whether a lock on the file would reach other programs. One under an overlay does not."""
-        found = self._changes.view.find(os.fsdecode(location)).location
-        return found is not None and self._changes.areas.of(found) is Area.PROTECTED
 
     def filename(self, original: Original, file: Any) -> Any:
         """Replaces File.filename, and gives the name that it was opened by.

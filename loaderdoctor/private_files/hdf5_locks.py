@@ -8,12 +8,17 @@ import ctypes
 import os
 import struct
 import sys
-from contextlib import suppress
+import threading
 from typing import Any
+
+from loaderdoctor.private_files.areas import Area
+from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.replacing import Original, replace_function
 
 if sys.platform != "win32":
     import fcntl
 
+_VARIABLE = "HDF5_USE_FILE_LOCKING"
 _FLOCK_NUMBERS = {"x86_64": 73, "aarch64": 32}
 _PR_SET_SECCOMP = 22
 _PR_SET_NO_NEW_PRIVS = 38
@@ -28,21 +33,33 @@ _SECOND_ARGUMENT = 24
 _ALLOW = 0x7FFF0000
 _SUCCEED_WITHOUT_RUNNING = 0x00050000
 
+_this_thread = threading.local()
+
+
+def _set_variable(original: Original, name: Any, value: Any) -> None:
+    """Replaces os.putenv, so that a script cannot switch the locks on again."""
+    if os.fsdecode(name) == _VARIABLE:
+        original(_VARIABLE, "FALSE")
+    else:
+        original(name, value)
+
 
 def switch_off() -> None:
     """Have HDF5 lock nothing. It reads this only as it is loaded."""
-    os.putenv("HDF5_USE_FILE_LOCKING", "FALSE")
+    replace_function(os, "putenv", _set_variable)
+    os.putenv(_VARIABLE, "FALSE")
 
 
 def skip_in_the_kernel() -> None:
     """Have Linux skip the call by which HDF5 locks a file to read it.
 
-    That is the only way for an HDF5 that the caller has loaded. Any other code's `flock` for a
-    shared lock without waiting is skipped too.
+    That is the only way for an HDF5 that is loaded already. It holds for this thread and what it
+    starts. Any other code's `flock` for a shared lock without waiting is skipped too.
     """
     flock = _FLOCK_NUMBERS.get(os.uname().machine)
-    if flock is None:
+    if flock is None or getattr(_this_thread, "has_filter", False):
         return
+    _this_thread.has_filter = True
     program = [
         (_LOAD, 0, 0, _SYSTEM_CALL),
         (_SKIP_UNLESS_EQUAL, 0, 3, flock),
@@ -58,13 +75,12 @@ def skip_in_the_kernel() -> None:
     library.prctl(_PR_SET_SECCOMP, _FILTER_MODE, header, 0, 0)
 
 
-def release(file: Any) -> None:
-    """Give up the lock of an h5py file that has just been opened, unless it was open already.
+def before_opening(location: Any, changes: Changes) -> None:
+    """Skip the lock of a file that the overlays miss, such as one beside a mount.
 
-    Under an overlay locks are left on, and are real on a mount that it does not cover.
+    Where they cover every mount, locks are left on, so that a clash between workers shows.
     """
-    h5f = sys.modules["h5py"].h5f
-    is_first = h5f.get_obj_count(file.id, h5f.OBJ_FILE) == 1
-    if sys.platform != "win32" and is_first and file.driver == "sec2":
-        with suppress(OSError):  # The file system may have no locks.
-            fcntl.flock(file.id.get_vfd_handle(), fcntl.LOCK_UN)
+    if changes.areas.covers_every_mount:
+        found = changes.view.find(os.fsdecode(location)).location
+        if found is not None and changes.areas.of(found) is Area.PROTECTED:
+            skip_in_the_kernel()

@@ -178,5 +178,5 @@ def make_private(areas: Areas) -> None:
                         map_over(shared, descriptor, mmap.MAP_SHARED)
     if areas.has_callers_objects:
         _guard_files_opened_through_others(areas)
-        if not areas.overlays and sys.modules.keys() & _LOADING_HDF5:
+        if not areas.covers_every_mount and sys.modules.keys() & _LOADING_HDF5:
             hdf5_locks.skip_in_the_kernel()

@@ -172,6 +172,7 @@ class Libraries:
     ) -> None:
         """Replaces tables.File.__init__, through which pandas reads and writes HDF5."""
         opening = self._paths.opening(filename, {"r": READ, "w": REPLACE}.get(mode, UPDATE))
+        hdf5_locks.before_opening(opening.location, self._changes)
         original(file, opening.location, "r" if opening.is_read_only else mode, *more, **keywords)
 
     def bind(self, original: Original, socket: Any, address: Any) -> Any:
@@ -263,7 +264,7 @@ def _replace_in(module: str, functions: dict[str, Original]) -> None:
 
 def install(changes: Changes) -> None:
     """Have each library's functions replaced, now or when it is imported."""
-    if not changes.areas.overlays:
+    if not changes.areas.covers_every_mount:
         hdf5_locks.switch_off()
     for module, functions in Libraries(changes).replacements().items():
         when_imported(module, partial(_replace_in, module, functions))

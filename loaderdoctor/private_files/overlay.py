@@ -38,6 +38,7 @@ _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "t
 """Any other may be on a server that does not answer, so Landlock guards it if it can."""
 _ANSWER_SECONDS = 2.0
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/run")
+_BOOT_PARTITIONS = {"/boot", "/boot/efi", "/efi"}
 _REMOVABLE_DISKS = ("/run/media", "/run/mount")
 _MPS_FOLDER = "/tmp/nvidia-mps"
 _MOST_FOLDERS_IN_ONE = 100
@@ -181,6 +182,15 @@ def _those_that_answer(folders: list[str]) -> list[str]:
     return list(answered)
 
 
+def _writable_network_mounts(mounts: dict[str, _Mount]) -> list[str]:
+    return [
+        top
+        for top, mount in mounts.items()
+        if mount.file_system not in _LOCAL_FILE_SYSTEMS
+        if not (mount.is_read_only or _is_in_system(top))
+    ]
+
+
 def _network_mounts_to_overlay(mounts: dict[str, _Mount]) -> list[str]:
     """The one that we run in. Without Landlock, also each other that could be written to."""
     here = os.getcwd()
@@ -189,10 +199,7 @@ def _network_mounts_to_overlay(mounts: dict[str, _Mount]) -> list[str]:
     if landlock.is_available():
         return [current]
     others = [
-        top
-        for top, mount in mounts.items()
-        if mount.file_system not in (*_LOCAL_FILE_SYSTEMS, "autofs")
-        if not (mount.is_read_only or _is_in_system(top))
+        top for top in _writable_network_mounts(mounts) if mounts[top].file_system != "autofs"
     ]
     return [current, *_those_that_answer(others)]
 
@@ -306,6 +313,8 @@ def cover(areas: Areas) -> None:
         _drop_capabilities()
     for folder in (here, *network):
         _forget_overlay_if_it_cannot_write(folder, areas)
+    needing_one = {*folders, *_writable_network_mounts(mounts)} - _BOOT_PARTITIONS
+    areas.covers_every_mount = all(areas.of(path) is not Area.PROTECTED for path in needing_one)
 
 
 def works_in(scratch: str) -> bool:

@@ -59,3 +59,17 @@ def probe_script(folder, source, **settings):
     (folder / "train.py").write_text(textwrap.dedent(source) + "\nprint('reached the end')")
     output = probe(folder, sys.executable, "train.py", **settings)
     assert "reached the end" in output.splitlines(), output
+
+
+def run_with_mount(mount, script, folder):
+    """Run shell code in a mount namespace of its own, after the command `mount`."""
+    done = subprocess.run(
+        ["unshare", "--mount", "sh", "-c", f"{mount} && echo mounted >&2 && {{ {script}; }}"],
+        cwd=folder,
+        env=environment(),
+        capture_output=True,
+        text=True,
+    )
+    if not done.stderr.startswith("mounted"):
+        pytest.skip("needs the right to mount")
+    return done

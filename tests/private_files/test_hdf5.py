@@ -1,9 +1,13 @@
 """HDF5 files, their links and their locks stay in the view."""
 
+import shlex
+import sys
+
 import h5py
 import pytest
 
-from tests.private_files.support import on_each_machine, probe_script
+from tests.private_files.support import on_each_machine, probe_script, run_with_mount
+from tests.support import COMMAND
 
 
 def test_new_index_in_the_temporary_folder_cannot_write_through_its_links(project):
@@ -95,3 +99,44 @@ def test_reader_holds_no_lock_that_would_have_a_job_empty_its_hdf5_file(locking,
             fcntl.flock(as_a_job_would, fcntl.LOCK_EX | fcntl.LOCK_NB)
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+READERS = {
+    "h5py": "file = h5py.File('data/shard.h5')",
+    "a link": "file = h5py.File('index.h5')['x']",
+    "PyTables": "import tables; file = tables.open_file('data/shard.h5')",
+}
+
+
+@pytest.mark.parametrize(
+    ("reader", "place"),
+    [
+        *((reader, "on a network mount") for reader in READERS),
+        ("h5py", "beside a mount"),
+        ("PyTables", "beside a mount"),
+    ],
+)
+def test_reader_holds_no_lock_on_a_file_that_the_overlays_miss(
+    reader, place, needs_overlay, project, tmp_path
+):
+    """A ramfs stands for a network mount, as that is no local file system either."""
+    if reader == "PyTables":
+        pytest.importorskip("tables")
+    (data := tmp_path / "data").mkdir()
+    (project / "data").symlink_to(data)
+    with h5py.File(project / "shard.h5", "w") as shard:
+        shard["x"] = [1, 2]
+    with h5py.File(project / "index.h5", "w") as index:
+        index["x"] = h5py.ExternalLink("data/shard.h5", "x")
+    (project / "train.py").write_text(
+        f"import fcntl, h5py\n{READERS[reader]}\n"
+        "fcntl.flock(open('data/shard.h5', 'rb'), fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
+        "print('a job could write')"
+    )
+    mount = {
+        "on a network mount": f"mount -t ramfs none {data}",
+        "beside a mount": f"mkdir {data}/disk && mount -t tmpfs none {data}/disk",
+    }[place]
+    tool = shlex.join([*COMMAND, "check", "--", sys.executable, "train.py"])
+    done = run_with_mount(mount, f"cp shard.h5 {data}; {tool}", project)
+    assert "a job could write" in done.stderr.splitlines(), done.stderr

@@ -15,8 +15,15 @@ import pytest
 
 import loaderdoctor
 from loaderdoctor.private_files.children import without_isolation
-from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script, start
-from tests.support import COMMAND, environment
+from tests.private_files.support import (
+    TRAINING,
+    on_each_machine,
+    probe,
+    probe_script,
+    run_with_mount,
+    start,
+)
+from tests.support import COMMAND
 
 LAUNCHER = 'set -e; rm -r out; mkdir -p out/logs; "$0" -c "$1" > out/logs/train.log'
 
@@ -329,18 +336,10 @@ def test_network_mount_is_private_without_landlock(needs_overlay, project, tmp_p
     (results := tmp_path / "results").mkdir()
     tool = shlex.join([sys.executable, "-m", "fixtures.restricted", "landlock", *COMMAND])
     script = (
-        f"mount -t ramfs none {results} || exit 77; echo kept > {results}/log; "
+        f"echo kept > {results}/log; "
         f"{tool} check -- sh -c 'echo new > {results}/log; cat {results}/log'; cat {results}/log"
     )
-    done = subprocess.run(
-        ["unshare", "--mount", "sh", "-c", script],
-        cwd=project,
-        env=environment(),
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        pytest.skip("needs the right to mount")
+    done = run_with_mount(f"mount -t ramfs none {results}", script, project)
     assert "new" in done.stderr.split() and done.stdout == "kept\n"
 
 
