@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
-from loaderdoctor.private_files import hdf5_locks, replacing, system
+from loaderdoctor.private_files import hdf5_locks, landlock, replacing, system
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
@@ -262,9 +262,17 @@ def _replace_in(module: str, functions: dict[str, Original]) -> None:
     replacing.rebind(name for name in list(sys.modules) if name.startswith(package))
 
 
+def _redirect_scripted_saves() -> None:
+    from loaderdoctor.frameworks.pytorch import scripted_saves  # It would slow each Python's start.
+
+    scripted_saves.compile_as_calls_of_python()
+
+
 def install(changes: Changes) -> None:
     """Have each library's functions replaced, now or when it is imported."""
     if not changes.areas.covers_every_mount:
         hdf5_locks.switch_off()
     for module, functions in Libraries(changes).replacements().items():
         when_imported(module, partial(_replace_in, module, functions))
+    if not (changes.areas.overlays or landlock.is_available()):
+        when_imported("torch", _redirect_scripted_saves)

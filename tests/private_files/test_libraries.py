@@ -298,3 +298,19 @@ def test_relative_path_in_a_new_run_folder_does_not_reach_the_old_one(lacks, pro
         assert sorted(os.listdir()) == ["cache", "metrics.db", "outputs.h5"]
     """
     probe_script(project, script, lacks=lacks)
+
+
+def test_save_inside_torchscript_is_private_without_the_kernels_help(project):
+    (project / "features.pt").write_text("a week of work")
+    script = """
+        import torch
+
+        @torch.jit.script
+        def dump(features: torch.Tensor):
+            torch.save({"features": features}, "features.pt")
+
+        for value in range(3):  # A later call runs the optimised graph.
+            dump(torch.tensor(value))
+            assert torch.load("features.pt")["features"] == value
+    """
+    probe_script(project, script, lacks=["namespaces", "landlock"])

@@ -27,7 +27,9 @@ LAYERS = [
     *("targets.live", "frameworks", "targets", "pickling", "objects"),
     # It imports neither torch nor anything above, so every layer may use it.
     "frameworks.pytorch.tensors",
-    *("private_files", "internals", "machine", "model"),
+    "private_files",
+    "frameworks.pytorch.scripted_saves",
+    *("internals", "machine", "model"),
 ]
 PACKAGE = ROOT / "loaderdoctor"
 FILES = {

@@ -1,4 +1,4 @@
 """The adapter for PyTorch.
 
-Importing `loaders`, `tensors`, `training` or `distributed` does not import torch.
+Importing `loaders`, `tensors`, `training`, `distributed` or `scripted_saves` does not import torch.
 """
