@@ -16,9 +16,10 @@ from loaderdoctor.model import report as model
 from loaderdoctor.model import saved
 from loaderdoctor.model.arguments import with_arguments_filled
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import CollateFailed, Event, Evidence, SampleFailed
+from loaderdoctor.model.evidence import CollateFailed, Event, SampleFailed
 from loaderdoctor.model.lifetime import ErrorsCaught
 from loaderdoctor.model.log import log
+from loaderdoctor.model.runs import Evidence
 from loaderdoctor.python_calls import Interrupted
 from loaderdoctor.render.files import write_file
 from loaderdoctor.result import Report

@@ -8,6 +8,7 @@ import loaderdoctor
 from loaderdoctor.checking.planning.live_limits import within_live_limits
 from loaderdoctor.model import evidence
 from loaderdoctor.model.code import Error
+from loaderdoctor.model.runs import Run
 from loaderdoctor.targets.target import open_target
 from tests.quick.test_advice import loader
 from tests.support import alarms
@@ -72,5 +73,5 @@ def test_cuda_batch_that_a_fork_of_the_caller_cannot_take_is_no_finding():
     error = Error("RuntimeError", "Cannot re-initialize CUDA in forked subprocess.", ())
     events = evidence.Launched(2, in_fork=True), evidence.ReceiveFailed(error, True)
     with open_target(DataLoader(range(4)), None, None) as target:
-        (run,) = within_live_limits([evidence.Run("spawn", loader(), events)], target)
+        (run,) = within_live_limits([Run("spawn", loader(), events)], target)
     assert run.skipped

@@ -6,11 +6,11 @@ The side that runs inside the command is `timing/own_step.py`.
 import sys
 from dataclasses import replace
 
-from loaderdoctor.benchmarking.timing.own_step import (
+from loaderdoctor.benchmarking.timing.own_step import OwnLoop
+from loaderdoctor.benchmarking.timing.timed_loop import (
     MOST_SECONDS,
     MOST_STEPS,
     LoopStopped,
-    OwnLoop,
     SettingsRefused,
     StepsTimed,
 )

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from loaderdoctor.model.code import Frame
-from loaderdoctor.model.evidence import Event, HasEvents
+from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.harms import Mutated, Overwritten
+from loaderdoctor.model.runs import HasEvents
 from loaderdoctor.process.journal import Journal, get
 
 if TYPE_CHECKING:

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import Event, Evidence
+from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.options import START_METHODS
 from loaderdoctor.model.report import SCHEMA_VERSION, SEVERITIES, VERDICTS, Report
+from loaderdoctor.model.runs import Evidence
 
 LARGEST_FILE = 200_000_000
 _type_hints = functools.cache(typing.get_type_hints)

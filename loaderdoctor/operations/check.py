@@ -11,9 +11,10 @@ from loaderdoctor.debugging import judged, keep_evidence
 from loaderdoctor.internals.processes import is_starting_up
 from loaderdoctor.machine.environment import describe_environment, in_notebook, library_versions
 from loaderdoctor.model.errors import NotCopied
-from loaderdoctor.model.evidence import Evidence, NotChecked
+from loaderdoctor.model.evidence import NotChecked
 from loaderdoctor.model.options import CheckOptions
 from loaderdoctor.model.report import Report
+from loaderdoctor.model.runs import Evidence
 from loaderdoctor.private_files.read_only import writes_refused
 from loaderdoctor.probe.supervisor import Supervisor, open_supervisor
 from loaderdoctor.python_calls import Interrupted

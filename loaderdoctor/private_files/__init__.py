@@ -6,7 +6,8 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     areas.py         which folders are shared, which are under an overlay, and where the store is
     view.py          where a path really leads
     originals.py     which files may be changed where they are, and which are too large to copy
-    changes.py       writing, renaming and removing, without touching an original
+    changes.py       writing and removing, without touching an original
+    moves.py         renaming and linking, likewise
     os_functions.py  routes Python's own file operations through those
     libraries.py     the same for libraries that open files in native code
     path_parameters.py  which of their parameters name a file

@@ -1,4 +1,4 @@
-"""Writing, renaming and removing in a session's view, so that no original is touched.
+"""Writing and removing in a session's view, so that no original is touched.
 
 It runs in a session and in every Python that the session starts. "Original" and "location" mean
 what they do in originals.py.
@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loaderdoctor.private_files import system, writing_lines
-from loaderdoctor.private_files.areas import Area, Areas
+from loaderdoctor.private_files.areas import Areas
 from loaderdoctor.private_files.originals import Originals
 from loaderdoctor.private_files.view import Entry, View
 
@@ -37,7 +37,7 @@ class Changes:
         self.view = View(areas.store)
         self.originals = Originals(areas)
 
-    def _temporary_location(self) -> str:
+    def temporary_location(self) -> str:
         """A new, unused path in the store."""
         return os.path.join(self.areas.store, f"staged-{os.urandom(8).hex()}")
 
@@ -45,7 +45,7 @@ class Changes:
         """Make the store's folder for the changes to `folder`."""
         changes = self.view.changes_of(folder)
         if not system.exists(changes):
-            staged = self._temporary_location()
+            staged = self.temporary_location()
             for part in ("own", "marks"):
                 system.make_folders(os.path.join(staged, part))
             system.append_bytes(os.path.join(staged, "origin"), os.fsencode(folder))
@@ -57,20 +57,20 @@ class Changes:
                     raise
         self.view.count_change()
 
-    def _mark(self, entry: Entry, original: str) -> None:
+    def mark(self, entry: Entry, original: str) -> None:
         """Have the name stand for `original`, or for nothing if that is empty."""
         self._make_changes_folder(entry.folder)
-        staged = self._temporary_location()
+        staged = self.temporary_location()
         system.append_bytes(staged, os.fsencode(original))
         system.replace(staged, self.view.mark_location(entry.folder, entry.name))
         self.view.count_change()
 
-    def _hide_what_is_left(self, entry: Entry) -> None:
+    def hide_what_is_left(self, entry: Entry) -> None:
         """Mark the name as removed, if it still leads to something."""
         if self.view.member(entry.folder, entry.name):
-            self._mark(entry, "")
+            self.mark(entry, "")
 
-    def _own_location(self, entry: Entry) -> str:
+    def own_location(self, entry: Entry) -> str:
         """Where the session keeps its own file of this name.
 
         The folder for it is made if need be.
@@ -79,19 +79,19 @@ class Changes:
             self._make_changes_folder(entry.folder)
         return self.view.own_location(entry.folder, entry.name)
 
-    def _is_marked(self, entry: Entry) -> bool:
+    def is_marked(self, entry: Entry) -> bool:
         return system.exists(self.view.mark_location(entry.folder, entry.name))
 
-    def _can_move(self, entry: Entry) -> bool:
+    def can_move(self, entry: Entry) -> bool:
         """Whether the thing itself may be moved or removed, rather than only its name."""
         if entry.location == self.view.own_location(entry.folder, entry.name):
             return True
-        if not entry.location or self._is_marked(entry):
+        if not entry.location or self.is_marked(entry):
             return False
         return self.originals.can_change(entry.location)
 
     @staticmethod
-    def _require_permission(location: str) -> None:
+    def require_permission(location: str) -> None:
         """Raise PermissionError unless the user may write to `location`.
 
         A program may rely on being refused, and then write elsewhere.
@@ -104,13 +104,13 @@ class Changes:
 
     def new_location(self, entry: Entry) -> str:
         """Where to make something under this name, in place of whatever has it now."""
-        self._require_permission(entry.folder)
-        if entry.location and self._can_move(entry):
+        self.require_permission(entry.folder)
+        if entry.location and self.can_move(entry):
             return entry.location
         is_free = not entry.location and not system.exists(entry.plain_location)
-        if is_free and self.originals.can_change(entry.folder) and not self._is_marked(entry):
+        if is_free and self.originals.can_change(entry.folder) and not self.is_marked(entry):
             return entry.plain_location
-        return self._own_location(entry)
+        return self.own_location(entry)
 
     def location_to_create(self, entry: Entry) -> str:
         """Where to make something under this name.
@@ -124,8 +124,8 @@ class Changes:
     def _own_copy(self, entry: Entry, with_contents: bool) -> str:
         """Give the session its own copy of the file, or an empty one, and return its location."""
         assert entry.location
-        staged = self._temporary_location()
-        own = self._own_location(entry)
+        staged = self.temporary_location()
+        own = self.own_location(entry)
         if with_contents:
             system.copy_file(entry.location, staged)
         else:
@@ -160,7 +160,7 @@ class Changes:
             raise system.error(errno.EEXIST)
         if is_special:
             return Opening(entry.location)
-        self._require_permission(entry.location)
+        self.require_permission(entry.location)
         keeps_contents = not flags & os.O_TRUNC
         if self.originals.is_too_large_to_copy(entry.location):
             return self._open_large(entry, flags)
@@ -173,14 +173,14 @@ class Changes:
     def _open_large(self, entry: Entry, flags: int) -> Opening:
         """Prepare a file that is too large to copy: it is emptied, stood in for or only read."""
         assert entry.location
-        if flags & os.O_TRUNC and self._can_move(entry):
+        if flags & os.O_TRUNC and self.can_move(entry):
             system.unlink(entry.location)  # The kernel may copy a file before it empties it.
             system.append_bytes(entry.location, b"")
             return Opening(entry.location)
         if flags & os.O_TRUNC:
             return Opening(self._own_copy(entry, with_contents=False))
         if flags & os.O_APPEND and flags & os.O_WRONLY:  # A long log: its new lines are dropped.
-            dropped = self._temporary_location()
+            dropped = self.temporary_location()
             system.append_bytes(dropped, b"")
             return Opening(dropped)
         self.note_too_large(entry.location)
@@ -209,12 +209,12 @@ class Changes:
             return self._own_copy(entry, with_contents=True)
         return None
 
-    def _note_removal(self, location: str) -> None:
+    def note_removal(self, location: str) -> None:
         if self.originals.is_original(location):
             removals = os.path.join(self.areas.store, REMOVALS_FILE)
             system.append_bytes(removals, os.fsencode(location) + b"\0")
 
-    def _require_removable(self, entry: Entry, as_folder: bool) -> str:
+    def require_removable(self, entry: Entry, as_folder: bool) -> str:
         """Return the entry's location, or raise what the kernel would for removing it."""
         if entry.location is None:
             raise system.error(errno.ENOENT)
@@ -222,7 +222,7 @@ class Changes:
             raise system.error(errno.ENOTDIR if as_folder else errno.EISDIR)
         if as_folder and self.view.members(entry.location):
             raise system.error(errno.ENOTEMPTY)
-        self._require_permission(entry.folder)
+        self.require_permission(entry.folder)
         return entry.location
 
     def remove(self, entry: Entry, as_folder: bool) -> None:
@@ -230,178 +230,21 @@ class Changes:
         if as_folder and entry.location and self.areas.holds_scratch_folder(entry.location):
             return
         writing_lines.note_change()
-        location = self._require_removable(entry, as_folder)
-        self._note_removal(location)
+        location = self.require_removable(entry, as_folder)
+        self.note_removal(location)
         # An original that was renamed away still lies in its old folder.
         holds_hidden_things = as_folder and system.listdir(location)
-        if self._can_move(entry) and not holds_hidden_things:
+        if self.can_move(entry) and not holds_hidden_things:
             if as_folder:
                 system.rmdir(location)
             else:
                 system.unlink(location)
             if self.view.is_in_store(location):
                 self.view.count_change()
-        self._hide_what_is_left(entry)
-
-    def _is_published_from_store(self, source: Entry, target: Entry) -> bool:
-        """Whether a folder of the session's own goes where it will outlast the session.
-
-        It has to be copied, since it holds only marks for the originals that were moved into it.
-        """
-        is_own = source.location == self.view.own_location(source.folder, source.name)
-        is_own_folder = is_own and system.is_folder(str(source.location))
-        return is_own_folder and self._outlasts_session(target)
-
-    def _outlasts_session(self, target: Entry) -> bool:
-        return self.areas.is_allowed_by_user(target.folder) and not self._is_marked(target)
-
-    def _can_move_to(self, source: Entry, target: Entry) -> bool:
-        """Whether `source` itself may be moved to `target`, rather than only given that name."""
-        assert source.location
-        if not self._can_move(source):
-            return False
-        if self.areas.has_user_namespace and self.originals.is_too_large_to_copy(source.location):
-            return False  # Without privileges, an overlay copies a file to rename it.
-        if self.view.is_in_store(source.location):
-            return True
-        if system.is_folder(source.location) and self.view.has_changes(source.location):
-            return False  # Those changes are filed under its present path.
-        # A file that is really shared must not disappear into the store.
-        is_shared = self.areas.of(source.location) is Area.SHARED
-        stays_shared = self.areas.of(target.plain_location) is Area.SHARED
-        return not is_shared or (stays_shared and not self.view.is_in_store(target.folder))
-
-    def _move(self, source: str, target: str) -> bool:
-        """Really move `source` to `target`, and return whether that was done.
-
-        It is not done if it would take a copy of a large original, or of a folder of originals.
-        """
-        try:
-            system.replace(source, target)
-        except OSError as error:
-            if error.errno != errno.EXDEV:  # Each overlay is a file system of its own.
-                raise
-            has_originals = system.is_folder(source) and not self.view.is_in_store(source)
-            if has_originals or self.originals.is_too_large_to_copy(source):
-                return False
-            self._move_by_copying(source, target)
-        if self.view.is_in_store(source) or self.view.is_in_store(target):
-            self.view.count_change()
-        return True
-
-    def _move_by_copying(self, source: str, target: str) -> None:
-        """Move a file, link or folder to another file system."""
-        if system.is_folder(source):
-            system.make_folders(target)
-            for name, location in self.view.members(source).items():
-                self.rename(
-                    Entry(source, name, location, is_redirected=True),
-                    Entry(target, name, location=None, is_redirected=True),
-                )
-            system.rmdir(source)
-            return
-        self.originals.count_copy(source)
-        self._copy_into_place(source, target)
-        system.unlink(source)
-
-    def rename(self, source: Entry, target: Entry) -> None:
-        """Rename within the view, as os.replace does.
-
-        An original is not copied, but only given the new name.
-        """
-        if source.location is None:
-            raise system.error(errno.ENOENT)
-        if source.plain_location == target.plain_location:
-            return
-        if source.location == self.areas.scratch_folder:  # As in `mv $TMPDIR/* results`.
-            return
-        writing_lines.note_change()
-        is_folder = system.is_folder(source.location)
-        if is_folder and system.is_inside(target.folder, source.location):
-            raise system.error(errno.EINVAL)
-        self._require_permission(source.folder)
-        self._require_permission(target.folder)
-        if target.location:
-            self._require_removable(target, is_folder)
-        if is_folder and target.location:
-            self.remove(target, as_folder=True)
-            target = target._replace(location=None)
-        self._note_removal(source.location)
-        can_move = self._can_move_to(source, target)
-        if can_move and self.areas.has_user_namespace:
-            self.originals.count_copy(source.location)
-        if self._is_published_from_store(source, target):
-            self._copy_into_place(source.location, self.new_location(target))
-            self._move(source.location, self._temporary_location())
-        elif not (can_move and self._move(source.location, self.new_location(target))):
-            self._name_or_copy(source.location, target)
-        self._hide_what_is_left(source)
-
-    def _name_or_copy(self, original: str, target: Entry) -> None:
-        """Give `original` a second name, or copy it if the target is to outlast the session."""
-        if self._outlasts_session(target):
-            self._copy_into_place(original, self.new_location(target))
-        elif system.is_folder(original) and self.areas.is_allowed_by_user(original):
-            self._name_each_member(original, self._own_location(target))
-        else:
-            self.give_name(original, target)
-
-    def _name_each_member(self, original: str, own: str) -> None:
-        """Make the folder `own` in the store, with a name for each file in the folder `original`.
-
-        With one name for the folder, its files would really be removed while it stayed.
-        """
-        system.mkdir(own)
-        for name, location in self.view.members(original).items():
-            if system.is_folder(location):
-                self._name_each_member(location, os.path.join(own, name))
-            else:
-                self._mark(Entry(own, name, location=None, is_redirected=True), location)
-        self.view.count_change()
-
-    def _copy_into_place(self, source: str, target: str) -> None:
-        """Put a whole copy of `source` at the real location `target`, at once as a rename does."""
-        staged = os.path.join(os.path.dirname(target), f".loaderdoctor-{os.urandom(8).hex()}")
-        self._copy_tree(source, staged)
-        system.replace(staged, target)
-
-    def _copy_tree(self, source: str, target: str) -> None:
-        """Copy a file, link or folder, as the view shows it, to the unused location `target`."""
-        if stat.S_ISLNK(system.mode_of(source) or 0):
-            system.symlink(system.readlink(source), target)
-        elif system.is_folder(source):
-            system.mkdir(target)
-            for name, location in self.view.members(source).items():
-                self._copy_tree(location, os.path.join(target, name))
-        else:
-            system.copy_file(source, target)
+        self.hide_what_is_left(entry)
 
     def give_name(self, original: str, target: Entry) -> None:
         """Have `target` stand for `original`, which stays where it is."""
-        self._mark(target, original)
+        self.mark(target, original)
         if target.location == self.view.own_location(target.folder, target.name):
             system.unlink(target.location)
-
-    def link(self, source: Entry, target: Entry) -> None:
-        """Make a hard link within the view, as os.link does.
-
-        An original only gets a second name, since a real link would let a later write reach it.
-        """
-        if source.location is None:
-            raise system.error(errno.ENOENT)
-        if target.location:
-            raise system.error(errno.EEXIST)
-        if self.originals.is_too_large_to_copy(source.location) or not self._can_move_to(
-            source, target
-        ):
-            self._name_or_copy(source.location, target)
-            self.give_name(source.location, source)  # Now it outlasts either of its names.
-            return
-        location = self.new_location(target)
-        self.originals.count_copy(source.location)
-        try:
-            system.link(source.location, location)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            self._copy_into_place(source.location, location)

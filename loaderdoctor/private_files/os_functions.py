@@ -21,6 +21,7 @@ from loaderdoctor.private_files import system
 from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
 from loaderdoctor.private_files.listing import ListedEntry, Listing
 from loaderdoctor.private_files.mapping import map_read_only_files_privately
+from loaderdoctor.private_files.moves import Moves
 from loaderdoctor.private_files.replacing import Original, replace_function, replacement_of
 from loaderdoctor.private_files.view import Entry, path_of_descriptor
 
@@ -56,6 +57,7 @@ class OsFunctions:
 
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
+        self._moves = Moves(changes)
         self._view = changes.view
         self._scratch_name = os.path.basename(changes.areas.scratch_folder)
 
@@ -285,13 +287,13 @@ class OsFunctions:
             target = self._to_change(dst, dir_fd=dst_dir_fd)
             if sys.platform == "win32" and original.__name__ == "rename" and target.location:
                 raise system.error(errno.EEXIST)
-            self._changes.rename(source, target)
+            self._moves.rename(source, target)
 
     def link(self, original: Original, src: Any, dst: Any, **keywords: Any) -> None:
         with _errors_naming(src, dst):
             follow = keywords.get("follow_symlinks", True)
             source = self._to_change(src, follow, keywords.get("src_dir_fd"))
-            self._changes.link(source, self._to_change(dst, dir_fd=keywords.get("dst_dir_fd")))
+            self._moves.link(source, self._to_change(dst, dir_fd=keywords.get("dst_dir_fd")))
 
     def set_attributes(
         self, original: Original, path: Any, *arguments: Any, **keywords: Any

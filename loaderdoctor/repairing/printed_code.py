@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from loaderdoctor.model.code import Frame
-from loaderdoctor.model.evidence import Evidence, RoundTrip, Run
+from loaderdoctor.model.evidence import RoundTrip
 from loaderdoctor.model.remedies import AddSetstate, GuardGetattr, RegisterReducer
 from loaderdoctor.model.report import Finding, Report
+from loaderdoctor.model.runs import Evidence, Run
 from loaderdoctor.repairing.edits.helpers import add_helpers
 from loaderdoctor.repairing.edits.program import program_around
 from loaderdoctor.repairing.edits.spawning import (

@@ -14,8 +14,9 @@ from pathlib import Path
 from loaderdoctor.checking.planning.collector import Collector
 from loaderdoctor.hooking.launching import environment_with_hook
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import Event, Evidence, LoaderFound, StoppedOnTheWay
+from loaderdoctor.model.evidence import Event, LoaderFound, StoppedOnTheWay
 from loaderdoctor.model.options import NO_WORKERS, CheckOptions
+from loaderdoctor.model.runs import Evidence
 from loaderdoctor.probe.build_problems import build_problem
 from loaderdoctor.probe.session import Plan
 from loaderdoctor.probe.supervisor import Supervisor, open_supervisor

@@ -6,9 +6,10 @@ It runs in the supervisor.
 import functools
 from dataclasses import dataclass
 
-from loaderdoctor.model.evidence import Compared, Evidence, InternalError, Run
+from loaderdoctor.model.evidence import Compared, InternalError
 from loaderdoctor.model.remedies import CallSetEpoch, OpenForWorkers, Remedy, ShardStream
 from loaderdoctor.model.repairs import Repair
+from loaderdoctor.model.runs import Evidence, Run
 from loaderdoctor.model.words import listed, method_name, path_shape
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair

@@ -5,16 +5,16 @@ It runs in the supervisor.
 
 import ast
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
+from loaderdoctor.repairing.imports import import_order, leading_imports, present_spelling
 from loaderdoctor.repairing.syntax import DEFINITIONS, Definition, Located, local_names, nodes_of
 
 _BARE_LINE_FEED = re.compile(rb"(?<!\r)\n")
@@ -47,28 +47,6 @@ def spaced(statement: Statement, blank_lines: int) -> Statement:
     while lines and not lines[0].comment:
         lines.pop(0)
     return statement.with_changes(leading_lines=[cst.EmptyLine(indent=False)] * blank_lines + lines)
-
-
-def _has_lambda(node: ast.AST) -> bool:
-    return bool(nodes_of(ast.Lambda, node))
-
-
-class _ImportOrder(NamedTuple):
-    """The key by which import statements are sorted."""
-
-    is_third_party: bool
-    is_from_import: bool
-    module: str
-
-
-def _import_order(node: ast.Import | ast.ImportFrom) -> _ImportOrder:
-    dots = "." * getattr(node, "level", 0)
-    module = dots + (getattr(node, "module", None) or node.names[0].name)
-    return _ImportOrder(
-        is_third_party=module.partition(".")[0] not in sys.stdlib_module_names,
-        is_from_import=isinstance(node, ast.ImportFrom),
-        module=module,
-    )
 
 
 class _Edits(cst.CSTTransformer):
@@ -251,7 +229,7 @@ class SourceFile:
 
     def is_among_imports(self, statement: ast.stmt) -> bool:
         """Whether it is the docstring, a leading import, or code between those imports."""
-        imports = self._leading_imports()
+        imports = leading_imports(self.tree)
         if imports:
             return statement.lineno <= imports[-1].lineno
         return statement is self.tree.body[0] and ast.get_docstring(self.tree) is not None
@@ -260,14 +238,14 @@ class SourceFile:
         """The packages that the file imports at its top."""
         return {
             (getattr(node, "module", None) or alias.name).partition(".")[0]
-            for node in self._leading_imports()
+            for node in leading_imports(self.tree)
             if not getattr(node, "level", 0)
             for alias in node.names
         }
 
     def imported(self, module: str, name: str | None = None) -> str:
         """How to write the module, or the name from it. It is imported if need be."""
-        if spelling := self._spelling_by_present_import(module, name):
+        if spelling := present_spelling(self.tree, module, name):
             return spelling
         line = f"from {module} import {name}" if name else f"import {module}"
         imports = nodes_of((ast.Import, ast.ImportFrom), self.tree)
@@ -281,37 +259,14 @@ class SourceFile:
             self._imports.append(line)
         return name or module
 
-    def _spelling_by_present_import(self, module: str, name: str | None) -> str | None:
-        """How the leading imports let code write the module or the name, if they do."""
-        through_module = None
-        for node in self._leading_imports():
-            for alias in node.names:
-                bound = alias.asname or alias.name
-                if isinstance(node, ast.ImportFrom):
-                    if (node.level, node.module, alias.name) == (0, module, name):
-                        return bound
-                elif alias.name == module and not through_module:
-                    through_module = f"{bound}.{name}" if name else bound
-        return through_module
-
-    def _leading_imports(self) -> list[ast.Import | ast.ImportFrom]:
-        """The top-level imports ahead of the first definition, or of a lambda that follows one."""
-        found: list[ast.Import | ast.ImportFrom] = []
-        for node in self.tree.body:
-            if isinstance(node, DEFINITIONS) or (found and _has_lambda(node)):
-                break
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                found.append(node)
-        return found
-
     def _add_import(self, line: str) -> None:
         """Add an import of one name, in its sorted place among the leading imports."""
         (new,) = nodes_of((ast.Import, ast.ImportFrom), ast.parse(line))
-        new_order = _import_order(new)
+        new_order = import_order(new)
         new_name = new.names[0].name
-        imports = self._leading_imports()
+        imports = leading_imports(self.tree)
         for node in imports:
-            is_from_same_module = new_order.is_from_import and _import_order(node) == new_order
+            is_from_same_module = new_order.is_from_import and import_order(node) == new_order
             if (
                 is_from_same_module
                 and node.lineno == node.end_lineno
@@ -325,10 +280,10 @@ class SourceFile:
         alike = [
             node
             for node in imports
-            if _import_order(node).is_third_party == new_order.is_third_party
+            if import_order(node).is_third_party == new_order.is_third_party
         ]
-        futures = [node for node in imports if _import_order(node).module == "__future__"]
-        earlier = [node for node in alike if _import_order(node) < new_order] or futures
+        futures = [node for node in imports if import_order(node).module == "__future__"]
+        earlier = [node for node in alike if import_order(node) < new_order] or futures
         if earlier or (imports and new_order.is_third_party):
             self.insert_after((earlier or imports)[-1], line)
         elif alike:

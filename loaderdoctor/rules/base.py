@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.code import Frame, Place
-from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.harms import Mutated
 from loaderdoctor.model.options import NO_WORKERS
 from loaderdoctor.model.remedies import Remedy
+from loaderdoctor.model.runs import Run
 
 
 class Fix(NamedTuple):

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from loaderdoctor.model.evidence import Failure, InternalError, Run, SampleFailed
+from loaderdoctor.model.evidence import Failure, InternalError, SampleFailed
 from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.model.harms import Seeding
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS, WORKER_METHODS
 from loaderdoctor.model.remedies import RegisterReducer, Remedy, SeedInWorkers
 from loaderdoctor.model.report import SEVERITIES, Finding
+from loaderdoctor.model.runs import Run
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.rules.base import Case, Fault, Rule, natural_order
 from loaderdoctor.rules.catalogue import RULES

@@ -15,19 +15,18 @@ from loaderdoctor.model.code import PATHS_LISTED
 from loaderdoctor.model.division import EpochCounted
 from loaderdoctor.model.evidence import (
     CommandFailed,
-    Evidence,
     Failure,
     InternalError,
     NotChecked,
     NotChosen,
     RanIn,
     RoundTrip,
-    Run,
     TrainingNotReached,
 )
 from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.model.lifetime import RanAsWritten, StoodIn
 from loaderdoctor.model.options import NO_WORKERS, START_METHODS
+from loaderdoctor.model.runs import Evidence, Run
 from loaderdoctor.model.words import listed, method_name
 from loaderdoctor.rules.engine import judge
 from loaderdoctor.rules.selection import split_wanted

@@ -17,6 +17,7 @@
       inside/entry.py      hooks each framework as it is imported, with inside/hooks.py
       inside/waiting.py    in a main process: epochs, and waits for batches
       inside/reading.py    in a process that reads samples: the tap
+      inside/worker.py     in a worker: its start and its end
       inside/safety.py     keeps our failures out of the job
 
 The other files of inside/ each measure one thing for waiting.py or reading.py.

@@ -3,7 +3,8 @@
 import pytest
 
 from loaderdoctor.model.code import Place
-from loaderdoctor.model.evidence import RoundTrip, Run
+from loaderdoctor.model.evidence import RoundTrip
+from loaderdoctor.model.runs import Run
 from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from loaderdoctor.model.evidence import RoundTrip, Run
+from loaderdoctor.model.evidence import RoundTrip
+from loaderdoctor.model.runs import Run
 from tests.quick.sample_programs import GUARD, in_training
 
 

@@ -12,7 +12,8 @@ from loaderdoctor.checking.accounting.counting import keys_of, tells_apart
 from loaderdoctor.checking.accounting.indices import count_indices
 from loaderdoctor.checking.accounting.streams import count_stream
 from loaderdoctor.model.division import IndexShare, OneRanksView, RankData, Received, StreamShare
-from loaderdoctor.model.evidence import E, Event, Run
+from loaderdoctor.model.evidence import E, Event
+from loaderdoctor.model.runs import Run
 
 
 def _by_rank(runs: Sequence[Run], kind: type[E]) -> dict[int, E]:

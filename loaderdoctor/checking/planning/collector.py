@@ -26,7 +26,7 @@ from loaderdoctor.checking.session.task import CheckTask
 from loaderdoctor.machine import PLATFORM_START_METHOD
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import Event, Evidence, Run
+from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.harms import RepeatedOrder, SharedRandomness
 from loaderdoctor.model.lifetime import Resumed
 from loaderdoctor.model.options import (
@@ -36,6 +36,7 @@ from loaderdoctor.model.options import (
     CheckOptions,
     parse_index,
 )
+from loaderdoctor.model.runs import Evidence, Run
 from loaderdoctor.model.seeds import MayEscapeSeeds
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.supervisor import Supervisor

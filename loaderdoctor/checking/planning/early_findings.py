@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from time import monotonic
 
 from loaderdoctor.checking.planning.fresh_starts import unconfirmed_runs
-from loaderdoctor.model.evidence import LoaderFound, NotChecked, RoundTrip, Run
+from loaderdoctor.model.evidence import LoaderFound, NotChecked, RoundTrip
 from loaderdoctor.model.options import START_METHODS, CheckOptions
 from loaderdoctor.model.report import Finding
+from loaderdoctor.model.runs import Run
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.handle import SessionHandle
 from loaderdoctor.process.journal import RunKey

@@ -11,11 +11,11 @@ from loaderdoctor.model.evidence import (
     FromEarlyForkserver,
     HelperFromTemplate,
     NotChecked,
-    Run,
     WorkerFailed,
     WorkerFromTemplate,
 )
 from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.runs import Run
 from loaderdoctor.rules.engine import Judged, judge
 from loaderdoctor.rules.shared.culprits import culprits_of
 

@@ -10,8 +10,9 @@ from loaderdoctor.checking.planning.platforms import why_left_out
 from loaderdoctor.frameworks.containers import makes_its_loaders
 from loaderdoctor.model import evidence
 from loaderdoctor.model.errors import UsageError
-from loaderdoctor.model.evidence import Event, NotChecked, Run
+from loaderdoctor.model.evidence import Event, NotChecked
 from loaderdoctor.model.options import NO_WORKERS, PICKLING_METHODS, START_METHODS, CheckOptions
+from loaderdoctor.model.runs import Run
 from loaderdoctor.pickling import twins
 from loaderdoctor.pickling.search import dry_run, search
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK

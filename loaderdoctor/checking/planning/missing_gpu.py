@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from loaderdoctor.model.evidence import NotChecked, Run
+from loaderdoctor.model.evidence import NotChecked
+from loaderdoctor.model.runs import Run
 from loaderdoctor.rules.base import raised_with
 from loaderdoctor.rules.cuda_before_fork import PHRASES
 

@@ -6,8 +6,9 @@ It runs in the supervisor.
 import multiprocessing
 from dataclasses import replace
 
-from loaderdoctor.model.evidence import Died, NotChecked, NotChosen, Run
+from loaderdoctor.model.evidence import Died, NotChecked, NotChosen
 from loaderdoctor.model.options import NO_WORKERS, CheckOptions
+from loaderdoctor.model.runs import Run
 
 _ABORTS = ("SIGABRT", "SIGSEGV", "SIGTRAP", "SIGILL")
 _ABORTED = "macOS ended a forked worker, as it does once one uses the system's own libraries"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loaderdoctor.model.code import Frame, Place
-from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.runs import Run
 from loaderdoctor.repairing.project import Project, shown
 from loaderdoctor.repairing.source import NoRepair, SourceFile
 from loaderdoctor.repairing.syntax import last_name, nodes_of, own_nodes, spans_line

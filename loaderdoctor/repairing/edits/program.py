@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loaderdoctor.model.code import Frame
-from loaderdoctor.model.evidence import RoundTrip, Run
+from loaderdoctor.model.evidence import RoundTrip
+from loaderdoctor.model.runs import Run
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.helpers import without_helpers
 from loaderdoctor.repairing.project import IMPORTING_BY_NAME, TAKING_A_CONFIGURED_NAME, Project

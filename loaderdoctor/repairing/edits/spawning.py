@@ -10,7 +10,8 @@ import re
 from collections.abc import Sequence
 
 from loaderdoctor.model.code import Frame
-from loaderdoctor.model.evidence import RoundTrip, Run
+from loaderdoctor.model.evidence import RoundTrip
+from loaderdoctor.model.runs import Run
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.fallbacks import falls_back_on_an_error
 from loaderdoctor.repairing.edits.helpers import (

@@ -1,7 +1,7 @@
 """Shared by the rules about samples that an epoch repeats or drops. It runs in the supervisor."""
 
-from loaderdoctor.model.evidence import Run
 from loaderdoctor.model.harms import CursorCompared, EpochCompared
+from loaderdoctor.model.runs import Run
 from loaderdoctor.model.words import counted
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from loaderdoctor.model import stages
 from loaderdoctor.model.code import Culprit
-from loaderdoctor.model.evidence import Event, Failure, RoundTrip, Run, Stalled, StartFailed
+from loaderdoctor.model.evidence import Event, Failure, RoundTrip, Stalled, StartFailed
+from loaderdoctor.model.runs import Run
 from loaderdoctor.rules.base import Fault, Fix
 from loaderdoctor.rules.shared.fixes import explain_culprit
 

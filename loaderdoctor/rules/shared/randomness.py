@@ -1,10 +1,11 @@
 """Shared by the rules about repeated random numbers. It runs in the supervisor."""
 
 from loaderdoctor.model.code import Place
-from loaderdoctor.model.evidence import Event, Run
+from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.frameworks import MINDSPORE
 from loaderdoctor.model.harms import SharedRandomness
 from loaderdoctor.model.remedies import SeedInWorkers, VaryWorkerSeeds
+from loaderdoctor.model.runs import Run
 from loaderdoctor.model.words import path_shape
 from loaderdoctor.rules.base import Fault, Fix
 

@@ -1,7 +1,7 @@
 """Shared by the rules about how ranks divide an epoch. It runs in the supervisor."""
 
 from loaderdoctor.model.division import Divider, EpochCounted, RankCount
-from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.runs import Run
 
 
 def most_padding(counted: EpochCounted, rank: RankCount, run: Run) -> int:

@@ -1,6 +1,6 @@
 """Scales what one worker showed to the user's epoch and worker count. It runs in the supervisor."""
 
-from loaderdoctor.model.evidence import Run
+from loaderdoctor.model.runs import Run
 from loaderdoctor.model.words import size
 
 

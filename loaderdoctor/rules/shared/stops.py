@@ -1,8 +1,9 @@
 """Shared by the rules about a process that died or hung. It runs in the supervisor."""
 
 from loaderdoctor.model import stages
-from loaderdoctor.model.evidence import Run, Stopped
+from loaderdoctor.model.evidence import Stopped
 from loaderdoctor.model.options import NO_WORKERS
+from loaderdoctor.model.runs import Run
 from loaderdoctor.rules.base import Case, Fault, Fix, sample_path
 
 _PATH_AND_ACTIVITY_BY_STAGE = {

@@ -25,6 +25,7 @@ from loaderdoctor.targets.roles import EVALUATION, role_in
 from loaderdoctor.watching.inside import reading, safety
 from loaderdoctor.watching.inside.safety import harmless
 from loaderdoctor.watching.inside.waiting import ASSIGNMENT, LoaderWaits, note_exit
+from loaderdoctor.watching.inside.worker import Worker
 from loaderdoctor.watching.notes import Assignment, LoaderNotes
 
 MOST_LOADERS = 64
@@ -53,7 +54,7 @@ class Hooks:
     def __init__(self, framework: str) -> None:
         self._framework = framework
         self._sites = Sites()
-        self._worker: reading.Worker | None = None
+        self._worker: Worker | None = None
         self._in_worker = False
         self.forget_loaders()
 
@@ -136,7 +137,7 @@ class Hooks:
         assignment = processes.child_settings().get(ASSIGNMENT)
         if assignment and safety.watcher_is_there():
             with harmless("a worker"):
-                self._worker = reading.Worker(Assignment(*assignment))
+                self._worker = Worker(Assignment(*assignment))
 
     def make_fetcher(self, *settings: Any) -> reading.WatchTap | None:
         """A tap for a watched loader, in a worker or without workers. None for any other loader.
