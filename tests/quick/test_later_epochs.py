@@ -65,7 +65,7 @@ def main(rows):
         ),
         ("a method", {"bottom": in_training("rows.augment = MethodType(stronger, rows)")}),
         (
-            "what Relabel puts",
+            "changes rows.steps",
             {
                 "top": LOSSY,
                 "read": "self.steps",
@@ -128,7 +128,7 @@ def main(rows):
             },
         ),
         (
-            "being trained",
+            "changes rows.labeller",
             {
                 "read": "self.labeller",
                 "bottom": in_training("net.parameters(); rows.labeller = partial(label, net)"),
@@ -174,6 +174,35 @@ def main(rows):
             {
                 "top": "import decimal",
                 "bottom": in_training("money = decimal.getcontext(); money.prec = 2"),
+            },
+        ),
+        (
+            "self.cells is a copy",
+            {
+                "top": "def quadrants(image): return [image[:4], image[4:]]",
+                "read": "self.paste()",
+                "method": "def __init__(self): self.cells = quadrants(self.canvas)\n"
+                "    def paste(self):\n        for cell in self.cells: cell[:] = 1",
+            },
+        ),
+        (
+            "may change AUGMENT",
+            {"top": "import albumentations as A\nAUGMENT = A.Compose([])", "read": "AUGMENT(0)"},
+        ),
+        (
+            "attributes of a module",
+            {
+                "top": "import other",
+                "read": "other.GAIN",
+                "other": "GAIN = 1",
+                "bottom": in_training("setattr(import_module(name), key, 2)"),
+            },
+        ),
+        (
+            "sets torch.autocast",
+            {
+                "top": "import torch",
+                "bottom": in_training("mixed = torch.autocast()\n    with mixed: list(loader)"),
             },
         ),
         ("`hash`", {"read": "list(map(hash, self.words))"}),

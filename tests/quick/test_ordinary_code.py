@@ -64,7 +64,7 @@ def train(net):
         ),
         ("the model in net.encoder", {"other": WITH_A_TEACHER}),
         (
-            "only what index.Index puts",
+            "changes self.hard",
             {
                 "top": "from rtree import index",
                 "read": "self.hard",
@@ -97,7 +97,7 @@ def train(net):
             },
         ),
         (
-            "only what Rtree puts",
+            "changes rows.hard",
             {
                 "top": "from rtree import Rtree",
                 "read": "self.hard",
@@ -105,7 +105,7 @@ def train(net):
             },
         ),
         (
-            "only what Cache puts",
+            "changes self.labels",
             {
                 "top": "class Cache:\n def __getstate__(self): return {}",
                 "read": "self.labels",
@@ -117,7 +117,7 @@ def train(net):
         ("`is self.IGNORE`", {"read": "index is self.IGNORE", "method": "IGNORE = -100"}),
         ("another order", {"top": "def words(text): return set(text)", "read": "[*words(index)]"}),
         (
-            "the model in ema",
+            "changes rows.teacher",
             {
                 "read": "self.teacher",
                 "bottom": in_training("rows.teacher = ema; ema.update_parameters(net)"),

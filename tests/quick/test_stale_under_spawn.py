@@ -312,21 +312,21 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
         ),
         ("may change files", {"top": "import shutil\nshutil.copy('first.npy', 'labels.npy')"}),
         (
-            "the model in net",
+            "changes rows.teacher",
             {
                 "read": "self.teacher(index)",
                 "bottom": in_training("Adam(net.parameters()); rows.teacher = net"),
             },
         ),
         (
-            "then write to it",
+            "changes rows.soft",
             {
                 "read": "self.soft[index]",
                 "bottom": in_training("rows.soft = ones(4); rows.soft.mul_(2)"),
             },
         ),
         (
-            "then write to it",
+            "changes self.weight",
             {
                 "read": "self.weight",
                 "method": "def set_weight(self, new): self.weight = new",
@@ -334,7 +334,7 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             },
         ),
         (
-            "only what Scaler puts",
+            "changes rows.scale",
             {
                 "top": "class Scaler:\n    def __getstate__(self): return {}",
                 "read": "self.scale(index)",

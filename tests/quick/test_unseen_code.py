@@ -84,7 +84,7 @@ def test_top_level_of_a_packages_main_module_does_not_reach_workers(warning_for)
     assert "sets torch.set_default_dtype" in warning_for()
 
 
-CACHES = "def fill(self): self.rows = torch.tensor(self.file[:])"
+CACHES = "def __init__(self, cache):\n        if cache: self.rows = torch.tensor(self.file[:])"
 
 
 @pytest.mark.parametrize(

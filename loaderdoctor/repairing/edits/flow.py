@@ -9,10 +9,14 @@ from typing import NamedTuple
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.program import Program, arguments_of, names_loaded
-from loaderdoctor.repairing.syntax import last_name, nodes_of, spans_line
+from loaderdoctor.repairing.syntax import last_name, local_names, nodes_of, spans_line
 
 _DATASET_METHODS = {"__getitem__", "__getitems__", "__iter__"}
 _KEEPING_THEIR_ARGUMENTS = {"partial", "dict", "Namespace", "SimpleNamespace", "Compose", "Lambda"}
+_GIVING_A_SCALAR = {"bool", "int", "float", "str", "len", "item"}
+_KEEPING_A_SCALAR = {"min", "max", "abs", "round", "pow", "cos", "exp", "sqrt", "ceil", "floor"}
+_OPERATIONS = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare)
+_COUNTERS = ("epoch", "epochs", "step")
 
 
 def values_by_name(program: Program) -> Iterator[tuple[str, ast.expr]]:
@@ -113,3 +117,41 @@ def given_to_datasets(program: Program) -> list[ast.expr]:
     names = {cls.name for cls in dataset_classes(program)}
     calls = [call for call in nodes_of(ast.Call, *program.trees) if last_name(call.func) in names]
     return with_sources([argument for call in calls for argument in arguments_of(call)], program)
+
+
+def _is_a_counter(value: ast.expr) -> bool:
+    """Whether it is named like one. A library's loop may set it, where no source shows how."""
+    return isinstance(value, (ast.Name, ast.Attribute)) and last_name(value).endswith(_COUNTERS)
+
+
+def _is_scalar_variable(variable: ast.Name, program: Program, followed: frozenset[str]) -> bool:
+    tree = next(tree for tree in program.trees if variable in ast.walk(tree))
+    loops = [one for one in nodes_of(ast.For, tree) if variable.id in local_names(one.target)]
+    if not all(ast.unparse(loop.iter).startswith("range(") for loop in loops):
+        return False
+    sources = [use.value for use in _sources_of(variable, tree, program)]
+    followed |= {variable.id}
+    return bool(loops or sources) and all(is_scalar(one, program, followed) for one in sources)
+
+
+def is_scalar(value: ast.expr, program: Program, followed: frozenset[str] = frozenset()) -> bool:
+    """Whether the value is known to be a number, a string, a bool or None.
+
+    `followed` are the variables whose values are being judged already.
+    """
+    if isinstance(value, (ast.Constant, ast.JoinedStr)) or _is_a_counter(value):
+        return True
+    if isinstance(value, ast.Name):
+        return value.id in followed or _is_scalar_variable(value, program, followed)
+    called = last_name(value.func) if isinstance(value, ast.Call) else ""
+    if called in _GIVING_A_SCALAR:
+        return True
+    if isinstance(value, ast.Call) and called in _KEEPING_A_SCALAR:
+        parts = value.args
+    elif isinstance(value, ast.IfExp):
+        parts = [value.body, value.orelse]
+    elif isinstance(value, _OPERATIONS):
+        parts = [part for part in ast.iter_child_nodes(value) if isinstance(part, ast.expr)]
+    else:
+        return False
+    return bool(parts) and all(is_scalar(part, program, followed) for part in parts)

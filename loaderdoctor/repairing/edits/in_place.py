@@ -144,7 +144,7 @@ def _with_aliases(attributes: set[str], program: Program) -> set[str]:
     return attributes.union(*(pair for pair in pairs if pair & attributes))
 
 
-def is_written_in_place(attributes: set[str], variables: set[str], program: Program) -> bool:
+def _is_written_in_place(attributes: set[str], variables: set[str], program: Program) -> bool:
     """Whether any code but a constructor may write into one of these attributes or variables."""
     attributes = _with_aliases(attributes, program)
     functions = [function for function in program.functions if function.name != "__init__"]
@@ -162,12 +162,17 @@ def is_written_in_place(attributes: set[str], variables: set[str], program: Prog
 
 def view_that_is_written(program: Program) -> str | None:
     """An attribute that holds a view of another, if either is written in place."""
+    functions = {function.name for function in program.functions}
     for tree in program.trees:
         for target, value, _ in assignments(tree):
-            is_view = nodes_of(ast.Slice, value) or _SPELLS_A_VIEW.search(ast.unparse(value))
-            if isinstance(target, ast.Attribute) and is_view:
-                wholes = {one.attr for one in _origins_of(value) if isinstance(one, ast.Attribute)}
-                if wholes and is_written_in_place({target.attr, *wholes}, set(), program):
+            origins: list[ast.expr] = []
+            if nodes_of(ast.Slice, value) or _SPELLS_A_VIEW.search(ast.unparse(value)):
+                origins += _origins_of(value)
+            if isinstance(value, ast.Call) and last_name(value.func) in functions:
+                origins += value.args  # It may return a view of one.
+            if isinstance(target, ast.Attribute):
+                wholes = {one.attr for one in origins if isinstance(one, ast.Attribute)}
+                if wholes and _is_written_in_place({target.attr, *wholes}, set(), program):
                     return ast.unparse(target)
     return None
 
@@ -248,7 +253,7 @@ def what_sharing_may_change(path: str, program: Program) -> str:
     given = _given_to_objects(program)
     variables = names_in(given) | _names_for_samples(program)
     attributes = program.read_by_workers | {use.attr for use in nodes_of(ast.Attribute, *given)}
-    if is_written_in_place(attributes, variables, program):
+    if _is_written_in_place(attributes, variables, program):
         return (
             f"Spawned workers share {path}, so a write to it, or to a sample of it, reaches every "
             "process in the middle of an epoch."

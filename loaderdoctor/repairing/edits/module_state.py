@@ -24,6 +24,7 @@ from loaderdoctor.repairing.edits.settings import (
     environment_set,
     library_settings,
 )
+from loaderdoctor.repairing.project import IMPORTING_BY_NAME
 from loaderdoctor.repairing.syntax import last_name, local_names, names_imported, names_in, nodes_of
 
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
@@ -132,7 +133,10 @@ def _holders_used_as_values(program: Program) -> set[str]:
             read_from.add(cls.name)
     if any(binding.name in program.read_by_workers for binding in program.bindings):
         read_from |= program.holder_names - program.class_names
-    return _names_used_as_values(program) & read_from - {"cls"}
+    holders = _names_used_as_values(program) & read_from - {"cls"}
+    if names_called(*program.trees) & IMPORTING_BY_NAME and read_from & program.module_names:
+        return holders or {"a module that it imports by name"}
+    return holders
 
 
 def _set_by_name(program: Program) -> Iterator[str]:

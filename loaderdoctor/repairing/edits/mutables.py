@@ -6,6 +6,7 @@ only if it cannot be changed, or if nothing else can reach it. It runs in the su
 
 import ast
 import re
+import sys
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
@@ -35,6 +36,8 @@ _ONLY_READING = {
 """The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
 _CHANGING_A_CONTAINER = ("append", "extend", "insert", "add", "update", "setdefault", "pop")
 _KEEPING_STATE = {"defaultdict", "count", "cycle", "iter", "partial"}
+_KEEPING_NO_STATE = {*sys.stdlib_module_names, "numpy", "PIL", "cv2", "torch", "torchvision"}
+"""Their transforms draw from the global generators. Another library's may have one of its own."""
 _CACHING = re.compile("cache|memo|once|singleton", re.IGNORECASE)
 _MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
 
@@ -163,6 +166,8 @@ def _may_keep_state(bindings: list[Binding], program: Program) -> bool:
         if isinstance(function, ast.FunctionDef)
     )
     classes = (cls for cls in program.classes if cls.name in called)
+    if names_in(nodes_of(ast.Call, *code)) & program.names_from_libraries_but(_KEEPING_NO_STATE):
+        return True
     return has_closure or bool(called & _KEEPING_STATE) or any(map(_changes_itself, classes))
 
 

@@ -17,7 +17,14 @@ from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.helpers import without_helpers
 from loaderdoctor.repairing.project import IMPORTING_BY_NAME, TAKING_A_CONFIGURED_NAME, Project
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
-from loaderdoctor.repairing.syntax import DEFINITIONS, last_name, names_imported, names_in, nodes_of
+from loaderdoctor.repairing.syntax import (
+    DEFINITIONS,
+    last_name,
+    local_names,
+    names_imported,
+    names_in,
+    nodes_of,
+)
 
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__", "__call__"}
 _TAKING_A_TYPE = ("super", "isinstance", "issubclass")
@@ -88,6 +95,18 @@ class Program:
     def holder_names(self) -> set[str]:
         """How the code may spell a module or a class, whose members a pickle leaves behind."""
         return self._with_aliases(self.module_names) | self.class_names
+
+    def names_from_libraries_but(self, known: set[str]) -> set[str]:
+        """The names that the code imports from libraries other than the `known` ones."""
+        folders = {folder.name for path in self.files for folder in path.parents}
+        left_out = known | self.module_names | folders
+        names: set[str] = set()
+        for statement in nodes_of((ast.Import, ast.ImportFrom), *self.trees):
+            for alias in statement.names:
+                module = getattr(statement, "module", None) or alias.name
+                if module.partition(".")[0] not in left_out and not getattr(statement, "level", 0):
+                    names.update(local_names(alias))
+        return names
 
     def _with_aliases(self, names: set[str]) -> set[str]:
         return names | {

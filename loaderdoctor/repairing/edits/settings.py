@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.flow import with_sources
 from loaderdoctor.repairing.edits.program import (
     Program,
     names_called,
@@ -125,7 +126,8 @@ def library_settings(program: Program) -> Iterator[str]:
         # A worker that is forked there stays inside the block.
         has_loop = nodes_of(ast.For, block) or names_called(block) & with_loops
         if has_loop or "loader" in ast.unparse(block).lower():
-            calls = nodes_of(ast.Call, *block.items)
+            contexts = with_sources([item.context_expr for item in block.items], program)
+            calls = nodes_of(ast.Call, *contexts)
             settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
     settings += _settings_kept_in_variables(program)
     not_about_data = _NOT_ABOUT_DATA | {

@@ -6,22 +6,18 @@ is searched. It runs in the supervisor.
 
 import ast
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.base import is_on_self
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, with_sources
-from loaderdoctor.repairing.edits.in_place import is_written_in_place
-from loaderdoctor.repairing.edits.program import Program, arguments_of, names_called, names_loaded
-from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
+from loaderdoctor.repairing.edits.late_changes import changed_after_the_check, made_after_the_check
+from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
+from loaderdoctor.repairing.syntax import last_name, nodes_of
 
+_MAY_DIFFER = "The check did not see the result, which spawn may send otherwise than fork."
 _GENERATORS = ("random", "numpy.random")
 _OF_A_MODEL = {"parameters", "named_parameters", "update_parameters", "requires_grad_", "eval"}
-_ADDING = ("append", "insert", "add")
 _BINDING_A_METHOD = {"MethodType", "__get__"}
-_COUNTERS = ("epoch", "step")
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
 _CHOOSING_STATE = {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
@@ -31,45 +27,6 @@ _PICKLED_WHOLE_OR_NOT_AT_ALL = {
     *("h5py", "lmdb", "yaml", "omegaconf", "albumentations", "timm", "transformers", "tokenizers"),
 }
 """The libraries whose objects are known to pickle truly or to raise. An rtree arrives empty."""
-
-
-class _LateValue(NamedTuple):
-    """An attribute and a value that it gets after its object was made."""
-
-    attribute: str
-    value: ast.expr
-
-
-def _is_own_method(method: ast.Attribute) -> bool:
-    return is_on_self(method) or ast.unparse(method.value) == "super()"
-
-
-def _set_from_parameters(method: ast.FunctionDef) -> set[str]:
-    """The attributes of self in which the method keeps something that it is given."""
-    parameters = {parameter.arg for parameter in nodes_of(ast.arg, method.args)} - {"self"}
-    return {
-        target.attr
-        for target, value, _ in assignments(method)
-        if isinstance(target, ast.Attribute) and is_on_self(target)
-        if names_in([value]) & parameters
-    }
-
-
-def _late_values(program: Program) -> Iterator[_LateValue]:
-    """What the code gives an object from outside, or through one of its methods."""
-    for tree in program.trees:
-        for target, value, _ in assignments(tree):
-            if isinstance(target, ast.Attribute) and not is_on_self(target):
-                yield _LateValue(target.attr, value)
-    set_by_method: dict[str, set[str]] = defaultdict(set)
-    for method in program.functions:
-        if method.name != "__init__":
-            set_by_method[method.name] |= _set_from_parameters(method)
-    for call in nodes_of(ast.Call, *program.trees):
-        if isinstance(call.func, ast.Attribute) and not _is_own_method(call.func):
-            for attribute in sorted(set_by_method[call.func.attr]):
-                for value in arguments_of(call):
-                    yield _LateValue(attribute, value)
 
 
 def _method_of_a_global_generator(program: Program) -> str | None:
@@ -99,30 +56,6 @@ def _model_among(values: list[ast.expr], program: Program) -> str | None:
     return None
 
 
-def _names_of_unknown_libraries(program: Program) -> set[str]:
-    """The names that the code imports from libraries whose pickles may be no true copy."""
-    folders = {folder.name for path in program.files for folder in path.parents}
-    known = _PICKLED_WHOLE_OR_NOT_AT_ALL | program.module_names | folders
-    names: set[str] = set()
-    for statement in nodes_of((ast.Import, ast.ImportFrom), *program.trees):
-        for alias in statement.names:
-            module = getattr(statement, "module", None) or alias.name
-            if module.partition(".")[0] not in known and not getattr(statement, "level", 0):
-                names.update(local_names(alias))
-    return names
-
-
-def _made_later_by_datasets(program: Program) -> Iterator[ast.expr]:
-    """What a dataset keeps for its workers in a method that only training may call."""
-    for cls in dataset_classes(program):
-        called_inside = {use.attr for use in nodes_of(ast.Attribute, cls) if _is_own_method(use)}
-        for method in nodes_of(ast.FunctionDef, cls):
-            if not method.name.startswith("__") and method.name not in called_inside:
-                for target, value, _ in assignments(method):
-                    if isinstance(target, ast.Attribute) and target.attr in program.read_by_workers:
-                        yield value
-
-
 def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
     """What a dataset keeps for its workers only with options that the check may not have had."""
     conditions = [one for one in nodes_of(ast.If, *program.trees) if not is_main_guard(one)]
@@ -139,36 +72,20 @@ def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
                 yield value
 
 
-def _added_to_containers(program: Program) -> Iterator[ast.expr]:
-    """What the code adds to an attribute of another object, as to `dataset.transforms`."""
-    for call in nodes_of(ast.Call, *program.trees):
-        if isinstance(call.func, ast.Attribute) and call.func.attr in _ADDING:
-            container = call.func.value
-            is_of_another = isinstance(container, ast.Attribute) and not is_on_self(container)
-            if is_of_another and last_name(container) in program.read_by_workers:
-                yield from call.args
-
-
-def _object_of_an_unknown_library(late: list[ast.expr], program: Program) -> str | None:
+def _object_of_an_unknown_library(optional: list[ast.expr], program: Program) -> str | None:
     """The class or function that makes one, if the check cannot have met that in the dataset."""
     of_callers = set(nodes_of(ast.expr, *program.callers))
     values = [value for value in given_to_datasets(program) if value in of_callers]
-    libraries = _names_of_unknown_libraries(program)
-    for value in (*late, *values):
+    libraries = program.names_from_libraries_but(_PICKLED_WHOLE_OR_NOT_AT_ALL)
+    for value in (*optional, *values):
         if isinstance(value, ast.Call) and ast.unparse(value.func).partition(".")[0] in libraries:
             return ast.unparse(value.func)
     return None
 
 
-def _is_any_written_in_place(late: list[_LateValue], program: Program) -> bool:
-    attributes = {attribute for attribute, _ in late}
-    variables = {value.id for _, value in late if isinstance(value, ast.Name)}
-    return bool(late) and is_written_in_place(attributes, variables, program)
-
-
-def _class_that_chooses_its_state(late: list[ast.expr], program: Program) -> str | None:
+def _class_that_chooses_its_state(optional: list[ast.expr], program: Program) -> str | None:
     """The name of such a class, if a dataset may be given one of its objects."""
-    given = program.given_by_callers | names_loaded(*late)
+    given = program.given_by_callers | names_loaded(*optional)
     for cls in program.classes:
         methods = {method.name for method in nodes_of(ast.FunctionDef, cls)}
         if cls.name in given and methods & _CHOOSING_STATE:
@@ -186,27 +103,18 @@ def _class_that_shares_its_dict(program: Program) -> str | None:
 
 def what_unseen_objects_may_change(program: Program) -> str:
     """A sentence on an object that a spawned worker may get otherwise than a forked one, or ""."""
-    late = [
-        one
-        for one in _late_values(program)
-        if one.attribute in program.read_by_workers
-        if not (isinstance(one.value, ast.Constant) or one.attribute.endswith(_COUNTERS))
-    ]
-    late_values = [*(value for _, value in late), *_made_later_by_datasets(program)]
-    late_values += [*_made_under_a_condition(program), *_added_to_containers(program)]
-    late_values = with_sources(late_values, program)
-    if model := _model_among([*late_values, *given_to_datasets(program)], program):
+    if changed := changed_after_the_check(program):
+        return f"Your code changes {changed} as it runs. {_MAY_DIFFER}"
+    if made := made_after_the_check(program):
+        return f"Your code makes another {made} once it has begun to train. {_MAY_DIFFER}"
+    optional = with_sources(list(_made_under_a_condition(program)), program)
+    if model := _model_among([*optional, *given_to_datasets(program)], program):
         return f"Spawned workers share the model in {model}, and will see it being trained."
-    if _is_any_written_in_place(late, program):
-        return (
-            "Your code may give the dataset a tensor and then write to it, which spawned workers "
-            "will see in the middle of an epoch."
-        )
-    if cls := _class_that_chooses_its_state(late_values, program):
+    if cls := _class_that_chooses_its_state(optional, program):
         return f"A spawned worker gets only what {cls} puts into its pickle."
     if cls := _class_that_shares_its_dict(program):
         return f"In a spawned worker, each {cls} has a __dict__ that nothing else shares."
-    if maker := _object_of_an_unknown_library(late_values, program):
+    if maker := _object_of_an_unknown_library(optional, program):
         return f"A spawned worker gets only what {maker} puts into its pickle."
     if _BINDING_A_METHOD & names_called(*program.trees):
         return "Your code may give an object a method, and a spawned worker gets that of its class."
