@@ -19,7 +19,8 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     main_script.py   has each of those run its script as the view shows it
     inherited.py     files that the caller had open for writing before the fork
     shared_values.py  the caller's shared tensors, Values and temporary files
-    reopening.py     leads an open descriptor to a copy, for those two
+    callers_queues.py  the caller's queues that a manager holds
+    reopening.py     leads an open descriptor to a copy
     overlay.py       on Linux, the kernel gives the same view to every other program
     landlock.py      on Linux, the kernel refuses a write that went round all of the above
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused

@@ -203,6 +203,10 @@ class Changes:
         if self.originals.costs_a_copy(entry.location):
             return None
         if self.originals.can_change_attributes(entry.location):
+            # Without privileges, the overlay copies the whole file for that.
+            is_copied = self.areas.has_user_namespace and self.originals.is_original(entry.location)
+            if is_copied and not self.originals.take_copy_for_attributes(entry.location):
+                return None
             return entry.location
         is_file = stat.S_ISREG(system.mode_of(entry.location) or 0)
         if is_file and self.originals.take_copy_for_attributes(entry.location):

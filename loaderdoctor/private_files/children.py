@@ -48,7 +48,11 @@ REAL_COMMANDS = {
     )
 }
 """The names of the commands that our scripts replace, by whole path."""
-_REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REAL_COMMANDS)})(?!\S)")
+REPLACED_BY_PATH = REAL_COMMANDS | {"/bin/env": "env", "/usr/bin/env": "env"}
+"""Those, and the command that may start a Python without our variables."""
+_REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REPLACED_BY_PATH)})(?!\S)")
+SH_START_FILE = "sh-start"
+"""It defines `kill` for `sh`, which reads no file as it starts. Landlock may make it needless."""
 _PYTHON_PROGRAM = re.compile(r"python[\d.]*w?(\.exe)?", re.IGNORECASE)
 _PYTHON_SWITCHES = re.compile(r"-([bBdEiIOPqRsSuvx]*)(.*)", re.DOTALL)
 """A word's flags that take no value, and the rest of it, such as `Wignore` or `m`."""
@@ -162,7 +166,7 @@ class Children:
         if _REAL_COMMAND.search(text) and os.name == "posix":
             quote = shlex.quote if " " in text else str
             word = text = _REAL_COMMAND.sub(
-                lambda found: quote(os.path.join(self._scripts, REAL_COMMANDS[found[0]])), text
+                lambda found: quote(os.path.join(self._scripts, REPLACED_BY_PATH[found[0]])), text
             )
         if _SETS_PYTHON_PATH.search(text) and os.name == "posix":
             is_shell_code = " " in text
@@ -184,8 +188,15 @@ class Children:
         count = _count_of_native_words(words)
         return [*(self._redirected_word(word, folder) for word in words[:count]), *words[count:]]
 
+    def _with_our_kill(self, code: Any) -> Any:
+        """Code for `sh`, whose own `kill` would end any process."""
+        start_file = os.path.join(self._scripts, SH_START_FILE)
+        if isinstance(code, str) and "kill" in code and os.path.exists(start_file):
+            return f". {shlex.quote(start_file)}; {code}"
+        return code
+
     def system(self, original: Original, command: Any) -> Any:
-        return original(self._redirected_command(command))
+        return original(self._with_our_kill(self._redirected_command(command)))
 
     def execv(self, original: Original, path: Any, argv: Any) -> Any:
         return original(path, self._redirected_command(argv))
@@ -218,6 +229,8 @@ class Children:
     ) -> None:
         """Replaces Popen.__init__, and redirects its command, environment and working folder."""
         command = self._redirected_command(args, keywords.get("cwd") or "")
+        if keywords.get("shell"):
+            command = self._with_our_kill(command)
         if keywords.get("env") is None and os.name == "posix":
             path = os.environ.get("PATH", os.defpath)
             if path != self._with_scripts(path):  # subprocess looks for the program there.

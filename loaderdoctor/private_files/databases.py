@@ -9,6 +9,7 @@ called in place of that function.
 import gc
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -31,9 +32,11 @@ _SQLITE_READ = 20
 _SQLITE_ATTACH = 24
 _SQLITE_ALTER_TABLE = 26
 _DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
-_WAL_HEADER_BYTES = 20
+_HEADER_BYTES = 100
+_VERSIONS = slice(18, 20)
 _WAL_VERSIONS = b"\2\2"
 _LARGE_ATTACHMENT = "a database that SQL names is too large to be copied, so it was not opened"
+_STALE_ATTACHMENT = "a database that SQL names has been changed privately, so it was not opened"
 _ATTACHED = "a database that SQL names cannot be copied, so it was only read"
 
 
@@ -43,10 +46,15 @@ def _file_in_address(address: str) -> str:
     return address.removeprefix("file:").partition("?")[0] if is_uri else address
 
 
-def is_in_wal_mode(location: str) -> bool:
+def _header_of(location: str) -> bytes:
+    """The start of a database, with its mode and a counter of its changes, or else b""."""
     with suppress(OSError), open(system.open(location, READ), "rb") as file:
-        return file.read(_WAL_HEADER_BYTES).endswith(_WAL_VERSIONS)
-    return False
+        return file.read(_HEADER_BYTES)
+    return b""
+
+
+def is_in_wal_mode(location: str) -> bool:
+    return _header_of(location)[_VERSIONS] == _WAL_VERSIONS
 
 
 def _is_changed_by_opening(path: str) -> bool:
@@ -77,9 +85,12 @@ class _AttachedDatabases:
     A path inside SQL cannot be redirected, so its file is only read.
     """
 
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, changes: Changes, inherited: Mapping[str, str] | None = None) -> None:
+        """`inherited` has the file of each database that the connection has open already."""
         self._changes = changes
-        self._has_a_users_file = False
+        of_user = {name for name, path in (inherited or {}).items() if self._is_users_file(path)}
+        self._has_a_users_file = bool(of_user)
+        self._writable = {None, "main", "temp"} - of_user
 
     def _is_users_file(self, path: str | None) -> bool:
         """Whether an attached database may be a file that the session must not change.
@@ -105,6 +116,14 @@ class _AttachedDatabases:
         creates = "mode=ro" not in address and not system.exists(path)
         return creates or _is_changed_by_opening(path)
 
+    def _has_been_changed(self, path: str) -> bool:
+        """Whether the session has changed its copy, which SQLite would not find by this path."""
+        with suppress(OSError):
+            entry = self._changes.view.find(path)
+            if entry.location and entry.location != entry.plain_location:
+                return _header_of(entry.location) != _header_of(entry.plain_location)
+        return False
+
     def __call__(
         self, action: int, first: Any, second: str | None, database: str | None, trigger: object
     ) -> int:
@@ -114,16 +133,19 @@ class _AttachedDatabases:
         the database of a table to alter.
         """
         may_write = action == _SQLITE_PRAGMA and first.lower() in _PRAGMAS_TO_SKIP
-        if may_write and self._has_a_users_file and database not in ("main", "temp"):
+        if may_write and self._has_a_users_file and database not in self._writable - {None}:
             return _SQLITE_IGNORE
         if action == _SQLITE_ATTACH and self._is_users_file(first):
             self._has_a_users_file = True
+            if first and self._has_been_changed(_file_in_address(first)):
+                self._changes.note_refusal(_STALE_ATTACHMENT)
+                return _SQLITE_DENY
             self._changes.note_refusal(_ATTACHED)
             writes = self._attaching_writes(first)
         else:
             database = first if action == _SQLITE_ALTER_TABLE else database
             only_reads = action == _SQLITE_READ or (action == _SQLITE_PRAGMA and not second)
-            is_attached = self._has_a_users_file and database not in (None, "main", "temp")
+            is_attached = self._has_a_users_file and database not in self._writable
             writes = is_attached and not only_reads
         return _SQLITE_DENY if writes else _SQLITE_OK
 
@@ -170,7 +192,7 @@ class Databases:
         return f"file:{quote(location)}?{query}"
 
     def connect_sqlite(self, original: Original, database: Any, *more: Any, **keywords: Any) -> Any:
-        """Replaces sqlite3.connect. An authorizer guards the databases that SQL attaches."""
+        """Replaces sqlite3.connect and Connection. An authorizer guards what SQL attaches."""
         from urllib.parse import unquote, urlsplit
 
         path = os.fsdecode(database)
@@ -197,8 +219,12 @@ class Databases:
         if was_frozen:
             gc.freeze()
         for connection in connections:
-            with suppress(sqlite3.ProgrammingError):  # It is closed, or is another thread's.
+            with suppress(sqlite3.Error):  # It may be closed, or be another thread's.
                 connection.set_authorizer(_AttachedDatabases(self._changes))
+                # Unlike the connection's own cursors, this one has no row factory of the user's.
+                rows = sqlite3.Cursor(connection).execute("PRAGMA database_list")
+                files = {os.fsdecode(name): os.fsdecode(path) for _, name, path in rows}
+                connection.set_authorizer(_AttachedDatabases(self._changes, files))
 
     def open_dbm(self, original: Original, filename: Any, flags: str = "r", *more: Any) -> Any:
         """Replaces `open` of dbm.gnu and dbm.ndbm.
@@ -227,7 +253,7 @@ class Databases:
         return Opening(os.path.dirname(location) if has_folder else location, is_read_only)
 
     def open_lmdb(self, original: Original, path: Any, *more: Any, **keywords: Any) -> Any:
-        """Replaces lmdb.open. It opens a private copy, or else the original read-only."""
+        """Replaces lmdb.open and Environment. It opens a private copy, or else only reads."""
         path = os.fsdecode(path)
         has_folder = keywords.get("subdir", True)
         if keywords.get("readonly"):

@@ -6,6 +6,7 @@ It runs in a session and in every Python that the session starts. A method that 
 called in place of that function.
 """
 
+import errno
 import os
 import re
 import sys
@@ -151,6 +152,8 @@ class Hdf5:
             original(file, name, mode, *more, **keywords)
             return
         path = os.path.abspath(os.fsdecode(name))
+        if mode in ("x", "w-") and os.path.exists(path):  # HDF5 would first open it to write.
+            raise FileExistsError(errno.EEXIST, "Unable to create file (File exists)", name)
         is_family = keywords.get("driver") == "family"
         # The copy comes first, as a search of the original for links would lock a real job out.
         location, is_read_only = self._opening(name, _MODES.get(mode, UPDATE), is_family)

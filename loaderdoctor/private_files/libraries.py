@@ -14,7 +14,8 @@ from functools import partial
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
-from loaderdoctor.private_files import hdf5_locks, landlock, replacing, system
+from loaderdoctor.private_files import hdf5_locks, replacing, system
+from loaderdoctor.private_files.callers_queues import CallersQueues
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
@@ -34,7 +35,7 @@ _LONGEST_SOCKET_PATH = 108
 _STORAGE_MODES = {0: READ, 1: REPLACE}
 _STORAGE_MODE_MASK = 3
 _STORAGE_IN_MEMORY = 4
-_CLASSES = ("OSFile",)
+_CLASSES = ("OSFile", "Connection")
 """Classes that are asked about with isinstance, so that a function cannot stand for them."""
 _TORCHVISION = "torchvision.io.image"
 """TorchScript compiles the functions of this module."""
@@ -69,10 +70,6 @@ def _empty_folder(folder: str) -> None:
             os.remove(os.path.join(above, name))
         for name in folders:
             os.rmdir(os.path.join(above, name))
-
-
-def _drop_record(original: Original, handler: Any, record: Any) -> None:
-    """Replaces QueueHandler.enqueue, as a listener in the caller would write the record."""
 
 
 class Libraries:
@@ -219,7 +216,12 @@ class Libraries:
         by_module["h5py"]["Group.__setitem__"] = self._hdf5.add_name
         areas = self._changes.areas
         if areas.has_callers_objects:
-            by_module["logging.handlers"] = {"QueueHandler.enqueue": _drop_record}
+            queues = CallersQueues(self._changes)
+            by_module["logging.handlers"] = {"QueueHandler.enqueue": queues.drop_record}
+            by_module["multiprocessing.managers"] = {
+                "BaseManager.start": queues.start_manager,
+                "BaseProxy._callmethod": queues.call_manager,
+            }
         if not areas.is_all_overlaid:
             uses = ("__getitem__", "__setitem__", "read_direct", "write_direct")
             by_module["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
@@ -232,13 +234,15 @@ class Libraries:
             by_module["pyarrow"]["OSFile"] = self.open_arrow_file
             for name in ("__init__", "open"):
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage
-        by_module["sqlite3"] = {"connect": self._databases.connect_sqlite}
+        by_module["sqlite3"] = dict.fromkeys(
+            ("connect", "Connection"), self._databases.connect_sqlite
+        )
         by_module["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}
         by_module["tokenizers"]["models.Model.save"] = self.save_vocabulary
         by_module["pyarrow"]["memory_map"] = self.map_arrow_file
         by_module["pyarrow.dataset"]["write_dataset"] = self.write_dataset
         by_module["tables"] = {"File.__init__": self.open_tables}
-        by_module["lmdb"] = {"open": self._databases.open_lmdb}
+        by_module["lmdb"] = dict.fromkeys(("open", "Environment"), self._databases.open_lmdb)
         by_module["dbm.gnu"] = by_module["dbm.ndbm"] = {"open": self._databases.open_dbm}
         return by_module
 
@@ -262,10 +266,12 @@ def _replace_in(module: str, functions: dict[str, Original]) -> None:
     replacing.rebind(name for name in list(sys.modules) if name.startswith(package))
 
 
-def _redirect_scripted_saves() -> None:
+def _redirect_scripted_writes() -> None:
     from loaderdoctor.frameworks.pytorch import scripted_saves  # It would slow each Python's start.
 
-    scripted_saves.compile_as_calls_of_python()
+    scripted_saves.redirect_save()
+    _replace_in("torch", {"jit.load": scripted_saves.load})
+    when_imported(_TORCHVISION, scripted_saves.redirect_image_writes)
 
 
 def install(changes: Changes) -> None:
@@ -274,5 +280,5 @@ def install(changes: Changes) -> None:
         hdf5_locks.switch_off()
     for module, functions in Libraries(changes).replacements().items():
         when_imported(module, partial(_replace_in, module, functions))
-    if not (changes.areas.overlays or landlock.is_available()):
-        when_imported("torch", _redirect_scripted_saves)
+    if not changes.areas.overlays:
+        when_imported("torch", _redirect_scripted_writes)

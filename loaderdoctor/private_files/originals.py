@@ -15,9 +15,10 @@ LARGEST_COPY_BYTES = 500_000_000
 """A larger file can be replaced, renamed and removed, but not changed in place."""
 _MEGABYTE = 10**6
 _SMALL_BYTES = 20_000_000
-_MOST_MEGABYTES_COPIED = 1000
+_MOST_BYTES_COPIED = 1000 * _MEGABYTE
 """A checkpoint may come in shards, so past that total only files up to 1 MB are copied."""
-_MOST_MEGABYTES_FOR_ATTRIBUTES = 50
+_MOST_BYTES_FOR_ATTRIBUTES = 50 * _MEGABYTE
+_COUNTED_UNIT = 10_000
 
 
 class Originals:
@@ -26,7 +27,7 @@ class Originals:
     def __init__(self, areas: Areas) -> None:
         self.areas = areas
         self._copy_counter = os.path.join(areas.store, "copied")
-        """A file with a byte for each megabyte of originals that the session has copied."""
+        """A file with a byte for each 10 kB of originals that the session has copied."""
 
     def _overlay_can_copy(self, location: str) -> bool:
         """Whether the overlay can copy `location`, as it must before a change.
@@ -59,17 +60,20 @@ class Originals:
         """Whether its mode, owner and times can be changed where it is."""
         return location != self.areas.scratch_folder and self.can_change(location)
 
-    def _megabytes_copied(self) -> int:
-        return system.lstat(self._copy_counter).st_size if system.exists(self._copy_counter) else 0
+    def _bytes_copied(self) -> int:
+        if not system.exists(self._copy_counter):
+            return 0
+        return system.lstat(self._copy_counter).st_size * _COUNTED_UNIT
+
+    def _count(self, size: int) -> None:
+        system.append_bytes(self._copy_counter, bytes(size // _COUNTED_UNIT))
 
     def take_copy_for_attributes(self, location: str) -> bool:
         """Whether a file may be copied only for a new mode or time. If so, that is counted."""
-        megabytes = system.lstat(location).st_size // _MEGABYTE
-        if not megabytes:
-            return True
-        if self._megabytes_copied() + megabytes > _MOST_MEGABYTES_FOR_ATTRIBUTES:
+        size = system.lstat(location).st_size
+        if size >= _COUNTED_UNIT and self._bytes_copied() + size > _MOST_BYTES_FOR_ATTRIBUTES:
             return False
-        system.append_bytes(self._copy_counter, bytes(megabytes))
+        self._count(size)
         return True
 
     def is_too_large_to_copy(self, location: str) -> bool:
@@ -77,8 +81,7 @@ class Originals:
         if not self.costs_a_copy(location, over_bytes=_MEGABYTE):
             return False
         size = system.lstat(location).st_size
-        total_megabytes = self._megabytes_copied() + size // _MEGABYTE
-        return size > LARGEST_COPY_BYTES or total_megabytes > _MOST_MEGABYTES_COPIED
+        return size > LARGEST_COPY_BYTES or self._bytes_copied() + size > _MOST_BYTES_COPIED
 
     def costs_a_copy(self, location: str, over_bytes: int = _SMALL_BYTES) -> bool:
         """Whether changing it takes a copy, by us or by the kernel, of more than that size."""
@@ -97,5 +100,4 @@ class Originals:
     def count_copy(self, location: str) -> None:
         """Count the copy that is about to be made of the file against the session's limit."""
         if self.costs_a_copy(location, over_bytes=_MEGABYTE):
-            megabytes = system.lstat(location).st_size // _MEGABYTE
-            system.append_bytes(self._copy_counter, bytes(megabytes))
+            self._count(system.lstat(location).st_size)

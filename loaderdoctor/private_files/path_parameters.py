@@ -94,5 +94,10 @@ PATH_PARAMETERS = {
         PathParameter("ParquetFile.__init__", 1, "source", READ),
         PathParameter("ParquetDataset.__init__", 1, "path_or_paths", LIST),
     ],
+    "readline": [
+        PathParameter("read_history_file", 0, "", READ),
+        PathParameter("write_history_file", 0, "", REPLACE),
+        PathParameter("append_history_file", 1, "", UPDATE),
+    ],
     "h5py": [PathParameter("h5f.is_hdf5", 0, "name", READ)],
 }

@@ -7,6 +7,7 @@ import copyreg
 import functools
 import operator
 import sys
+from abc import ABCMeta
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -41,6 +42,14 @@ class Replacement:
 
     def __instancecheck__(self, obj: object) -> bool:
         return type(obj) is _implementations[id(self)][1]
+
+    def __eq__(self, other: object) -> bool:
+        """A reducer that is registered for this must be found by the type of an instance."""
+        original = _implementations[id(self)][1]
+        return other is self or (other is original and isinstance(original, type))
+
+    def __hash__(self) -> int:
+        return hash(_implementations[id(self)][1])
 
     def __or__(self, other: Any) -> Any:
         return operator.or_(_implementations[id(self)][1], other)
@@ -112,18 +121,37 @@ def replace_method(cls: type, name: str, function: Callable[..., Any]) -> None:
 def replace_constructor(module: ModuleType, name: str, function: Callable[..., Any]) -> None:
     """Put a stand-in, which calls `function`, in place of a native class that cannot be changed.
 
-    The class's instances are those of its stand-in too.
+    The stand-in is equal to the class and has its instances. A subclass calls `function` too.
     """
     original = getattr(module, name)
 
-    class StandIn(type):
+    class StandIn(ABCMeta):  # A subclass may be abstract too.
         def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
-            return function(original, *arguments, **keywords)
+            if cls is stand_in:
+                return function(original, *arguments, **keywords)
+            return super().__call__(*arguments, **keywords)
 
         def __instancecheck__(cls, obj: object) -> bool:
-            return isinstance(obj, original)
+            return cls.__subclasscheck__(type(obj))
 
-    setattr(module, name, StandIn(name, (original,), {}))
+        def __subclasscheck__(cls, other: type) -> bool:
+            return type.__subclasscheck__(original if cls is stand_in else cls, other)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or (other is original and cls is stand_in)
+
+        def __hash__(cls) -> int:
+            return hash(original)
+
+    def initialize(instance: object, *arguments: Any, **keywords: Any) -> None:
+        def initialized(*arguments: Any, **keywords: Any) -> object:
+            original.__init__(instance, *arguments, **keywords)
+            return instance
+
+        function(initialized, *arguments, **keywords)
+
+    stand_in = StandIn(name, (original,), {"__init__": initialize, "__module__": module.__name__})
+    setattr(module, name, stand_in)
 
 
 def replacement_of(original: object) -> object:

@@ -18,18 +18,49 @@ from loaderdoctor.private_files.children import (
     BOOTSTRAP_FOLDER,
     CHANGING_OWNERS,
     REAL_COMMANDS,
+    REPLACED_BY_PATH,
+    SH_START_FILE,
     USERS_BASH_VARIABLE,
 )
 from loaderdoctor.private_files.other_processes import KILLING_BY_NAME, OUT_OF_REACH, RUN_ELSEWHERE
 from loaderdoctor.private_files.view import COUNTER_FILE
 
 _PYTHON_COMMANDS = ("python", "python3", "torchrun", "accelerate")
-_BASH_KILL = """
+_KILL = """
 kill() {{
-    if [[ $* == *%* || $1 == -[0lL] ]]; then builtin kill "$@"; else {script} "$@"; fi
+    case "$*" in *%*|-[0lL]|-[0lL]\\ *) command kill "$@";; *) {script} "$@";; esac
 }}
 """
-"""Code for BASH_ENV. Bash's own kill is left with its own jobs, and with questions."""
+"""Code for bash and sh. A shell's own kill is left with its own jobs, and with questions."""
+_SH = """
+if [ "$1" = -c ] && [ $# -gt 1 ]; then
+    code=$2
+    shift 2
+    set -- -c {start}"; $code" "$@"
+elif [ -f "$1" ] && grep -qw kill "$1"; then
+    case $1 in */*) set -- -c {start}'; . "$0"' "$@";; *) set -- -c {start}'; . "./$0"' "$@";; esac
+fi
+exec /bin/sh"""
+"""For sh, which is made to read our `kill` before the code or the script that it is given."""
+_ENV = """
+case $1 in -|-i|--ignore-environment) shift; exec {clearing} "$@";; esac
+bootstrap={bootstrap} next=setting
+for word; do
+    shift
+    case $next:$word in
+        setting:-u|setting:--unset) next=name;;
+        name:PYTHONPATH) next=setting word=LOADERDOCTOR_UNSET; export PYTHONPATH="$bootstrap";;
+        name:*) next=setting;;
+        setting:-uPYTHONPATH|setting:--unset=PYTHONPATH) export PYTHONPATH="$bootstrap"; continue;;
+        setting:PYTHONPATH="$bootstrap"*) ;;
+        setting:PYTHONPATH=*) word=PYTHONPATH=$bootstrap:${{word#*=}};;
+        setting:-*|setting:*=*) ;;
+        *) next=command;;
+    esac
+    set -- "$@" "$word"
+done
+exec {real}"""
+"""For env, which may be told to clear, unset or replace PYTHONPATH."""
 _BASH_COME_FIRST = """
 loaderdoctor_comes_first() {{
     local scripts={ours} bootstrap={bootstrap}
@@ -103,15 +134,13 @@ def _write_file_command_script(folder: str, name: str, real: str, with_overlay: 
 
 
 def _write_env_script(folder: str) -> None:
-    """Write a script for `env`, which keeps our variables when it is told to clear them all."""
+    """Write a script for `env`, which keeps our variables when it is told to drop them."""
     if real := shutil.which("env"):
         _write_calling_script(folder, "env-i", real)
         clearing = shlex.quote(os.path.join(folder, "env-i"))
-        lines = [
-            f'case $1 in -|-i|--ignore-environment) shift; exec {clearing} "$@";; esac',
-            f"exec {shlex.quote(real)}",
-        ]
-        _write_script(folder, "env", "\n".join(lines))
+        bootstrap = shlex.quote(BOOTSTRAP_FOLDER)
+        code = _ENV.format(clearing=clearing, bootstrap=bootstrap, real=shlex.quote(real))
+        _write_script(folder, "env", code)
 
 
 def _write_refusing_scripts(folder: str) -> None:
@@ -126,7 +155,12 @@ def _write_killing_scripts(folder: str) -> str:
     for name in filter(shutil.which, KILLING_BY_NAME):
         _write_script(folder, name, "false")  # As when no process matches.
     _write_calling_script(folder, "kill")
-    return _BASH_KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
+    function = _KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
+    start_file = Path(folder, SH_START_FILE)
+    start_file.write_text(function)
+    start = shlex.quote(f". {shlex.quote(str(start_file))}")
+    _write_script(folder, "sh", _SH.format(start=start))
+    return function
 
 
 def _write_python_scripts(folder: str) -> None:
@@ -178,7 +212,7 @@ def _bash_code_to_come_first(folder: str) -> str:
     # A function comes before a program of its name, even if that is a whole path.
     functions = (
         f'function {path} {{ {shlex.quote(os.path.join(folder, name))} "$@"; }}'
-        for path, name in REAL_COMMANDS.items()
+        for path, name in REPLACED_BY_PATH.items()
     )
     return _BASH_COME_FIRST.format(ours=ours, bootstrap=bootstrap, functions="\n".join(functions))
 

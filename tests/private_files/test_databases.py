@@ -7,6 +7,7 @@ import sys
 from contextlib import closing
 
 import h5py
+import pytest
 
 from fixtures.restricted import forbid
 from tests.private_files.support import on_each_machine, probe_script, start
@@ -139,3 +140,59 @@ def test_pragma_without_a_value_does_not_shrink_an_attached_database(project):
         database.executescript("ATTACH 'cache.db' AS cache; PRAGMA cache.incremental_vacuum")
     """
     probe_script(project, script, lacks=["namespaces", "landlock"])
+
+
+def make_labels(project):
+    with closing(sqlite3.connect(project / "labels.db")) as database:
+        database.execute("create table labels (id)")
+
+
+@on_each_machine
+@pytest.mark.parametrize("opener", ["Store", "sqlite3.Connection", "connect_as_a_store"])
+def test_class_of_a_connection_opens_it_in_the_view(opener, lacks, project):
+    make_labels(project)
+    script = f"""
+        import abc, sqlite3
+
+        class Store(sqlite3.Connection, abc.ABC):
+            def __init__(self, *given, **keywords):
+                super().__init__(*given, **keywords)
+
+        def connect_as_a_store(path):
+            return sqlite3.connect(path, factory=Store)
+
+        with {opener}("labels.db") as store:
+            store.execute("insert into labels values (1)")
+        plain = sqlite3.connect("labels.db")
+        assert plain.execute("select * from labels").fetchall() == [(1,)]
+        assert isinstance(store, sqlite3.Connection) and isinstance(plain, sqlite3.Connection)
+        assert not isinstance(plain, Store) and type(plain) in {{sqlite3.Connection}}
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+def test_lmdb_that_is_opened_by_its_class_is_private(project):
+    lmdb = pytest.importorskip("lmdb")
+    lmdb.open(str(project / "rows")).close()
+    script = """
+        import lmdb
+        rows = lmdb.Environment("rows")
+        with rows.begin(write=True) as transaction:
+            transaction.put(b"key", b"value")
+        assert isinstance(rows, lmdb.Environment) and type(rows) in {lmdb.Environment}
+    """
+    probe_script(project, script, lacks=["namespaces", "landlock"])
+
+
+def test_database_that_the_script_has_changed_is_not_attached_as_it_was_before(project):
+    make_labels(project)
+    script = """
+        import pytest, sqlite3
+        labels = sqlite3.connect("labels.db")
+        sqlite3.connect(":memory:").execute("attach 'labels.db' as unchanged")
+        with labels:
+            labels.execute("insert into labels values (1)")
+        with pytest.raises(sqlite3.DatabaseError, match="authoriz"):
+            sqlite3.connect(":memory:").execute("attach 'labels.db' as stale")
+    """
+    probe_script(project, script, lacks=["namespaces"])

@@ -150,15 +150,30 @@ def test_large_file_is_not_copied_to_be_read_through_a_new_hdf5_link(needs_overl
     probe_script(project, script)
 
 
-def test_touching_a_checkpoint_does_not_copy_all_of_its_shards(project):
-    for number in range(10):
+@pytest.mark.parametrize(("size", "count", "copied"), [(16_000_000, 10, 3), (500_000, 120, 100)])
+def test_touching_a_checkpoint_does_not_copy_all_of_its_shards(size, count, copied, project):
+    for number in range(count):
         (shard := project.with_name(f"{number}.shard")).touch()
-        os.truncate(shard, 16_000_000)
-    script = """
+        os.truncate(shard, size)
+    script = f"""
         import os, pathlib
         shards = list(pathlib.Path("..").glob("*.shard"))
         for shard in shards:
             os.utime(shard, (1, 1))
-        assert len([shard for shard in shards if shard.stat().st_mtime == 1]) == 3
+        assert len([shard for shard in shards if shard.stat().st_mtime == 1]) == {copied}
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+def test_large_hdf5_file_that_must_be_new_is_not_copied(needs_overlay, project):
+    h5py.File(large := project.with_name("features.h5"), "w").close()
+    os.truncate(large, 10**9)
+    script = """
+        import glob, h5py, os, pytest
+        with pytest.raises(FileExistsError):
+            h5py.File("../features.h5", "x")
+        overlays = os.path.join(os.environ["LOADERDOCTOR_FILES"], "overlays")
+        assert os.path.isdir(overlays)
+        assert not glob.glob(f"{overlays}/**/features.h5", recursive=True)
+    """
+    probe_script(project, script)

@@ -300,7 +300,8 @@ def test_relative_path_in_a_new_run_folder_does_not_reach_the_old_one(lacks, pro
     probe_script(project, script, lacks=lacks)
 
 
-def test_save_inside_torchscript_is_private_without_the_kernels_help(project):
+@on_each_machine
+def test_save_inside_torchscript_is_private(lacks, project):
     (project / "features.pt").write_text("a week of work")
     script = """
         import torch
@@ -311,6 +312,42 @@ def test_save_inside_torchscript_is_private_without_the_kernels_help(project):
 
         for value in range(3):  # A later call runs the optimised graph.
             dump(torch.tensor(value))
-            assert torch.load("features.pt")["features"] == value
+            assert torch.load("features.pt", weights_only=False)["features"] == value
     """
+    probe_script(project, script, lacks=lacks)
+
+
+def test_torchscript_that_is_loaded_or_writes_an_image_is_private(project):
+    (project / "export.py").write_text(
+        "import torch\n"
+        "def dump(mean: torch.Tensor): torch.save(mean, 'mean.pt')\n"
+        "class Fit(torch.nn.Module):\n"
+        "    def forward(self, rows):\n"
+        "        if rows.dim(): dump(rows.sum())\n"
+        "        return rows\n"
+        "torch.jit.script(torch.nn.Sequential(Fit())).save('fit.ts')"
+    )
+    subprocess.run([sys.executable, "export.py"], cwd=project, check=True)
+    for name in ("mean.pt", "preview.png"):
+        (project / name).write_text("kept")
+    script = """
+        import torch
+        from torchvision.io import decode_png, read_file, write_png
+
+        @torch.jit.script
+        def preview(image: torch.Tensor):
+            return write_png(image, "preview.png")
+
+        preview(torch.ones(3, 2, 2, dtype=torch.uint8))
+        assert decode_png(read_file("preview.png")).sum() == 12
+        torch.jit.load("fit.ts")(torch.ones(3))
+        assert torch.load("mean.pt") == 3
+    """
+    probe_script(project, script, lacks=["namespaces", "landlock"])
+
+
+def test_history_of_readline_is_private(project):
+    pytest.importorskip("readline")
+    (project / "history").write_text("kept\n")
+    script = "import readline; readline.write_history_file('history')"
     probe_script(project, script, lacks=["namespaces", "landlock"])

@@ -276,3 +276,19 @@ def test_loaded_hdf5_holds_no_lock_on_a_file_that_it_reaches_through_a_link(proj
     """
     done = run_script(project, script, lacks=["namespaces"])
     assert done.stdout == "()\n", done.stderr
+
+
+def test_open_database_without_locks_gets_no_journal(project):
+    script = """
+        import os, sqlite3
+        database = sqlite3.connect("file:cache.db?nolock=1", uri=True)
+        database.execute("CREATE TABLE seen (number)")
+        class Caching:
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                with database:
+                    return database.execute("INSERT INTO seen VALUES (1)").rowcount
+        print(loaderdoctor.check(Caching(), start_methods="fork").findings, os.listdir())
+    """
+    done = run_script(project, script, ["namespaces", "landlock"])
+    assert done.stdout == "() ['cache.db']\n", done.stderr

@@ -234,3 +234,22 @@ def test_python_behind_another_program_gets_a_new_file_by_its_own_name(project):
         assert given == os.path.abspath("settings.json")
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "env -u PYTHONPATH",
+        "env --unset=PYTHONPATH SEED=1",
+        "env -u HOME PYTHONPATH=src",
+        "/usr/bin/env -i",
+    ],
+)
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_python_without_loaderdoctor_that_env_starts_is_in_the_view(launch, shell, project):
+    other = project.with_name("other")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", other], check=True)
+    (project / "best.pt").touch()
+    code = f"{launch} {other}/bin/python -c 'import os; os.remove(\"best.pt\")'"
+    script = f"import os, subprocess\nsubprocess.run([{shell!r}, '-c', {code!r}], check=True)"
+    probe_script(project, script, lacks=["namespaces", "landlock"])
