@@ -262,6 +262,20 @@ class Rows:
             "",
             "puts into its pickle",
         ),
+        (
+            "    def __init__(self): self.names, self.box = dict().keys(), Box(1, 2)\n"
+            "class Box(tuple):\n"
+            "    def __new__(cls, left, width=0): return super().__new__(cls, (left, width))",
+            "",
+            "what dataset.box puts",
+        ),
+        (
+            "    def __init__(self):\n"
+            "        self.names, self.table = dict().keys(), torch.optim.SGD([torch.ones(1)], 1)\n"
+            "        self.table.gain = 2",
+            "",
+            "what dataset.table puts",
+        ),
         ("type = 'video'", "", "uses the name type"),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
         ("import pathlib\npathlib.Path('log').open('W'.lower()).close()", "", "data.py:"),

@@ -53,14 +53,31 @@ def _may_be_trained(obj: Any) -> bool:
     return _is_tensor_on_cpu(obj) and (type(obj).__name__ == "Parameter" or obj.requires_grad)
 
 
+def _drops_an_attribute(obj: Any) -> bool:
+    """Whether a library's state lacks a public attribute, as one that is set on a DataFrame."""
+    public = [name for name in attributes(obj) if not name.startswith("_")]
+    if not public or not any("__getstate__" in vars(cls) for cls in type(obj).__mro__[:-1]):
+        return False
+    try:
+        state = obj.__getstate__()
+    except Exception:  # Such an object is a culprit, and is judged as one.
+        return False
+    return isinstance(state, dict) and not state.keys() >= set(public)
+
+
 def _chooses_its_state(obj: object) -> bool:
-    """Whether it is of a class of the user's, and its pickle may leave some attributes out.
+    """Whether its pickle may leave some attributes out, or give it other values.
 
     A base class such as NumPy's array knows nothing of the attributes that a subclass adds.
     """
     classes = type(obj).__mro__[:-1]
     own_classes = list(filter(is_user_class, classes))
     if any(vars(cls).keys() & _PICKLING_METHODS for cls in own_classes):
+        return True
+    constructor = getattr(type(obj).__new__, "__code__", None)
+    if own_classes and constructor and is_user_file(constructor.co_filename):
+        return True  # Unpickling calls __new__ again, on what it has made.
+    if not own_classes and _drops_an_attribute(obj):
         return True
     has_reducing_base = any("__reduce__" in vars(cls) for cls in classes)
     return bool(own_classes) and has_reducing_base and bool(attributes(obj))

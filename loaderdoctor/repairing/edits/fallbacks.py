@@ -5,7 +5,8 @@ A repair that lets it start would take that way from the program. It runs in the
 
 import ast
 
-from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.edits.flow import values_by_name
 from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
 from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
 
@@ -56,15 +57,19 @@ def _with_functions_called(statements: list[ast.stmt], program: Program) -> list
     return code
 
 
+def _names_of_loaders(makers: set[str], program: Program) -> set[str]:
+    """The variables, attributes and parameters that may be given a loader."""
+    values = list(values_by_name(program))
+    loaders = {name for name, value in values if names_called(value) & makers}
+    while others := {name for name, value in values if last_name(value) in loaders} - loaders:
+        loaders |= others
+    return loaders
+
+
 def _may_start_a_process(statement: ast.Try, makers: set[str], program: Program) -> bool:
     """Whether its body, or a function that this calls, may start one or go through a loader."""
     code = _with_functions_called(statement.body, program)
-    loaders = {
-        last_name(target)
-        for tree in program.trees
-        for target, value, _ in assignments(tree)
-        if names_called(value) & makers
-    }
+    loaders = _names_of_loaders(makers, program)
     return bool(
         names_called(*code) & (makers | _STARTING_PROCESSES) or names_loaded(*code) & loaders
     )

@@ -16,6 +16,7 @@ from loaderdoctor.repairing.edits.flow import (
     given_to_datasets,
     members_or_choices,
     values_by_name,
+    with_sources,
 )
 from loaderdoctor.repairing.edits.program import Program, arguments_of, names_called
 from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
@@ -27,6 +28,7 @@ _TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
 _MAKING_A_TENSOR = re.compile(
     r"\b(torch\.(?!device)([a-z_]+|\w*Tensor)|from_numpy|as_tensor|to_tensor)\("
 )
+_ADDING = ("append", "extend", "insert", "setdefault", "update")
 _CONJUGATING = {"conj", "adjoint"}
 """These only set a bit on a tensor, which PyTorch does not send to a worker."""
 _MAKING_WEIGHTS = ("Parameter", "from_pretrained")
@@ -37,6 +39,7 @@ _VIEW_ATTRIBUTES = ("T", "flat", "real", "imag")
 _MAKING_A_VIEW = "reshape|view|ravel|squeeze|transpose|swapaxes|moveaxis|(array_|[hv])?split"
 _KEEPING_MEMORY = re.compile(f"{_MAKING_A_VIEW}|detach|enumerate|zip|list|tuple|values|items")
 _SPELLS_A_VIEW = re.compile(rf"\b({_MAKING_A_VIEW})\(|\.({'|'.join(_VIEW_ATTRIBUTES)})\b")
+_GIVING_NO_VIEW = {*dir(builtins), "copy", "deepcopy", "zeros_like", "ones_like", "empty_like"}
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
 
@@ -57,7 +60,8 @@ def _values_written_into(*code: ast.AST) -> Iterator[ast.AST]:
     for node in filter(_changes_in_place, nodes_of(ast.AST, *code)):
         yield node.target if isinstance(node, ast.AugAssign) else getattr(node, "value", node)
     for call in nodes_of(ast.Call, *code):
-        if _WRITING_INTO_AN_ARGUMENT.fullmatch(last_name(call.func)):  # As in `init.zeros_(noise)`.
+        is_named_so = _WRITING_INTO_AN_ARGUMENT.fullmatch(last_name(call.func))  # As `zeros_` is.
+        if is_named_so or any(keyword.arg == "inplace" for keyword in call.keywords):
             yield from call.args[:1]
 
 
@@ -162,13 +166,12 @@ def _is_written_in_place(attributes: set[str], variables: set[str], program: Pro
 
 def view_that_is_written(program: Program) -> str | None:
     """An attribute that holds a view of another, if either is written in place."""
-    functions = {function.name for function in program.functions}
     for tree in program.trees:
         for target, value, _ in assignments(tree):
             origins: list[ast.expr] = []
             if nodes_of(ast.Slice, value) or _SPELLS_A_VIEW.search(ast.unparse(value)):
                 origins += _origins_of(value)
-            if isinstance(value, ast.Call) and last_name(value.func) in functions:
+            if isinstance(value, ast.Call) and last_name(value.func) not in _GIVING_NO_VIEW:
                 origins += value.args  # It may return a view of one.
             if isinstance(target, ast.Attribute):
                 wholes = {one.attr for one in origins if isinstance(one, ast.Attribute)}
@@ -177,13 +180,32 @@ def view_that_is_written(program: Program) -> str | None:
     return None
 
 
+def _values_kept(cls: ast.ClassDef) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each variable or attribute in the class with a value that it is given, or has added to it."""
+    for target, value, _ in assignments(cls):
+        while isinstance(target, ast.Subscript):
+            target = target.value
+        yield target, value
+    for call in nodes_of(ast.Call, cls):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _ADDING:
+            yield from ((call.func.value, argument) for argument in call.args)
+
+
+def _may_make_a_tensor(value: ast.expr, program: Program) -> bool:
+    """Whether it spells one, or has a variable or calls a function that does."""
+    code: list[ast.AST] = [*with_sources([value], program)]
+    called = names_called(*code) - {"__init__"}
+    code += [function for function in program.functions if function.name in called]
+    return any(_MAKING_A_TENSOR.search(ast.unparse(one)) for one in code)
+
+
 def attribute_given_a_tensor(program: Program) -> str | None:
     """An attribute in which a dataset may keep a tensor, later or with other arguments."""
     for cls in dataset_classes(program):
-        for target, value, _ in assignments(cls):
+        for target, value in _values_kept(cls):
             is_attribute = isinstance(target, ast.Attribute) and is_on_self(target)
             is_read = is_attribute and last_name(target) in program.read_by_workers
-            if is_read and _MAKING_A_TENSOR.search(ast.unparse(value)):
+            if is_read and _may_make_a_tensor(value, program):
                 return f"{cls.name}.{last_name(target)}"
     if any(_MAKING_A_TENSOR.search(ast.unparse(value)) for value in given_to_datasets(program)):
         return "a tensor that the dataset is given"

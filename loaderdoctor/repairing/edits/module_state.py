@@ -25,10 +25,19 @@ from loaderdoctor.repairing.edits.settings import (
     library_settings,
 )
 from loaderdoctor.repairing.project import IMPORTING_BY_NAME
-from loaderdoctor.repairing.syntax import last_name, local_names, names_imported, names_in, nodes_of
+from loaderdoctor.repairing.syntax import (
+    DEFINITIONS,
+    last_name,
+    local_names,
+    names_imported,
+    names_in,
+    nodes_of,
+)
 
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
 _ABOUT_RANKS = re.compile("(^|_)rank|world|by_node|distrib|main_process|(Partial|Accelerator)State")
+_WITH_STATE_IN_A_LIBRARY = {"isEnabledFor", "getEffectiveLevel", "linecache", "getline"}
+_READING_OPENCVS_GENERATOR = re.compile(r"\bcv2?\.rand\w+")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
 
@@ -94,7 +103,10 @@ def _bound_again(program: Program) -> Iterator[str]:
     """The variables that workers read, and that a statement gives another value after import."""
     read = program.read_by_workers
     members = _members_read(program)
-    functions = {function.name for function in program.functions}
+    # A global that is a lambda takes attributes as a function does.
+    functions = {function.name for function in program.functions} | {
+        binding.name for binding in program.bindings if nodes_of(ast.Lambda, binding.statement)
+    }
     for statement in nodes_of((ast.Global, ast.Nonlocal), *program.trees):
         yield from read.intersection(statement.names)
     for tree in program.trees:
@@ -102,7 +114,8 @@ def _bound_again(program: Program) -> Iterator[str]:
         loops = (node for node in tree.body if isinstance(node, (ast.For, ast.While)))
         later = [*loops, *filter(is_main_guard, tree.body)]
         of_workers = made & read | _globals_that_workers_read(tree, program)
-        yield from names_in(later, ast.Store) & of_workers
+        defined = {str(getattr(one, "name", "")) for one in nodes_of(DEFINITIONS, *later)}
+        yield from (names_in(later, ast.Store) | defined) & of_workers
         yield from _imported_again(tree, later) & of_workers
     for use in nodes_of(ast.Attribute, *program.code_run_after_import):
         if isinstance(use.ctx, ast.Load):
@@ -242,6 +255,10 @@ def what_a_worker_may_miss(program: Program) -> str:
         return f"Your code changes {changed}, and a spawned worker imports with the changed one."
     if _may_ask_for_ranks(program):
         return "A spawned worker has no process group, and may act as if it were the only rank."
+    if stateful := program.read_by_workers & _WITH_STATE_IN_A_LIBRARY:
+        return f"A spawned worker lacks what {min(stateful)} has kept in the main process."
+    if names := _READING_OPENCVS_GENERATOR.findall(" ".join(map(ast.unparse, program.worker_code))):
+        return f"Each spawned worker starts {names[0]} from the same state, and repeats its draws."
     not_for_dicts = [one for one in program.worker_code if getattr(one, "name", "") != "__hash__"]
     called = names_called(*not_for_dicts) | (names_in(not_for_dicts) - _variables(program))
     if "hash" in called:

@@ -32,8 +32,9 @@ def _is_a_set(node: ast.AST, known: set[str]) -> bool:
         return last_name(node) in known
     if isinstance(node, ast.Subscript):
         return _is_a_set(node.value, known)
-    if isinstance(node, ast.Call) and _called_name(node) == "get":
-        return _is_a_set(getattr(node.func, "value", node.func), known)
+    method = node.func if isinstance(node, ast.Call) else None
+    if isinstance(method, ast.Attribute) and _is_a_set(method.value, known):
+        return True  # As with `copy`, or with `get` on a dict of sets.
     called = _called_name(node)
     return isinstance(node, (ast.Set, ast.SetComp)) or called in _MAKING_A_SET or called in known
 

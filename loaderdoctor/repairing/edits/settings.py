@@ -129,6 +129,10 @@ def library_settings(program: Program) -> Iterator[str]:
             contexts = with_sources([item.context_expr for item in block.items], program)
             calls = nodes_of(ast.Call, *contexts)
             settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
+    for function in program.functions:
+        if function.name in with_loops and function.name != "forward":
+            calls = nodes_of(ast.Call, *function.decorator_list)
+            settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
     settings += _settings_kept_in_variables(program)
     not_about_data = _NOT_ABOUT_DATA | {
         alias.asname for alias in aliases if alias.name.endswith("multiprocessing")
@@ -197,10 +201,11 @@ def environment_set(program: Program) -> Iterator[str]:
         is_read_by_workers = workers_read_some and (workers_read_any or name in words_of_workers)
         if is_read_by_workers or not _VARIABLE_FOR_NO_DATA.fullmatch(name):
             yield ast.unparse(item)
+    for method in nodes_of(ast.Attribute, *code):
+        changes = last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON
+        if changes and (workers_read_some or method.attr == "update"):
+            yield ast.unparse(method.value)
     if workers_read_some:
-        for method in nodes_of(ast.Attribute, *code):
-            if last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON:
-                yield ast.unparse(method.value)
         yield from _set_after_an_import_read_it(program)
 
 

@@ -20,7 +20,7 @@ _OF_A_MODEL = {"parameters", "named_parameters", "update_parameters", "requires_
 _BINDING_A_METHOD = {"MethodType", "__get__"}
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
-_CHOOSING_STATE = {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
+_CHOOSING_STATE = {"__new__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
 _PICKLED_WHOLE_OR_NOT_AT_ALL = {
     *sys.stdlib_module_names,
     *("numpy", "pandas", "scipy", "sklearn", "torch", "torchvision", "torchaudio", "PIL", "cv2"),
