@@ -48,7 +48,7 @@ class Areas:
         self.overlays: dict[str, str] = {}
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
         self.covers_every_mount = False
-        """Whether no writable mount is left without an overlay, as a network mount may be."""
+        """Whether each writable mount has an overlay, and so has the current folder."""
         self.mount_namespace = ""
         self.has_user_namespace = False
         self.short_temporary_folder = self.temporary_folder

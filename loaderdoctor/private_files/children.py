@@ -52,7 +52,10 @@ REPLACED_BY_PATH = REAL_COMMANDS | {"/bin/env": "env", "/usr/bin/env": "env"}
 """Those, and the command that may start a Python without our variables."""
 _REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REPLACED_BY_PATH)})(?!\S)")
 SH_START_FILE = "sh-start"
-"""It defines `kill` for `sh`, which reads no file as it starts. Landlock may make it needless."""
+"""It defines `kill` and `python` for `sh`, if they need it. `sh` reads no file as it starts."""
+NEEDING_START_FILE = "kill|activate"
+"""A pattern for the code that gets those functions."""
+_FIRST_LINE_FOR_SH = b"#!/bin/sh\n"
 _PYTHON_PROGRAM = re.compile(r"python[\d.]*w?(\.exe)?", re.IGNORECASE)
 _PYTHON_SWITCHES = re.compile(r"-([bBdEiIOPqRsSuvx]*)(.*)", re.DOTALL)
 """A word's flags that take no value, and the rest of it, such as `Wignore` or `m`."""
@@ -109,6 +112,22 @@ def without_isolation(command: Sequence[Any]) -> list[Any]:
     return words
 
 
+def through_our_sh(command: list[Any], scripts: str, folder: Any = "") -> list[Any]:
+    """The command, run by our script for `sh` if it is a script for /bin/sh and we have one.
+
+    `folder` is where the command starts.
+    """
+    our_sh = os.path.join(scripts, "sh")
+    if not (command and os.sep in os.fsdecode(command[0]) and os.path.exists(our_sh)):
+        return command
+    program = os.path.join(os.fsdecode(folder), os.fsdecode(command[0]))
+    if os.path.dirname(program) != scripts and os.access(program, os.X_OK):
+        with suppress(OSError), open(program, "rb") as file:
+            if file.read(len(_FIRST_LINE_FOR_SH)) == _FIRST_LINE_FOR_SH:
+                return [our_sh, *command]
+    return command
+
+
 def with_bootstrap(python_path: str | None) -> str:
     """A value for PYTHONPATH that has our sitecustomize first."""
     if not python_path:
@@ -125,6 +144,7 @@ class Children:
         self._view = view
         self._scripts = os.path.join(os.environ[STORE_VARIABLE], SCRIPTS_FOLDER)
         self._bash_start = os.path.join(self._scripts, BASH_START_FILE)
+        self._sh_start = os.path.join(self._scripts, SH_START_FILE)
         self._temporary_folder = temporary_folder
         self._our_variables = {
             name: text for name, text in os.environ.items() if name.startswith(_OUR_PREFIX)
@@ -188,15 +208,15 @@ class Children:
         count = _count_of_native_words(words)
         return [*(self._redirected_word(word, folder) for word in words[:count]), *words[count:]]
 
-    def _with_our_kill(self, code: Any) -> Any:
-        """Code for `sh`, whose own `kill` would end any process."""
-        start_file = os.path.join(self._scripts, SH_START_FILE)
-        if isinstance(code, str) and "kill" in code and os.path.exists(start_file):
-            return f". {shlex.quote(start_file)}; {code}"
+    def _with_start_file(self, code: Any) -> Any:
+        """Code for `sh` that reads our functions first."""
+        is_needed = isinstance(code, str) and re.search(NEEDING_START_FILE, code)
+        if is_needed and os.path.exists(self._sh_start):
+            return f". {shlex.quote(self._sh_start)}; {code}"
         return code
 
     def system(self, original: Original, command: Any) -> Any:
-        return original(self._with_our_kill(self._redirected_command(command)))
+        return original(self._with_start_file(self._redirected_command(command)))
 
     def execv(self, original: Original, path: Any, argv: Any) -> Any:
         return original(path, self._redirected_command(argv))
@@ -230,7 +250,9 @@ class Children:
         """Replaces Popen.__init__, and redirects its command, environment and working folder."""
         command = self._redirected_command(args, keywords.get("cwd") or "")
         if keywords.get("shell"):
-            command = self._with_our_kill(command)
+            command = self._with_start_file(command)
+        elif isinstance(command, list) and not keywords.get("executable"):
+            command = through_our_sh(command, self._scripts, keywords.get("cwd") or "")
         if keywords.get("env") is None and os.name == "posix":
             path = os.environ.get("PATH", os.defpath)
             if path != self._with_scripts(path):  # subprocess looks for the program there.

@@ -11,10 +11,10 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from loaderdoctor.private_files import system
+from loaderdoctor.private_files.areas import Area
 from loaderdoctor.private_files.changes import Changes, Opening
 from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, NativePaths
 from loaderdoctor.private_files.replacing import Original
@@ -32,8 +32,7 @@ _SQLITE_READ = 20
 _SQLITE_ATTACH = 24
 _SQLITE_ALTER_TABLE = 26
 _DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
-_HEADER_BYTES = 100
-_VERSIONS = slice(18, 20)
+_WAL_HEADER_BYTES = 20
 _WAL_VERSIONS = b"\2\2"
 _LARGE_ATTACHMENT = "a database that SQL names is too large to be copied, so it was not opened"
 _STALE_ATTACHMENT = "a database that SQL names has been changed privately, so it was not opened"
@@ -46,15 +45,18 @@ def _file_in_address(address: str) -> str:
     return address.removeprefix("file:").partition("?")[0] if is_uri else address
 
 
-def _header_of(location: str) -> bytes:
-    """The start of a database, with its mode and a counter of its changes, or else b""."""
-    with suppress(OSError), open(system.open(location, READ), "rb") as file:
-        return file.read(_HEADER_BYTES)
-    return b""
-
-
 def is_in_wal_mode(location: str) -> bool:
-    return _header_of(location)[_VERSIONS] == _WAL_VERSIONS
+    with suppress(OSError), open(system.open(location, READ), "rb") as file:
+        return file.read(_WAL_HEADER_BYTES).endswith(_WAL_VERSIONS)
+    return False
+
+
+def _version_of(location: str | None) -> tuple[int, int] | None:
+    """The file's size and time, which a private copy keeps, or None if there is no file."""
+    if not (location and system.exists(location)):
+        return None
+    status = system.stat(location)
+    return status.st_size, status.st_mtime_ns
 
 
 def _is_changed_by_opening(path: str) -> bool:
@@ -64,19 +66,6 @@ def _is_changed_by_opening(path: str) -> bool:
     """
     has_journal = any(system.exists(path + suffix) for suffix in _SQLITE_JOURNALS)
     return has_journal or is_in_wal_mode(path)
-
-
-def _refuse_large_attachment(changes: Changes, action: int, address: str | None, *_: object) -> int:
-    """An SQLite authorizer that denies attaching a database that is too large to copy.
-
-    An overlay copies a file as soon as it is opened to write.
-    """
-    if action == _SQLITE_ATTACH and address and "mode=ro" not in address:
-        path = os.path.realpath(_file_in_address(address))
-        if system.exists(path) and changes.originals.is_too_large_to_copy(path):
-            changes.note_refusal(_LARGE_ATTACHMENT)
-            return _SQLITE_DENY
-    return _SQLITE_OK
 
 
 class _AttachedDatabases:
@@ -95,13 +84,14 @@ class _AttachedDatabases:
     def _is_users_file(self, path: str | None) -> bool:
         """Whether an attached database may be a file that the session must not change.
 
-        `path` is None if it is a parameter of the statement, and so unknown.
+        `path` is None if it is a parameter of the statement, and so unknown. The current folder
+        then stands for it.
         """
-        if path is None:
-            return True
         if path in ("", ":memory:"):
             return False
-        file = os.path.realpath(path)
+        if path is None and not self._changes.areas.overlays:
+            return True
+        file = os.path.realpath(path or os.curdir)
         return not self._changes.originals.can_change(
             file if system.exists(file) else os.path.dirname(file)
         )
@@ -117,12 +107,32 @@ class _AttachedDatabases:
         return creates or _is_changed_by_opening(path)
 
     def _has_been_changed(self, path: str) -> bool:
-        """Whether the session has changed its copy, which SQLite would not find by this path."""
+        """Whether the view has another file at this path than the one that SQLite would find."""
         with suppress(OSError):
             entry = self._changes.view.find(path)
-            if entry.location and entry.location != entry.plain_location:
-                return _header_of(entry.location) != _header_of(entry.plain_location)
+            return _version_of(entry.location) != _version_of(entry.plain_location)
         return False
+
+    def _is_too_large(self, address: str) -> bool:
+        """Whether an overlay would make a large copy, as it does once a file is opened to write."""
+        path = os.path.realpath(_file_in_address(address))
+        if "mode=ro" in address or self._changes.areas.of(path) is not Area.OVERLAID:
+            return False
+        return system.exists(path) and self._changes.originals.is_too_large_to_copy(path)
+
+    def _may_attach(self, address: str | None) -> bool:
+        """Whether the database may be attached. If not, or only to be read, the reason is noted."""
+        if address and self._is_too_large(address):
+            self._changes.note_refusal(_LARGE_ATTACHMENT)
+            return False
+        if not self._is_users_file(address and _file_in_address(address)):
+            return True
+        self._has_a_users_file = True
+        if address and self._has_been_changed(_file_in_address(address)):
+            self._changes.note_refusal(_STALE_ATTACHMENT)
+            return False
+        self._changes.note_refusal(_ATTACHED)
+        return not self._attaching_writes(address)
 
     def __call__(
         self, action: int, first: Any, second: str | None, database: str | None, trigger: object
@@ -135,19 +145,12 @@ class _AttachedDatabases:
         may_write = action == _SQLITE_PRAGMA and first.lower() in _PRAGMAS_TO_SKIP
         if may_write and self._has_a_users_file and database not in self._writable - {None}:
             return _SQLITE_IGNORE
-        if action == _SQLITE_ATTACH and self._is_users_file(first):
-            self._has_a_users_file = True
-            if first and self._has_been_changed(_file_in_address(first)):
-                self._changes.note_refusal(_STALE_ATTACHMENT)
-                return _SQLITE_DENY
-            self._changes.note_refusal(_ATTACHED)
-            writes = self._attaching_writes(first)
-        else:
-            database = first if action == _SQLITE_ALTER_TABLE else database
-            only_reads = action == _SQLITE_READ or (action == _SQLITE_PRAGMA and not second)
-            is_attached = self._has_a_users_file and database not in self._writable
-            writes = is_attached and not only_reads
-        return _SQLITE_DENY if writes else _SQLITE_OK
+        if action == _SQLITE_ATTACH:
+            return _SQLITE_OK if self._may_attach(first) else _SQLITE_DENY
+        database = first if action == _SQLITE_ALTER_TABLE else database
+        only_reads = action == _SQLITE_READ or (action == _SQLITE_PRAGMA and not second)
+        is_attached = self._has_a_users_file and database not in self._writable
+        return _SQLITE_DENY if is_attached and not only_reads else _SQLITE_OK
 
 
 class Databases:
@@ -204,10 +207,7 @@ class Databases:
             database = self._sqlite_address(path, query)
             keywords["uri"] = True
         connection = original(database, *more, **keywords)
-        if self._changes.areas.overlays:
-            connection.set_authorizer(partial(_refuse_large_attachment, self._changes))
-        else:
-            connection.set_authorizer(_AttachedDatabases(self._changes))
+        connection.set_authorizer(_AttachedDatabases(self._changes))
         return connection
 
     def guard_open_connections(self) -> None:
@@ -232,9 +232,11 @@ class Databases:
         Each kind of dbm adds suffixes of its own, so all the possible files are made private.
         """
         path = os.fsdecode(filename)
-        present = [suffix for suffix in _DBM_SUFFIXES if os.path.exists(path + suffix)]
+        present = [suffix for suffix in _DBM_SUFFIXES if os.path.isfile(path + suffix)]
+        if not present:  # A folder may have the bare name.
+            present = [".db" if os.path.isdir(path) else ""]
         wanted = {"r": READ, "n": REPLACE}.get(flags[:1], UPDATE)
-        for suffix in present or [""]:
+        for suffix in present:
             location, is_read_only = self._paths.opening(path + suffix, wanted)
             if is_read_only:
                 flags = "r"

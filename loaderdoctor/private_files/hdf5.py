@@ -141,7 +141,7 @@ class Hdf5:
             )
             if leads_to_originals:
                 self._changes.note_refusal(_LINKED_FILE)
-            if leads_to_originals or not self._changes.areas.overlays:
+            if leads_to_originals or not self._changes.areas.covers_every_mount:
                 self._keep_links_read_only()
 
     def open(
@@ -167,7 +167,7 @@ class Hdf5:
             if virtual:  # HDF5 opens their sources in the mode of the file itself.
                 mode = "r"
         # A link that is yet to be made may lead to an original too.
-        may_write_to_originals = mode != "r" and not self._changes.areas.overlays
+        may_write_to_originals = mode != "r" and not self._changes.areas.covers_every_mount
         self._folders[os.path.abspath(os.fsdecode(location))] = os.path.dirname(path)
         if location != name and mode != "r":
             self._note_written(path, os.fsdecode(location))

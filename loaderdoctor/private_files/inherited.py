@@ -154,8 +154,20 @@ def _guard_files_opened_through_others(areas: Areas) -> None:
     """An open HDF5 file may link to others, and an open SQLite connection may attach some."""
     if "h5py" in sys.modules:
         Hdf5(Changes(areas)).guard_open_files()
-    if "sqlite3" in sys.modules and not areas.overlays:
+    if "sqlite3" in sys.modules:
         Databases(Changes(areas)).guard_open_connections()
+
+
+def _refuse_scripted_save(areas: Areas) -> None:
+    """Raise OSError if the caller has TorchScript that saves, and the kernel would not stop it."""
+    if "torch" in sys.modules and not (areas.covers_every_mount or landlock.is_available()):
+        from loaderdoctor.frameworks.pytorch.scripted_saves import compiled_function_that_saves
+
+        if name := compiled_function_that_saves():
+            raise OSError(
+                f"TorchScript has compiled a torch.save in {name}, which would write for real. "
+                "Check your script as a command instead."
+            )
 
 
 def make_private(areas: Areas) -> None:
@@ -177,6 +189,7 @@ def make_private(areas: Areas) -> None:
                     if shared.path == path:
                         map_over(shared, descriptor, mmap.MAP_SHARED)
     if areas.has_callers_objects:
+        _refuse_scripted_save(areas)
         _guard_files_opened_through_others(areas)
         if not areas.covers_every_mount and sys.modules.keys() & _LOADING_HDF5:
             hdf5_locks.skip_in_the_kernel()

@@ -214,6 +214,8 @@ class Libraries:
         by_module["h5py"]["File.__init__"] = self._hdf5.open
         by_module["h5py"]["File.filename"] = self._hdf5.filename
         by_module["h5py"]["Group.__setitem__"] = self._hdf5.add_name
+        by_module["h5py"]["h5f.open"] = self._hdf5.open_by_id
+        by_module["h5py"]["h5f.create"] = self._hdf5.create_by_id
         areas = self._changes.areas
         if areas.has_callers_objects:
             queues = CallersQueues(self._changes)
@@ -222,15 +224,13 @@ class Libraries:
                 "BaseManager.start": queues.start_manager,
                 "BaseProxy._callmethod": queues.call_manager,
             }
-        if not areas.is_all_overlaid:
+        if not (areas.is_all_overlaid and areas.covers_every_mount):
             uses = ("__getitem__", "__setitem__", "read_direct", "write_direct")
             by_module["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
             for name in ("__delitem__", "move", "copy"):
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.change_names
             for name in ("create_group", "create_dataset", "create_virtual_dataset"):
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.add_name
-            by_module["h5py"]["h5f.open"] = self._hdf5.open_by_id
-            by_module["h5py"]["h5f.create"] = self._hdf5.create_by_id
             by_module["pyarrow"]["OSFile"] = self.open_arrow_file
             for name in ("__init__", "open"):
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage
@@ -280,5 +280,5 @@ def install(changes: Changes) -> None:
         hdf5_locks.switch_off()
     for module, functions in Libraries(changes).replacements().items():
         when_imported(module, partial(_replace_in, module, functions))
-    if not changes.areas.overlays:
+    if not changes.areas.covers_every_mount:
         when_imported("torch", _redirect_scripted_writes)

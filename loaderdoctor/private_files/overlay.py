@@ -313,7 +313,7 @@ def cover(areas: Areas) -> None:
         _drop_capabilities()
     for folder in (here, *network):
         _forget_overlay_if_it_cannot_write(folder, areas)
-    needing_one = {*folders, *_writable_network_mounts(mounts)} - _BOOT_PARTITIONS
+    needing_one = {here, *folders, *_writable_network_mounts(mounts)} - _BOOT_PARTITIONS
     areas.covers_every_mount = all(areas.of(path) is not Area.PROTECTED for path in needing_one)
 
 

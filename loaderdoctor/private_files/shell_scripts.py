@@ -17,6 +17,7 @@ from loaderdoctor.private_files.children import (
     BASH_START_FILE,
     BOOTSTRAP_FOLDER,
     CHANGING_OWNERS,
+    NEEDING_START_FILE,
     REAL_COMMANDS,
     REPLACED_BY_PATH,
     SH_START_FILE,
@@ -33,15 +34,19 @@ kill() {{
 """
 """Code for bash and sh. A shell's own kill is left with its own jobs, and with questions."""
 _SH = """
-if [ "$1" = -c ] && [ $# -gt 1 ]; then
+if [ "$1" = -c ] && printf %s "$2" | grep -qE {pattern}; then
     code=$2
     shift 2
     set -- -c {start}"; $code" "$@"
-elif [ -f "$1" ] && grep -qw kill "$1"; then
+elif [ -f "$1" ] && grep -qE {pattern} "$1"; then
     case $1 in */*) set -- -c {start}'; . "$0"' "$@";; *) set -- -c {start}'; . "./$0"' "$@";; esac
 fi
 exec /bin/sh"""
-"""For sh, which is made to read our `kill` before the code or the script that it is given."""
+"""For sh, which is made to read our functions before code or a script that may need them."""
+_SH_PYTHON = """
+{name}() {{ PYTHONPATH={bootstrap}${{PYTHONPATH:+:$PYTHONPATH}} command {name} "$@"; }}
+"""
+"""Code for sh. Unlike a script on PATH, it still comes first once an environment is activated."""
 _ENV = """
 case $1 in -|-i|--ignore-environment) shift; exec {clearing} "$@";; esac
 bootstrap={bootstrap} next=setting
@@ -151,16 +156,18 @@ def _write_refusing_scripts(folder: str) -> None:
 
 
 def _write_killing_scripts(folder: str) -> str:
-    """Write scripts that end no process outside the session, and return bash's code to use them."""
+    """Write scripts that end no process outside the session, and return a shell's code for them."""
     for name in filter(shutil.which, KILLING_BY_NAME):
         _write_script(folder, name, "false")  # As when no process matches.
     _write_calling_script(folder, "kill")
-    function = _KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
+    return _KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
+
+
+def _write_sh_script(folder: str, functions: str) -> None:
     start_file = Path(folder, SH_START_FILE)
-    start_file.write_text(function)
+    start_file.write_text(functions)
     start = shlex.quote(f". {shlex.quote(str(start_file))}")
-    _write_script(folder, "sh", _SH.format(start=start))
-    return function
+    _write_script(folder, "sh", _SH.format(start=start, pattern=shlex.quote(NEEDING_START_FILE)))
 
 
 def _write_python_scripts(folder: str) -> None:
@@ -248,16 +255,21 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
         _write_script(folder, name, "true")
     _write_env_script(folder)
     _write_refusing_scripts(folder)
-    bash_code = ""
+    bash_code = sh_code = ""
     if not landlock.can_refuse_signals():
-        bash_code += _write_killing_scripts(folder)
+        bash_code = sh_code = _write_killing_scripts(folder)
     if not with_overlay:
+        bootstrap = shlex.quote(BOOTSTRAP_FOLDER)
+        for name in ("python", "python3"):
+            sh_code += _SH_PYTHON.format(name=name, bootstrap=bootstrap)
         _write_python_scripts(folder)
         _write_git_script(folder)
         _write_flock_script(folder)
         _write_running_scripts(folder)
         bash_code += _bash_code_to_enter_folders(folder)
         bash_code += _bash_code_to_come_first(folder)
+    if sh_code:
+        _write_sh_script(folder, sh_code)
     if bash_code:
         users = f'"${{{USERS_BASH_VARIABLE}-}}"'
         script = Path(folder, BASH_START_FILE)

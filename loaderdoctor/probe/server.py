@@ -26,7 +26,7 @@ from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
 from loaderdoctor.private_files import entering, inherited, overlay, shared_values
 from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, shared_folders
-from loaderdoctor.private_files.children import without_isolation
+from loaderdoctor.private_files.children import SCRIPTS_FOLDER, through_our_sh, without_isolation
 from loaderdoctor.probe import early_forkserver, preloading
 from loaderdoctor.probe.ranks import run_ranks
 from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, Plan, facts, run_session
@@ -118,9 +118,10 @@ def _start(
     if program := _program(folder, plan.target, may_fork):
         words, environment = program
         confine = partial(entering.confine, areas, with_overlay)
+        variables = entering.variables_for(areas, with_overlay)
         child = subprocess.Popen(
-            words,
-            env=environment | entering.variables_for(areas, with_overlay),
+            through_our_sh(words, os.path.join(areas.store, SCRIPTS_FOLDER)),
+            env=environment | variables,
             start_new_session=True,
             preexec_fn=confine if sys.platform == "linux" else None,
         )

@@ -1,6 +1,7 @@
 """Databases, and the files that they reach by themselves, stay in the view."""
 
 import os
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -10,8 +11,8 @@ import h5py
 import pytest
 
 from fixtures.restricted import forbid
-from tests.private_files.support import on_each_machine, probe_script, start
-from tests.support import environment
+from tests.private_files.support import on_each_machine, probe_script, run_with_mount, start
+from tests.support import COMMAND, environment
 
 
 @on_each_machine
@@ -196,3 +197,41 @@ def test_database_that_the_script_has_changed_is_not_attached_as_it_was_before(p
             sqlite3.connect(":memory:").execute("attach 'labels.db' as stale")
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+@pytest.mark.parametrize("sql", ["attach 'labels.db' as rebuilt", "vacuum into 'labels.db'"])
+def test_sql_does_not_reach_a_database_that_was_removed(sql, project):
+    make_labels(project)
+    script = f"""
+        import os, pytest, sqlite3
+        os.remove("labels.db")
+        if "rebuilt" in {sql!r}:
+            sqlite3.connect("labels.db").execute("create table labels (id)")
+        with pytest.raises(sqlite3.DatabaseError, match="authoriz"):
+            sqlite3.connect(":memory:").execute({sql!r})
+    """
+    probe_script(project, script, lacks=["namespaces"])
+
+
+def test_attached_database_beside_a_mount_is_only_read(needs_overlay, project):
+    make_labels(project)
+    (project / "data").mkdir()
+    before = (project / "labels.db").read_bytes()
+    sql = "attach 'labels.db' as attached; drop table labels"
+    code = f"import sqlite3; sqlite3.connect('').executescript({sql!r})"
+    tool = [sys.executable, "-m", "fixtures.restricted", "landlock", *COMMAND, "check", "--"]
+    script = shlex.join([*tool, sys.executable, "-c", code])
+    done = run_with_mount("mount -t tmpfs none data", script, project)
+    assert "not authorized" in done.stderr and (project / "labels.db").read_bytes() == before
+
+
+def test_dbm_with_the_name_of_a_folder_is_private(project):
+    pytest.importorskip("dbm.ndbm")
+    (project / "train").mkdir()
+    script = """
+        import dbm.ndbm
+        with dbm.ndbm.open("train", "c") as index:
+            index["files"] = "a"
+        assert dbm.ndbm.open("train")["files"] == b"a"
+    """
+    probe_script(project, script, lacks=["namespaces", "landlock"])

@@ -165,15 +165,19 @@ def test_touching_a_checkpoint_does_not_copy_all_of_its_shards(size, count, copi
     probe_script(project, script, lacks=["namespaces"])
 
 
-def test_large_hdf5_file_that_must_be_new_is_not_copied(needs_overlay, project):
+@pytest.mark.parametrize(
+    "opening",
+    ["pytest.raises(FileExistsError, h5py.File, path, 'x')", "h5py.h5f.open(path.encode())"],
+)
+def test_large_hdf5_file_is_not_copied_as_it_is_opened(opening, needs_overlay, project):
     h5py.File(large := project.with_name("features.h5"), "w").close()
     os.truncate(large, 10**9)
-    script = """
+    script = f"""
         import glob, h5py, os, pytest
-        with pytest.raises(FileExistsError):
-            h5py.File("../features.h5", "x")
+        path = "../features.h5"
+        {opening}
         overlays = os.path.join(os.environ["LOADERDOCTOR_FILES"], "overlays")
         assert os.path.isdir(overlays)
-        assert not glob.glob(f"{overlays}/**/features.h5", recursive=True)
+        assert not glob.glob(overlays + "/**/features.h5", recursive=True)
     """
     probe_script(project, script)

@@ -292,3 +292,19 @@ def test_open_database_without_locks_gets_no_journal(project):
     """
     done = run_script(project, script, ["namespaces", "landlock"])
     assert done.stdout == "() ['cache.db']\n", done.stderr
+
+
+def test_compiled_save_is_refused_where_the_kernel_would_let_it_write(project):
+    (project / "steps.py").write_text(
+        "import torch\n@torch.jit.script\ndef dump(x: torch.Tensor): torch.save(x, 'bad.pt')"
+    )
+    script = """
+        import steps, torch
+        class Dumping:
+            def __len__(self): return 4
+            def __getitem__(self, index): return steps.dump(torch.ones(1)) or index
+        print(loaderdoctor.check(Dumping(), start_methods="fork"))
+    """
+    done = run_script(project, script, ["namespaces", "landlock"])
+    assert "compiled a torch.save in dump" in " ".join((done.stdout + done.stderr).split())
+    assert not (project / "bad.pt").exists()

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -195,3 +196,18 @@ def test_file_command_goes_on_after_one_file_has_failed(project):
         assert os.system("rm missing a") != 0 and not os.path.exists("a")
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+@pytest.mark.parametrize("launcher", [["./prepare.sh"], ["sh", "prepare.sh"], None])
+def test_python_that_sh_activates_and_gives_another_path_is_in_the_view(launcher, project):
+    other = project.with_name("other")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", other], check=True)
+    (project / "split.json").touch()
+    (project / "prepare.sh").write_text(
+        f"#!/bin/sh\n. {other}/bin/activate\nexport PYTHONPATH=$PWD\n"
+        'python -c \'import os; os.remove("split.json"); print("removed")\''
+    )
+    (project / "prepare.sh").chmod(0o755)
+    from_python = [sys.executable, "-c", "import subprocess; subprocess.run(['./prepare.sh'])"]
+    output = probe(project, *launcher or from_python, lacks=["namespaces", "landlock"])
+    assert "removed" in output.splitlines()

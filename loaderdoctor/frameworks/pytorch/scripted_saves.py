@@ -1,6 +1,6 @@
 """Has the operators by which TorchScript writes a file call Python, whose writes are redirected.
 
-It runs in a session and in every Python that the session starts, where there is no overlay.
+It runs in a session and in every Python that the session starts, where the overlays miss a folder.
 """
 
 import sys
@@ -40,6 +40,12 @@ def load(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         for name in module._method_names():
             _redirect_saves_in(module._get_method(name))
     return loaded
+
+
+def compiled_function_that_saves() -> str | None:
+    """The name of one that has PyTorch's own operator, which cannot be replaced once it has run."""
+    functions = sys.modules["torch"].jit._state._python_cu.get_functions()
+    return next((one.name for one in functions if one.graph.findAllNodes("aten::save")), None)
 
 
 def _write_file(filename: str, data: Any) -> None:
