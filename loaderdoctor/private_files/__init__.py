@@ -12,11 +12,13 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     libraries.py     the same for libraries that open files in native code
     path_parameters.py  which of their parameters name a file
     hdf5.py, databases.py  those of them that use more files than they name
+    attached_databases.py, hdf5_locks.py  what those two cannot redirect
     downloads.py     lets the sessions of one run share what they download
     shared_blocks.py  the same for multiprocessing's named blocks of shared memory
     other_processes.py  spares the processes outside the session, which would go on to write
     children.py      keeps the view in the Pythons that a session starts
-    main_script.py   has each of those run its script as the view shows it
+    command_lines.py  the parts of their commands that would lose it
+    main_script.py   has each of those Pythons run its script as the view shows it
     inherited.py     files that the caller had open for writing before the fork
     shared_values.py  the caller's shared tensors, Values and temporary files
     callers_queues.py  the caller's queues that a manager holds

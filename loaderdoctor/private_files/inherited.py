@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from loaderdoctor.private_files import hdf5_locks, landlock, system
 from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, SHARED_MEMORY, Area, Areas
+from loaderdoctor.private_files.attached_databases import is_in_wal_mode
 from loaderdoctor.private_files.changes import Changes
-from loaderdoctor.private_files.databases import Databases, is_in_wal_mode
+from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 

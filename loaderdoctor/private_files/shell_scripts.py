@@ -16,12 +16,14 @@ from loaderdoctor.private_files import landlock, shell_commands
 from loaderdoctor.private_files.children import (
     BASH_START_FILE,
     BOOTSTRAP_FOLDER,
-    CHANGING_OWNERS,
     NEEDING_START_FILE,
-    REAL_COMMANDS,
-    REPLACED_BY_PATH,
     SH_START_FILE,
     USERS_BASH_VARIABLE,
+)
+from loaderdoctor.private_files.command_lines import (
+    CHANGING_OWNERS,
+    REAL_COMMANDS,
+    REPLACED_BY_PATH,
 )
 from loaderdoctor.private_files.other_processes import KILLING_BY_NAME, OUT_OF_REACH, RUN_ELSEWHERE
 from loaderdoctor.private_files.view import COUNTER_FILE

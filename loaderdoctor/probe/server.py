@@ -26,7 +26,8 @@ from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
 from loaderdoctor.private_files import entering, inherited, overlay, shared_values
 from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, shared_folders
-from loaderdoctor.private_files.children import SCRIPTS_FOLDER, through_our_sh, without_isolation
+from loaderdoctor.private_files.children import SCRIPTS_FOLDER
+from loaderdoctor.private_files.command_lines import through_our_sh, without_isolation
 from loaderdoctor.probe import early_forkserver, preloading
 from loaderdoctor.probe.ranks import run_ranks
 from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, Plan, facts, run_session

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 import pytest
 
 import loaderdoctor
-from loaderdoctor.private_files.children import without_isolation
+from loaderdoctor.private_files.command_lines import without_isolation
 from tests.private_files.support import (
     TRAINING,
     on_each_machine,
