@@ -344,3 +344,23 @@ def test_output_of_the_target_is_not_shown_again_for_the_proof(tmp_path):
     fixed = cli("fix", "data:build", cwd=tmp_path)
     assert "1 repair" in fixed.stdout
     assert 0 < fixed.stderr.count("Building the rows") <= checked.stderr.count("Building the rows")
+
+
+@pytest.mark.parametrize(
+    ("library", "opening", "reading"),
+    [
+        ("sqlite3", "connect('rows.db')", "execute('select 1').fetchone()[0]"),
+        ("lmdb", "open('rows', readonly=True, lock=False)", "stat()['entries']"),
+    ],
+)
+def test_reducer_is_proved_for_a_class_that_the_view_replaces(library, opening, reading, tmp_path):
+    pytest.importorskip("lmdb").open(str(tmp_path / "rows")).close()
+    (tmp_path / "data.py").write_text(
+        f"import {library}\n"
+        "class Rows:\n"
+        f"    def __init__(self): self.store = {library}.{opening}\n"
+        "    def __len__(self): return 4\n"
+        f"    def __getitem__(self, index): return self.store.{reading}\n"
+    )
+    _, report = cli_json("fix", "--unsafe", "data:Rows", cwd=tmp_path)
+    assert [repair["path"] for repair in report["repairs"]] == ["dataset.store"]

@@ -35,7 +35,7 @@ _LONGEST_SOCKET_PATH = 108
 _STORAGE_MODES = {0: READ, 1: REPLACE}
 _STORAGE_MODE_MASK = 3
 _STORAGE_IN_MEMORY = 4
-_CLASSES = ("OSFile", "Connection")
+_CLASSES = ("OSFile", "Connection", "Environment")
 """Classes that are asked about with isinstance, so that a function cannot stand for them."""
 _TORCHVISION = "torchvision.io.image"
 """TorchScript compiles the functions of this module."""

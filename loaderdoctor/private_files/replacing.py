@@ -19,6 +19,8 @@ _replacements: dict[int, Callable[..., Any]] = {}
 """Each function's replacement, by the id of the original."""
 _implementations: dict[int, tuple[Callable[..., Any], Callable[..., Any], str]] = {}
 """By the id of a Replacement: our function, the original, and the module that defines it."""
+_MAY_HAVE_SUBCLASSES = 1 << 10
+"""Py_TPFLAGS_BASETYPE, which lmdb's classes lack."""
 _CLASSES_THAT_KEEP_FUNCTIONS = ("pathlib", "glob", "tempfile")
 
 
@@ -42,14 +44,6 @@ class Replacement:
 
     def __instancecheck__(self, obj: object) -> bool:
         return type(obj) is _implementations[id(self)][1]
-
-    def __eq__(self, other: object) -> bool:
-        """A reducer that is registered for this must be found by the type of an instance."""
-        original = _implementations[id(self)][1]
-        return other is self or (other is original and isinstance(original, type))
-
-    def __hash__(self) -> int:
-        return hash(_implementations[id(self)][1])
 
     def __or__(self, other: Any) -> Any:
         return operator.or_(_implementations[id(self)][1], other)
@@ -138,6 +132,7 @@ def replace_constructor(module: ModuleType, name: str, function: Callable[..., A
             return type.__subclasscheck__(original if cls is stand_in else cls, other)
 
         def __eq__(cls, other: object) -> bool:
+            """A reducer that is registered for this must be found by the type of an instance."""
             return other is cls or (other is original and cls is stand_in)
 
         def __hash__(cls) -> int:
@@ -150,7 +145,8 @@ def replace_constructor(module: ModuleType, name: str, function: Callable[..., A
 
         function(initialized, *arguments, **keywords)
 
-    stand_in = StandIn(name, (original,), {"__init__": initialize, "__module__": module.__name__})
+    bases = (original,) if original.__flags__ & _MAY_HAVE_SUBCLASSES else ()
+    stand_in = StandIn(name, bases, {"__init__": initialize, "__module__": module.__name__})
     setattr(module, name, stand_in)
 
 
