@@ -15,6 +15,7 @@ DROP = (
     [
         ("rows.level", "", "rows.level = Labeller(model)"),
         ("rows.level", "", "rows.level = losses > 0.5"),
+        ("options.level", "", "if fine: options.level = load()\n    Rows(options)"),
         ("rows.level", "", "for rows.level in masks: pass"),
         ("self.level", SETTER, "rows.set_level(model.weight.detach())"),
         ("self.level", SETTER, "for mask in masks: rows.set_level(mask)"),
@@ -39,6 +40,7 @@ def test_object_that_training_gives_the_dataset(changed, method, line, warning_f
         ("", "rows.level = loss.item()"),
         (SETTER, "for stage in range(3): rows.set_level(stage / 2)"),
         ("", "rows.history = [model]"),
+        ("", "options.level = load(); Rows(options)"),
         ("def __init__(self): self.build()\n    def build(self): self.level = load()", "pass"),
     ],
 )

@@ -7,6 +7,7 @@ it numbers, strings and the like. It runs in the supervisor.
 import ast
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, is_scalar
@@ -78,6 +79,8 @@ class _Search:
 
     def __init__(self, program: Program) -> None:
         self._program = program
+        self._datasets = {cls.name for cls in dataset_classes(program)}
+        self._not_run = nodes_of(ast.FunctionDef, *program.callers)
         held = _held_classes(program)
         self._own_methods = nodes_of(ast.FunctionDef, *held)
         self._late_methods = _late_methods(held, program)
@@ -109,11 +112,22 @@ class _Search:
         given = (one for one, value in pairs if self._leads_through_a_field(value, place, set()))
         return names_in(list(given), ast.Store)
 
+    def _preparations_in(self, place: ast.AST) -> set[ast.AST]:
+        """The plain statements on the way to making a dataset, whose result the check has seen."""
+        if not isinstance(place, ast.FunctionDef) or place in self._not_run:
+            return set()
+        before = list(takewhile(lambda one: not names_called(one) & self._datasets, place.body))
+        if before == place.body:
+            return set()
+        plain = (one for one in before if isinstance(one, (ast.Assign, ast.Expr)))
+        return set(nodes_of(ast.AST, *plain))
+
     def _changes_in(self, place: ast.AST) -> Iterator[ast.expr]:
         aliases = self._aliases_in(place)
         values = {target: value for target, value, _ in assignments(place)}
         values |= {one.target: one.value for one in nodes_of(ast.AugAssign, place)}
-        for node in own_nodes(place):
+        preparations = self._preparations_in(place)
+        for node in (one for one in own_nodes(place) if one not in preparations):
             changed = _changed_in_place_by(node)
             if changed and self._leads_through_a_field(changed, place, aliases):
                 yield changed
