@@ -1,13 +1,14 @@
 """Faults that raise nothing, and healthy loaders that look like them."""
 
 import subprocess
+import sys
 
 import pytest
 
 import loaderdoctor
 from fixtures import decoys, silent
 from fixtures.basic import Numbers
-from tests.support import COMMAND, ROOT, alarms
+from tests.support import COMMAND, ROOT, alarms, environment
 
 FAULTY = {
     silent.rare_transform: ("duplicate-rng", "dataset.transform.rng"),
@@ -92,3 +93,17 @@ def test_batches_of_more_tensors_than_the_descriptor_limit(tmp_path):
     assert "error[too-many-fds]" in done.stdout and "\n1 error" in done.stdout, (
         done.stdout + done.stderr
     )
+
+
+LEAKS_INTO_A_FREED_HEAP = """
+import loaderdoctor
+from fixtures.silent import NativeLeak
+blocks = [bytearray(b"1") * 50_000 for _ in range(6000)]
+blocks = blocks[::100]  # These keep the allocator from giving the others back.
+print(loaderdoctor.check(NativeLeak(), start_methods="fork"))
+"""
+
+
+def test_leak_shows_in_a_fork_of_a_process_that_has_freed_much_memory():
+    script = [sys.executable, "-c", LEAKS_INTO_A_FREED_HEAP]
+    assert "memory-leak" in subprocess.check_output(script, env=environment(), text=True)

@@ -1,5 +1,7 @@
 """How much memory a process has taken for itself. Any process may use it."""
 
+import ctypes
+import sys
 from typing import Any
 
 
@@ -13,3 +15,9 @@ def own_bytes(memory: Any) -> int | None:
     if hasattr(memory, "private"):  # Windows
         return int(memory.private)
     return None
+
+
+def give_back_freed_memory() -> None:
+    """Have glibc return its free pages. A leak would fill those first, and the process not grow."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -17,7 +17,7 @@ from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.objects.sizes import python_object_bytes
 from loaderdoctor.objects.walk import defines, length
-from loaderdoctor.process.memory import own_bytes
+from loaderdoctor.process.memory import give_back_freed_memory, own_bytes
 from loaderdoctor.process.reaping import UNREADABLE
 
 _SUSPICIOUS_BYTES = 1_000_000
@@ -75,6 +75,7 @@ class Growth(Detector):
 
     def after_sample(self, sample: Sample) -> None:
         if self._start is None:  # The first sample pays for warming up.
+            give_back_freed_memory()
             self._start = self._usage()
 
     def at_epoch_end(self) -> None:
