@@ -126,7 +126,8 @@ def test_capture_that_cannot_seek_exactly_is_at_its_frame(propose):
     use(propose(source, opening("capture", "VideoCapture")), script)
 
 
-def test_capture_is_at_its_frame_after_a_damaged_one(propose):
+def test_capture_is_at_its_frame_after_a_damaged_one(propose, monkeypatch):
+    monkeypatch.delenv("OPENCV_FFMPEG_LOGLEVEL", raising=False)  # fixtures.video sets it.
     script = """
         import numpy as np
         writer = cv2.VideoWriter("a.avi", cv2.VideoWriter_fourcc(*"MJPG"), 25, (32, 32))
