@@ -171,7 +171,9 @@ def test_signal_to_every_process_that_names_the_script_arrives_once(tmp_path):
 
 
 def test_ctrl_c_ends_watch_as_it_ends_the_job():
-    watcher = start("--", sys.executable, "-c", "print(flush=True); input()")
+    # Python misses a signal that comes just before one long wait.
+    job = "import time\nprint(flush=True)\nwhile True: time.sleep(0.01)"
+    watcher = start("--", sys.executable, "-c", job)
     watcher.stdout.readline()
     os.killpg(watcher.pid, signal.SIGINT)
     assert watcher.wait(60) == -signal.SIGINT
