@@ -66,10 +66,11 @@ def _names_of_loaders(makers: set[str], program: Program) -> set[str]:
     return loaders
 
 
-def _may_start_a_process(statement: ast.Try, makers: set[str], program: Program) -> bool:
+def _may_start_a_process(
+    statement: ast.Try, makers: set[str], loaders: set[str], program: Program
+) -> bool:
     """Whether its body, or a function that this calls, may start one or go through a loader."""
     code = _with_functions_called(statement.body, program)
-    loaders = _names_of_loaders(makers, program)
     return bool(
         names_called(*code) & (makers | _STARTING_PROCESSES) or names_loaded(*code) & loaders
     )
@@ -79,12 +80,13 @@ def falls_back_on_an_error(program: Program) -> bool:
     """Whether the code may go on in another way if its workers cannot start."""
     makers = {one.name for one in program.functions if "DataLoader" in names_called(one)}
     makers.add("DataLoader")
+    loaders = _names_of_loaders(makers, program)
     for statement in nodes_of(ast.Try, *program.trees):
         for handler in statement.handlers:
             changed = " ".join(names_in([handler], ast.Store) | _attributes_set(handler))
             if "workers" in changed or names_called(handler) & makers:
                 return True
             may_catch = _may_catch_a_failed_start(handler, statement, program)
-            if may_catch and _may_start_a_process(statement, makers, program):
+            if may_catch and _may_start_a_process(statement, makers, loaders, program):
                 return True
     return False
