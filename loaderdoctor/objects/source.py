@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from itertools import repeat
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.objects.frames import frame_at
@@ -164,7 +164,7 @@ def method_definition(obj: object, name: str) -> Frame | None:
     return definition(method) if type(method) is FunctionType else None
 
 
-def is_main_guard(statement: ast.stmt) -> bool:
+def is_main_guard(statement: ast.stmt) -> TypeGuard[ast.If]:
     """Whether it is `if __name__ == "__main__":`, or another `if` that tests `__name__`."""
     if not isinstance(statement, ast.If):
         return False

@@ -36,6 +36,10 @@ def last_name(node: ast.AST) -> str:
     return ast.unparse(node).rpartition(".")[2]
 
 
+def method_names(cls: ast.ClassDef) -> set[str]:
+    return {method.name for method in nodes_of(ast.FunctionDef, cls)}
+
+
 def own_nodes(function: ast.AST) -> Iterator[ast.AST]:
     """The nodes in a function or module, but not those inside its functions and classes."""
     for child in ast.iter_child_nodes(function):
@@ -47,6 +51,24 @@ def own_nodes(function: ast.AST) -> Iterator[ast.AST]:
 def names_in(nodes: Sequence[ast.AST], context: type = ast.Load) -> set[str]:
     """The variables that the nodes read, or use in another `context`, such as ast.Store."""
     return {name.id for name in nodes_of(ast.Name, *nodes) if isinstance(name.ctx, context)}
+
+
+def names_loaded(*nodes: ast.AST) -> set[str]:
+    """The variables and attributes that the code reads, by their bare names."""
+    augmented = {statement.target for statement in nodes_of(ast.AugAssign, *nodes)}
+    return {
+        node.id if isinstance(node, ast.Name) else node.attr
+        for node in nodes_of((ast.Name, ast.Attribute), *nodes)
+        if isinstance(node.ctx, ast.Load) or node in augmented
+    }
+
+
+def names_called(*nodes: ast.AST) -> set[str]:
+    return {last_name(call.func) for call in nodes_of(ast.Call, *nodes)}
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
 def local_names(function: ast.AST) -> list[str]:

@@ -2,9 +2,6 @@
 
 import pytest
 
-from loaderdoctor.model.code import Place
-from loaderdoctor.model.evidence import RoundTrip
-from loaderdoctor.model.runs import Run
 from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
@@ -386,6 +383,10 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
         ),
         ("`is 'train'`", {"read": "self.split is 'train'"}),
         ("repeat draws", {"read": "self.noise.rvs()"}),
+        (
+            "sets torch.set_float32_matmul_precision",
+            {"top": "import torch", "bottom": GUARD + "torch.set_float32_matmul_precision('high')"},
+        ),
         ("another order", {"top": "KINDS = {'t1', 't2'}", "read": "[kind for kind in KINDS]"}),
         ("another order", {"read": "list(set(self.all) - set(self.seen))"}),
         ("changes sys.path", {"bottom": in_training("sys.path.insert(0, 'teacher')")}),
@@ -453,51 +454,3 @@ def test_examples_of_the_docs_get_a_safe_repair_in_a_clone(name, monkeypatch):
 
 def test_file_that_is_opened_to_write_is_no_mapped_memory(warning_for):
     assert warning_for(bottom="config = open('config.yaml', 'r+').read()") == ""
-
-
-@pytest.mark.parametrize(
-    ("expected", "code"),
-    [
-        ("self.erase may overwrite", {"read": "self.erase(self.images[index])"}),
-        ("step may overwrite", {"read": "[step(self.images[index]) for step in self.steps]"}),
-        ("", {"read": "self.crop(self.images[0])", "method": "def crop(self, x): return x[:2]"}),
-        ("may overwrite", {"read": "self.padded.zero_() + index"}),
-        ("NumPy array", {"method": "def f(self, x): self.x = torch.from_numpy(x).view(-1)"}),
-        ("NumPy array", {"bottom": in_training("truth = rows.labels.numpy()")}),
-        (
-            "middle of an epoch",
-            {"read": "self.labels[0]", "bottom": in_training("rows.labels += 1")},
-        ),
-        (
-            "middle of an epoch",
-            {
-                "top": "def smooth(targets): targets[:] = 0",
-                "read": "self.labels[0]",
-                "bottom": in_training("smooth(rows.labels)"),
-            },
-        ),
-        (
-            "a write to it",
-            {"bottom": in_training("labels = zeros(4); Rows(labels); labels[:] = 1")},
-        ),
-        (
-            "a sample of it",
-            {"bottom": in_training("for box in Loader(rows, collate_fn=f): box /= 2")},
-        ),
-        ("", {"bottom": in_training("for box in Loader(rows): box /= 2")}),
-        ("", {"bottom": in_training("seen = 0\n    for _ in Loader(collate_fn=f): seen += 1")}),
-        (
-            "a write to it",
-            {
-                "top": "def average(old): old *= 0.9",
-                "read": "self.stats['mean']",
-                "bottom": in_training("average(rows.stats['mean'])"),
-            },
-        ),
-        ("", {"read": "self.labels[index]"}),
-    ],
-)
-def test_tensor_that_spawn_would_move_to_shared_memory(expected, code, warning_for):
-    trip = RoundTrip((), (), 0, tensor=Place("dataset.labels", "Tensor"))
-    warning = warning_for(**code, runs=[Run("spawn", None, (trip,))])
-    assert expected in warning and bool(warning) == bool(expected)

@@ -5,10 +5,9 @@ A repair that lets it start would take that way from the program. It runs in the
 
 import ast
 
-from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.edits.flow import values_by_name
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
-from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.syntax import last_name, names_called, names_in, names_loaded, nodes_of
 
 _ERRORS_OF_A_START = {
     *("BaseException", "Exception", "TypeError", "AttributeError", "RuntimeError"),
@@ -31,9 +30,8 @@ def _always_ends(handler: ast.ExceptHandler) -> bool:
 
 def _is_last_of_all(statement: ast.Try, program: Program) -> bool:
     """Whether nothing follows it in its function or its main guard."""
-    guards = [one for one in nodes_of(ast.If, *program.trees) if is_main_guard(one)]
-    bodies = [one.body for one in guards] + [function.body for function in program.functions]
-    return any(body[-1] is statement for body in bodies)
+    places: list[ast.If | ast.FunctionDef] = [*program.main_guards, *program.functions]
+    return any(place.body[-1] is statement for place in places)
 
 
 def _may_catch_a_failed_start(
@@ -46,15 +44,6 @@ def _may_catch_a_failed_start(
     does_more = calls_own_code or nodes_of((ast.Return, ast.Pass, ast.Assign), *handler.body)
     goes_on = bool(does_more) or not _is_last_of_all(statement, program)
     return goes_on and not _always_ends(handler)
-
-
-def _with_functions_called(statements: list[ast.stmt], program: Program) -> list[ast.stmt]:
-    """The statements, the functions that they call, and so on."""
-    code = list(statements)
-    for caller in code:  # The list grows as it is read.
-        called = names_called(caller)
-        code += [one for one in program.functions if one.name in called and one not in code]
-    return code
 
 
 def _names_of_loaders(makers: set[str], program: Program) -> set[str]:
@@ -70,7 +59,7 @@ def _may_start_a_process(
     statement: ast.Try, makers: set[str], loaders: set[str], program: Program
 ) -> bool:
     """Whether its body, or a function that this calls, may start one or go through a loader."""
-    code = _with_functions_called(statement.body, program)
+    code = program.with_functions_called(statement.body)
     return bool(
         names_called(*code) & (makers | _STARTING_PROCESSES) or names_loaded(*code) & loaders
     )

@@ -8,8 +8,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loaderdoctor.objects.source import assignments
-from loaderdoctor.repairing.edits.program import Program, arguments_of, names_loaded
-from loaderdoctor.repairing.syntax import last_name, local_names, nodes_of, spans_line
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.syntax import (
+    arguments_of,
+    last_name,
+    local_names,
+    method_names,
+    names_loaded,
+    nodes_of,
+    spans_line,
+)
 
 _DATASET_METHODS = {"__getitem__", "__getitems__", "__iter__"}
 _KEEPING_THEIR_ARGUMENTS = {"partial", "dict", "Namespace", "SimpleNamespace", "Compose", "Lambda"}
@@ -41,7 +49,7 @@ def dataset_classes(program: Program) -> list[ast.ClassDef]:
     return [
         cls
         for cls in program.classes
-        if any(method.name in _DATASET_METHODS for method in nodes_of(ast.FunctionDef, cls))
+        if method_names(cls) & _DATASET_METHODS
         or any("Dataset" in base for base in names_loaded(*cls.bases))
     ]
 
@@ -125,7 +133,7 @@ def _is_a_counter(value: ast.expr) -> bool:
 
 
 def _is_scalar_variable(variable: ast.Name, program: Program, followed: frozenset[str]) -> bool:
-    tree = next(tree for tree in program.trees if variable in ast.walk(tree))
+    tree = program.tree_of(variable)
     loops = [one for one in nodes_of(ast.For, tree) if variable.id in local_names(one.target)]
     if not all(ast.unparse(loop.iter).startswith("range(") for loop in loops):
         return False

@@ -9,9 +9,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from loaderdoctor.objects.source import is_main_guard
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
+from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
-from loaderdoctor.repairing.syntax import last_name, nodes_of, spans_line
+from loaderdoctor.repairing.syntax import (
+    last_name,
+    names_called,
+    names_loaded,
+    nodes_of,
+    spans_line,
+)
 
 _CHANGING_FILES = {
     *("atexit", "finalize", "TemporaryDirectory", "FileHandler", "RotatingFileHandler"),

@@ -9,7 +9,7 @@ import builtins
 import re
 from collections.abc import Iterator
 
-from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import is_on_self
 from loaderdoctor.repairing.edits.flow import (
     dataset_classes,
@@ -18,8 +18,15 @@ from loaderdoctor.repairing.edits.flow import (
     values_by_name,
     with_sources,
 )
-from loaderdoctor.repairing.edits.program import Program, arguments_of, names_called
-from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.syntax import (
+    arguments_of,
+    last_name,
+    local_names,
+    names_called,
+    names_in,
+    nodes_of,
+)
 
 _SHARING_WITH_AN_ARRAY = re.compile(
     r"from_numpy|as_tensor|numpy|asarray|frombuffer|from_dlpack|(Float|Double|Long|Int|Byte)?Tensor"
@@ -152,9 +159,8 @@ def _is_written_in_place(attributes: set[str], variables: set[str], program: Pro
     """Whether any code but a constructor may write into one of these attributes or variables."""
     attributes = _with_aliases(attributes, program)
     functions = [function for function in program.functions if function.name != "__init__"]
-    guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
     other_names = (variables | _other_names_for(attributes, program)) - {"self"}
-    for written in _values_written_into(*functions, *guards):
+    for written in _values_written_into(*functions, *program.main_guards):
         if any(use.attr in attributes for use in nodes_of(ast.Attribute, written)):
             return True
         while isinstance(written, (ast.Subscript, ast.Attribute)):

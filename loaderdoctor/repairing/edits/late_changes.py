@@ -9,10 +9,18 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, is_scalar
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
-from loaderdoctor.repairing.syntax import last_name, names_in, nodes_of, own_nodes
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.syntax import (
+    last_name,
+    method_names,
+    names_called,
+    names_in,
+    names_loaded,
+    nodes_of,
+    own_nodes,
+)
 
 _CHANGING_FROM_OUTSIDE = ("__setitem__", "__setattr__", "__iadd__")
 _KEEPING_THE_VALUE = ("close", "release", "set_epoch")
@@ -22,15 +30,11 @@ _ABOUT_TRAINING = re.compile(r"epoch|loader|backward", re.IGNORECASE)
 def _held_classes(program: Program) -> list[ast.ClassDef]:
     """The datasets and transforms, and the other classes whose objects those make or are given."""
     held = dataset_classes(program)
-    callables = [cls for cls in program.classes if "__call__" in _method_names(cls)]
+    callables = [cls for cls in program.classes if "__call__" in method_names(cls)]
     held += [cls for cls in callables if cls not in held and "backward" not in names_called(cls)]
     names = names_called(*held, *given_to_datasets(program))
     names |= names_loaded(*(base for cls in held for base in cls.bases))
     return held + [cls for cls in program.classes if cls.name in names and cls not in held]
-
-
-def _method_names(cls: ast.ClassDef) -> set[str]:
-    return {method.name for method in nodes_of(ast.FunctionDef, cls)}
 
 
 def _is_self(node: ast.expr) -> bool:
@@ -149,20 +153,16 @@ def changed_after_the_check(program: Program) -> str | None:
 
 def _code_after_training_began(program: Program) -> list[ast.AST]:
     """Each training loop, the statements after it, and the functions that those call."""
-    guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
     code: list[ast.AST] = []
-    for place in (*program.functions, *guards):
+    for place in (*program.functions, *program.main_guards):
         statements = [one for one in own_nodes(place) if isinstance(one, ast.stmt)]
         loops = (one for one in statements if isinstance(one, (ast.For, ast.While)))
         first_lines = [one.lineno for one in loops if _ABOUT_TRAINING.search(ast.unparse(one))]
         code += [one for one in statements if first_lines and one.lineno >= min(first_lines)]
-    for caller in code:  # The list grows as it is read.
-        called = names_called(caller) - {"__init__"}
-        code += [one for one in program.functions if one.name in called and one not in code]
-    return code
+    return program.with_functions_called(code)
 
 
 def made_after_the_check(program: Program) -> str | None:
     """The name of a dataset's class that the code calls once it has begun to train."""
-    datasets = {cls.name for cls in dataset_classes(program) if "__getitem__" in _method_names(cls)}
+    datasets = {cls.name for cls in dataset_classes(program) if "__getitem__" in method_names(cls)}
     return min(datasets & names_called(*_code_after_training_began(program)), default=None)

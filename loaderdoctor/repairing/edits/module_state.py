@@ -12,12 +12,7 @@ from collections.abc import Iterator
 from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.edits.flow import dataset_classes
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
-from loaderdoctor.repairing.edits.program import (
-    Program,
-    names_called,
-    names_loaded,
-    statements_at_import,
-)
+from loaderdoctor.repairing.edits.program import Program, statements_at_import
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
@@ -29,8 +24,10 @@ from loaderdoctor.repairing.syntax import (
     DEFINITIONS,
     last_name,
     local_names,
+    names_called,
     names_imported,
     names_in,
+    names_loaded,
     nodes_of,
 )
 
@@ -235,8 +232,7 @@ def _may_ask_for_ranks(program: Program) -> bool:
 
 def _registers_late(program: Program) -> bool:
     bodies = [statement for function in program.functions for statement in function.body]
-    guards = [one for tree in program.trees for one in tree.body if is_main_guard(one)]
-    return "register" in names_loaded(*bodies, *guards, *program.imported_late)
+    return "register" in names_loaded(*bodies, *program.main_guards, *program.imported_late)
 
 
 def what_a_worker_may_miss(program: Program) -> str:

@@ -10,15 +10,16 @@ import sys
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.program import (
-    Binding,
-    Program,
-    names_called,
-    names_loaded,
-    statements_at_import,
-)
+from loaderdoctor.repairing.edits.program import Binding, Program, statements_at_import
 from loaderdoctor.repairing.edits.repeatable import ASKING_FOR_GPUS, is_repeatable
-from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
+from loaderdoctor.repairing.syntax import (
+    last_name,
+    local_names,
+    names_called,
+    names_in,
+    names_loaded,
+    nodes_of,
+)
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 _GIVING_CONSTANTS = {
@@ -195,7 +196,7 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
     if len(places) > 1:
         return True
     if not isinstance(place := places.pop(), ast.FunctionDef):
-        return isinstance(place, ast.If) and is_main_guard(place)  # Or a part of another variable.
+        return place in program.main_guards  # Or a part of another variable.
     is_only_called = all(getattr(parent, "func", None) is use for _, use, parent in uses)
     return _may_keep_state(bindings, program) or not (is_only_called and bindings)
 

@@ -19,10 +19,13 @@ from loaderdoctor.repairing.project import IMPORTING_BY_NAME, TAKING_A_CONFIGURE
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import (
     DEFINITIONS,
+    arguments_of,
     last_name,
     local_names,
+    names_called,
     names_imported,
     names_in,
+    names_loaded,
     nodes_of,
 )
 
@@ -35,24 +38,6 @@ class Binding(NamedTuple):
 
     name: str
     statement: ast.stmt
-
-
-def names_loaded(*nodes: ast.AST) -> set[str]:
-    """The variables and attributes that the code reads, by their bare names."""
-    augmented = {statement.target for statement in nodes_of(ast.AugAssign, *nodes)}
-    return {
-        node.id if isinstance(node, ast.Name) else node.attr
-        for node in nodes_of((ast.Name, ast.Attribute), *nodes)
-        if isinstance(node.ctx, ast.Load) or node in augmented
-    }
-
-
-def names_called(*nodes: ast.AST) -> set[str]:
-    return {last_name(call.func) for call in nodes_of(ast.Call, *nodes)}
-
-
-def arguments_of(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
 def statements_at_import(holder: ast.Module | ast.ClassDef) -> Iterator[ast.stmt]:
@@ -84,6 +69,23 @@ class Program:
         self.trees = list(files.values())
         self.functions = nodes_of(ast.FunctionDef, *self.trees)
         self.classes = nodes_of(ast.ClassDef, *self.trees)
+        self.main_guards = [one for tree in self.trees for one in tree.body if is_main_guard(one)]
+
+    def tree_of(self, variable: ast.Name) -> ast.Module:
+        """The file that this use of a variable is in."""
+        return self._trees_by_variable[variable]
+
+    @cached_property
+    def _trees_by_variable(self) -> dict[ast.Name, ast.Module]:
+        return {variable: tree for tree in self.trees for variable in nodes_of(ast.Name, tree)}
+
+    def with_functions_called(self, code: Sequence[ast.AST]) -> list[ast.AST]:
+        """The code, the functions that it calls, and so on. Constructors are not followed."""
+        found = list(code)
+        for caller in found:  # The list grows as it is read.
+            called = names_called(caller) - {"__init__"}
+            found += [one for one in self.functions if one.name in called and one not in found]
+        return found
 
     @cached_property
     def class_names(self) -> set[str]:
@@ -303,10 +305,10 @@ class Program:
     def code_run_after_import(self) -> list[ast.AST]:
         """Each function, main guard and loop of a module, and each module that is imported late."""
         statements = (statement for tree in self.trees for statement in tree.body)
-        loops = (ast.For, ast.While)
         return [
             *self.functions,
-            *(one for one in statements if is_main_guard(one) or isinstance(one, loops)),
+            *self.main_guards,
+            *(one for one in statements if isinstance(one, (ast.For, ast.While))),
             *(one for tree in self.imported_late for one in statements_at_import(tree)),
         ]
 

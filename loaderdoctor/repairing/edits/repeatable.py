@@ -9,7 +9,8 @@ import builtins
 import math
 import re
 
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.syntax import names_called, names_loaded
 
 _NOT_REPEATABLE = re.compile(
     r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"

@@ -10,13 +10,15 @@ from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.flow import with_sources
-from loaderdoctor.repairing.edits.program import (
-    Program,
+from loaderdoctor.repairing.edits.program import Program, statements_at_import
+from loaderdoctor.repairing.syntax import (
+    last_name,
+    local_names,
     names_called,
+    names_in,
     names_loaded,
-    statements_at_import,
+    nodes_of,
 )
-from loaderdoctor.repairing.syntax import last_name, local_names, names_in, nodes_of
 
 _READING_ENVIRON = {"environ", "getenv", "expandvars"}
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
@@ -33,7 +35,7 @@ _SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|add_[a-z]|use_|(en|dis)
 _GETTING_SETTINGS = re.compile(r"get_?(context|config|options|settings)$", re.IGNORECASE)
 _LOOPS = (ast.For, ast.comprehension)
 _SETTING_NO_DATA = re.compile(
-    r"seed|thread|device|verbos|level|logging|progress|precision|grad|determin|trace|rng",
+    r"seed|thread|device|verbos|level|logging|progress|grad|determin|trace|rng",
     re.IGNORECASE,
 )
 _SEEDS_THAT_FORKS_KEEP = ("cv2.setRNGSeed", "cv.setRNGSeed", "imgaug.seed", "ia.seed")

@@ -11,8 +11,14 @@ from collections.abc import Iterator
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, with_sources
 from loaderdoctor.repairing.edits.late_changes import changed_after_the_check, made_after_the_check
-from loaderdoctor.repairing.edits.program import Program, names_called, names_loaded
-from loaderdoctor.repairing.syntax import last_name, nodes_of
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.syntax import (
+    last_name,
+    method_names,
+    names_called,
+    names_loaded,
+    nodes_of,
+)
 
 _MAY_DIFFER = "The check did not see the result, which spawn may send otherwise than fork."
 _GENERATORS = ("random", "numpy.random")
@@ -87,8 +93,7 @@ def _class_that_chooses_its_state(optional: list[ast.expr], program: Program) ->
     """The name of such a class, if a dataset may be given one of its objects."""
     given = program.given_by_callers | names_loaded(*optional)
     for cls in program.classes:
-        methods = {method.name for method in nodes_of(ast.FunctionDef, cls)}
-        if cls.name in given and methods & _CHOOSING_STATE:
+        if cls.name in given and method_names(cls) & _CHOOSING_STATE:
             return cls.name
     return None
 

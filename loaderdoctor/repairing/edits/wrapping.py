@@ -5,10 +5,9 @@ import re
 
 from loaderdoctor.repairing.edits.base import Context
 from loaderdoctor.repairing.edits.helpers import without_helpers
-from loaderdoctor.repairing.edits.program import names_called
 from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.source import SourceFile
-from loaderdoctor.repairing.syntax import nodes_of
+from loaderdoctor.repairing.syntax import names_called, nodes_of
 
 _NAME_OF_OPENCV = re.compile(r"(<class ')?cv2(\.|\.VideoCapture.*)?")
 _VIDEO_VARIABLES = ("OPENCV_FFMPEG_CAPTURE", "OPENCV_VIDEOIO_PRIORITY")
