@@ -109,7 +109,7 @@ def _bound_again(program: Program) -> Iterator[str]:
     for tree in program.trees:
         made = names_in(list(statements_at_import(tree)), ast.Store)
         loops = (node for node in tree.body if isinstance(node, (ast.For, ast.While)))
-        later = [*loops, *filter(is_main_guard, tree.body)]
+        later: list[ast.stmt] = [*loops, *filter(is_main_guard, tree.body)]
         of_workers = made & read | _globals_that_workers_read(tree, program)
         defined = {str(getattr(one, "name", "")) for one in nodes_of(DEFINITIONS, *later)}
         yield from (names_in(later, ast.Store) | defined) & of_workers
