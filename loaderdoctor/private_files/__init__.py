@@ -21,10 +21,12 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     main_script.py   has each of those Pythons run its script as the view shows it
     inherited.py     files that the caller had open for writing before the fork
     shared_values.py  the caller's shared tensors, Values and temporary files
-    callers_queues.py  the caller's queues that a manager holds
+    callers_managers.py  the caller's managers, which would act outside the view
     reopening.py     leads an open descriptor to a copy
     overlay.py       on Linux, the kernel gives the same view to every other program
     landlock.py      on Linux, the kernel refuses a write that went round all of the above
+    gatekeeper.py    on Linux, judges the system calls that those two would get wrong
+    seccomp.py, system_calls.py  how the kernel holds those calls, and which files they name
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused
     shell_scripts.py   puts those commands, and a few others, at the front of PATH
     audit.py         without an overlay, Python also refuses such a write if it can see it

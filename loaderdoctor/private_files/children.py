@@ -17,7 +17,7 @@ from loaderdoctor.private_files.areas import STORE_VARIABLE
 from loaderdoctor.private_files.command_lines import (
     REPLACED_BY_PATH,
     count_of_native_words,
-    through_our_sh,
+    with_interpreter,
     without_isolation,
 )
 from loaderdoctor.private_files.replacing import Original, replace_function, replace_method
@@ -166,7 +166,7 @@ class Children:
         if keywords.get("shell"):
             command = self._with_start_file(command)
         elif isinstance(command, list) and not keywords.get("executable"):
-            command = through_our_sh(command, self._scripts, keywords.get("cwd") or "")
+            command = with_interpreter(command, self._scripts, keywords.get("cwd") or "")
         if keywords.get("env") is None and os.name == "posix":
             path = os.environ.get("PATH", os.defpath)
             if path != self._with_scripts(path):  # subprocess looks for the program there.

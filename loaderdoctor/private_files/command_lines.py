@@ -30,7 +30,7 @@ REAL_COMMANDS = {
 """The names of the commands that our scripts replace, by whole path."""
 REPLACED_BY_PATH = REAL_COMMANDS | {"/bin/env": "env", "/usr/bin/env": "env"}
 """Those, and the command that may start a Python without our variables."""
-_FIRST_LINE_FOR_SH = b"#!/bin/sh\n"
+_LONGEST_FIRST_LINE = 256
 _PYTHON_PROGRAM = re.compile(r"python[\d.]*w?(\.exe)?", re.IGNORECASE)
 _PYTHON_SWITCHES = re.compile(r"-([bBdEiIOPqRsSuvx]*)(.*)", re.DOTALL)
 """A word's flags that take no value, and the rest of it, such as `Wignore` or `m`."""
@@ -87,17 +87,33 @@ def without_isolation(command: Sequence[Any]) -> list[Any]:
     return words
 
 
-def through_our_sh(command: list[Any], scripts: str, folder: Any = "") -> list[Any]:
-    """The command, run by our script for `sh` if it is a script for /bin/sh and we have one.
+def _interpreter_of(program: str) -> list[str]:
+    """The program that a script's first line names, and its option if it has one."""
+    with suppress(OSError), open(program, "rb") as file:
+        line = os.fsdecode(file.readline(_LONGEST_FIRST_LINE))
+        if line.startswith("#!") and os.access(program, os.X_OK):
+            return line.removeprefix("#!").strip().split(None, 1)
+    return []
 
+
+def with_interpreter(command: list[Any], scripts: str, folder: Any = "") -> list[Any]:
+    """The command, with an interpreter in front if its script's own would not be in the view.
+
+    That is /bin/sh if we have a script for it, and a Python with -E, as pipx's programs have.
     `folder` is where the command starts.
     """
-    our_sh = os.path.join(scripts, "sh")
-    if not (command and os.sep in os.fsdecode(command[0]) and os.path.exists(our_sh)):
+    import shutil  # It would slow each Python's start.
+
+    if not command or os.name != "posix":
         return command
-    program = os.path.join(os.fsdecode(folder), os.fsdecode(command[0]))
-    if os.path.dirname(program) != scripts and os.access(program, os.X_OK):
-        with suppress(OSError), open(program, "rb") as file:
-            if file.read(len(_FIRST_LINE_FOR_SH)) == _FIRST_LINE_FOR_SH:
-                return [our_sh, *command]
+    name = os.fsdecode(command[0])
+    program = os.path.join(os.fsdecode(folder), name) if os.sep in name else shutil.which(name)
+    if not program or os.path.dirname(program) == scripts:
+        return command
+    interpreter = _interpreter_of(program)
+    our_sh = os.path.join(scripts, "sh")
+    if interpreter == ["/bin/sh"] and os.sep in name and os.path.exists(our_sh):
+        return [our_sh, *command]
+    if (python := without_isolation(interpreter)) != interpreter:
+        return [*python, name if os.sep in name else program, *command[1:]]
     return command

@@ -101,6 +101,8 @@ class Hdf5:
             return link_access
 
         h5py._hl.base.HLObject._lapl = property(link_access_of)
+        # Group.get makes its own with this, if it is told how to open a linked file.
+        h5py._hl.group.make_lapl = lambda file, *options: link_access_of(file)
 
     def _linked_files(self, path: str) -> _LinkedFiles:
         if path not in self._links:

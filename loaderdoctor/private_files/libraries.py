@@ -15,7 +15,7 @@ from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.private_files import hdf5_locks, replacing, system
-from loaderdoctor.private_files.callers_queues import CallersQueues
+from loaderdoctor.private_files.callers_managers import CallersManagers
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
@@ -218,11 +218,11 @@ class Libraries:
         by_module["h5py"]["h5f.create"] = self._hdf5.create_by_id
         areas = self._changes.areas
         if areas.has_callers_objects:
-            queues = CallersQueues(self._changes)
-            by_module["logging.handlers"] = {"QueueHandler.enqueue": queues.drop_record}
+            managers = CallersManagers(self._changes)
+            by_module["logging.handlers"] = {"QueueHandler.enqueue": managers.drop_record}
             by_module["multiprocessing.managers"] = {
-                "BaseManager.start": queues.start_manager,
-                "BaseProxy._callmethod": queues.call_manager,
+                "BaseManager.start": managers.start_manager,
+                "BaseProxy._callmethod": managers.call,
             }
         if not (areas.is_all_overlaid and areas.covers_every_mount):
             uses = ("__getitem__", "__setitem__", "read_direct", "write_direct")
@@ -234,7 +234,7 @@ class Libraries:
             by_module["pyarrow"]["OSFile"] = self.open_arrow_file
             for name in ("__init__", "open"):
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage
-        by_module["sqlite3"] = dict.fromkeys(
+        by_module["sqlite3"] = by_module["pysqlite3"] = dict.fromkeys(
             ("connect", "Connection"), self._databases.connect_sqlite
         )
         by_module["socket"] = {"socket.bind": self.bind, "socket.connect": self.connect}

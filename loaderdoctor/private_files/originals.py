@@ -24,8 +24,10 @@ _COUNTED_UNIT = 10_000
 class Originals:
     """Answers, for one session, what a change to a location would touch or cost."""
 
-    def __init__(self, areas: Areas) -> None:
+    def __init__(self, areas: Areas, root: str = "") -> None:
+        """For `costs_a_copy` from outside the session's mounts, `root` is the way into them."""
         self.areas = areas
+        self._root = root
         self._copy_counter = os.path.join(areas.store, "copied")
         """A file with a byte for each 10 kB of originals that the session has copied."""
 
@@ -85,14 +87,14 @@ class Originals:
 
     def costs_a_copy(self, location: str, over_bytes: int = _SMALL_BYTES) -> bool:
         """Whether changing it takes a copy, by us or by the kernel, of more than that size."""
-        status = system.lstat(location)
+        status = system.lstat(self._root + location)
         area = self.areas.of(location)
         if not stat.S_ISREG(status.st_mode) or status.st_size <= over_bytes:
             return False
         if area is Area.SHARED:
             return False
         copy = self.areas.location_in_overlay(location) if area is Area.OVERLAID else None
-        if not (copy and system.exists(copy)):
+        if not (copy and system.exists(copy := self._root + copy)):
             return True
         # It may have been renamed, for which the kernel copies none of the data.
         return sys.platform == "linux" and "trusted.overlay.metacopy" in os.listxattr(copy)

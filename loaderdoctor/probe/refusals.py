@@ -20,7 +20,9 @@ _WRITE_TO_READ_ONLY = re.compile(
     r"|unable to open database",
     re.IGNORECASE,
 )
-_REFUSED_BY_KERNEL = re.compile(r"Permission denied|Value too large for defined data type")
+_REFUSED_BY_KERNEL = re.compile(
+    r"Permission denied|Value too large for defined data type|write a readonly database"
+)
 _REFUSED_TO_PYTHON = re.compile(r"PermissionError.*\[Errno 13\] Permission denied:")
 """Python's own writes are redirected, so this is a refusal that a real run would meet too."""
 _NOT_FOUND = re.compile(

@@ -16,7 +16,7 @@ from importlib import import_module
 from itertools import product
 from pathlib import Path
 from time import sleep
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import psutil
 
@@ -24,10 +24,11 @@ from loaderdoctor.hooking import launching
 from loaderdoctor.internals import fork_hooks, processes, standard_library
 from loaderdoctor.objects.ownership import user_modules
 from loaderdoctor.objects.walk import attributes
-from loaderdoctor.private_files import entering, inherited, overlay, shared_values
+from loaderdoctor.private_files import entering, gatekeeper, inherited, overlay, shared_values
 from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, shared_folders
 from loaderdoctor.private_files.children import SCRIPTS_FOLDER
-from loaderdoctor.private_files.command_lines import through_our_sh, without_isolation
+from loaderdoctor.private_files.command_lines import with_interpreter, without_isolation
+from loaderdoctor.private_files.gatekeeper import Gatekeeper
 from loaderdoctor.probe import early_forkserver, preloading
 from loaderdoctor.probe.ranks import run_ranks
 from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, Plan, facts, run_session
@@ -40,6 +41,7 @@ from loaderdoctor.targets.target import Target
 
 SEARCH_PATH_FILE = "sys.path"
 EXIT_FILE = "exit"
+GATEKEEPER_FILE = "gatekeeper"
 _POLL_SECONDS = 0.01
 
 ExitPoll = Callable[[], int | None]
@@ -88,14 +90,28 @@ def _program(
     return None if may_fork else (ours, dict(os.environ))
 
 
-def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bool) -> NoReturn:
+class _KernelHelp(NamedTuple):
+    """What this machine offers to keep native code in a session's view."""
+
+    has_overlay: bool
+    gatekeeper: Gatekeeper | None
+
+
+def _confine(areas: Areas, kernel: _KernelHelp) -> None:
+    """It runs in a session's first process."""
+    entering.confine(areas, kernel.has_overlay)
+    if kernel.gatekeeper:
+        kernel.gatekeeper.submit(areas)
+
+
+def _run_forked_session(folder: Path, plan: Plan, areas: Areas, kernel: _KernelHelp) -> NoReturn:
     """Enter the private view of the files, and run the session. It runs in the forked session."""
     try:
         os.setsid()
         # Or it would take torch apart as it ends.
         processes.disown_parents_resources(is_in_view=False)
-        entering.confine(areas, with_overlay)
-        os.environ.update(entering.variables_for(areas, with_overlay))
+        _confine(areas, kernel)
+        os.environ.update(entering.variables_for(areas, kernel.has_overlay))
         entering.install()
         if sys.platform == "linux":
             inherited.make_private(areas)
@@ -113,22 +129,22 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, with_overlay: bo
 
 
 def _start(
-    folder: Path, plan: Plan, areas: Areas, with_overlay: bool, may_fork: bool
+    folder: Path, plan: Plan, areas: Areas, kernel: _KernelHelp, may_fork: bool
 ) -> tuple[int, ExitPoll]:
     """Start the session, as a program or as a fork. Returns its pid and a way to poll it."""
     if program := _program(folder, plan.target, may_fork):
         words, environment = program
-        confine = partial(entering.confine, areas, with_overlay)
-        variables = entering.variables_for(areas, with_overlay)
+        confine = partial(_confine, areas, kernel)
+        variables = entering.variables_for(areas, kernel.has_overlay)
         child = subprocess.Popen(
-            through_our_sh(words, os.path.join(areas.store, SCRIPTS_FOLDER)),
+            with_interpreter(words, os.path.join(areas.store, SCRIPTS_FOLDER)),
             env=environment | variables,
             start_new_session=True,
             preexec_fn=confine if sys.platform == "linux" else None,
         )
         return child.pid, child.poll
     if (pid := os.fork()) == 0:
-        _run_forked_session(folder, plan, areas, with_overlay)
+        _run_forked_session(folder, plan, areas, kernel)
 
     def poll() -> int | None:
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -163,13 +179,15 @@ def serve(scratch: Path, supervisor: psutil.Process, may_fork: bool = True) -> N
     try:
         reaping.adopt_orphans()
         shared = shared_folders(str(scratch))
-        with_overlay = overlay.works_in(str(scratch))
+        kernel = _KernelHelp(overlay.works_in(str(scratch)), gatekeeper.start())
+        if kernel.gatekeeper:
+            put(scratch / GATEKEEPER_FILE, kernel.gatekeeper.pid)
         while reaping.is_alive(supervisor):
             folder = scratch / str(started)
             if plan := get(folder / PLAN_FILE):
                 is_live = isinstance(plan.target.source, Live)
                 areas = entering.make_store(str(folder / STORE_FOLDER), shared, is_live)
-                pid, poll = _start(folder, plan, areas, with_overlay, may_fork)
+                pid, poll = _start(folder, plan, areas, kernel, may_fork)
                 running[folder] = poll
                 put(folder / PID_FILE, pid)
                 started += 1
@@ -179,11 +197,11 @@ def serve(scratch: Path, supervisor: psutil.Process, may_fork: bool = True) -> N
                     del running[folder]
             sleep(_POLL_SECONDS)
         _let_samples_finish(list(running))
-        reaping.kill_descendants(psutil.Process())
+        reaping.kill_descendants(psutil.Process(), last=get(scratch / GATEKEEPER_FILE))
         leftovers.remove_all(scratch)
     except (OSError, subprocess.SubprocessError) as error:
         print(f"Could not start it: {error}", file=sys.stderr, flush=True)
-        reaping.kill_descendants(psutil.Process())
+        reaping.kill_descendants(psutil.Process(), last=get(scratch / GATEKEEPER_FILE))
     finally:
         os._exit(0)
 

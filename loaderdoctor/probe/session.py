@@ -163,7 +163,8 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
         stand_in_for_fork(live.get() if live and not live.is_factory else None)
         replace_held_functions([Link(live.get(), "target")] if live else [])
         isolation.cut_pipe_ends(os.O_RDONLY)  # Reading would empty the caller's queues.
-        if facts.has_own_shared_memory:
+        # A release may wake a process that writes.
+        if "multiprocessing.synchronize" in sys.modules:
             from loaderdoctor.internals.semaphores import renew_semaphores
 
             renew_semaphores()

@@ -174,13 +174,19 @@ def kill_family(members: Callable[[], list[psutil.Process]]) -> ShmManagers:
     return shm_managers
 
 
-def kill_descendants(process: psutil.Process, shm_managers: ShmManagers | None = None) -> None:
-    """Kill everything under `process`, and torch's shared memory managers last.
+def kill_descendants(
+    process: psutil.Process, shm_managers: ShmManagers | None = None, last: int | None = None
+) -> None:
+    """Kill everything under `process`, once torch's shared memory managers have cleaned up.
 
-    `shm_managers` were spared earlier, and may be descendants no longer.
+    `shm_managers` were spared earlier, and may be descendants no longer. They cannot clean up
+    without the descendant whose id is `last`.
     """
-    spared = (shm_managers or {}) | kill_family(lambda: descendants(process))
+    needed = [child for child in descendants(process) if child.pid == last] if last else []
+    spared = (shm_managers or {}) | kill_family(
+        lambda: [child for child in descendants(process) if child not in needed]
+    )
     _wait_until_gone(list(spared))
-    kill_all(spared)
+    kill_all([*spared, *needed])
     for folder in spared.values():  # One aborts if a client is killed in mid-request.
         shutil.rmtree(folder, ignore_errors=True)

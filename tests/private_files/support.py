@@ -10,10 +10,13 @@ from fixtures.file_operations import describe_tree
 from fixtures.restricted import forbid
 from tests.support import COMMAND, environment, interruptible
 
+WITHOUT_KERNEL_HELP = ("namespaces", "landlock", "seccomp")
+"""Only Python's redirection is left, as on macOS and Windows."""
 MACHINES = {
     "as it is": (),
     "no namespaces": ("namespaces",),
     "no namespaces or Landlock": ("namespaces", "landlock"),
+    "no help from the kernel": WITHOUT_KERNEL_HELP,
 }
 
 

@@ -11,7 +11,13 @@ import h5py
 import pytest
 
 from fixtures.restricted import forbid
-from tests.private_files.support import on_each_machine, probe_script, run_with_mount, start
+from tests.private_files.support import (
+    WITHOUT_KERNEL_HELP,
+    on_each_machine,
+    probe_script,
+    run_with_mount,
+    start,
+)
 from tests.support import COMMAND, environment
 
 
@@ -103,7 +109,7 @@ def test_open_database_of_a_live_object_keeps_its_rows_without_the_kernel(projec
         [sys.executable, "-c", LIVE_DATABASE],
         cwd=project,
         env=environment(),
-        preexec_fn=lambda: forbid("namespaces", "landlock"),
+        preexec_fn=lambda: forbid(*WITHOUT_KERNEL_HELP),
         capture_output=True,
         text=True,
     )
@@ -140,7 +146,7 @@ def test_pragma_without_a_value_does_not_shrink_an_attached_database(project):
         database = sqlite3.connect(":memory:")
         database.executescript("ATTACH 'cache.db' AS cache; PRAGMA cache.incremental_vacuum")
     """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
 
 
 def make_labels(project):
@@ -182,7 +188,7 @@ def test_lmdb_that_is_opened_by_its_class_is_private(project):
             transaction.put(b"key", b"value")
         assert isinstance(rows, lmdb.Environment) and type(rows) in {lmdb.Environment}
     """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
 
 
 def test_database_that_the_script_has_changed_is_not_attached_as_it_was_before(project):
@@ -219,7 +225,15 @@ def test_attached_database_beside_a_mount_is_only_read(needs_overlay, project):
     before = (project / "labels.db").read_bytes()
     sql = "attach 'labels.db' as attached; drop table labels"
     code = f"import sqlite3; sqlite3.connect('').executescript({sql!r})"
-    tool = [sys.executable, "-m", "fixtures.restricted", "landlock", *COMMAND, "check", "--"]
+    tool = [
+        sys.executable,
+        "-m",
+        "fixtures.restricted",
+        "landlock,seccomp",
+        *COMMAND,
+        "check",
+        "--",
+    ]
     script = shlex.join([*tool, sys.executable, "-c", code])
     done = run_with_mount("mount -t tmpfs none data", script, project)
     assert "not authorized" in done.stderr and (project / "labels.db").read_bytes() == before
@@ -234,4 +248,4 @@ def test_dbm_with_the_name_of_a_folder_is_private(project):
             index["files"] = "a"
         assert dbm.ndbm.open("train")["files"] == b"a"
     """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)

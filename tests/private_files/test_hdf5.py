@@ -6,7 +6,12 @@ import sys
 import h5py
 import pytest
 
-from tests.private_files.support import on_each_machine, probe_script, run_with_mount
+from tests.private_files.support import (
+    WITHOUT_KERNEL_HELP,
+    on_each_machine,
+    probe_script,
+    run_with_mount,
+)
 from tests.support import COMMAND
 
 
@@ -20,9 +25,11 @@ def test_new_index_in_the_temporary_folder_cannot_write_through_its_links(projec
         assert index["x"][1] == 2
         with contextlib.suppress(OSError, RuntimeError):
             index["x"].attrs["mean"] = 1.5
+        with contextlib.suppress(OSError, RuntimeError, TypeError):  # Older h5py lacks the option.
+            index.get("x", elink_locking="false").attrs["mean"] = 1.5
         index.close()
     """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
 
 
 @on_each_machine

@@ -8,7 +8,7 @@ from contextlib import closing
 import h5py
 import pytest
 
-from tests.private_files.support import on_each_machine, probe, probe_script
+from tests.private_files.support import WITHOUT_KERNEL_HELP, on_each_machine, probe, probe_script
 
 NATIVE_WRITERS = """
 import cv2, dbm, h5py, lmdb, multiprocessing, numpy as np, os, shelve, shutil, sqlite3, sys, torch
@@ -222,13 +222,14 @@ def test_vocabulary_and_external_storage_are_kept(lacks, project):
             "open('corpus.txt', 'w').write('a few words')\n"
             "tokenizers.ByteLevelBPETokenizer().train(['corpus.txt'])",
         ),
+        ("pysqlite3", "pysqlite3.dbapi2.connect('runs.db').execute('CREATE TABLE runs (name)')"),
     ],
 )
 def test_other_native_writers_without_the_kernel(library, script, project):
     pytest.importorskip(library)
     for name in ("a.yml", "a.tif", "a.avi", "a.arrow"):
         (project / name).write_text("kept")
-    probe_script(project, f"import numpy, {library}\n{script}", lacks=["namespaces", "landlock"])
+    probe_script(project, f"import numpy, {library}\n{script}", lacks=WITHOUT_KERNEL_HELP)
 
 
 def test_replaced_class_still_serves_as_a_type(project):
@@ -343,11 +344,11 @@ def test_torchscript_that_is_loaded_or_writes_an_image_is_private(project):
         torch.jit.load("fit.ts")(torch.ones(3))
         assert torch.load("mean.pt") == 3
     """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
 
 
 def test_history_of_readline_is_private(project):
     pytest.importorskip("readline")
     (project / "history").write_text("kept\n")
     script = "import readline; readline.write_history_file('history')"
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)

@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from fixtures.restricted import forbid
+from tests.private_files.support import WITHOUT_KERNEL_HELP
 from tests.support import environment
 
 
@@ -41,7 +42,7 @@ def test_native_writer_that_the_object_holds_is_redirected(project):
                 return image
         print(loaderdoctor.check(Previews(), start_methods="fork").start_methods["fork"])
     """
-    done = run_script(project, script, lacks=("namespaces", "landlock"))
+    done = run_script(project, script, lacks=WITHOUT_KERNEL_HELP)
     assert (done.stdout, list(project.iterdir())) == ("ok\n", []), done.stderr
 
 
@@ -60,7 +61,7 @@ def test_open_transaction_is_refused_where_its_journal_cannot_be_protected(proje
             print(error)
         database.commit()
     """
-    done = run_script(project, script, lacks=("namespaces", "landlock"))
+    done = run_script(project, script, lacks=WITHOUT_KERNEL_HELP)
     assert "cache.db has a transaction open" in done.stdout and done.returncode == 0, done.stderr
 
 
@@ -136,7 +137,7 @@ def test_callers_handler_of_a_signal_does_not_run_in_the_server(project):
     assert (done.stdout, list(project.iterdir())) == ("True\n", []), done.stderr
 
 
-@pytest.mark.parametrize("lacks", [("namespaces",), ("namespaces", "landlock")])
+@pytest.mark.parametrize("lacks", [("namespaces",), WITHOUT_KERNEL_HELP])
 @pytest.mark.parametrize(("write", "verdict"), [("", "ok"), ("linked[index] = 1", "skipped")])
 def test_file_that_an_open_hdf5_file_links_to_is_only_read(write, verdict, lacks, project):
     pytest.importorskip("h5py")
@@ -180,12 +181,12 @@ def test_database_that_an_open_connection_attaches_is_kept(project):
         print(report.findings, "only read" in " ".join(report.not_checked))
         assert pathlib.Path("cache.db").read_bytes() == before
     """
-    done = run_script(project, script, lacks=("namespaces", "landlock"))
+    done = run_script(project, script, lacks=WITHOUT_KERNEL_HELP)
     assert (done.stdout, done.returncode) == ("() True\n", 0), done.stderr
 
 
 @pytest.mark.parametrize(
-    "lacks, parent", [(("namespaces", "landlock"), None), (("namespaces",), "/dev/shm")]
+    "lacks, parent", [(WITHOUT_KERNEL_HELP, None), (("namespaces",), "/dev/shm")]
 )
 def test_unread_database_in_wal_mode_is_refused_where_its_log_cannot_be_protected(lacks, parent):
     script = """
@@ -244,7 +245,7 @@ def test_lock_that_a_package_takes_before_a_fork_is_free_in_the_probe(project):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("lacks", [("namespaces",), ("namespaces", "landlock")])
+@pytest.mark.parametrize("lacks", [("namespaces",), WITHOUT_KERNEL_HELP])
 def test_open_database_that_is_still_empty_gets_no_journal(lacks, project):
     script = """
         import os, sqlite3
@@ -290,7 +291,7 @@ def test_open_database_without_locks_gets_no_journal(project):
                     return database.execute("INSERT INTO seen VALUES (1)").rowcount
         print(loaderdoctor.check(Caching(), start_methods="fork").findings, os.listdir())
     """
-    done = run_script(project, script, ["namespaces", "landlock"])
+    done = run_script(project, script, WITHOUT_KERNEL_HELP)
     assert done.stdout == "() ['cache.db']\n", done.stderr
 
 
@@ -305,6 +306,6 @@ def test_compiled_save_is_refused_where_the_kernel_would_let_it_write(project):
             def __getitem__(self, index): return steps.dump(torch.ones(1)) or index
         print(loaderdoctor.check(Dumping(), start_methods="fork"))
     """
-    done = run_script(project, script, ["namespaces", "landlock"])
+    done = run_script(project, script, WITHOUT_KERNEL_HELP)
     assert "compiled a torch.save in dump" in " ".join((done.stdout + done.stderr).split())
     assert not (project / "bad.pt").exists()

@@ -11,8 +11,15 @@ import numpy as np
 import pytest
 
 import loaderdoctor
-from tests.private_files.support import TRAINING, on_each_machine, probe, probe_script, start
-from tests.support import ROOT, environment, needs_fork
+from tests.private_files.support import (
+    TRAINING,
+    WITHOUT_KERNEL_HELP,
+    on_each_machine,
+    probe,
+    probe_script,
+    start,
+)
+from tests.support import ROOT, needs_fork
 
 
 @pytest.fixture
@@ -239,33 +246,5 @@ def test_sh_does_not_end_the_last_run(stop, project, real_job):
         'kill $1; sleep 100 & kill -0 $! && kill $!; wait $!; echo "$0 $?"'
     )
     script = f"import os, subprocess\n{stop.format(pid=real_job.pid)}"
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
     assert real_job.poll() is None
-
-
-USES_A_MANAGERS_QUEUE = """
-import loaderdoctor, multiprocessing
-from torch.utils.data import DataLoader
-
-class Rows:
-    def __init__(self, queue): self.queue = queue
-    def __len__(self): return 4
-    def __getitem__(self, index): return int(self.queue.{use} or 0)
-
-if __name__ == "__main__":
-    with multiprocessing.Manager() as manager:
-        queue = manager.Queue()
-        queue.put(1)
-        report = loaderdoctor.check(DataLoader(Rows(queue)))
-        assert queue.qsize() == 1 and not report.findings
-        print(report)
-"""
-
-
-@pytest.mark.parametrize(("use", "verdict"), [("put(index)", "No problems"), ("get()", "manager")])
-def test_queue_in_the_callers_manager_stays_as_it_was(use, verdict, project):
-    (project / "main.py").write_text(USES_A_MANAGERS_QUEUE.format(use=use))
-    done = subprocess.run(
-        [sys.executable, "main.py"], cwd=project, env=environment(), capture_output=True, text=True
-    )
-    assert done.returncode == 0 and verdict in done.stdout, done.stdout + done.stderr

@@ -14,6 +14,7 @@ import loaderdoctor
 from loaderdoctor.private_files.command_lines import without_isolation
 from tests.private_files.support import (
     TRAINING,
+    WITHOUT_KERNEL_HELP,
     on_each_machine,
     probe,
     probe_script,
@@ -29,7 +30,7 @@ def test_python_of_a_shell_that_overwrites_the_path_is_in_the_view(python, proje
     (project / "train.py").write_text(f'open("best.pt", "w")\n{TRAINING}')
     (project / "run.sh").write_text(f"export PYTHONPATH=$PWD; rm best.pt; {python} train.py")
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-    output = probe(project, "sh", "run.sh", lacks=["namespaces", "landlock"], PATH=path)
+    output = probe(project, "sh", "run.sh", lacks=WITHOUT_KERNEL_HELP, PATH=path)
     assert "No problems found" in output
 
 
@@ -47,14 +48,26 @@ def test_python_of_a_shell_that_overwrites_the_path_is_in_the_view(python, proje
 def test_python_launcher_that_replaces_the_environment_is_followed(launch, project):
     (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
     launcher = f"import os, subprocess, sys; command = [sys.executable, 'train.py']; {launch}"
-    output = probe(project, sys.executable, "-c", launcher, lacks=["namespaces", "landlock"])
+    output = probe(project, sys.executable, "-c", launcher, lacks=WITHOUT_KERNEL_HELP)
     assert "No problems found" in output
+
+
+def test_program_whose_first_line_isolates_its_python_is_followed(project):
+    """pipx writes such programs. Its Pythons lack loaderdoctor."""
+    venv.create(project / "tool", symlinks=True)
+    program = project / "tool" / "bin" / "prune"
+    program.write_text(f"#!{program.with_name('python')} -E\nimport os; os.remove('old.pt')")
+    program.chmod(0o755)
+    (project / "old.pt").touch()
+    script = "import os, subprocess; subprocess.run(['prune']); assert not os.path.exists('old.pt')"
+    path = f"{program.parent}:{os.environ['PATH']}"
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP, PATH=path)
 
 
 def test_python_that_a_shell_isolates_is_followed(project):
     (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
     command = ("sh", "-c", '"$0" -I train.py', sys.executable)
-    assert "No problems found" in probe(project, *command, lacks=["namespaces", "landlock"])
+    assert "No problems found" in probe(project, *command, lacks=WITHOUT_KERNEL_HELP)
 
 
 def test_other_python_that_ignores_the_environment_is_stopped(project, tmp_path):
@@ -85,7 +98,7 @@ def test_only_pythons_own_flags_for_isolation_are_dropped(given, started):
 def test_python_that_is_meant_to_run_in_a_clean_environment_is_in_the_view(command, project):
     (project / "best.pt").write_text("kept")
     (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
-    assert "No problems found" in probe(project, *command, lacks=["namespaces", "landlock"])
+    assert "No problems found" in probe(project, *command, lacks=WITHOUT_KERNEL_HELP)
 
 
 def test_native_child_with_a_copied_environment_has_a_temporary_folder(project):
@@ -104,7 +117,7 @@ def test_python_of_an_environment_that_a_shell_activates_is_in_the_view(line, pr
     (project / "best.pt").write_text("kept")
     (project / "clean.py").write_text("import os, sys; os.remove('best.pt'); print(sys.prefix)")
     (project / "run.sh").write_text(f"set -eu; source ../other/bin/activate; {line}")
-    output = probe(project, "bash", "run.sh", lacks=["namespaces", "landlock"])
+    output = probe(project, "bash", "run.sh", lacks=WITHOUT_KERNEL_HELP)
     assert any(os.path.normpath(line) == str(other) for line in output.splitlines()), output
 
 
@@ -190,7 +203,7 @@ def test_git_answers_in_a_new_run_folder(project):
 def test_network_mount_is_private_without_landlock(needs_overlay, project, tmp_path):
     """A ramfs stands for it, as that is no local file system either."""
     (results := tmp_path / "results").mkdir()
-    tool = shlex.join([sys.executable, "-m", "fixtures.restricted", "landlock", *COMMAND])
+    tool = shlex.join([sys.executable, "-m", "fixtures.restricted", "landlock,seccomp", *COMMAND])
     script = (
         f"echo kept > {results}/log; "
         f"{tool} check -- sh -c 'echo new > {results}/log; cat {results}/log'; cat {results}/log"
@@ -219,7 +232,7 @@ def test_crash_may_write_no_core_file(project):
     limits = resource.getrlimit(resource.RLIMIT_CORE)
     resource.setrlimit(resource.RLIMIT_CORE, (limits[1], limits[1]))
     try:
-        probe_script(project, script, lacks=("namespaces", "landlock"))
+        probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
     finally:
         resource.setrlimit(resource.RLIMIT_CORE, limits)
 
@@ -252,4 +265,4 @@ def test_python_without_loaderdoctor_that_env_starts_is_in_the_view(launch, shel
     (project / "best.pt").touch()
     code = f"{launch} {other}/bin/python -c 'import os; os.remove(\"best.pt\")'"
     script = f"import os, subprocess\nsubprocess.run([{shell!r}, '-c', {code!r}], check=True)"
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)

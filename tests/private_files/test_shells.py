@@ -12,6 +12,7 @@ import pytest
 
 from tests.private_files.support import (
     TRAINING,
+    WITHOUT_KERNEL_HELP,
     on_each_machine,
     probe,
     probe_script,
@@ -132,7 +133,7 @@ def test_launcher_enters_the_run_folder_that_it_has_made(enter, project):
         'sed s/1/2/ "$ROOT/config.yaml" > config.yaml; "$@"'
     )
     command = "bash", "run.sh", sys.executable, "-c", "print(open('config.yaml').read())"
-    output = probe(project, *command, lacks=["namespaces", "landlock"])
+    output = probe(project, *command, lacks=WITHOUT_KERNEL_HELP)
     assert "lr: 2" in output and "no such folder" in output
 
 
@@ -140,7 +141,7 @@ def test_launcher_that_moves_the_last_run_aside_does_not_enter_it(project):
     (project / "out").mkdir()
     (project / "out/train.log").write_text("kept")
     (project / "run.sh").write_text("mv out old; mkdir out; cd -P out; echo new > train.log; cat *")
-    assert "new" in probe(project, "bash", "run.sh", lacks=["namespaces", "landlock"]).split()
+    assert "new" in probe(project, "bash", "run.sh", lacks=WITHOUT_KERNEL_HELP).split()
 
 
 def test_bash_with_a_new_environment_is_in_the_view(project):
@@ -156,7 +157,7 @@ def test_bash_with_a_new_environment_is_in_the_view(project):
         subprocess.run(["bash", "clean.sh"], env={"BASH_ENV": "start.sh"}, check=True)
         assert not glob.glob("*.pt")
     """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
 
 
 @on_each_machine
@@ -209,5 +210,5 @@ def test_python_that_sh_activates_and_gives_another_path_is_in_the_view(launcher
     )
     (project / "prepare.sh").chmod(0o755)
     from_python = [sys.executable, "-c", "import subprocess; subprocess.run(['./prepare.sh'])"]
-    output = probe(project, *launcher or from_python, lacks=["namespaces", "landlock"])
+    output = probe(project, *launcher or from_python, lacks=WITHOUT_KERNEL_HELP)
     assert "removed" in output.splitlines()

@@ -17,7 +17,13 @@ import loaderdoctor
 from fixtures import file_operations
 from fixtures.file_operations import describe_tree, make_tree
 from loaderdoctor.process.reaping import is_alive
-from tests.private_files.support import on_each_machine, probe, probe_script, start
+from tests.private_files.support import (
+    WITHOUT_KERNEL_HELP,
+    on_each_machine,
+    probe,
+    probe_script,
+    start,
+)
 from tests.support import alarms, environment, wait_until
 
 
@@ -82,7 +88,7 @@ def test_write_that_goes_round_the_view_is_refused_without_the_kernel(project):
         with pytest.raises(PermissionError):
             io.FileIO("best.pt", "w")
     """
-    probe_script(project, script, lacks=["namespaces", "landlock"])
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
 
 
 def test_live_object_does_not_write_through_what_the_caller_has_open(project):

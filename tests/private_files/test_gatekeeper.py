@@ -1,0 +1,116 @@
+"""On Linux, native code is kept from the changes that an overlay or Landlock would get wrong."""
+
+import os
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from loaderdoctor.private_files import seccomp
+from tests.private_files.support import TRAINING, probe, probe_script
+
+pytestmark = pytest.mark.skipif(not seccomp.may_be_available(), reason="needs seccomp's listener")
+
+OLDER_DOCKER = ("namespaces", "landlock")
+NATIVE_CALLS = """
+    import ctypes, errno, os, stat
+    library = ctypes.CDLL(None, use_errno=True)
+    def outcome(name, *arguments):
+        failed = getattr(library, name)(*arguments) < 0
+        return errno.errorcode[ctypes.get_errno()] if failed else "done"
+"""
+
+
+@pytest.fixture
+def run_folder(project):
+    (project / "run").mkdir()
+    (project / "run" / "empty").mkdir()
+    (project / "run" / "best.pt").write_text("weights")
+    (project / "latest").symlink_to(project / "run")
+    return project / "run"
+
+
+def test_native_changes_are_refused_without_landlock(project, run_folder):
+    script = """
+    folder = os.open("run", os.O_RDONLY)
+    own = os.fsencode(__import__("tempfile").mkdtemp())
+    assert outcome("creat", own + b"/new.pt", 0o600) == "done"
+    assert outcome("symlink", os.path.abspath(b"run/best.pt"), own + b"/link") == "done"
+    for call in [
+        ("open", b"run/best.pt", os.O_RDWR),
+        ("open", b"latest/best.pt", os.O_RDONLY | os.O_TRUNC),
+        ("open", own + b"/link", os.O_WRONLY),
+        ("open", b"/proc/self/fd/%d/best.pt" % folder, os.O_WRONLY),
+        ("openat", folder, b"empty/../new.pt", os.O_WRONLY | os.O_CREAT, 0o600),
+        ("creat", b"run/best.pt", 0o600),
+        ("truncate", b"run/best.pt", 0),
+        ("unlink", b"latest"),
+        ("unlinkat", folder, b"best.pt", 0),
+        ("rmdir", b"run/empty/"),
+        ("mkdir", b"run/new", 0o700),
+        ("mkdir", b"/dev/shm/staged-by-a-test", 0o700),
+        ("rename", b"run/best.pt", own + b"/old.pt"),
+        ("renameat", folder, own + b"/new.pt", folder, b"best.pt"),
+        ("symlink", b"run", b"newest"),
+        ("mkfifo", b"pipe", 0o600),
+    ]:
+        assert outcome(*call) == "EACCES", call
+    assert outcome("link", b"run/best.pt", own + b"/same.pt") == "EXDEV"
+    assert outcome("mkdir", b"run", 0o700) == "EEXIST"
+    assert outcome("unlink", b"missing") == outcome("open", b"missing", os.O_RDWR) == "ENOENT"
+    assert outcome("unlink", own + b"/link") == outcome("open", b"/dev/stdout", 1) == "done"
+    """
+    probe_script(project, NATIVE_CALLS + script, lacks=OLDER_DOCKER)
+
+
+@pytest.mark.parametrize("lacks", [("namespaces",), OLDER_DOCKER])
+def test_native_code_sets_no_mode_or_time_of_an_original(lacks, project, run_folder):
+    script = """
+    assert outcome("chmod", b"latest/best.pt", 0) == "done"
+    assert outcome("fchmod", os.open("run", os.O_RDONLY), 0o500) == "done"
+    assert outcome("futimens", os.open("run/best.pt", os.O_RDONLY), None) == "done"
+    assert outcome("chmod", b"missing", 0) == "ENOENT"
+    own = __import__("tempfile").mkstemp()[1]
+    assert outcome("chmod", os.fsencode(own), 0o751) == "done"
+    assert stat.S_IMODE(os.stat(own).st_mode) == 0o751
+    """
+    paths = run_folder, run_folder / "best.pt"
+    before = [path.stat().st_ctime_ns for path in paths]
+    probe_script(project, NATIVE_CALLS + script, lacks=lacks)
+    assert [path.stat().st_ctime_ns for path in paths] == before
+
+
+def test_launcher_is_refused_its_log_and_workers_run_without_landlock(project, run_folder):
+    (project / "train.py").write_text(TRAINING)
+    launcher = f"echo new > run/best.pt; sed -i s/w/W/ run/best.pt; {sys.executable} train.py"
+    output = probe(project, "sh", "-c", launcher, lacks=OLDER_DOCKER)
+    assert "Permission denied" in output and "No problems found" in output
+
+
+def test_allowed_folder_is_really_written_without_landlock(project):
+    (allowed := project.with_name("allowed")).mkdir()
+    script = f"import os; assert os.system('echo kept > {allowed}/log') == 0"
+    probe_script(project, script, lacks=OLDER_DOCKER, LOADERDOCTOR_WRITABLE=str(allowed))
+    assert (allowed / "log").read_text() == "kept\n"
+
+
+def test_overlay_copies_no_large_file_for_native_code(needs_overlay, project):
+    """A copy would not fit under the script's limit on the size of files."""
+    with closing(sqlite3.connect(large := project.with_name("large.db"))) as database:
+        database.executescript("CREATE TABLE labels (name); INSERT INTO labels VALUES ('cat')")
+    os.truncate(large, 5 * 10**9)
+    script = """
+    import resource, sqlite3, subprocess
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+    subprocess.run("echo resumed >> ../large.db", shell=True, check=True)
+    assert os.read(library.open(b"../large.db", os.O_RDWR), 6) == b"SQLite"
+    database = sqlite3.connect(":memory:")
+    database.execute("ATTACH ? AS large", ["../large.db"])
+    assert database.execute("SELECT name FROM labels").fetchall() == [("cat",)]
+    open("../large.db", "w").close()
+    subprocess.run("echo own >> ../large.db", shell=True, check=True)
+    assert open("../large.db").read() == "own\\n"
+    """
+    probe_script(project, NATIVE_CALLS + script)
+    assert large.stat().st_size == 5 * 10**9
