@@ -81,6 +81,50 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
             },
         ),
         ("after an error", {"bottom": TRIES_ITS_ARGUMENT}),
+        (
+            "sets cfg.epoch",
+            {
+                "top": "class Config: pass",
+                "read": "getattr(self.cfg, 'epoch', 0)",
+                "bottom": in_training("cfg = Config; Rows(cfg); cfg.epoch = 1"),
+            },
+        ),
+        (
+            "sets options.gain",
+            {
+                "top": "options = namedtuple('Options', 'gain')\noptions.gain = 1",
+                "read": "options.gain",
+                "bottom": in_training("options.gain = 2"),
+            },
+        ),
+        (
+            "may change AUGMENT",
+            {
+                "top": "import other",
+                "read": "other.AUGMENT['gain']",
+                "other": "AUGMENT = {'gain': 1}",
+                "bottom": in_training("getattr(other, section)[key] = 2"),
+            },
+        ),
+        (
+            "sets sys.modules",
+            {"top": "import sys", "bottom": in_training("sys.modules['config'] = large")},
+        ),
+        (
+            "sets accelerator.autocast",
+            {"bottom": in_training("with accelerator.autocast(): list(loader)")},
+        ),
+        ("lacks what log.level", {"top": "log = getLogger()", "read": "log.level"}),
+        ("lacks what is_grad_enabled", {"read": "torch.is_grad_enabled()"}),
+        (
+            "share the model",
+            {"bottom": in_training("model.eval(); Loader(rows, collate_fn=Labels(model))")},
+        ),
+        (
+            "share the model",
+            {"bottom": in_training("model.eval(); saved = model.state_dict(); Rows(saved['w'])")},
+        ),
+        ("makes ENCODER anew", {"top": "ENCODER = nn.LSTM(4, 4)", "read": "ENCODER(index)"}),
     ],
 )
 def test_state_that_reaches_workers_indirectly(expected, code, warning_for):

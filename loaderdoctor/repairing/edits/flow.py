@@ -101,6 +101,8 @@ def _parts_kept(value: ast.expr) -> list[ast.expr]:
     """The expressions whose values this one may be, or may hold."""
     if isinstance(value, ast.Call) and last_name(value.func) in _KEEPING_THEIR_ARGUMENTS:
         return arguments_of(value)
+    if isinstance(value, ast.Subscript):
+        return [value.value]
     return members_or_choices(value) or []
 
 
@@ -125,6 +127,15 @@ def given_to_datasets(program: Program) -> list[ast.expr]:
     names = {cls.name for cls in dataset_classes(program)}
     calls = [call for call in nodes_of(ast.Call, *program.trees) if last_name(call.func) in names]
     return with_sources([argument for call in calls for argument in arguments_of(call)], program)
+
+
+def given_to_loaders_functions(program: Program) -> list[ast.expr]:
+    """Each collate_fn and worker_init_fn, with the arguments that it is made from."""
+    keywords = nodes_of(ast.keyword, *program.trees)
+    functions = [one.value for one in keywords if one.arg in ("collate_fn", "worker_init_fn")]
+    values = with_sources(functions, program)
+    calls = (value for value in values if isinstance(value, ast.Call))
+    return with_sources([*values, *(one for call in calls for one in arguments_of(call))], program)
 
 
 def _is_a_counter(value: ast.expr) -> bool:

@@ -9,8 +9,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from loaderdoctor.objects.source import is_main_guard
-from loaderdoctor.repairing.edits.flow import dataset_classes
+from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, values_by_name
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.program import Program, statements_at_import
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
@@ -33,7 +33,10 @@ from loaderdoctor.repairing.syntax import (
 
 _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
 _ABOUT_RANKS = re.compile("(^|_)rank|world|by_node|distrib|main_process|(Partial|Accelerator)State")
-_WITH_STATE_IN_A_LIBRARY = {"isEnabledFor", "getEffectiveLevel", "linecache", "getline"}
+_WITH_STATE_IN_A_LIBRARY = re.compile(
+    r"isEnabledFor|getEffectiveLevel|linecache|getline|is_(grad|inference|autocast|anomaly)\w*"
+)
+_LOGGING_A_MESSAGE = ("debug", "info", "warn", "warning", "error", "exception", "critical", "log")
 _READING_OPENCVS_GENERATOR = re.compile(r"\bcv2?\.rand\w+")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
@@ -100,9 +103,11 @@ def _bound_again(program: Program) -> Iterator[str]:
     """The variables that workers read, and that a statement gives another value after import."""
     read = program.read_by_workers
     members = _members_read(program)
-    # A global that is a lambda takes attributes as a function does.
+    # A global that is a lambda or a namedtuple's class takes attributes as a function does.
     functions = {function.name for function in program.functions} | {
-        binding.name for binding in program.bindings if nodes_of(ast.Lambda, binding.statement)
+        name
+        for name, statement in program.bindings
+        if nodes_of(ast.Lambda, statement) or "namedtuple" in names_called(statement)
     }
     for statement in nodes_of((ast.Global, ast.Nonlocal), *program.trees):
         yield from read.intersection(statement.names)
@@ -124,14 +129,24 @@ def _bound_again(program: Program) -> Iterator[str]:
             yield ast.unparse(use)
 
 
-def _set_on_a_chosen_class(program: Program) -> Iterator[str]:
-    """What workers read, and the code sets on a variable that it calls, which may hold a class."""
-    if _names_used_as_values(program) & {cls.name for cls in program.classes}:
-        called = {ast.unparse(call.func) for call in nodes_of(ast.Call, *program.trees)} - {"self"}
-        for use in nodes_of(ast.Attribute, *program.code_run_after_import):
-            is_set = not isinstance(use.ctx, ast.Load) and use.attr in program.read_by_workers
-            if is_set and ast.unparse(use.value) in called:
-                yield ast.unparse(use)
+def _set_on_a_class_in_a_variable(program: Program) -> Iterator[str]:
+    """What workers read, and the code sets on a variable that may hold a class.
+
+    That is one which it calls, or any if the dataset is given a class, which is sent by name.
+    """
+    classes = {cls.name for cls in program.classes}
+    if not _names_used_as_values(program) & classes:
+        return
+    given = {last_name(value) for value in given_to_datasets(program)}
+    for cls in dataset_classes(program):
+        given |= {last_name(value) for _, value, _ in assignments(cls)}
+        given |= {last_name(one) for part in nodes_of(ast.arguments, cls) for one in part.defaults}
+    called = {ast.unparse(call.func) for call in nodes_of(ast.Call, *program.trees)}
+    for use in nodes_of(ast.Attribute, *program.code_run_after_import):
+        is_set = not isinstance(use.ctx, ast.Load) and use.attr in program.read_by_workers
+        holder = ast.unparse(use.value)
+        if is_set and holder != "self" and (given & classes or holder in called):
+            yield ast.unparse(use)
 
 
 def _holders_used_as_values(program: Program) -> set[str]:
@@ -230,6 +245,27 @@ def _may_ask_for_ranks(program: Program) -> bool:
     return "split_by_node" in names_loaded(*program.trees)  # It is handed to a pipeline.
 
 
+def _asked_of_a_logger(program: Program) -> list[str]:
+    """What workers use of a logger, apart from logging. It is sent by name, without its level."""
+    loggers = {
+        name for name, value in values_by_name(program) if "getLogger" in names_called(value)
+    }
+    return [
+        ast.unparse(use)
+        for use in nodes_of(ast.Attribute, *program.worker_code)
+        if last_name(use.value) in loggers or last_name(use.value).startswith("getLogger(")
+        if use.attr not in _LOGGING_A_MESSAGE
+    ]
+
+
+def _may_reach_members_by_name(program: Program) -> bool:
+    """Whether the code may take a member of a module or a class without spelling its name."""
+    takes_by_name = bool(names_called(*program.trees) & {"getattr", "vars"})
+    return program.looks_up_members_by_name or (
+        takes_by_name and bool(_holders_used_as_values(program))
+    )
+
+
 def _registers_late(program: Program) -> bool:
     bodies = [statement for function in program.functions for statement in function.body]
     return "register" in names_loaded(*bodies, *program.main_guards, *program.imported_late)
@@ -239,7 +275,7 @@ def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
     searches = (
         _bound_again,
-        _set_on_a_chosen_class,
+        _set_on_a_class_in_a_variable,
         _set_by_name,
         environment_set,
         library_settings,
@@ -251,7 +287,8 @@ def what_a_worker_may_miss(program: Program) -> str:
         return f"Your code changes {changed}, and a spawned worker imports with the changed one."
     if _may_ask_for_ranks(program):
         return "A spawned worker has no process group, and may act as if it were the only rank."
-    if stateful := program.read_by_workers & _WITH_STATE_IN_A_LIBRARY:
+    stateful = [*filter(_WITH_STATE_IN_A_LIBRARY.fullmatch, program.read_by_workers)]
+    if stateful := stateful or _asked_of_a_logger(program):
         return f"A spawned worker lacks what {min(stateful)} has kept in the main process."
     if names := _READING_OPENCVS_GENERATOR.findall(" ".join(map(ast.unparse, program.worker_code))):
         return f"Each spawned worker starts {names[0]} from the same state, and repeats its draws."
@@ -280,7 +317,7 @@ def what_a_worker_may_miss(program: Program) -> str:
         is_read = binding.name in program.read_by_workers
         if is_read and not is_repeatable([binding.statement], program):
             return f"A spawned worker makes {binding.name} anew, and may get another value."
-    if changeable := variable_that_may_change(program):
+    if changeable := variable_that_may_change(program, _may_reach_members_by_name(program)):
         return (
             f"Your code may change {changeable} as it runs, and a spawned worker will not see that."
         )

@@ -49,7 +49,8 @@ def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
     code = [statement.value] if isinstance(statement, ast.AnnAssign) else [statement]
     nodes = [node for node in code if node]
     return bool(
-        nodes_of(_CONTAINERS, *nodes)
+        any(isinstance(use.ctx, ast.Store) for use in nodes_of(ast.Attribute, *nodes))
+        or nodes_of(_CONTAINERS, *nodes)
         or names_called(*nodes) - _GIVING_CONSTANTS
         or names_loaded(*nodes) & mutable
     )
@@ -217,11 +218,16 @@ def _defaults_that_change(function: ast.FunctionDef) -> Iterator[str]:
             yield use.id
 
 
-def variable_that_may_change(program: Program) -> str | None:
-    """The name of the first such variable, if there is one."""
+def variable_that_may_change(program: Program, is_reached_by_name: bool) -> str | None:
+    """The name of the first such variable, if there is one.
+
+    `is_reached_by_name` says that the code may reach any of them without spelling its name.
+    """
     for function in nodes_of(ast.FunctionDef, *program.worker_code):
         if name := next(_defaults_that_change(function), None):
             return name
     mutable = _mutable_names(program)
     names = sorted(mutable & program.read_by_workers)
-    return next((name for name in names if _is_within_reach(name, program, mutable)), None)
+    if not is_reached_by_name:
+        names = [name for name in names if _is_within_reach(name, program, mutable)]
+    return next(iter(names), None)

@@ -181,7 +181,8 @@ class Program:
         is_own = any(other.name in names for other in self.functions)
         return is_own or any("regist" in name for name in names)
 
-    def _looks_up_members_by_name(self) -> bool:
+    @cached_property
+    def looks_up_members_by_name(self) -> bool:
         """Whether the code may take a member of a module or a class by a name in a string."""
         if names_in(self.trees) & {"globals", "eval"}:
             return True
@@ -199,7 +200,7 @@ class Program:
 
     def _functions_handed_on(self) -> list[ast.FunctionDef]:
         """The functions that are used as values, as a transform or a collate_fn is."""
-        if self._looks_up_members_by_name():
+        if self.looks_up_members_by_name:
             return self.functions
         called = {call.func for call in nodes_of(ast.Call, *self.trees)}
         for definition in nodes_of((ast.FunctionDef, ast.ClassDef), *self.trees):

@@ -15,7 +15,8 @@ from loaderdoctor.repairing.syntax import names_called, names_loaded
 _NOT_REPEATABLE = re.compile(
     r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
     r"|time|now|today|rand|rng|shuffle|permut|uuid|temp|getpid|cwd|^set$|^hash$|^id$|^input$"
-    r"|^linear$|^conv\dd$|^embedding$|model$|net\d*$",  # Layers start from random weights.
+    # Layers start from random weights.
+    r"|^linear$|^conv(transpose)?\dd$|^embedding|^(lstm|gru|rnn)|attention$|model$|net\d*$",
     re.IGNORECASE,
 )
 _COMPUTING = {

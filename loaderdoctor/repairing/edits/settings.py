@@ -50,10 +50,14 @@ _SETTING_FOR_A_BLOCK = {
 _ACTING_OUTSIDE = re.compile("save|write|dump|show|print|close|destroy|wait|sleep", re.IGNORECASE)
 _NOT_ABOUT_DATA = {
     *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing"),
-    *("sys", "builtins", "__builtin__", "wandb", "mlflow", "logger", "logging", "plt", "sns"),
+    *("wandb", "mlflow", "logger", "logging", "plt", "sns"),
     "rcParams",
 }
 """Modules whose settings are those of training, of logging or of plots."""
+_HARMLESS_IN_PYTHON = re.compile(
+    r"sys\.(std(in|out|err)|excepthook|exit|argv|path|setrecursionlimit)\b|\w*builtin\w*\.print"
+)
+"""sys.argv and sys.path have a search of their own."""
 
 
 def _is_setting(node: ast.AST) -> bool:
@@ -142,7 +146,10 @@ def library_settings(program: Program) -> Iterator[str]:
     for node in settings:
         setting = ast.unparse(node.func if isinstance(node, ast.Call) else node)
         parts = re.split(r"[.(\[]", setting)  # As in `getcontext().rounding`.
-        if parts[0] in libraries and not not_about_data.intersection(parts):
+        # An object such as Accelerate's has an `autocast` too.
+        is_of_a_library = parts[0] in libraries or parts[-1] == "autocast"
+        is_harmless = not_about_data.intersection(parts) or _HARMLESS_IN_PYTHON.match(setting)
+        if is_of_a_library and not is_harmless:
             yield setting
 
 

@@ -9,7 +9,12 @@ import sys
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, with_sources
+from loaderdoctor.repairing.edits.flow import (
+    dataset_classes,
+    given_to_datasets,
+    given_to_loaders_functions,
+    with_sources,
+)
 from loaderdoctor.repairing.edits.late_changes import changed_after_the_check, made_after_the_check
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import (
@@ -23,6 +28,7 @@ from loaderdoctor.repairing.syntax import (
 _MAY_DIFFER = "The check did not see the result, which spawn may send otherwise than fork."
 _GENERATORS = ("random", "numpy.random")
 _OF_A_MODEL = {"parameters", "named_parameters", "update_parameters", "requires_grad_", "eval"}
+_COPYING = ("clone", "deepcopy", "tolist", "item")
 _BINDING_A_METHOD = {"MethodType", "__get__"}
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
@@ -56,8 +62,10 @@ def _model_among(values: list[ast.expr], program: Program) -> str | None:
     models = {last_name(method.value) for method in methods if method.attr in _OF_A_MODEL}
     models.discard("self")
     for value in values:
-        is_dotted_name = isinstance(value, (ast.Name, ast.Attribute))
-        if is_dotted_name and models.intersection(ast.unparse(value).split(".")):
+        is_part = isinstance(value, (ast.Name, ast.Attribute)) or (
+            isinstance(value, ast.Call) and last_name(value.func) not in _COPYING
+        )
+        if is_part and models & names_loaded(value):
             return ast.unparse(value)
     return None
 
@@ -113,7 +121,8 @@ def what_unseen_objects_may_change(program: Program) -> str:
     if made := made_after_the_check(program):
         return f"Your code makes another {made} once it has begun to train. {_MAY_DIFFER}"
     optional = with_sources(list(_made_under_a_condition(program)), program)
-    if model := _model_among([*optional, *given_to_datasets(program)], program):
+    sent = [*optional, *given_to_datasets(program), *given_to_loaders_functions(program)]
+    if model := _model_among(sent, program):
         return f"Spawned workers share the model in {model}, and will see it being trained."
     if cls := _class_that_chooses_its_state(optional, program):
         return f"A spawned worker gets only what {cls} puts into its pickle."
