@@ -27,6 +27,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     landlock.py      on Linux, the kernel refuses a write that went round all of the above
     gatekeeper.py    on Linux, judges the system calls that those two would get wrong
     seccomp.py, system_calls.py  how the kernel holds those calls, and which files they name
+    signals.py       keeps a signal from failing a call that is held
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused
     shell_scripts.py   puts those commands, and a few others, at the front of PATH
     audit.py         without an overlay, Python also refuses such a write if it can see it

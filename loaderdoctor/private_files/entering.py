@@ -25,6 +25,7 @@ from loaderdoctor.private_files import (
     overlay,
     replacing,
     shared_blocks,
+    signals,
 )
 from loaderdoctor.private_files.areas import (
     STORE_VARIABLE,
@@ -171,6 +172,8 @@ def install() -> Areas:
     libraries.install(changes)
     downloads.install(areas)
     shared_blocks.install(changes)
+    if sys.platform == "linux":
+        signals.install()
     if not is_overlaid:
         _use_own_temporary_folder(areas)
     replacing.rebind(sys.modules)

@@ -26,6 +26,8 @@ _SET_FILTER = 1
 _KEEP_SPECULATION = 1 << 2
 """Before Linux 5.16, a filter would otherwise slow all of the process's code."""
 _NEW_LISTENER = 1 << 3
+_WAIT_THROUGH_SIGNALS = 1 << 5
+"""From Linux 5.19, no signal but a fatal one ends a call that the listener has received."""
 _PR_SET_NO_NEW_PRIVS = 38
 
 # A filter's instructions, the places that it can load from, and its results.
@@ -61,11 +63,14 @@ class HeldCall(NamedTuple):
     arguments: tuple[int, ...]
 
 
+def _kernel_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+
+
 def may_be_available() -> bool:
     """Whether the kernel is new enough, and is of the architecture whose calls are known here."""
-    if sys.platform != "linux" or platform.machine() != "x86_64":
-        return False
-    return tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= _OLDEST_KERNEL
+    is_known = sys.platform == "linux" and platform.machine() == "x86_64"
+    return is_known and _kernel_version() >= _OLDEST_KERNEL
 
 
 def _instructions_for(number: int, test: FlagTest | None) -> list[_Instruction]:
@@ -98,7 +103,10 @@ def hold(calls: Iterable[tuple[int, FlagTest | None]]) -> int | None:
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     library = ctypes.CDLL(None)
     library.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    words = map(ctypes.c_long, (_SECCOMP, _SET_FILTER, _NEW_LISTENER | _KEEP_SPECULATION))
+    flags = _NEW_LISTENER | _KEEP_SPECULATION
+    if _kernel_version() >= (5, 19):
+        flags |= _WAIT_THROUGH_SIGNALS
+    words = map(ctypes.c_long, (_SECCOMP, _SET_FILTER, flags))
     descriptor = int(library.syscall(*words, header))
     return descriptor if descriptor >= 0 else None
 

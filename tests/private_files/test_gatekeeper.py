@@ -88,6 +88,21 @@ def test_launcher_is_refused_its_log_and_workers_run_without_landlock(project, r
     assert "Permission denied" in output and "No problems found" in output
 
 
+@pytest.mark.parametrize("lacks", [(), OLDER_DOCKER])
+def test_child_that_ends_does_not_fail_a_held_call(lacks, project):
+    script = """
+    import signal, subprocess, tempfile
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    own = os.fsencode(tempfile.mkstemp()[1])
+    sending = "for _ in {1..200}; do builtin kill -CHLD $PPID; sleep 0.001; done"
+    sender = subprocess.Popen(["bash", "-c", sending])
+    while sender.poll() is None:
+        assert outcome("chmod", own, 0o600) == "done"
+    assert sender.returncode == 0
+    """
+    probe_script(project, NATIVE_CALLS + script, lacks=lacks)
+
+
 def test_allowed_folder_is_really_written_without_landlock(project):
     (allowed := project.with_name("allowed")).mkdir()
     script = f"import os; assert os.system('echo kept > {allowed}/log') == 0"
