@@ -24,7 +24,8 @@ class _HookLists(NamedTuple):
 
 
 _as_registered: list[_HookLists] = []
-_not_run: list[Hook] = []
+not_run: list[Hook] = []
+"""In the child, the hooks that are still to be run."""
 
 
 @cache
@@ -38,17 +39,10 @@ def _hook_lists() -> _HookLists:
     )
 
 
-def fork_without(must_wait: Callable[[Hook, list[Hook]], bool], fork: Callable[[], int]) -> int:
-    """Fork, and run no hook that must wait in the child, nor in that child's own forks.
-
-    `must_wait` is given a hook, and all the hooks that run before a fork.
-    """
+def fork_without(is_held_back: Callable[[Hook], bool], fork: Callable[[], int]) -> int:
+    """Fork, and run no hook that is held back in the child, nor in that child's own forks."""
     lists = _hook_lists()
     registered = _HookLists(*map(list, lists))
-
-    def is_held_back(hook: Hook) -> bool:
-        return must_wait(hook, registered.before)
-
     lists.after_in_child[:] = [hook for hook in lists.after_in_child if not is_held_back(hook)]
     try:
         pid = fork()
@@ -56,7 +50,7 @@ def fork_without(must_wait: Callable[[Hook, list[Hook]], bool], fork: Callable[[
         lists.after_in_child[:] = registered.after_in_child
     if pid == 0:
         _as_registered.append(registered)
-        _not_run.extend(filter(is_held_back, registered.after_in_child))
+        not_run.extend(filter(is_held_back, registered.after_in_child))
         for hooks in lists:  # A built-in takes or frees a lock, which such a hook may hold.
             hooks[:] = [
                 hook
@@ -66,11 +60,16 @@ def fork_without(must_wait: Callable[[Hook, list[Hook]], bool], fork: Callable[[
     return pid
 
 
+def hooks_before_the_fork() -> list[Hook]:
+    """In the child, the hooks that its parent ran before `fork_without` forked it."""
+    return _as_registered[-1].before
+
+
 def run_held_back() -> None:
     """Put the hooks back, and run those that were left out. It runs in a session."""
     if _as_registered:
         for hooks, registered in zip(_hook_lists(), _as_registered.pop(), strict=True):
             hooks[:] = registered + [hook for hook in hooks if hook not in registered]
-        for hook in _not_run:
+        for hook in not_run:
             with suppress(Exception):  # Python, too, goes on after one fails.
                 hook()

@@ -32,10 +32,11 @@ _STALE_ATTACHMENT = "a database that SQL names has been changed privately, so it
 _ATTACHED = "a database that SQL names cannot be copied, so it was only read"
 
 
-def _file_in_address(address: str) -> str:
+def file_in_address(address: str) -> str:
     """The path in an SQLite address, which is a plain path or a `file:` URI."""
-    is_uri = address.startswith("file:")
-    return address.removeprefix("file:").partition("?")[0] if is_uri else address
+    from urllib.parse import unquote, urlsplit
+
+    return unquote(urlsplit(address).path) if address.startswith("file:") else address
 
 
 def is_in_wal_mode(location: str) -> bool:
@@ -95,7 +96,7 @@ class AttachedDatabases:
             return True
         if "immutable=1" in address:
             return False
-        path = _file_in_address(address)
+        path = file_in_address(address)
         creates = "mode=ro" not in address and not system.exists(path)
         return creates or _is_changed_by_opening(path)
 
@@ -108,7 +109,7 @@ class AttachedDatabases:
 
     def _is_too_large(self, address: str) -> bool:
         """Whether an overlay would make a large copy, as it does once a file is opened to write."""
-        path = os.path.realpath(_file_in_address(address))
+        path = os.path.realpath(file_in_address(address))
         if "mode=ro" in address or self._changes.areas.of(path) is not Area.OVERLAID:
             return False
         return system.exists(path) and self._changes.originals.is_too_large_to_copy(path)
@@ -118,10 +119,10 @@ class AttachedDatabases:
         if address and self._is_too_large(address):
             self._changes.note_refusal(_LARGE_ATTACHMENT)
             return False
-        if not self._is_users_file(address and _file_in_address(address)):
+        if not self._is_users_file(address and file_in_address(address)):
             return True
         self._has_a_users_file = True
-        if address and self._has_been_changed(_file_in_address(address)):
+        if address and self._has_been_changed(file_in_address(address)):
             self._changes.note_refusal(_STALE_ATTACHMENT)
             return False
         self._changes.note_refusal(_ATTACHED)

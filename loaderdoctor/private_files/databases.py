@@ -9,13 +9,14 @@ called in place of that function.
 import gc
 import os
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.attached_databases import (
     SQLITE_JOURNALS,
     AttachedDatabases,
+    file_in_address,
     is_in_wal_mode,
 )
 from loaderdoctor.private_files.changes import Changes, Opening
@@ -23,6 +24,14 @@ from loaderdoctor.private_files.native_paths import READ, REPLACE, UPDATE, Nativ
 from loaderdoctor.private_files.replacing import Original
 
 _DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
+
+
+def _always_takes_uris() -> bool:
+    """Whether SQLite was built to, as Debian's is."""
+    import sqlite3
+
+    with closing(sqlite3.connect(":memory:")) as connection:
+        return ("USE_URI",) in connection.execute("PRAGMA compile_options").fetchall()
 
 
 class Databases:
@@ -68,13 +77,10 @@ class Databases:
 
     def connect_sqlite(self, original: Original, database: Any, *more: Any, **keywords: Any) -> Any:
         """Replaces sqlite3.connect and Connection. An authorizer guards what SQL attaches."""
-        from urllib.parse import unquote, urlsplit
-
         path = os.fsdecode(database)
         query = ""
-        if keywords.get("uri") and path.startswith("file:"):
-            address = urlsplit(path)
-            path, query = unquote(address.path), address.query
+        if path.startswith("file:") and (keywords.get("uri") or _always_takes_uris()):
+            path, query = file_in_address(path), path.partition("?")[2]
         if path not in ("", ":memory:") and "mode=memory" not in query:
             database = self._sqlite_address(path, query)
             keywords["uri"] = True

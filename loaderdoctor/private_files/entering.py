@@ -165,8 +165,9 @@ def install() -> Areas:
     is_overlaid = areas.of(temporary_folder) is Area.OVERLAID
     if not is_overlaid:  # Landlock has to leave /dev/shm open.
         audit.install(changes)
+    is_writable = is_overlaid and changes.originals.can_change(temporary_folder)
     os_functions.install(changes)
-    children.install(changes.view, None if is_overlaid else areas.short_temporary_folder)
+    children.install(changes.view, None if is_writable else areas.short_temporary_folder)
     main_script.install(changes.view)
     other_processes.install(areas)
     libraries.install(changes)
@@ -174,7 +175,7 @@ def install() -> Areas:
     shared_blocks.install(changes)
     if sys.platform == "linux":
         signals.install()
-    if not is_overlaid:
+    if not is_writable:
         _use_own_temporary_folder(areas)
     replacing.rebind(sys.modules)
     return areas

@@ -4,7 +4,8 @@ An overlay copies a file of any size that native code opens for update. Landlock
 time through, and before Linux 5.19 there is none that can be used. So the kernel holds those calls
 until this process has answered them. It guards against mistakes, and not against an attacker.
 
-The session server forks it. `submit` runs in a session's first process.
+Most distributions let a process read only its descendants' memory, where a call's path is. So the
+session server becomes the gatekeeper, and goes on in a fork. `submit` runs in a session.
 """
 
 import errno
@@ -12,6 +13,7 @@ import os
 import socket
 import stat
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
@@ -19,7 +21,13 @@ from typing import NamedTuple, NoReturn
 from loaderdoctor.private_files import landlock, seccomp, system
 from loaderdoctor.private_files.areas import SHARED_MEMORY, Area, Areas
 from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
-from loaderdoctor.private_files.originals import LARGEST_COPY_BYTES, Originals
+from loaderdoctor.private_files.originals import (
+    LARGEST_COPY_BYTES,
+    MEGABYTE,
+    MOST_BYTES_COPIED,
+    SMALL_BYTES,
+    Originals,
+)
 from loaderdoctor.private_files.seccomp import FlagTest, HeldCall, Listener
 from loaderdoctor.private_files.system_calls import (
     OPENAT2,
@@ -32,21 +40,33 @@ from loaderdoctor.private_files.system_calls import (
 )
 
 _LONGEST_PATH = 4096
+_LINGERING_SECONDS = 2.0
+_POLL_SECONDS = 0.002
 _NAMELESS = " (deleted)"
+_COPYING_WITHOUT_PRIVILEGES = (Action.SET_ATTRIBUTE, Action.MOVE, Action.LINK_TO)
 _TO_WRITE = os.O_WRONLY | os.O_RDWR
 _KEEPING_NO_CONTENTS = os.O_TRUNC | os.O_EXCL
 
 
+def _has_staged_data(areas: Areas) -> bool:
+    """Whether /dev/shm has a folder with no overlay. Landlock has to leave its files open."""
+    with suppress(OSError):
+        paths = (os.path.join(SHARED_MEMORY, name) for name in system.listdir(SHARED_MEMORY))
+        return any(system.is_folder(path) and areas.of(path) is Area.PROTECTED for path in paths)
+    return False
+
+
 def _calls_to_hold(areas: Areas) -> Iterator[tuple[int, FlagTest | None]]:
     """As few as will do, since each costs the caller a wait."""
-    has_landlock = landlock.is_available()
-    if not has_landlock:
+    holds_all = not landlock.is_available() or _has_staged_data(areas)
+    if holds_all:
         yield OPENAT2, None
-    for number, (operand, *_) in OPERANDS.items():
+    for number, (operand, *others) in OPERANDS.items():
         if operand.action is not Action.OPEN or operand.flags is None:
-            if operand.action is Action.SET_ATTRIBUTE or not has_landlock:
+            may_copy = bool(others) and areas.has_user_namespace  # It renames or links.
+            if holds_all or may_copy or operand.action is Action.SET_ATTRIBUTE:
                 yield number, None
-        elif not has_landlock:
+        elif holds_all:
             yield number, FlagTest(operand.flags, any_of=WRITING_FLAGS, none_of=0)
         elif areas.overlays:
             yield number, FlagTest(operand.flags, any_of=_TO_WRITE, none_of=_KEEPING_NO_CONTENTS)
@@ -68,17 +88,19 @@ class _Gate:
     def __init__(self, areas: Areas, listener: Listener) -> None:
         self._areas = areas
         self._listener = listener
+        self._copied: dict[str, int] = {}
+        """The sizes of the files that the overlay has been let copy."""
 
     def _is_protected(self, location: str, action: Action, mode: int | None) -> bool:
-        """Whether the change would be real. Workers need files in /dev/shm, though no folders."""
+        """Whether the change would be real. Workers need the files at the top of /dev/shm."""
         if not os.path.isabs(location) or (mode is None and location.endswith(_NAMELESS)):
             return False  # A descriptor may lead to a pipe, or to a file that has no name.
         is_folder = action is Action.MAKE_FOLDER or stat.S_ISDIR(mode or 0)
         if is_folder and action in (Action.OPEN, Action.TRUNCATE):
             return False  # The kernel refuses that itself, or makes a file with no name.
-        if system.is_inside(location, SHARED_MEMORY) and not is_folder:
+        if os.path.dirname(location) == SHARED_MEMORY and not is_folder:
             return False
-        if action in (Action.REMOVE, Action.REPLACE):
+        if action in (Action.REMOVE, Action.MOVE, Action.REPLACE):
             location = os.path.dirname(location)
         return self._areas.of(location) is Area.PROTECTED
 
@@ -96,19 +118,28 @@ class _Gate:
         finally:
             system.close(descriptor)
 
+    def _copies_data(self, call: HeldCall, operand: Operand, location: str) -> bool:
+        """Whether an overlay must have its own copy of the file's data for the call."""
+        if operand.action is Action.OPEN:
+            flags = open_flags(call, operand)
+            is_for_update = bool(flags & _TO_WRITE) and not flags & _KEEPING_NO_CONTENTS
+            return is_for_update and system.access(root_of(call) + location, os.W_OK)
+        return self._areas.has_user_namespace and operand.action in _COPYING_WITHOUT_PRIVILEGES
+
     def _would_copy_too_much(self, call: HeldCall, operand: Operand, location: str) -> bool:
-        """Whether an overlay would copy a large file for the call. The file exists."""
-        if self._areas.of(location) is not Area.OVERLAID:
+        """Whether an overlay would pass a limit with its copy of the file. If not, that counts."""
+        is_overlaid = self._areas.of(location) is Area.OVERLAID
+        if not (is_overlaid and self._copies_data(call, operand, location)):
             return False
-        originals = Originals(self._areas, root_of(call))
-        if operand.action is Action.SET_ATTRIBUTE:  # With privileges, no data is copied for that.
-            return self._areas.has_user_namespace and originals.costs_a_copy(location)
-        flags = open_flags(call, operand)
-        is_for_update = flags & _TO_WRITE and not flags & _KEEPING_NO_CONTENTS
-        may_write = system.access(root_of(call) + location, os.W_OK)
-        return bool(is_for_update and may_write) and originals.costs_a_copy(
-            location, over_bytes=LARGEST_COPY_BYTES
-        )
+        if not Originals(self._areas, root_of(call)).costs_a_copy(location, over_bytes=MEGABYTE):
+            return False
+        largest = SMALL_BYTES if operand.action is Action.SET_ATTRIBUTE else LARGEST_COPY_BYTES
+        size = system.lstat(root_of(call) + location).st_size
+        copied = self._copied | {location: size}
+        if size > largest or sum(copied.values()) > MOST_BYTES_COPIED:
+            return True
+        self._copied = copied
+        return False
 
     def _intervene(self, call: HeldCall, operand: Operand) -> bool:
         """Answer the call if it must not act on this operand, and return whether it was."""
@@ -123,8 +154,11 @@ class _Gate:
             self._listener.skip(call)
         elif is_protected:
             self._listener.fail(call, _error_for(operand.action, flags, exists))
-        else:
+        elif operand.action is Action.OPEN:
             self._open_without_a_copy(call, location, flags)
+        else:
+            Changes(self._areas).note_too_large(location)
+            self._listener.fail(call, errno.EACCES)
         return True
 
     def answer(self, call: HeldCall) -> None:
@@ -149,6 +183,15 @@ def _serve_session(store: str, descriptor: int) -> None:
         system.close(descriptor)
 
 
+def _outlast_descendants() -> None:
+    """Wait a little for them to end, as torch's managers of shared memory need us to clean up."""
+    deadline = time.monotonic() + _LINGERING_SECONDS
+    with suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            os.waitpid(-1, os.WNOHANG)
+            time.sleep(_POLL_SECONDS)
+
+
 def _serve(connection: socket.socket) -> NoReturn:
     """Serve each session in a thread, until the session server has ended."""
     try:
@@ -157,6 +200,7 @@ def _serve(connection: socket.socket) -> NoReturn:
             if not descriptors:
                 break
             threading.Thread(target=_serve_session, args=(os.fsdecode(store), *descriptors)).start()
+        _outlast_descendants()
     finally:
         os._exit(0)
 
@@ -167,6 +211,10 @@ class Gatekeeper(NamedTuple):
     pid: int
     connection: socket.socket
 
+    def is_alive(self) -> bool:
+        """It runs in the session server."""
+        return os.getppid() == self.pid
+
     def submit(self, areas: Areas) -> None:
         """Have it judge the calls of this process, and of all that this starts."""
         with self.connection:
@@ -176,11 +224,12 @@ class Gatekeeper(NamedTuple):
 
 
 def start() -> Gatekeeper | None:
-    """Fork the gatekeeper, if this machine can have one."""
+    """Become the gatekeeper and return in a fork, if this machine can have one."""
     if not (seccomp.may_be_available() and hasattr(os, "fork")):
         return None
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    if (pid := os.fork()) == 0:
+    pid = os.getpid()
+    if os.fork():
         ours.close()
         _serve(theirs)
     theirs.close()

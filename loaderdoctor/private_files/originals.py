@@ -13,11 +13,11 @@ from loaderdoctor.private_files.areas import Area, Areas
 
 LARGEST_COPY_BYTES = 500_000_000
 """A larger file can be replaced, renamed and removed, but not changed in place."""
-_MEGABYTE = 10**6
-_SMALL_BYTES = 20_000_000
-_MOST_BYTES_COPIED = 1000 * _MEGABYTE
+MEGABYTE = 10**6
+SMALL_BYTES = 20_000_000
+MOST_BYTES_COPIED = 1000 * MEGABYTE
 """A checkpoint may come in shards, so past that total only files up to 1 MB are copied."""
-_MOST_BYTES_FOR_ATTRIBUTES = 50 * _MEGABYTE
+_MOST_BYTES_FOR_ATTRIBUTES = 50 * MEGABYTE
 _COUNTED_UNIT = 10_000
 
 
@@ -80,12 +80,12 @@ class Originals:
 
     def is_too_large_to_copy(self, location: str) -> bool:
         """Whether a copy of the file would pass the limit for one file, or that for the session."""
-        if not self.costs_a_copy(location, over_bytes=_MEGABYTE):
+        if not self.costs_a_copy(location, over_bytes=MEGABYTE):
             return False
         size = system.lstat(location).st_size
-        return size > LARGEST_COPY_BYTES or self._bytes_copied() + size > _MOST_BYTES_COPIED
+        return size > LARGEST_COPY_BYTES or self._bytes_copied() + size > MOST_BYTES_COPIED
 
-    def costs_a_copy(self, location: str, over_bytes: int = _SMALL_BYTES) -> bool:
+    def costs_a_copy(self, location: str, over_bytes: int = SMALL_BYTES) -> bool:
         """Whether changing it takes a copy, by us or by the kernel, of more than that size."""
         status = system.lstat(self._root + location)
         area = self.areas.of(location)
@@ -101,5 +101,5 @@ class Originals:
 
     def count_copy(self, location: str) -> None:
         """Count the copy that is about to be made of the file against the session's limit."""
-        if self.costs_a_copy(location, over_bytes=_MEGABYTE):
+        if self.costs_a_copy(location, over_bytes=MEGABYTE):
             self._count(system.lstat(location).st_size)

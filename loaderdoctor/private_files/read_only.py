@@ -21,13 +21,12 @@ from loaderdoctor.private_files.audit import paths_changed
 from loaderdoctor.private_files.native_paths import is_path
 
 _STARTING_A_PROCESS = ("os.fork", "os.system", "subprocess.Popen", "_winapi.CreateProcess")
-_NATIVE_WRITERS = (
+_WRITING_THEIR_SECOND_ARGUMENT = (
     ("torch._C", "PyTorchFileWriter.__init__"),
     ("torch._C", "ScriptModule.save"),
     ("torch._C", "ScriptFunction.save"),
     ("safetensors.torch", "serialize_file"),
     ("safetensors.numpy", "serialize_file"),
-    ("h5py", "File.__init__"),
 )
 """Each is a module, and a function's dotted name in it."""
 _refused: ContextVar[list[str]] = ContextVar("refused")
@@ -87,6 +86,15 @@ def _refusing_hdf5_file(original: Callable[..., Any]) -> Callable[..., Any]:
     return open_file
 
 
+def _refusing_shared_map(original: Callable[..., Any]) -> Callable[..., Any]:
+    def from_file(filename: Any, shared: bool | None = None, *more: Any, **keywords: Any) -> Any:
+        if shared:
+            _refuse_write(os.fsdecode(filename))
+        return original(filename, shared, *more, **keywords)
+
+    return from_file
+
+
 def _dropping_records(original: Callable[..., Any]) -> Callable[..., Any]:
     def handle(logger: logging.Logger, record: logging.LogRecord) -> None:
         if _refused.get(None) is None:
@@ -107,13 +115,15 @@ def _guarded_writers() -> Iterator[tuple[object, str, Callable[..., Any]]]:
     """For each writer that no audit hook hears of: its holder, its name, and a guarded one."""
     yield logging.Logger, "handle", _dropping_records(logging.Logger.handle)  # Its file is open.
     yield threading.Thread, "start", _refusing_threads(threading.Thread.start)
-    for module, path in _NATIVE_WRITERS:
+    guards = dict.fromkeys(_WRITING_THEIR_SECOND_ARGUMENT, _refusing_writer)
+    guards["h5py", "File.__init__"] = _refusing_hdf5_file
+    guards["torch", "from_file"] = _refusing_shared_map
+    for (module, path), guard in guards.items():
         holder_name, _, name = path.rpartition(".")
         holder = sys.modules.get(module)
         if holder_name:
             holder = getattr(holder, holder_name, None)
         if holder and name in vars(holder):  # A release may lack any of these.
-            guard = _refusing_hdf5_file if module == "h5py" else _refusing_writer
             yield holder, name, guard(getattr(holder, name))
 
 

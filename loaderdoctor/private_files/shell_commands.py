@@ -19,11 +19,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 
 from loaderdoctor.private_files.areas import STORE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.originals import SMALL_BYTES
 from loaderdoctor.private_files.view import View
 
 Options = set[str]
@@ -132,7 +133,8 @@ def _install(options: Options, paths: list[str]) -> None:
 
 def _touch(options: Options, paths: list[str]) -> None:
     for path in paths:
-        Path(path).touch()
+        if os.path.exists(path) or "-c" not in options:
+            Path(path).touch()
 
 
 @functools.cache
@@ -179,7 +181,7 @@ FILE_COMMANDS: dict[str, tuple[Callable[[Options, list[str]], None], str]] = {
     "ln": (_ln, "sfnrvT"),
     "mv": (_mv, "fvunT"),
     "install": (_install, "dDpvTm:"),
-    "touch": (_touch, ""),
+    "touch": (_touch, "acm"),
     "chmod": (_chmod, "Rfv"),
     "tee": (_tee, "ai"),
 }
@@ -191,6 +193,7 @@ _LONG_OPTIONS = {
     "--verbose": "-v",
     "--archive": "-a",
     "--symbolic": "-s",
+    "--link": "-l",
     "--append": "-a",
     "--update": "-u",
     "--no-clobber": "-n",
@@ -198,12 +201,28 @@ _LONG_OPTIONS = {
 }
 
 
-def _holds_a_large_file(path: str, changes: Changes) -> bool:
-    files = (os.path.join(above, name) for above, _, names in os.walk(path) for name in names)
-    return any(
-        os.path.exists(file) and changes.originals.costs_a_copy(file)
-        for file in chain([path], files)
+def _cost_a_large_copy(paths: list[str], changes: Changes) -> bool:
+    """Whether the files at and under the paths do, taken together."""
+    inside = (
+        os.path.join(above, name)
+        for path in paths
+        for above, _, names in os.walk(path)
+        for name in names
     )
+    files = filter(os.path.exists, chain(paths, inside))
+    copied = (file for file in files if changes.originals.costs_a_copy(file, over_bytes=0))
+    return any(total > SMALL_BYTES for total in accumulate(map(os.path.getsize, copied)))
+
+
+def _with_target_last(arguments: Sequence[str]) -> tuple[str, ...]:
+    """The arguments of `cp`, `mv`, `ln` or `install`, without -t or --target-directory."""
+    for position, word in enumerate(arguments):
+        before, after = arguments[:position], arguments[position + 1 :]
+        if word in ("-t", "--target-directory") and after:
+            return (*before, *after[1:], os.path.join(after[0], ""))
+        if word.startswith("--target-directory="):
+            return (*before, *after, os.path.join(word.partition("=")[2], ""))
+    return tuple(arguments)
 
 
 def _makes_hard_links(name: str, arguments: Sequence[str]) -> bool:
@@ -235,7 +254,7 @@ def _real_command_will_do(name: str, paths: list[str], makes_hard_links: bool) -
     elif name == "mv":
         leaves_its_overlay = len(set(map(areas.overlay_root, locations))) > 1
         copied = locations[:-1] if areas.has_user_namespace or leaves_its_overlay else []
-    return not any(_holds_a_large_file(location, changes) for location in copied)
+    return not _cost_a_large_copy(copied, changes)
 
 
 def _steps_of(name: str, paths: list[str]) -> list[list[str]]:
@@ -254,6 +273,8 @@ def _run_file_command(name: str, real: str, *arguments: str) -> None:
         arguments = tuple(
             f"a{word}" if _MODE_LIKE_AN_OPTION.match(word) else word for word in arguments
         )
+    if name in ("cp", "mv", "ln", "install"):
+        arguments = _with_target_last(arguments)
     words = [word for word in arguments if not word.startswith("-")]
     named = words[1:] if name == "chmod" else words
     if not words or _real_command_will_do(name, named, _makes_hard_links(name, arguments)):

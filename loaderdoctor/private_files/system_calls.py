@@ -27,6 +27,7 @@ class Action(Enum):
     CREATE = auto()
     MAKE_FOLDER = auto()
     REMOVE = auto()
+    MOVE = auto()
     REPLACE = auto()
     LINK_TO = auto()
     SET_ATTRIBUTE = auto()
@@ -50,9 +51,9 @@ OPERANDS: dict[int, list[Operand]] = {
     257: [Operand(Action.OPEN, 1, 0, flags=2, follows_link=True)],  # openat
     85: [Operand(Action.OPEN, 0, follows_link=True)],  # creat
     76: [Operand(Action.TRUNCATE, 0, follows_link=True)],  # truncate
-    82: [Operand(Action.REMOVE, 0), Operand(Action.REPLACE, 1)],  # rename
-    264: [Operand(Action.REMOVE, 1, 0), Operand(Action.REPLACE, 3, 2)],  # renameat
-    316: [Operand(Action.REMOVE, 1, 0), Operand(Action.REPLACE, 3, 2)],  # renameat2
+    82: [Operand(Action.MOVE, 0), Operand(Action.REPLACE, 1)],  # rename
+    264: [Operand(Action.MOVE, 1, 0), Operand(Action.REPLACE, 3, 2)],  # renameat
+    316: [Operand(Action.MOVE, 1, 0), Operand(Action.REPLACE, 3, 2)],  # renameat2
     83: [Operand(Action.MAKE_FOLDER, 0)],  # mkdir
     258: [Operand(Action.MAKE_FOLDER, 1, 0)],  # mkdirat
     84: [Operand(Action.REMOVE, 0)],  # rmdir

@@ -41,7 +41,6 @@ from loaderdoctor.targets.target import Target
 
 SEARCH_PATH_FILE = "sys.path"
 EXIT_FILE = "exit"
-GATEKEEPER_FILE = "gatekeeper"
 _POLL_SECONDS = 0.01
 
 ExitPoll = Callable[[], int | None]
@@ -181,8 +180,10 @@ def serve(scratch: Path, supervisor: psutil.Process, may_fork: bool = True) -> N
         shared = shared_folders(str(scratch))
         kernel = _KernelHelp(overlay.works_in(str(scratch)), gatekeeper.start())
         if kernel.gatekeeper:
-            put(scratch / GATEKEEPER_FILE, kernel.gatekeeper.pid)
+            reaping.adopt_orphans()  # This is a fork now, which does not inherit that.
         while reaping.is_alive(supervisor):
+            if kernel.gatekeeper and not kernel.gatekeeper.is_alive():
+                raise OSError("the process that guards your files has ended")
             folder = scratch / str(started)
             if plan := get(folder / PLAN_FILE):
                 is_live = isinstance(plan.target.source, Live)
@@ -197,11 +198,11 @@ def serve(scratch: Path, supervisor: psutil.Process, may_fork: bool = True) -> N
                     del running[folder]
             sleep(_POLL_SECONDS)
         _let_samples_finish(list(running))
-        reaping.kill_descendants(psutil.Process(), last=get(scratch / GATEKEEPER_FILE))
+        reaping.kill_descendants(psutil.Process())
         leftovers.remove_all(scratch)
     except (OSError, subprocess.SubprocessError) as error:
         print(f"Could not start it: {error}", file=sys.stderr, flush=True)
-        reaping.kill_descendants(psutil.Process(), last=get(scratch / GATEKEEPER_FILE))
+        reaping.kill_descendants(psutil.Process())
     finally:
         os._exit(0)
 

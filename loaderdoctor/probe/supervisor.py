@@ -30,7 +30,7 @@ from loaderdoctor.probe.handle import SessionHandle
 from loaderdoctor.probe.session import PLAN_FILE, Plan
 from loaderdoctor.probe.workers import PRELOAD
 from loaderdoctor.process import isolation, leftovers, reaping
-from loaderdoctor.process.journal import RunKey, get, put
+from loaderdoctor.process.journal import RunKey, put
 from loaderdoctor.process.output import Output
 from loaderdoctor.process.stopping import SCRIPT_FOLDER
 from loaderdoctor.targets.target import Target
@@ -162,8 +162,7 @@ class Supervisor:
         """Kill the server and what is left under it, and remove the scratch folder."""
         if self._server:
             shm_managers = dict(ChainMap(*(session.shm_managers for session in self._sessions)))
-            gatekeeper = get(self.scratch / server.GATEKEEPER_FILE)
-            reaping.kill_descendants(self._server, shm_managers, last=gatekeeper)
+            reaping.kill_descendants(self._server, shm_managers)
             reaping.kill_all([self._server])
             with suppress(*reaping.UNREADABLE):
                 self._server.wait(1)

@@ -13,12 +13,12 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
 from contextlib import suppress
 
 from loaderdoctor.internals import fork_hooks, processes
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.ownership import file_of_module, is_user_module
+from loaderdoctor.private_files.read_only import writes_refused
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 from loaderdoctor.process.descriptors import open_descriptors, owners
 from loaderdoctor.process.reaping import SHM_FOLDER_PREFIX, SHM_MANAGER
@@ -42,15 +42,24 @@ def _package_of(hook: object) -> str:
     return _module_of(hook).partition(".")[0]
 
 
-def _must_wait_for_view(hook: object, before_hooks: Sequence[object]) -> bool:
-    """Whether a fork hook is the user's or an installed package's, and so may open a log.
+def _must_wait_for_view(hook: object) -> bool:
+    """Whether a fork hook is the user's or an installed package's, and so may open a log."""
+    is_known = _package_of(hook) in (*sys.stdlib_module_names, "loaderdoctor")
+    return is_user_module(_module_of(hook)) or not is_known
 
-    A package that acts before a fork too, as h5py does, takes a lock that the child must free.
+
+def _free_locks_of_packages() -> None:
+    """Run the held-back hooks of packages that act before a fork too, as h5py takes a lock then.
+
+    Only this thread can free that. A hook that tries to write is run again in the view.
     """
-    if is_user_module(_module_of(hook)):
-        return True
-    run_at_once = {*sys.stdlib_module_names, "loaderdoctor", *map(_package_of, before_hooks)}
-    return _package_of(hook) not in run_at_once
+    packages = set(map(_package_of, fork_hooks.hooks_before_the_fork()))
+    for hook in list(fork_hooks.not_run):
+        if _package_of(hook) in packages and not is_user_module(_module_of(hook)):
+            with suppress(Exception):
+                with writes_refused("A fork hook"):
+                    hook()
+                fork_hooks.not_run.remove(hook)
 
 
 def fork_caller() -> int:
@@ -65,6 +74,7 @@ def fork_caller() -> int:
         everything = gc.get_objects()
     if (pid := fork_hooks.fork_without(_must_wait_for_view, fork)) == 0:
         _kept_alive.append(everything)
+        _free_locks_of_packages()
     elif was_frozen:
         gc.freeze()
     return pid

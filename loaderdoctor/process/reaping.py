@@ -174,19 +174,13 @@ def kill_family(members: Callable[[], list[psutil.Process]]) -> ShmManagers:
     return shm_managers
 
 
-def kill_descendants(
-    process: psutil.Process, shm_managers: ShmManagers | None = None, last: int | None = None
-) -> None:
-    """Kill everything under `process`, once torch's shared memory managers have cleaned up.
+def kill_descendants(process: psutil.Process, shm_managers: ShmManagers | None = None) -> None:
+    """Kill everything under `process`, and torch's shared memory managers last.
 
-    `shm_managers` were spared earlier, and may be descendants no longer. They cannot clean up
-    without the descendant whose id is `last`.
+    `shm_managers` were spared earlier, and may be descendants no longer.
     """
-    needed = [child for child in descendants(process) if child.pid == last] if last else []
-    spared = (shm_managers or {}) | kill_family(
-        lambda: [child for child in descendants(process) if child not in needed]
-    )
+    spared = (shm_managers or {}) | kill_family(lambda: descendants(process))
     _wait_until_gone(list(spared))
-    kill_all([*spared, *needed])
+    kill_all(spared)
     for folder in spared.values():  # One aborts if a client is killed in mid-request.
         shutil.rmtree(folder, ignore_errors=True)

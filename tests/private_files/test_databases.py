@@ -249,3 +249,17 @@ def test_dbm_with_the_name_of_a_folder_is_private(project):
         assert dbm.ndbm.open("train")["files"] == b"a"
     """
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
+def test_address_is_read_as_sqlite_reads_it(project):
+    with closing(sqlite3.connect(project / "label store.db")) as database:
+        database.executescript("CREATE TABLE labels (name); PRAGMA journal_mode = WAL")
+        takes_uris = ("USE_URI",) in database.execute("PRAGMA compile_options").fetchall()
+    script = f"""
+        import pytest, sqlite3
+        address = "file:label%20store.db?mode=ro"
+        with pytest.raises(sqlite3.Error, match="not authorized"):
+            sqlite3.connect(":memory:", uri=True).execute(f"ATTACH '{{address}}' AS store")
+        sqlite3.connect(address, uri=not {takes_uris}).execute("SELECT * FROM labels")
+    """
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)

@@ -3,12 +3,15 @@
 import os
 import sqlite3
 import sys
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
+import psutil
 import pytest
 
 from loaderdoctor.private_files import seccomp
-from tests.private_files.support import TRAINING, probe, probe_script
+from tests.private_files.support import TRAINING, probe, probe_script, start
 
 pytestmark = pytest.mark.skipif(not seccomp.may_be_available(), reason="needs seccomp's listener")
 
@@ -101,6 +104,26 @@ def test_child_that_ends_does_not_fail_a_held_call(lacks, project):
     assert sender.returncode == 0
     """
     probe_script(project, NATIVE_CALLS + script, lacks=lacks)
+
+
+def test_data_that_is_staged_in_shared_memory_is_kept_from_a_shell(project):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        (shard := Path(folder, "shard")).write_text("staged")
+        script = f"import os; assert os.system('echo new > {shard} || unlink {shard}')"
+        probe_script(project, script, lacks=["namespaces"])
+        assert shard.read_text() == "staged"
+
+
+def test_gatekeeper_is_an_ancestor_and_its_death_ends_the_check(project):
+    """Under Yama, which Ubuntu has, no other process could read the paths of a session's calls."""
+    script = "import psutil, time; print(psutil.Process().parents()[1].pid); time.sleep(60)"
+    tool = start(project, "check", "--", sys.executable, "-c", script, lacks=OLDER_DOCKER)
+    gatekeeper = psutil.Process(int(tool.stdout.readline()))
+    held = [os.readlink(link) for link in Path(f"/proc/{gatekeeper.pid}/fd").iterdir()]
+    assert gatekeeper.ppid() == tool.pid and "anon_inode:seccomp notify" in held
+    gatekeeper.kill()
+    output = tool.communicate(timeout=50)[0]
+    assert tool.returncode == 2 and "has ended" in output and "error[" not in output
 
 
 def test_allowed_folder_is_really_written_without_landlock(project):

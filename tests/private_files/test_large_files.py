@@ -107,6 +107,45 @@ def test_large_block_of_shared_memory_is_not_copied(lacks, project):
         block.unlink()
 
 
+def output_without_privileges(project):
+    """What a check of train.py prints, for a user whose overlay copies a file to rename it."""
+    unprivileged = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+    if not shutil.which("unshare") or subprocess.run([*unprivileged, "true"]).returncode:
+        pytest.skip("needs the right to make a user namespace")
+    command = [*unprivileged, *COMMAND, "check", "--", sys.executable, "train.py"]
+    done = subprocess.run(command, cwd=project, env=environment(), capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "touch run/*",
+        "mv run previous",
+        "mv -t archive run/*",
+        "cp --link run/* archive",
+        "/bin/./mv run/0.shard archive || echo refused",
+    ],
+)
+def test_launcher_copies_little_to_touch_or_move_shards(line, needs_overlay, project):
+    (project / "run").mkdir()
+    (project / "archive").mkdir()
+    is_native = "/bin/" in line
+    for number in range(1 if is_native else 130):
+        with open(project / f"run/{number}.shard", "wb") as file:
+            file.truncate(2 * 10**9 if is_native else 16_000_000)
+    (project / "train.py").write_text(
+        "import os, pathlib\n"
+        f"assert os.system({line!r}) == 0\n"
+        "copies = pathlib.Path(os.environ['LOADERDOCTOR_FILES']).rglob('*.shard')\n"
+        "sizes = {copy.lstat().st_ino: copy.lstat().st_size for copy in copies}\n"
+        "assert sum(sizes.values()) <= 10**9\n"
+        "print('reached the end')"
+    )
+    output = output_without_privileges(project)
+    assert "reached the end" in output.splitlines(), output
+
+
 @pytest.mark.parametrize(
     "move",
     [
@@ -116,10 +155,6 @@ def test_large_block_of_shared_memory_is_not_copied(lacks, project):
     ],
 )
 def test_only_so_many_shards_are_copied_to_be_renamed(move, needs_overlay, project):
-    """Without privileges, an overlay copies a file to rename it."""
-    unprivileged = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
-    if not shutil.which("unshare") or subprocess.run([*unprivileged, "true"]).returncode:
-        pytest.skip("needs the right to make a user namespace")
     for number in range(6):
         with open(project / f"{number}.shard", "wb") as file:
             file.truncate(400_000_000)
@@ -130,9 +165,7 @@ def test_only_so_many_shards_are_copied_to_be_renamed(move, needs_overlay, proje
         "os.system('ls')\n"  # It lists only what the kernel has renamed.
         "print('reached the end')"
     )
-    command = [*unprivileged, *COMMAND, "check", "--", sys.executable, "train.py"]
-    done = subprocess.run(command, cwd=project, env=environment(), capture_output=True, text=True)
-    output = done.stdout + done.stderr
+    output = output_without_privileges(project)
     assert "reached the end" in output.splitlines(), output
     assert len(set(re.findall(r"old-\d", output))) <= 2
 

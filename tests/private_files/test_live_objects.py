@@ -102,13 +102,19 @@ def save_with_h5py(file):
     sys.modules["h5py"].File(file, "w").close()
 
 
+def save_through_a_map(file):
+    torch.from_file(str(file), shared=True, size=4, dtype=torch.uint8).zero_()
+
+
 class SavesNatively(Numbers):
     def __getstate__(self):
         self.save(self.file)
         return vars(self)
 
 
-@pytest.mark.parametrize("save", [save_with_torch, save_with_torchscript, save_with_h5py])
+@pytest.mark.parametrize(
+    "save", [save_with_torch, save_with_torchscript, save_with_h5py, save_through_a_map]
+)
 def test_native_write_in_the_caller_is_refused(save, kept, without_fork):
     pytest.importorskip("h5py")
     with pytest.raises(loaderdoctor.UsageError, match="kept when it is pickled or measured"):

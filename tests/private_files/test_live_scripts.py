@@ -213,10 +213,12 @@ def test_unread_database_in_wal_mode_is_refused_where_its_log_cannot_be_protecte
     assert "cache.db is open in WAL mode" in done.stdout and done.returncode == 0, done.stderr
 
 
-def test_fork_hook_of_an_installed_package_runs_only_in_the_view(project):
+@pytest.mark.parametrize("before", ["", "before=lambda: None, "])
+def test_fork_hook_of_an_installed_package_runs_only_in_the_view(before, project):
     (packages := project / "site-packages").mkdir()
     (packages / "logs.py").write_text(
-        "import os\nos.register_at_fork(after_in_child=lambda: open('child.log', 'w').close())"
+        "import os\n"
+        f"os.register_at_fork({before}after_in_child=lambda: open('child.log', 'w').close())"
     )
     script = """
         import sys

@@ -5,6 +5,11 @@ import pytest
 from tests.quick.sample_programs import GUARD, in_training
 
 READS_A_TENSOR = "def read(self, index): return torch.tensor(self.file[index])\n    "
+KEEPS_ITS_ARGUMENT = """
+class Bank:
+    def __init__(self, start): self.memory = start
+    def update(self): self.memory.mul_(0.5)
+"""
 TRIES_ITS_ARGUMENT = """
 def can_load(batches):
     try:
@@ -125,6 +130,88 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
             {"bottom": in_training("model.eval(); saved = model.state_dict(); Rows(saved['w'])")},
         ),
         ("makes ENCODER anew", {"top": "ENCODER = nn.LSTM(4, 4)", "read": "ENCODER(index)"}),
+        (
+            "sets self.size",
+            {"read": "self.size", "method": "@classmethod\n    def grow(self): self.size = 8"},
+        ),
+        (
+            "a sample of it",
+            {
+                "read": "self.boxes[index]",
+                "method": "def __init__(self): self.boxes = torch.ones(4)",
+                "bottom": in_training("for box in Loader(rows, **{'collate_fn': f}): box /= 2"),
+            },
+        ),
+        (
+            "a write to it",
+            {
+                "top": KEEPS_ITS_ARGUMENT,
+                "read": "self.centres[index]",
+                "method": "def __init__(self): self.centres = torch.ones(4)",
+                "bottom": in_training("Bank(rows.centres).update()"),
+            },
+        ),
+        ("repeat draws", {"method": "def __init__(self): self.noise = getattr(np.random, name)"}),
+        (
+            "sets sys.setrecursionlimit",
+            {"top": "import sys", "bottom": in_training("sys.setrecursionlimit(9999)")},
+        ),
+        (
+            "will not find a NaN",
+            {
+                "read": "self.codes.get(index, 0)",
+                "method": "def __init__(self): self.codes = dict.fromkeys(frame.city.unique(), 1)",
+            },
+        ),
+        (
+            "rtree.Index puts",
+            {
+                "top": "import rtree\ndef build(): return rtree.Index()",
+                "read": "self.clouds",
+                "method": "def __init__(self): self.clouds = build() if masked else None",
+            },
+        ),
+        (
+            "another order",
+            {
+                "read": "list(self.seen[index])",
+                "method": "def __init__(self): self.seen = groups.apply(set).to_dict()",
+            },
+        ),
+        ("another order", {"top": "import networkx as nx", "read": "list(nx.ancestors(index))"}),
+        (
+            "sets plt.style.use",
+            {
+                "top": "import matplotlib.pyplot as plt",
+                "read": "plt.figure()",
+                "bottom": in_training("plt.style.use('dark_background')"),
+            },
+        ),
+        (
+            "no longer a view",
+            {
+                "read": "self.draw()",
+                "method": "def __init__(self, whole): self.whole = whole; self.part = whole[2:]\n"
+                "    def draw(self): self.part[:] = 1; return self.whole",
+            },
+        ),
+        (
+            "share the model",
+            {
+                "top": "def optimizer(model): return SGD(model.parameters())",
+                "bottom": in_training("optimizer(net); Rows(net if pseudo else None)"),
+            },
+        ),
+        ("changes sys.path", {"other": "import data\nsys.path.insert(0, 'vendored')"}),
+        (
+            "what Vocabulary puts",
+            {
+                "top": "class Vocabulary:\n    def __reduce__(self): ...",
+                "other": "from data import *\nclass Words(Dataset):\n"
+                " def __init__(self): self.words = Vocabulary()\n"
+                " def __getitem__(self, index): return self.words",
+            },
+        ),
     ],
 )
 def test_state_that_reaches_workers_indirectly(expected, code, warning_for):

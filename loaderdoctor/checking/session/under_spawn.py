@@ -107,10 +107,10 @@ def _has_nan_key(obj: object) -> bool:
 
 
 def _attributes_with_sets(roots: list[Link]) -> tuple[str, ...]:
-    """The names of the attributes that hold a set of strings, or a container of such sets."""
+    """The names of the attributes that hold a set, or a container of sets."""
     names = set()
     for link in walk(roots):
-        if type(link.obj) in (str, bytes) and link.parent and is_a(link.parent.obj, _SETS):
+        if is_a(link.obj, _SETS):
             edges = (above.edge for above in link.upwards() if above.edge.startswith("."))
             names.add(next(edges, "").removeprefix("."))
     return tuple(sorted(names - {""}))

@@ -86,6 +86,15 @@ def _sources_of(variable: ast.Name, tree: ast.Module, program: Program) -> Itera
             yield from _given_as(variable.id, function, program)
 
 
+def _results_of(call: ast.Call, program: Program) -> Iterator[_Use]:
+    """What the functions of that name return, apart from methods."""
+    for tree in program.trees:
+        for function in tree.body:
+            if isinstance(function, ast.FunctionDef) and function.name == last_name(call.func):
+                results = (statement.value for statement in nodes_of(ast.Return, function))
+                yield from (_Use(result, tree) for result in results if result)
+
+
 def members_or_choices(value: ast.expr) -> list[ast.expr] | None:
     """The members of a literal container, or both sides of a conditional. None for other code."""
     if isinstance(value, ast.IfExp):
@@ -107,7 +116,7 @@ def _parts_kept(value: ast.expr) -> list[ast.expr]:
 
 
 def with_sources(values: list[ast.expr], program: Program) -> list[ast.expr]:
-    """The values, with those that each variable may have and each container may hold, and so on."""
+    """The values, with all that each variable, container and function may give, and so on."""
     wanted = set(values)
     uses = [
         _Use(node, tree)
@@ -118,6 +127,8 @@ def with_sources(values: list[ast.expr], program: Program) -> list[ast.expr]:
     for value, tree in uses:  # The list grows as it is read.
         if isinstance(value, ast.Name):
             uses += [use for use in _sources_of(value, tree, program) if use not in uses]
+        if isinstance(value, ast.Call):
+            uses += [use for use in _results_of(value, program) if use not in uses]
         uses += [_Use(part, tree) for part in _parts_kept(value) if _Use(part, tree) not in uses]
     return [value for value, _ in uses]
 

@@ -31,14 +31,14 @@ def register_reducer(remedy: RegisterReducer, context: Context) -> Proposals:
 
     It may stand in any file that the program imports, and that imports the library itself.
     """
-    refusal = NoRepair("no line of your code makes it")
+    refusals = []
     frames = [remedy.place.owner_at, remedy.place.source, context.made_at()]
     for frame in filter(None, frames):
         try:
             source = context.project.source(frame)
             add_helpers(source, "reducers", remedy.helper)
         except NoRepair as reason:
-            refusal = reason
+            refusals.append(reason)
             continue
         summary = f"Tell multiprocessing how to send {remedy.place.type_name} objects to a worker."
         changes = REDUCER_CHANGES.get(remedy.helper) or what_sending_may_change(
@@ -46,7 +46,7 @@ def register_reducer(remedy: RegisterReducer, context: Context) -> Proposals:
         )
         yield Proposal(summary, context.project.with_edits(source), changes)
         return
-    raise refusal
+    raise next(iter(refusals), NoRepair("no line of your code makes it"))
 
 
 def _refers_to(node: ast.AST, name: str) -> bool:

@@ -47,6 +47,7 @@ _MAKING_A_VIEW = "reshape|view|ravel|squeeze|transpose|swapaxes|moveaxis|(array_
 _KEEPING_MEMORY = re.compile(f"{_MAKING_A_VIEW}|detach|enumerate|zip|list|tuple|values|items")
 _SPELLS_A_VIEW = re.compile(rf"\b({_MAKING_A_VIEW})\(|\.({'|'.join(_VIEW_ATTRIBUTES)})\b")
 _GIVING_NO_VIEW = {*dir(builtins), "copy", "deepcopy", "zeros_like", "ones_like", "empty_like"}
+_WITHOUT_DEFAULT_COLLATE = re.compile(r"collate_fn|batch_size(=|': )None")
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
 
@@ -115,7 +116,19 @@ def _other_names_for(attributes: set[str], program: Program) -> set[str]:
         if any(map(is_one, arguments_of(call)))
     }
     takers = [function.args for function in program.functions if function.name in given_one]
+    for cls in (cls for cls in program.classes if cls.name in given_one):
+        takers += [one.args for one in nodes_of(ast.FunctionDef, cls) if one.name == "__init__"]
     return names | {parameter.arg for parameter in nodes_of(ast.arg, *takers)}
+
+
+def _attributes_given(variables: set[str], program: Program) -> set[str]:
+    """The attributes in which the code keeps one of the variables."""
+    return {
+        target.attr
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Attribute) and getattr(value, "id", None) in variables
+    }
 
 
 def _given_to_objects(program: Program) -> list[ast.AST]:
@@ -130,10 +143,7 @@ def _names_for_samples(program: Program) -> set[str]:
 
     The default collate_fn copies them. With another, only a variable that holds literals passes.
     """
-    keywords = nodes_of(ast.keyword, *program.trees)
-    if not any(
-        one.arg == "collate_fn" or ast.unparse(one) == "batch_size=None" for one in keywords
-    ):
+    if not any(_WITHOUT_DEFAULT_COLLATE.search(ast.unparse(tree)) for tree in program.trees):
         return set()
     harmless: set[ast.AST] = {one.target for one in nodes_of(ast.AugAssign, *program.trees)}
     for tree in program.trees:
@@ -160,6 +170,7 @@ def _is_written_in_place(attributes: set[str], variables: set[str], program: Pro
     attributes = _with_aliases(attributes, program)
     functions = [function for function in program.functions if function.name != "__init__"]
     other_names = (variables | _other_names_for(attributes, program)) - {"self"}
+    attributes |= _attributes_given(other_names, program)
     for written in _values_written_into(*functions, *program.main_guards):
         if any(use.attr in attributes for use in nodes_of(ast.Attribute, written)):
             return True
@@ -175,12 +186,16 @@ def view_that_is_written(program: Program) -> str | None:
     for tree in program.trees:
         for target, value, _ in assignments(tree):
             origins: list[ast.expr] = []
-            if nodes_of(ast.Slice, value) or _SPELLS_A_VIEW.search(ast.unparse(value)):
+            is_view = nodes_of(ast.Slice, value) or _SPELLS_A_VIEW.search(ast.unparse(value))
+            if is_view:
                 origins += _origins_of(value)
             if isinstance(value, ast.Call) and last_name(value.func) not in _GIVING_NO_VIEW:
                 origins += value.args  # It may return a view of one.
             if isinstance(target, ast.Attribute):
                 wholes = {one.attr for one in origins if isinstance(one, ast.Attribute)}
+                variables = {one.id for one in origins if isinstance(one, ast.Name)}
+                if is_view:
+                    wholes |= _attributes_given(variables, program) - {target.attr}
                 if wholes and _is_written_in_place({target.attr, *wholes}, set(), program):
                     return ast.unparse(target)
     return None

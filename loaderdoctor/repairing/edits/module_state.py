@@ -129,6 +129,16 @@ def _bound_again(program: Program) -> Iterator[str]:
             yield ast.unparse(use)
 
 
+def _set_by_a_classmethod(program: Program) -> Iterator[str]:
+    """What workers read, and one sets on its class, which it may call `self`."""
+    for method in program.functions:
+        if "classmethod" in names_loaded(*method.decorator_list) and method.args.args:
+            for use in nodes_of(ast.Attribute, method):
+                is_set = not isinstance(use.ctx, ast.Load) and use.attr in program.read_by_workers
+                if is_set and ast.unparse(use.value) == method.args.args[0].arg:
+                    yield ast.unparse(use)
+
+
 def _set_on_a_class_in_a_variable(program: Program) -> Iterator[str]:
     """What workers read, and the code sets on a variable that may hold a class.
 
@@ -216,7 +226,14 @@ def _value_known_by_identity(program: Program) -> str | None:
 
 
 def _may_look_up_nan(program: Program) -> bool:
-    """Whether workers have a container with NaN, in which only that very object is found."""
+    """Whether workers have a container with NaN, in which only that very object is found.
+
+    The unique values of a column have one if another file has a gap, which `get` and `in` hide.
+    """
+    makers = [*dataset_classes(program), *given_to_datasets(program)]
+    asks = "get" in names_called(*program.worker_code) or nodes_of(ast.In, *program.worker_code)
+    if "unique" in names_called(*makers) and asks:
+        return True
     code = [*program.worker_code, *dataset_classes(program)]
     containers = nodes_of((ast.Tuple, ast.List, ast.Set, ast.Dict), *code)
     members = (member for container in containers for member in ast.iter_child_nodes(container))
@@ -275,6 +292,7 @@ def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
     searches = (
         _bound_again,
+        _set_by_a_classmethod,
         _set_on_a_class_in_a_variable,
         _set_by_name,
         environment_set,

@@ -1,4 +1,4 @@
-"""The sets whose order may decide a sample. Each spawned worker orders strings in its own way.
+"""The sets whose order may decide a sample. A spawned worker builds each one anew.
 
 It runs in the supervisor.
 """
@@ -9,6 +9,7 @@ from typing import TypeGuard
 
 from loaderdoctor.repairing.edits.flow import values_by_name
 from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.edits.unseen_objects import KNOWN_LIBRARIES
 from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
@@ -45,7 +46,9 @@ def _holds_a_set(value: ast.expr, known: set[str]) -> bool:
         return _holds_a_set(value.value, known)
     if isinstance(value, ast.ListComp):
         return _holds_a_set(value.elt, known)
-    return ast.unparse(value).endswith("defaultdict(set)") or _is_a_set(value, known)
+    given = (one for call in nodes_of(ast.Call, value) for one in call.args[:1])
+    has_set_made = any(ast.unparse(one) == "set" for one in given)  # As by defaultdict or apply.
+    return has_set_made or _is_a_set(value, known)
 
 
 def _names_of_sets(program: Program, seen: set[str]) -> set[str]:
@@ -79,6 +82,18 @@ def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
                 yield node.func.value
 
 
+def _result_of_an_unknown_library(program: Program) -> str | None:
+    """The code of such a call, if workers go through what it gives, which may be a set."""
+    libraries = program.names_from_libraries_but(KNOWN_LIBRARIES)
+    sequences = [one.iter for one in nodes_of((ast.For, ast.comprehension), *program.worker_code)]
+    for call in nodes_of(ast.Call, *program.worker_code):
+        if _called_name(call) in ("list", "tuple", "iter", "enumerate"):
+            sequences += call.args[:1]
+    calls = (one for one in sequences if isinstance(one, ast.Call))
+    unknown = (one for one in calls if ast.unparse(one.func).partition(".")[0] in libraries)
+    return next(map(ast.unparse, unknown), None)
+
+
 def set_that_workers_go_through(program: Program, seen: set[str]) -> str | None:
     """The code of a set, if workers may depend on the order of its members.
 
@@ -86,4 +101,5 @@ def set_that_workers_go_through(program: Program, seen: set[str]) -> str | None:
     """
     known = _names_of_sets(program, seen)
     sequences = (sequence for code in program.worker_code for sequence in _gone_through(code))
-    return next((ast.unparse(one) for one in sequences if _is_a_set(one, known)), None)
+    sets = (ast.unparse(one) for one in sequences if _is_a_set(one, known))
+    return next(sets, None) or _result_of_an_unknown_library(program)

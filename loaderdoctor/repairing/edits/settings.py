@@ -7,6 +7,7 @@ import ast
 import builtins
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.flow import with_sources
@@ -15,6 +16,7 @@ from loaderdoctor.repairing.syntax import (
     last_name,
     local_names,
     names_called,
+    names_imported,
     names_in,
     names_loaded,
     nodes_of,
@@ -31,7 +33,7 @@ _VARIABLE_FOR_NO_DATA = re.compile(
 _CHANGING_A_LIST = ("remove", "pop", "append", "extend", "insert", "clear")
 _CHANGING_A_TABLE = ("update", "setdefault")
 _READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
-_SETTER = re.compile(r"set(_|[A-Z]|err|locale)|register_|add_[a-z]|use_|(en|dis)able_")
+_SETTER = re.compile(r"set(_|[A-Z]|err|locale|recursion)|register_|add_[a-z]|use_|(en|dis)able_")
 _GETTING_SETTINGS = re.compile(r"get_?(context|config|options|settings)$", re.IGNORECASE)
 _LOOPS = (ast.For, ast.comprehension)
 _SETTING_NO_DATA = re.compile(
@@ -50,12 +52,13 @@ _SETTING_FOR_A_BLOCK = {
 _ACTING_OUTSIDE = re.compile("save|write|dump|show|print|close|destroy|wait|sleep", re.IGNORECASE)
 _NOT_ABOUT_DATA = {
     *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing"),
-    *("wandb", "mlflow", "logger", "logging", "plt", "sns"),
-    "rcParams",
+    *("wandb", "mlflow", "logger", "logging"),
 }
-"""Modules whose settings are those of training, of logging or of plots."""
+"""Modules whose settings are those of training or of logging."""
+_FOR_PLOTS = {"plt", "sns", "rcParams"}
+_DRAWING = {*_FOR_PLOTS, "matplotlib", "Figure"}
 _HARMLESS_IN_PYTHON = re.compile(
-    r"sys\.(std(in|out|err)|excepthook|exit|argv|path|setrecursionlimit)\b|\w*builtin\w*\.print"
+    r"sys\.(std(in|out|err)|excepthook|exit|argv|path)\b|\w*builtin\w*\.print"
 )
 """sys.argv and sys.path have a search of their own."""
 
@@ -143,6 +146,8 @@ def library_settings(program: Program) -> Iterator[str]:
     not_about_data = _NOT_ABOUT_DATA | {
         alias.asname for alias in aliases if alias.name.endswith("multiprocessing")
     }
+    if not program.read_by_workers & _DRAWING:
+        not_about_data |= _FOR_PLOTS
     for node in settings:
         setting = ast.unparse(node.func if isinstance(node, ast.Call) else node)
         parts = re.split(r"[.(\[]", setting)  # As in `getcontext().rounding`.
@@ -230,7 +235,11 @@ def changed_list_of_sys(program: Program) -> str | None:
     nodes = nodes_of((ast.Attribute, ast.Subscript), *program.trees)
     if program.read_by_workers & _READING_ARGUMENTS and any(map(_changes_arguments, nodes)):
         return "sys.argv"
-    calls = nodes_of(ast.Call, *program.code_run_after_import)
+    late: list[ast.AST] = [*program.code_run_after_import]
+    for tree in program.trees:  # A worker has the changed path from its first import.
+        top_level = list(statements_at_import(tree))
+        late += dropwhile(lambda one: not names_imported(one) & program.module_names, top_level)
+    calls = nodes_of(ast.Call, *late)
     if any(ast.unparse(call.func) == "sys.path.insert" for call in calls):
         return "sys.path"
     return None

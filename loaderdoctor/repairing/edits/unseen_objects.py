@@ -33,12 +33,15 @@ _BINDING_A_METHOD = {"MethodType", "__get__"}
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
 _CHOOSING_STATE = {"__new__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
-_PICKLED_WHOLE_OR_NOT_AT_ALL = {
+KNOWN_LIBRARIES = {
     *sys.stdlib_module_names,
     *("numpy", "pandas", "scipy", "sklearn", "torch", "torchvision", "torchaudio", "PIL", "cv2"),
     *("h5py", "lmdb", "yaml", "omegaconf", "albumentations", "timm", "transformers", "tokenizers"),
 }
-"""The libraries whose objects are known to pickle truly or to raise. An rtree arrives empty."""
+"""Their objects pickle truly or raise, and their functions seldom give a set.
+
+An rtree arrives empty, and networkx gives sets.
+"""
 
 
 def _method_of_a_global_generator(program: Program) -> str | None:
@@ -48,6 +51,10 @@ def _method_of_a_global_generator(program: Program) -> str | None:
         is_method = last_name(use.value) == "random" and use.attr.islower()
         if is_method and use not in called and not ast.unparse(use).startswith("torch."):
             return ast.unparse(use)
+    for call in nodes_of(ast.Call, *program.trees):
+        takes_one = last_name(call.func) == "getattr" and "random" in map(last_name, call.args[:1])
+        if takes_one and call not in called:
+            return ast.unparse(call)
     imports = nodes_of(ast.ImportFrom, *program.trees)
     aliases = (alias for one in imports if one.module in _GENERATORS for alias in one.names)
     methods = {alias.asname or alias.name for alias in aliases if alias.name.islower()}
@@ -59,7 +66,9 @@ def _model_among(values: list[ast.expr], program: Program) -> str | None:
     """The code of a value that is a model, or a part of one."""
     called = (call.func for call in nodes_of(ast.Call, *program.trees))
     methods = (method for method in called if isinstance(method, ast.Attribute))
-    models = {last_name(method.value) for method in methods if method.attr in _OF_A_MODEL}
+    receivers = [method.value for method in methods if method.attr in _OF_A_MODEL]
+    variables = (one for one in with_sources(receivers, program) if isinstance(one, ast.Name))
+    models = set(map(last_name, (*receivers, *variables)))
     models.discard("self")
     for value in values:
         is_part = isinstance(value, (ast.Name, ast.Attribute)) or (
@@ -71,7 +80,8 @@ def _model_among(values: list[ast.expr], program: Program) -> str | None:
 
 
 def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
-    """What a dataset keeps for its workers only with options that the check may not have had."""
+    """What a dataset keeps for its workers only with other options, or in another program."""
+    of_callers = set(nodes_of(ast.expr, *program.callers))
     conditions = [one for one in nodes_of(ast.If, *program.trees) if not is_main_guard(one)]
     chosen = set(nodes_of(ast.expr, *conditions, *nodes_of(ast.IfExp, *program.trees)))
     yield from (value for value in given_to_datasets(program) if value in chosen)
@@ -82,7 +92,7 @@ def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
         conditional = set(nodes_of(ast.expr, *branches, *methods))
         for target, value, _ in assignments(cls):
             is_read = isinstance(target, ast.Attribute) and target.attr in program.read_by_workers
-            if is_read and value in conditional:
+            if is_read and value in conditional | of_callers:
                 yield value
 
 
@@ -90,7 +100,7 @@ def _object_of_an_unknown_library(optional: list[ast.expr], program: Program) ->
     """The class or function that makes one, if the check cannot have met that in the dataset."""
     of_callers = set(nodes_of(ast.expr, *program.callers))
     values = [value for value in given_to_datasets(program) if value in of_callers]
-    libraries = program.names_from_libraries_but(_PICKLED_WHOLE_OR_NOT_AT_ALL)
+    libraries = program.names_from_libraries_but(KNOWN_LIBRARIES)
     for value in (*optional, *values):
         if isinstance(value, ast.Call) and ast.unparse(value.func).partition(".")[0] in libraries:
             return ast.unparse(value.func)
