@@ -25,7 +25,8 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     reopening.py     leads an open descriptor to a copy
     overlay.py       on Linux, the kernel gives the same view to every other program
     landlock.py      on Linux, the kernel refuses a write that went round all of the above
-    gatekeeper.py    on Linux, judges the system calls that those two would get wrong
+    gate.py          on Linux, judges the system calls that those two would get wrong
+    gatekeeper.py    the process that does so
     seccomp.py, system_calls.py  how the kernel holds those calls, and which files they name
     signals.py       keeps a signal from failing a call that is held
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused

@@ -1,182 +1,31 @@
-"""A process that judges the system calls which the overlay and Landlock would get wrong.
-
-An overlay copies a file of any size that native code opens for update. Landlock lets a new mode or
-time through, and before Linux 5.19 there is none that can be used. So the kernel holds those calls
-until this process has answered them. It guards against mistakes, and not against an attacker.
+"""The process that answers the system calls which the kernel holds, with a `Gate` for each session.
 
 Most distributions let a process read only its descendants' memory, where a call's path is. So the
 session server becomes the gatekeeper, and goes on in a fork. `submit` runs in a session.
 """
 
-import errno
 import os
 import socket
-import stat
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from loaderdoctor.private_files import landlock, seccomp, system
-from loaderdoctor.private_files.areas import SHARED_MEMORY, Area, Areas
-from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
-from loaderdoctor.private_files.originals import (
-    LARGEST_COPY_BYTES,
-    MEGABYTE,
-    MOST_BYTES_COPIED,
-    SMALL_BYTES,
-    Originals,
-)
-from loaderdoctor.private_files.seccomp import FlagTest, HeldCall, Listener
-from loaderdoctor.private_files.system_calls import (
-    OPENAT2,
-    OPERANDS,
-    Action,
-    Operand,
-    location_of,
-    open_flags,
-    root_of,
-)
+from loaderdoctor.private_files import seccomp, system
+from loaderdoctor.private_files.areas import Areas
+from loaderdoctor.private_files.gate import Gate, calls_to_hold
+from loaderdoctor.private_files.seccomp import Listener
 
 _LONGEST_PATH = 4096
 _LINGERING_SECONDS = 2.0
 _POLL_SECONDS = 0.002
-_NAMELESS = " (deleted)"
-_COPYING_WITHOUT_PRIVILEGES = (Action.SET_ATTRIBUTE, Action.MOVE, Action.LINK_TO)
-_TO_WRITE = os.O_WRONLY | os.O_RDWR
-_KEEPING_NO_CONTENTS = os.O_TRUNC | os.O_EXCL
-
-
-def _has_staged_data(areas: Areas) -> bool:
-    """Whether /dev/shm has a folder with no overlay. Landlock has to leave its files open."""
-    with suppress(OSError):
-        paths = (os.path.join(SHARED_MEMORY, name) for name in system.listdir(SHARED_MEMORY))
-        return any(system.is_folder(path) and areas.of(path) is Area.PROTECTED for path in paths)
-    return False
-
-
-def _calls_to_hold(areas: Areas) -> Iterator[tuple[int, FlagTest | None]]:
-    """As few as will do, since each costs the caller a wait."""
-    holds_all = not landlock.is_available() or _has_staged_data(areas)
-    if holds_all:
-        yield OPENAT2, None
-    for number, (operand, *others) in OPERANDS.items():
-        if operand.action is not Action.OPEN or operand.flags is None:
-            may_copy = bool(others) and areas.has_user_namespace  # It renames or links.
-            if holds_all or may_copy or operand.action is Action.SET_ATTRIBUTE:
-                yield number, None
-        elif holds_all:
-            yield number, FlagTest(operand.flags, any_of=WRITING_FLAGS, none_of=0)
-        elif areas.overlays:
-            yield number, FlagTest(operand.flags, any_of=_TO_WRITE, none_of=_KEEPING_NO_CONTENTS)
-
-
-def _error_for(action: Action, flags: int, exists: bool) -> int:
-    """The error for a refused change. A program that checks for another must still get that one."""
-    is_exclusive = action in (Action.CREATE, Action.MAKE_FOLDER) or flags & os.O_EXCL
-    if exists and is_exclusive:
-        return errno.EEXIST
-    if not (exists or is_exclusive or action is Action.REPLACE or flags & os.O_CREAT):
-        return errno.ENOENT
-    return errno.EXDEV if action is Action.LINK_TO else errno.EACCES  # A program then copies.
-
-
-class _Gate:
-    """Answers the held calls of one session."""
-
-    def __init__(self, areas: Areas, listener: Listener) -> None:
-        self._areas = areas
-        self._listener = listener
-        self._copied: dict[str, int] = {}
-        """The sizes of the files that the overlay has been let copy."""
-
-    def _is_protected(self, location: str, action: Action, mode: int | None) -> bool:
-        """Whether the change would be real. Workers need the files at the top of /dev/shm."""
-        if not os.path.isabs(location) or (mode is None and location.endswith(_NAMELESS)):
-            return False  # A descriptor may lead to a pipe, or to a file that has no name.
-        is_folder = action is Action.MAKE_FOLDER or stat.S_ISDIR(mode or 0)
-        if is_folder and action in (Action.OPEN, Action.TRUNCATE):
-            return False  # The kernel refuses that itself, or makes a file with no name.
-        if os.path.dirname(location) == SHARED_MEMORY and not is_folder:
-            return False
-        if action in (Action.REMOVE, Action.MOVE, Action.REPLACE):
-            location = os.path.dirname(location)
-        return self._areas.of(location) is Area.PROTECTED
-
-    def _open_without_a_copy(self, call: HeldCall, location: str, flags: int) -> None:
-        """As for Python: lines that are appended are dropped, and any other open only reads."""
-        if flags & os.O_APPEND and flags & os.O_WRONLY:
-            descriptor = system.open(os.devnull, os.O_WRONLY)
-        else:
-            Changes(self._areas).note_too_large(location)
-            descriptor = system.open(root_of(call) + location, os.O_RDONLY)
-        try:
-            self._listener.give(call, descriptor, flags)
-        except OSError:
-            self._listener.fail(call, errno.EACCES)
-        finally:
-            system.close(descriptor)
-
-    def _copies_data(self, call: HeldCall, operand: Operand, location: str) -> bool:
-        """Whether an overlay must have its own copy of the file's data for the call."""
-        if operand.action is Action.OPEN:
-            flags = open_flags(call, operand)
-            is_for_update = bool(flags & _TO_WRITE) and not flags & _KEEPING_NO_CONTENTS
-            return is_for_update and system.access(root_of(call) + location, os.W_OK)
-        return self._areas.has_user_namespace and operand.action in _COPYING_WITHOUT_PRIVILEGES
-
-    def _would_copy_too_much(self, call: HeldCall, operand: Operand, location: str) -> bool:
-        """Whether an overlay would pass a limit with its copy of the file. If not, that counts."""
-        is_overlaid = self._areas.of(location) is Area.OVERLAID
-        if not (is_overlaid and self._copies_data(call, operand, location)):
-            return False
-        if not Originals(self._areas, root_of(call)).costs_a_copy(location, over_bytes=MEGABYTE):
-            return False
-        largest = SMALL_BYTES if operand.action is Action.SET_ATTRIBUTE else LARGEST_COPY_BYTES
-        size = system.lstat(root_of(call) + location).st_size
-        copied = self._copied | {location: size}
-        if size > largest or sum(copied.values()) > MOST_BYTES_COPIED:
-            return True
-        self._copied = copied
-        return False
-
-    def _intervene(self, call: HeldCall, operand: Operand) -> bool:
-        """Answer the call if it must not act on this operand, and return whether it was."""
-        location = location_of(call, operand)
-        mode = system.mode_of(root_of(call) + location)
-        exists = mode is not None
-        is_protected = self._is_protected(location, operand.action, mode)
-        if not (is_protected or (exists and self._would_copy_too_much(call, operand, location))):
-            return False
-        flags = open_flags(call, operand)
-        if operand.action is Action.SET_ATTRIBUTE and exists:
-            self._listener.skip(call)
-        elif is_protected:
-            self._listener.fail(call, _error_for(operand.action, flags, exists))
-        elif operand.action is Action.OPEN:
-            self._open_without_a_copy(call, location, flags)
-        else:
-            Changes(self._areas).note_too_large(location)
-            self._listener.fail(call, errno.EACCES)
-        return True
-
-    def answer(self, call: HeldCall) -> None:
-        if call.number == OPENAT2:
-            self._listener.fail(call, errno.ENOSYS)
-            return
-        # Its path is one that the kernel will refuse too, or its process may not be looked at.
-        with suppress(OSError, OverflowError):
-            if any(self._intervene(call, operand) for operand in OPERANDS[call.number]):
-                return
-        self._listener.let_go_on(call)
 
 
 def _serve_session(store: str, descriptor: int) -> None:
     try:
         listener = Listener(descriptor)
         with suppress(FileNotFoundError):  # The session may have been ended already.
-            gate = _Gate(Areas.saved_in(store), listener)
+            gate = Gate(Areas.saved_in(store), listener)
             for call in listener.calls():
                 gate.answer(call)
     finally:
@@ -218,7 +67,7 @@ class Gatekeeper(NamedTuple):
     def submit(self, areas: Areas) -> None:
         """Have it judge the calls of this process, and of all that this starts."""
         with self.connection:
-            if (descriptor := seccomp.hold(_calls_to_hold(areas))) is not None:
+            if (descriptor := seccomp.hold(calls_to_hold(areas))) is not None:
                 socket.send_fds(self.connection, [os.fsencode(areas.store)], [descriptor])
                 system.close(descriptor)
 
