@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
@@ -48,6 +48,16 @@ def with_bootstrap(python_path: str | None) -> str:
         return BOOTSTRAP_FOLDER
     others = [folder for folder in python_path.split(os.pathsep) if folder != BOOTSTRAP_FOLDER]
     return os.pathsep.join([BOOTSTRAP_FOLDER, *others])
+
+
+def _opened_in_the_view(action: tuple[Any, ...], opened: ExitStack) -> tuple[Any, ...]:
+    """One of posix_spawn's file actions. If it opens a file, Python does so, and passes it on."""
+    if action[0] != os.POSIX_SPAWN_OPEN:
+        return action
+    _, number_in_child, path, flags, mode = action
+    descriptor = os.open(path, flags, mode)
+    opened.callback(os.close, descriptor)
+    return os.POSIX_SPAWN_DUP2, descriptor, number_in_child
 
 
 class Children:
@@ -156,7 +166,10 @@ class Children:
     def execute(self, original: Original, path: Any, argv: Any, env: Any, **keywords: Any) -> Any:
         """Replaces os.execve, os.posix_spawn and os.posix_spawnp, which take an environment."""
         hooked = None if env is None else self._hooked_environment(env)
-        return original(path, self._redirected_command(argv), hooked, **keywords)
+        with ExitStack() as opened:
+            if actions := keywords.get("file_actions"):
+                keywords["file_actions"] = [_opened_in_the_view(one, opened) for one in actions]
+            return original(path, self._redirected_command(argv), hooked, **keywords)
 
     def popen(
         self, original: Original, process: Any, args: Any, *more: Any, **keywords: Any

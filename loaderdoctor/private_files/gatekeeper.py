@@ -77,6 +77,8 @@ def start() -> Gatekeeper | None:
     if not (seccomp.may_be_available() and hasattr(os, "fork")):
         return None
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    for end in (ours, theirs):
+        end.settimeout(None)  # The caller may have set a default.
     pid = os.getpid()
     if os.fork():
         ours.close()

@@ -253,7 +253,9 @@ class OsFunctions:
         """Replaces os.mkdir, os.mkfifo and os.mknod, which make something under a new name."""
         with _errors_naming(path):
             entry = self._to_change(os.fsdecode(path).rstrip("/") or "/", dir_fd=dir_fd)
-            original(self._changes.location_to_create(entry), *arguments, **keywords)
+            system.retried(original)(
+                self._changes.location_to_create(entry), *arguments, **keywords
+            )
 
     def symlink(
         self, original: Original, src: Any, dst: Any, *arguments: Any, **keywords: Any
@@ -305,13 +307,13 @@ class OsFunctions:
         if isinstance(path, int):
             can_change = self._changes.originals.can_change_attributes
             if sys.platform == "win32" or can_change(path_of_descriptor(path)):
-                original(path, *arguments, **keywords)
+                system.retried(original)(path, *arguments, **keywords)
             return
         follow = keywords.get("follow_symlinks", not original.__name__.startswith("l"))
         with _errors_naming(path):
             entry = self._to_change(path, follow, keywords.get("dir_fd"))
             if location := self._changes.location_for_attributes(entry):
-                original(location, *arguments, **keywords)
+                system.retried(original)(location, *arguments, **keywords)
 
 
 def _bypass_windows_shortcuts() -> None:

@@ -269,6 +269,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
         _write_flock_script(folder)
         _write_running_scripts(folder)
         bash_code += _bash_code_to_enter_folders(folder)
+    if not with_overlay or os.geteuid():  # Without privileges, the real `mv` copies a folder.
         bash_code += _bash_code_to_come_first(folder)
     if sh_code:
         _write_sh_script(folder, sh_code)

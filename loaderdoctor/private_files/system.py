@@ -6,11 +6,29 @@ Any process may use it.
 import errno
 import os
 import stat as modes
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
 
-access, chmod, close, getcwd, link = os.access, os.chmod, os.close, os.getcwd, os.link
-listdir, lstat, mkdir, open, readlink = os.listdir, os.lstat, os.mkdir, os.open, os.readlink
-replace, rmdir, stat, symlink = os.replace, os.rmdir, os.stat, os.symlink
-unlink, utime = os.unlink, os.utime
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def retried(function: _Function) -> _Function:
+    """The function, called again if a signal ends its wait for the gatekeeper."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        while True:
+            with suppress(InterruptedError):
+                return function(*arguments, **keywords)
+
+    return cast(_Function, call)
+
+
+access, close, getcwd, listdir, lstat = os.access, os.close, os.getcwd, os.listdir, os.lstat
+open, readlink, stat = os.open, os.readlink, os.stat
+chmod, link, mkdir = retried(os.chmod), retried(os.link), retried(os.mkdir)
+replace, rmdir, symlink = retried(os.replace), retried(os.rmdir), retried(os.symlink)
+unlink, utime = retried(os.unlink), retried(os.utime)
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _CHUNK_BYTES = 1 << 20

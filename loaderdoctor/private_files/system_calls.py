@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from loaderdoctor.private_files import system
+from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR
 from loaderdoctor.private_files.seccomp import HeldCall
 
 _CURRENT_FOLDER = -100
@@ -143,6 +144,8 @@ def _link_target(location: str, call: HeldCall) -> str | None:
 def location_of(call: HeldCall, operand: Operand) -> str:
     """The whole path of the file, without links. It raises OSError if that cannot be told."""
     path = _path_given(call, operand)
+    if SEMAPHORE_OR_TENSOR.match(path):  # Workers make many, so no links are looked for.
+        return os.path.normpath(path)
     location = "/" if os.path.isabs(path) else _start_of_relative_path(call, operand)
     names = [name for name in path.split("/") if name]
     links_followed = 0

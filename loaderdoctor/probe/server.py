@@ -116,6 +116,7 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, kernel: _KernelH
             inherited.make_private(areas)
             facts.has_own_shared_memory = shared_values.copy_shared_memory(folder)
         standard_library.stop_preferring()
+        isolation.restore_handlers()
         fork_hooks.run_held_back()
         processes.run_after_fork_hooks(of_frameworks=False)
         if plan.with_early_forkserver and sys.platform == "linux":

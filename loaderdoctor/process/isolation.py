@@ -13,7 +13,10 @@ import subprocess
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from types import MethodType
 
 from loaderdoctor.internals import fork_hooks, processes
 from loaderdoctor.objects.links import Link
@@ -24,6 +27,7 @@ from loaderdoctor.process.descriptors import open_descriptors, owners
 from loaderdoctor.process.reaping import SHM_FOLDER_PREFIX, SHM_MANAGER
 
 _kept_alive: list[object] = []
+_held_back_handlers: dict[int, Callable[..., object]] = {}
 
 
 def fork() -> int:
@@ -45,7 +49,17 @@ def _package_of(hook: object) -> str:
 def _must_wait_for_view(hook: object) -> bool:
     """Whether a fork hook is the user's or an installed package's, and so may open a log."""
     is_known = _package_of(hook) in (*sys.stdlib_module_names, "loaderdoctor")
-    return is_user_module(_module_of(hook)) or not is_known
+    has_arguments = isinstance(hook, (partial, MethodType))  # They may be the user's.
+    return is_user_module(_module_of(hook)) or has_arguments or not is_known
+
+
+def _run_without_writes(hook: Callable[[], object]) -> bool:
+    """Run a fork hook outside the view, and return whether it got through without a write."""
+    with suppress(Exception):
+        with writes_refused("A fork hook"):
+            hook()
+        return True
+    return False
 
 
 def _free_locks_of_packages() -> None:
@@ -54,12 +68,11 @@ def _free_locks_of_packages() -> None:
     Only this thread can free that. A hook that tries to write is run again in the view.
     """
     packages = set(map(_package_of, fork_hooks.hooks_before_the_fork()))
+    packages -= sys.stdlib_module_names
     for hook in list(fork_hooks.not_run):
-        if _package_of(hook) in packages and not is_user_module(_module_of(hook)):
-            with suppress(Exception):
-                with writes_refused("A fork hook"):
-                    hook()
-                fork_hooks.not_run.remove(hook)
+        is_of_a_package = _package_of(hook) in packages and not is_user_module(_module_of(hook))
+        if is_of_a_package and _run_without_writes(hook):
+            fork_hooks.not_run.remove(hook)
 
 
 def fork_caller() -> int:
@@ -72,11 +85,15 @@ def fork_caller() -> int:
     if was_frozen:  # gc.freeze hides the objects, and Python's lists of hooks too.
         gc.unfreeze()
         everything = gc.get_objects()
+    callbacks = list(gc.callbacks)
+    gc.callbacks.clear()
     if (pid := fork_hooks.fork_without(_must_wait_for_view, fork)) == 0:
         _kept_alive.append(everything)
         _free_locks_of_packages()
-    elif was_frozen:
-        gc.freeze()
+    else:
+        gc.callbacks[:0] = callbacks
+        if was_frozen:
+            gc.freeze()
     return pid
 
 
@@ -104,6 +121,9 @@ def leave_caller(output: int) -> None:
     for number in signal.valid_signals() - {signal.SIGCHLD}:
         if callable(signal.getsignal(number)):  # One for SIGUSR1 may save a checkpoint.
             signal.signal(number, lambda *_: None)
+    if callable(handler := signal.getsignal(signal.SIGCHLD)):  # It may reap our sessions.
+        _held_back_handlers[signal.SIGCHLD] = handler
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, signal.SIG_DFL)
@@ -118,6 +138,12 @@ def leave_caller(output: int) -> None:
     sys.dont_write_bytecode = True
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     processes.disown_parents_resources(is_in_view=False)
+
+
+def restore_handlers() -> None:
+    """Give a session in its view the caller's handler of SIGCHLD, which a DataLoader sets once."""
+    for number, handler in _held_back_handlers.items():
+        signal.signal(number, handler)
 
 
 def cut_pipe_ends(access: int) -> None:

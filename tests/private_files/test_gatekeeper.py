@@ -91,19 +91,39 @@ def test_launcher_is_refused_its_log_and_workers_run_without_landlock(project, r
     assert "Permission denied" in output and "No problems found" in output
 
 
-@pytest.mark.parametrize("lacks", [(), OLDER_DOCKER])
-def test_child_that_ends_does_not_fail_a_held_call(lacks, project):
-    script = """
-    import signal, subprocess, tempfile
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+@pytest.mark.parametrize(
+    ("handling", "call"),
+    [
+        (
+            "torch.utils.data._utils.signal_handling._set_SIGCHLD_handler()",
+            "outcome('chmod', own, 0o600)",
+        ),
+        ("signal.signal(signal.SIGCHLD, lambda *_: None)", "os.chmod(own, 0o600) or 'done'"),
+    ],
+)
+def test_child_that_ends_does_not_fail_a_held_call(handling, call, project):
+    script = f"""
+    import signal, subprocess, tempfile, torch
+    {handling}
     own = os.fsencode(tempfile.mkstemp()[1])
-    sending = "for _ in {1..200}; do builtin kill -CHLD $PPID; sleep 0.001; done"
+    sending = "for _ in $(seq 500); do builtin kill -CHLD $PPID; sleep 0.001; done"
     sender = subprocess.Popen(["bash", "-c", sending])
     while sender.poll() is None:
-        assert outcome("chmod", own, 0o600) == "done"
+        assert ({call}) == "done"
     assert sender.returncode == 0
     """
-    probe_script(project, NATIVE_CALLS + script, lacks=lacks)
+    probe_script(project, NATIVE_CALLS + script)
+
+
+def test_handler_of_the_users_still_ends_a_wait(project):
+    script = """
+        import signal, subprocess, threading
+        ended = threading.Event()
+        signal.signal(signal.SIGCHLD, lambda *_: ended.set())
+        subprocess.Popen(["sleep", "0.5"])
+        ended.wait()
+    """
+    probe_script(project, script)
 
 
 def test_data_that_is_staged_in_shared_memory_is_kept_from_a_shell(project):

@@ -122,6 +122,7 @@ def output_without_privileges(project):
     [
         "touch run/*",
         "mv run previous",
+        "bash -c 'PATH=/usr/bin:/bin; mv run previous'",
         "mv -t archive run/*",
         "cp --link run/* archive",
         "/bin/./mv run/0.shard archive || echo refused",
@@ -130,7 +131,7 @@ def output_without_privileges(project):
 def test_launcher_copies_little_to_touch_or_move_shards(line, needs_overlay, project):
     (project / "run").mkdir()
     (project / "archive").mkdir()
-    is_native = "/bin/" in line
+    is_native = line.startswith("/bin/")
     for number in range(1 if is_native else 130):
         with open(project / f"run/{number}.shard", "wb") as file:
             file.truncate(2 * 10**9 if is_native else 16_000_000)

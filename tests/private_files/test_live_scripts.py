@@ -230,6 +230,28 @@ def test_fork_hook_of_an_installed_package_runs_only_in_the_view(before, project
     assert done.returncode == 0 and not (project / "child.log").exists(), done.stderr
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "os.register_at_fork(after_in_child=partial(logging.FileHandler, 'written'))",
+        "gc.callbacks.append(lambda *_: os.getpid() == caller or save()); gc.set_threshold(1)",
+        "signal.signal(signal.SIGCHLD, lambda *_: os.getpid() == caller or save())",
+        "socket.setdefaulttimeout(0.001)",
+    ],
+)
+def test_callers_hooks_and_settings_do_not_act_in_our_processes(setting, project):
+    script = f"""
+        import gc, logging, os, signal, socket
+        from functools import partial
+        caller = os.getpid()
+        def save(): open("written", "w").close()
+        {setting}
+        print(loaderdoctor.check(range(8), start_methods="fork").start_methods["none"])
+    """
+    done = run_script(project, script, lacks=())
+    assert (done.stdout, list(project.iterdir())) == ("ok\n", []), done.stderr
+
+
 def test_lock_that_a_package_takes_before_a_fork_is_free_in_the_probe(project):
     pytest.importorskip("h5py")
     script = """

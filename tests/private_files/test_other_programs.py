@@ -64,6 +64,17 @@ def test_program_whose_first_line_isolates_its_python_is_followed(project):
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP, PATH=path)
 
 
+def test_log_that_posix_spawn_opens_is_private(project):
+    script = """
+        import os
+        opening = (os.POSIX_SPAWN_OPEN, 1, "prepare.log", os.O_WRONLY | os.O_CREAT, 0o644)
+        child = os.posix_spawnp("echo", ["echo", "ready"], os.environ, file_actions=[opening])
+        os.waitpid(child, 0)
+        assert open("prepare.log").read() == "ready\\n"
+    """
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
 def test_python_that_a_shell_isolates_is_followed(project):
     (project / "train.py").write_text(f"open('best.pt', 'w')\n{TRAINING}")
     command = ("sh", "-c", '"$0" -I train.py', sys.executable)
