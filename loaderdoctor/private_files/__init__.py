@@ -28,6 +28,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     gate.py          on Linux, judges the system calls that those two would get wrong
     gatekeeper.py    the process that does so
     seccomp.py, system_calls.py  how the kernel holds those calls, and which files they name
+    filters.py       the seccomp filters of that and of hdf5_locks.py
     signals.py       keeps a signal from failing a call that is held
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused
     shell_scripts.py   puts those commands, and a few others, at the front of PATH

@@ -15,8 +15,8 @@ from loaderdoctor.private_files import seccomp, system
 from loaderdoctor.private_files.areas import Areas
 from loaderdoctor.private_files.gate import Gate, calls_to_hold
 from loaderdoctor.private_files.seccomp import Listener
+from loaderdoctor.private_files.system_calls import LONGEST_PATH
 
-_LONGEST_PATH = 4096
 _LINGERING_SECONDS = 2.0
 _POLL_SECONDS = 0.002
 
@@ -45,7 +45,7 @@ def _serve(connection: socket.socket) -> NoReturn:
     """Serve each session in a thread, until the session server has ended."""
     try:
         while True:
-            store, descriptors, *_ = socket.recv_fds(connection, _LONGEST_PATH, 1)
+            store, descriptors, *_ = socket.recv_fds(connection, LONGEST_PATH, 1)
             if not descriptors:
                 break
             threading.Thread(target=_serve_session, args=(os.fsdecode(store), *descriptors)).start()

@@ -6,11 +6,11 @@ It runs in a session and in every Python that the session starts.
 
 import ctypes
 import os
-import struct
 import sys
 import threading
 from typing import Any
 
+from loaderdoctor.private_files import filters
 from loaderdoctor.private_files.areas import Area
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.replacing import Original, replace_function
@@ -21,16 +21,7 @@ if sys.platform != "win32":
 _VARIABLE = "HDF5_USE_FILE_LOCKING"
 _FLOCK_NUMBERS = {"x86_64": 73, "aarch64": 32}
 _PR_SET_SECCOMP = 22
-_PR_SET_NO_NEW_PRIVS = 38
 _FILTER_MODE = 2
-
-# The instructions of a seccomp filter, the places that it reads, and its answers.
-_LOAD = 0x20
-_SKIP_UNLESS_EQUAL = 0x15
-_RETURN = 0x06
-_SYSTEM_CALL = 0
-_SECOND_ARGUMENT = 24
-_ALLOW = 0x7FFF0000
 _SUCCEED_WITHOUT_RUNNING = 0x00050000
 
 _this_thread = threading.local()
@@ -61,18 +52,15 @@ def skip_in_the_kernel() -> None:
         return
     _this_thread.has_filter = True
     program = [
-        (_LOAD, 0, 0, _SYSTEM_CALL),
-        (_SKIP_UNLESS_EQUAL, 0, 3, flock),
-        (_LOAD, 0, 0, _SECOND_ARGUMENT),
-        (_SKIP_UNLESS_EQUAL, 0, 1, fcntl.LOCK_SH | fcntl.LOCK_NB),
-        (_RETURN, 0, 0, _SUCCEED_WITHOUT_RUNNING),
-        (_RETURN, 0, 0, _ALLOW),
+        (filters.LOAD, 0, 0, filters.NUMBER),
+        (filters.JUMP_IF_EQUAL, 0, 3, flock),
+        filters.load_argument(1),
+        (filters.JUMP_IF_EQUAL, 0, 1, fcntl.LOCK_SH | fcntl.LOCK_NB),
+        (filters.RETURN, 0, 0, _SUCCEED_WITHOUT_RUNNING),
+        (filters.RETURN, 0, 0, filters.ALLOW),
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    header = struct.pack("HP", len(program), ctypes.addressof(code))
-    library = ctypes.CDLL(None)
-    library.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    library.prctl(_PR_SET_SECCOMP, _FILTER_MODE, header, 0, 0)
+    filters.give_up_new_privileges()
+    ctypes.CDLL(None).prctl(_PR_SET_SECCOMP, _FILTER_MODE, filters.packed(program), 0, 0)
 
 
 def before_opening(location: Any, changes: Changes) -> None:

@@ -14,6 +14,8 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
+from loaderdoctor.private_files import filters
+
 # The numbers of the system calls.
 _CREATE_RULESET = 444
 _ADD_RULE = 445
@@ -21,7 +23,6 @@ _RESTRICT_SELF = 446
 
 _ASK_FOR_VERSION = 1
 _PATH_BENEATH = 1
-_PR_SET_NO_NEW_PRIVS = 38
 
 # The rights that a rule can grant.
 _WRITE_FILE = 1 << 1
@@ -83,7 +84,7 @@ def allow_writes_only_in(folders: Iterable[str], only_files_in: str) -> None:
             descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
             _syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", granted, descriptor), 0)
             os.close(descriptor)
-    ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    filters.give_up_new_privileges()
     _syscall(_RESTRICT_SELF, ruleset, 0)
     with suppress(OSError):
         os.close(ruleset)

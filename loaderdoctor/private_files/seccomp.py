@@ -16,6 +16,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from loaderdoctor.private_files import filters
+
 if sys.platform == "linux":
     from fcntl import ioctl
 
@@ -28,22 +30,15 @@ _KEEP_SPECULATION = 1 << 2
 _NEW_LISTENER = 1 << 3
 _WAIT_THROUGH_SIGNALS = 1 << 5
 """From Linux 5.19, no signal but a fatal one ends a call that the listener has received."""
-_PR_SET_NO_NEW_PRIVS = 38
 
-# A filter's instructions, the places that it can load from, and its results.
-_LOAD, _JUMP_IF_EQUAL, _JUMP_IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _X86_64 = 0xC000003E
-_ALLOW, _HOLD = 0x7FFF0000, 0x7FC00000
+_HOLD = 0x7FC00000
 
 # A listener's requests.
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _CONTINUE = 1
 _WAKE_ON_THE_SAME_CORE = 1
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
-
-_Instruction = tuple[int, int, int, int]
-"""What to do, how many instructions to skip if a test is true and if it is false, and a value."""
 
 
 class FlagTest(NamedTuple):
@@ -73,17 +68,17 @@ def may_be_available() -> bool:
     return is_known and _kernel_version() >= _OLDEST_KERNEL
 
 
-def _instructions_for(number: int, test: FlagTest | None) -> list[_Instruction]:
-    body: list[_Instruction] = [(_RETURN, 0, 0, _HOLD)]
+def _instructions_for(number: int, test: FlagTest | None) -> list[filters.Instruction]:
+    body: list[filters.Instruction] = [(filters.RETURN, 0, 0, _HOLD)]
     if test:
         body = [
-            (_LOAD, 0, 0, _ARGUMENTS + 8 * test.argument),
-            (_JUMP_IF_ANY_BIT, 2, 0, test.none_of),
-            (_JUMP_IF_ANY_BIT, 0, 1, test.any_of),
-            (_RETURN, 0, 0, _HOLD),
-            (_RETURN, 0, 0, _ALLOW),
+            filters.load_argument(test.argument),
+            (filters.JUMP_IF_ANY_BIT, 2, 0, test.none_of),
+            (filters.JUMP_IF_ANY_BIT, 0, 1, test.any_of),
+            (filters.RETURN, 0, 0, _HOLD),
+            (filters.RETURN, 0, 0, filters.ALLOW),
         ]
-    return [(_JUMP_IF_EQUAL, 0, len(body), number), *body]
+    return [(filters.JUMP_IF_EQUAL, 0, len(body), number), *body]
 
 
 def hold(calls: Iterable[tuple[int, FlagTest | None]]) -> int | None:
@@ -92,22 +87,19 @@ def hold(calls: Iterable[tuple[int, FlagTest | None]]) -> int | None:
     It is None if the kernel refuses, as it does where a container has a listener already.
     """
     program = [
-        (_LOAD, 0, 0, _ARCHITECTURE),
-        (_JUMP_IF_EQUAL, 1, 0, _X86_64),
-        (_RETURN, 0, 0, _ALLOW),
-        (_LOAD, 0, 0, _NUMBER),
+        (filters.LOAD, 0, 0, filters.ARCHITECTURE),
+        (filters.JUMP_IF_EQUAL, 1, 0, _X86_64),
+        (filters.RETURN, 0, 0, filters.ALLOW),
+        (filters.LOAD, 0, 0, filters.NUMBER),
         *(one for number, test in calls for one in _instructions_for(number, test)),
-        (_RETURN, 0, 0, _ALLOW),
+        (filters.RETURN, 0, 0, filters.ALLOW),
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *one) for one in program))
-    header = struct.pack("HP", len(program), ctypes.addressof(code))
-    library = ctypes.CDLL(None)
-    library.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    filters.give_up_new_privileges()
     flags = _NEW_LISTENER | _KEEP_SPECULATION
     if _kernel_version() >= (5, 19):
         flags |= _WAIT_THROUGH_SIGNALS
     words = map(ctypes.c_long, (_SECCOMP, _SET_FILTER, flags))
-    descriptor = int(library.syscall(*words, header))
+    descriptor = int(ctypes.CDLL(None).syscall(*words, filters.packed(program)))
     return descriptor if descriptor >= 0 else None
 
 

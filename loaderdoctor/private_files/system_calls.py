@@ -15,7 +15,7 @@ from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR
 from loaderdoctor.private_files.seccomp import HeldCall
 
 _CURRENT_FOLDER = -100
-_LONGEST_PATH = 4096
+LONGEST_PATH = 4096
 _MOST_LINKS = 40
 _AT_SYMLINK_NOFOLLOW = 0x100
 
@@ -118,7 +118,7 @@ def _path_given(call: HeldCall, operand: Operand) -> str:
         return ""
     memory = system.open(f"/proc/{call.thread}/mem", os.O_RDONLY)
     try:
-        return os.fsdecode(os.pread(memory, _LONGEST_PATH, address).partition(b"\0")[0])
+        return os.fsdecode(os.pread(memory, LONGEST_PATH, address).partition(b"\0")[0])
     finally:
         system.close(memory)
 

@@ -44,6 +44,16 @@ def values_by_name(program: Program) -> Iterator[tuple[str, ast.expr]]:
                 yield from zip(parameters, call.args, strict=False)
 
 
+def attributes_given(variables: set[str], program: Program) -> set[str]:
+    """The attributes in which the code keeps one of the variables."""
+    return {
+        target.attr
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Attribute) and getattr(value, "id", None) in variables
+    }
+
+
 def dataset_classes(program: Program) -> list[ast.ClassDef]:
     """The classes that read samples, or derive from a dataset."""
     return [

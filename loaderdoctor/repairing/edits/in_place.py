@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.base import is_on_self
 from loaderdoctor.repairing.edits.flow import (
+    attributes_given,
     dataset_classes,
     given_to_datasets,
     members_or_choices,
@@ -121,16 +122,6 @@ def _other_names_for(attributes: set[str], program: Program) -> set[str]:
     return names | {parameter.arg for parameter in nodes_of(ast.arg, *takers)}
 
 
-def _attributes_given(variables: set[str], program: Program) -> set[str]:
-    """The attributes in which the code keeps one of the variables."""
-    return {
-        target.attr
-        for tree in program.trees
-        for target, value, _ in assignments(tree)
-        if isinstance(target, ast.Attribute) and getattr(value, "id", None) in variables
-    }
-
-
 def _given_to_objects(program: Program) -> list[ast.AST]:
     """The arguments that an object of the user's, such as the dataset, may keep."""
     calls = nodes_of(ast.Call, *program.trees)
@@ -170,7 +161,7 @@ def _is_written_in_place(attributes: set[str], variables: set[str], program: Pro
     attributes = _with_aliases(attributes, program)
     functions = [function for function in program.functions if function.name != "__init__"]
     other_names = (variables | _other_names_for(attributes, program)) - {"self"}
-    attributes |= _attributes_given(other_names, program)
+    attributes |= attributes_given(other_names, program)
     for written in _values_written_into(*functions, *program.main_guards):
         if any(use.attr in attributes for use in nodes_of(ast.Attribute, written)):
             return True
@@ -195,7 +186,7 @@ def view_that_is_written(program: Program) -> str | None:
                 wholes = {one.attr for one in origins if isinstance(one, ast.Attribute)}
                 variables = {one.id for one in origins if isinstance(one, ast.Name)}
                 if is_view:
-                    wholes |= _attributes_given(variables, program) - {target.attr}
+                    wholes |= attributes_given(variables, program) - {target.attr}
                 if wholes and _is_written_in_place({target.attr, *wholes}, set(), program):
                     return ast.unparse(target)
     return None

@@ -9,7 +9,8 @@ import re
 import sys
 from collections.abc import Iterator
 
-from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.edits.flow import attributes_given
 from loaderdoctor.repairing.edits.program import Binding, Program, statements_at_import
 from loaderdoctor.repairing.edits.repeatable import ASKING_FOR_GPUS, is_repeatable
 from loaderdoctor.repairing.syntax import (
@@ -140,12 +141,7 @@ def _spellings(name: str, program: Program) -> set[str]:
     """The name, and those under which it is imported or is kept as an attribute."""
     aliases = (alias for alias in nodes_of(ast.alias, *program.trees) if alias.name == name)
     names = {name, *(alias.asname for alias in aliases if alias.asname)}
-    return names | {
-        target.attr
-        for tree in program.trees
-        for target, value, _ in assignments(tree)
-        if isinstance(target, ast.Attribute) and getattr(value, "id", None) in names
-    }
+    return names | attributes_given(names, program)
 
 
 def _changes_itself(cls: ast.ClassDef) -> bool:

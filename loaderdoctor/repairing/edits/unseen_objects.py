@@ -92,7 +92,7 @@ def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
         conditional = set(nodes_of(ast.expr, *branches, *methods))
         for target, value, _ in assignments(cls):
             is_read = isinstance(target, ast.Attribute) and target.attr in program.read_by_workers
-            if is_read and value in conditional | of_callers:
+            if is_read and (value in conditional or value in of_callers):
                 yield value
 
 
