@@ -216,3 +216,12 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
 )
 def test_state_that_reaches_workers_indirectly(expected, code, warning_for):
     assert expected in warning_for(**code)
+
+
+def test_fallback_around_a_base_class_that_starts_a_process(warning_for):
+    source = (
+        "class Base:\n    def __init__(self): self.pool = Pool(2)\n"
+        "class Reader(Base):\n    def __init__(self):\n"
+        "        try: super().__init__()\n        except Exception: self.pool = None"
+    )
+    assert "another way after an error" in warning_for(top=source)

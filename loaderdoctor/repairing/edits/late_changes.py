@@ -159,7 +159,7 @@ def _code_after_training_began(program: Program) -> list[ast.AST]:
         loops = (one for one in statements if isinstance(one, (ast.For, ast.While)))
         first_lines = [one.lineno for one in loops if _ABOUT_TRAINING.search(ast.unparse(one))]
         code += [one for one in statements if first_lines and one.lineno >= min(first_lines)]
-    return program.with_functions_called(code)
+    return program.with_functions_called(code, left_out=["__init__"])
 
 
 def made_after_the_check(program: Program) -> str | None:

@@ -4,7 +4,7 @@ It goes by bare names, and so errs towards too much. It runs in the supervisor.
 """
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -79,11 +79,13 @@ class Program:
     def _trees_by_variable(self) -> dict[ast.Name, ast.Module]:
         return {variable: tree for tree in self.trees for variable in nodes_of(ast.Name, tree)}
 
-    def with_functions_called(self, code: Sequence[ast.AST]) -> list[ast.AST]:
-        """The code, the functions that it calls, and so on. Constructors are not followed."""
+    def with_functions_called(
+        self, code: Sequence[ast.AST], left_out: Collection[str] = ()
+    ) -> list[ast.AST]:
+        """The code, the functions that it calls, and so on, but for those named in `left_out`."""
         found = list(code)
         for caller in found:  # The list grows as it is read.
-            called = names_called(caller) - {"__init__"}
+            called = names_called(caller).difference(left_out)
             found += [one for one in self.functions if one.name in called and one not in found]
         return found
 
