@@ -21,14 +21,15 @@ def _renew_with_its_value(semaphore: Any) -> None:
     _renew(semaphore, old._get_value(), old.maxvalue)
 
 
-def renew_semaphores() -> None:
-    """Make each Semaphore of this process a new one with the same value.
+def renew_semaphores() -> bool:
+    """Make each Semaphore of this process a new one with the same value. Return whether it has any.
 
     Events are made of them. Locks stay, as one may be held just now.
     """
-    for obj in _inherited():
-        if isinstance(obj, synchronize.Semaphore):
-            _renew_with_its_value(obj)
+    semaphores = [obj for obj in _inherited() if isinstance(obj, synchronize.Semaphore)]
+    for semaphore in semaphores:
+        _renew_with_its_value(semaphore)
+    return bool(semaphores)
 
 
 def renew_counts_of_queues() -> None:
@@ -41,3 +42,10 @@ def renew_counts_of_queues() -> None:
             state["_maxsize"] = most
             if "_unfinished_tasks" in state:
                 _renew_with_its_value(state["_unfinished_tasks"])
+
+
+def forget_waiters(condition: synchronize.Condition) -> None:
+    """Count no waiter of the parent's, or `notify` would wait for ever to hear that it woke."""
+    for name in ("_sleeping_count", "_woken_count", "_wait_semaphore"):
+        while vars(condition)[name].acquire(False):
+            pass

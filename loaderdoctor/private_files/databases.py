@@ -10,6 +10,7 @@ import gc
 import os
 import sys
 from contextlib import closing, suppress
+from functools import cache
 from typing import Any
 
 from loaderdoctor.private_files import system
@@ -26,6 +27,7 @@ from loaderdoctor.private_files.replacing import Original
 _DBM_SUFFIXES = ("", ".db", ".dir", ".pag")
 
 
+@cache
 def _always_takes_uris() -> bool:
     """Whether SQLite was built to, as Debian's is."""
     import sqlite3

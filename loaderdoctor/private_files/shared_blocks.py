@@ -23,7 +23,7 @@ def _path_of(name: str) -> str:
     return os.path.join(SHARED_MEMORY, name.lstrip("/"))
 
 
-def _prefix_for(store: str) -> str:
+def prefix_for(store: str) -> str:
     """What the real names of a session's blocks start with."""
     return f"loaderdoctor-{blake2s(os.fsencode(store), digest_size=8).hexdigest()}-"
 
@@ -33,7 +33,7 @@ class SharedBlocks:
 
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
-        self._prefix = _prefix_for(changes.areas.store)
+        self._prefix = prefix_for(changes.areas.store)
 
     def open(self, original: Original, path: str, flags: int, mode: int = 0o777) -> int:
         entry = self._changes.view.find(_path_of(path))
@@ -53,7 +53,7 @@ class SharedBlocks:
 
 def remove_made(store: str | os.PathLike[str]) -> None:
     """Remove the blocks that an ended session has made. It runs in the supervisor or the server."""
-    prefix = _prefix_for(os.path.realpath(store))
+    prefix = prefix_for(os.path.realpath(store))
     with suppress(OSError):
         for name in os.listdir(SHARED_MEMORY):
             if name.startswith(prefix):

@@ -8,8 +8,7 @@ names another process.
 import os
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -23,7 +22,6 @@ import psutil
 from loaderdoctor.hooking import launching
 from loaderdoctor.internals import fork_hooks, processes, standard_library
 from loaderdoctor.objects.ownership import user_modules
-from loaderdoctor.objects.walk import attributes
 from loaderdoctor.private_files import entering, gatekeeper, inherited, overlay, shared_values
 from loaderdoctor.private_files.areas import STORE_FOLDER, Areas, shared_folders
 from loaderdoctor.private_files.children import SCRIPTS_FOLDER
@@ -34,6 +32,7 @@ from loaderdoctor.probe.ranks import run_ranks
 from loaderdoctor.probe.session import PID_FILE, PLAN_FILE, Plan, facts, run_session
 from loaderdoctor.probe.workers import PRELOAD
 from loaderdoctor.process import isolation, leftovers, reaping, stopping
+from loaderdoctor.process.callers_fork import go_on_in_a_new_thread
 from loaderdoctor.process.journal import get, put
 from loaderdoctor.targets.command import Command
 from loaderdoctor.targets.live import Live
@@ -114,7 +113,7 @@ def _run_forked_session(folder: Path, plan: Plan, areas: Areas, kernel: _KernelH
         entering.install()
         if sys.platform == "linux":
             inherited.make_private(areas)
-            facts.has_own_shared_memory = shared_values.copy_shared_memory(folder)
+            facts.has_own_shared_memory = shared_values.copy_shared_memory(folder, areas)
         standard_library.stop_preferring()
         isolation.restore_handlers()
         fork_hooks.run_held_back()
@@ -221,20 +220,6 @@ def fresh_server(scratch: str, supervisor_pid: str, preload: str) -> NoReturn:
     os._exit(0)
 
 
-_kept_from_this_thread: list[object] = []
-
-
-def _values_of_thread_locals() -> Iterator[object]:
-    """What this thread has in the `threading.local` objects of all modules.
-
-    A fork from another thread frees these. PyAV's then waits for ever, for threads that are gone.
-    """
-    for module in list(sys.modules.values()):
-        for value in list(attributes(module).values()):
-            if type(value) is threading.local:
-                yield from vars(value).values()
-
-
 def forked_server(scratch: Path, output: int, builds: bool) -> NoReturn:
     """The entry point of a server that is a fork of the supervisor, and so has its live objects.
 
@@ -246,10 +231,7 @@ def forked_server(scratch: Path, output: int, builds: bool) -> NoReturn:
         import_module(PRELOAD)
         user_modules()  # The caller may have imported more since.
         if builds:  # OpenMP keeps a pool for each thread, and this thread's did not survive.
-            _kept_from_this_thread.extend(_values_of_thread_locals())
-            thread = threading.Thread(target=serve, args=(scratch, supervisor))
-            thread.start()
-            thread.join()
+            go_on_in_a_new_thread(partial(serve, scratch, supervisor))
         serve(scratch, supervisor)
     finally:
         os._exit(1)

@@ -27,6 +27,7 @@ from loaderdoctor.objects.links import Link
 from loaderdoctor.probe import local_ranks, workers
 from loaderdoctor.probe.held_functions import replace_held_functions
 from loaderdoctor.process import isolation, leftovers, stacks
+from loaderdoctor.process.callers_fork import callers_objects
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import Caller
 from loaderdoctor.targets.command import Command
@@ -153,6 +154,17 @@ def stand_in_for_fork(built: object | None) -> None:
         tensors.set_threads(1)  # The parent's OpenMP threads did not survive the fork.
 
 
+def _take_own_semaphores() -> None:
+    """Releasing one of the caller's may wake a process that writes."""
+    from multiprocessing.synchronize import Condition
+
+    from loaderdoctor.internals.semaphores import forget_waiters, renew_semaphores
+
+    if renew_semaphores():
+        for condition in callers_objects(Condition):
+            forget_waiters(condition)
+
+
 def _stand_in_for_caller(target: Target, caller: Caller) -> None:
     """Take on the start method and the main script of the program that called the API."""
     processes.note_start_method_choice(caller.start_method)
@@ -163,11 +175,8 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
         stand_in_for_fork(live.get() if live and not live.is_factory else None)
         replace_held_functions([Link(live.get(), "target")] if live else [])
         isolation.cut_pipe_ends(os.O_RDONLY)  # Reading would empty the caller's queues.
-        # A release may wake a process that writes.
         if "multiprocessing.synchronize" in sys.modules:
-            from loaderdoctor.internals.semaphores import renew_semaphores
-
-            renew_semaphores()
+            _take_own_semaphores()
     elif caller.script:
         sys.modules["__main__"].__file__ = caller.script.file
 

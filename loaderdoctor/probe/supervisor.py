@@ -29,7 +29,8 @@ from loaderdoctor.probe import server
 from loaderdoctor.probe.handle import SessionHandle
 from loaderdoctor.probe.session import PLAN_FILE, Plan
 from loaderdoctor.probe.workers import PRELOAD
-from loaderdoctor.process import isolation, leftovers, reaping
+from loaderdoctor.process import leftovers, reaping
+from loaderdoctor.process.callers_fork import fork_caller
 from loaderdoctor.process.journal import RunKey, put
 from loaderdoctor.process.output import Output
 from loaderdoctor.process.stopping import SCRIPT_FOLDER
@@ -75,7 +76,7 @@ class Supervisor:
 
         `builds` says whether its sessions will have to build the target.
         """
-        if (pid := isolation.fork_caller()) == 0:
+        if (pid := fork_caller()) == 0:
             server.forked_server(self.scratch, self.output.write_end, builds)
         self._server = psutil.Process(pid)
         self.output.start()

@@ -9,6 +9,7 @@ reaping.py      killing the processes that we started
 leftovers.py    removing their semaphores and shared memory
 output.py       passing on what they print
 isolation.py    cutting a fork loose from its parent
+callers_fork.py  forking the user's own process
 descriptors.py  open descriptors, and the objects that hold them
 memory.py       the memory that a process has taken for itself
 """

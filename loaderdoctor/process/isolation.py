@@ -15,13 +15,10 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from types import MethodType
 
-from loaderdoctor.internals import fork_hooks, processes
+from loaderdoctor.internals import processes
 from loaderdoctor.objects.links import Link
-from loaderdoctor.objects.ownership import file_of_module, is_user_module
-from loaderdoctor.private_files.read_only import writes_refused
+from loaderdoctor.objects.ownership import file_of_module
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 from loaderdoctor.process.descriptors import open_descriptors, owners
 from loaderdoctor.process.reaping import SHM_FOLDER_PREFIX, SHM_MANAGER
@@ -35,66 +32,6 @@ def fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
         return os.fork()
-
-
-def _module_of(hook: object) -> str:
-    function = getattr(hook, "func", hook)  # It may be a partial.
-    return str(getattr(function, "__module__", None) or "builtins")
-
-
-def _package_of(hook: object) -> str:
-    return _module_of(hook).partition(".")[0]
-
-
-def _must_wait_for_view(hook: object) -> bool:
-    """Whether a fork hook is the user's or an installed package's, and so may open a log."""
-    is_known = _package_of(hook) in (*sys.stdlib_module_names, "loaderdoctor")
-    has_arguments = isinstance(hook, (partial, MethodType))  # They may be the user's.
-    return is_user_module(_module_of(hook)) or has_arguments or not is_known
-
-
-def _run_without_writes(hook: Callable[[], object]) -> bool:
-    """Run a fork hook outside the view, and return whether it got through without a write."""
-    with suppress(Exception):
-        with writes_refused("A fork hook"):
-            hook()
-        return True
-    return False
-
-
-def _free_locks_of_packages() -> None:
-    """Run the held-back hooks of packages that act before a fork too, as h5py takes a lock then.
-
-    Only this thread can free that. A hook that tries to write is run again in the view.
-    """
-    packages = set(map(_package_of, fork_hooks.hooks_before_the_fork()))
-    packages -= sys.stdlib_module_names
-    for hook in list(fork_hooks.not_run):
-        is_of_a_package = _package_of(hook) in packages and not is_user_module(_module_of(hook))
-        if is_of_a_package and _run_without_writes(hook):
-            fork_hooks.not_run.remove(hook)
-
-
-def fork_caller() -> int:
-    """Fork the user's process, and run none of its code in the child, which is outside the view.
-
-    A child frees what other threads hold, and a finalizer of that may remove or flush a file.
-    """
-    everything = gc.get_objects()
-    was_frozen = not any(obj is sys.modules for obj in everything)
-    if was_frozen:  # gc.freeze hides the objects, and Python's lists of hooks too.
-        gc.unfreeze()
-        everything = gc.get_objects()
-    callbacks = list(gc.callbacks)
-    gc.callbacks.clear()
-    if (pid := fork_hooks.fork_without(_must_wait_for_view, fork)) == 0:
-        _kept_alive.append(everything)
-        _free_locks_of_packages()
-    else:
-        gc.callbacks[:0] = callbacks
-        if was_frozen:
-            gc.freeze()
-    return pid
 
 
 def undo_process_settings() -> None:

@@ -47,19 +47,74 @@ if __name__ == "__main__":
         print(report)
 """
 WAKES_A_JANITOR = """
-import loaderdoctor, multiprocessing, torch
-torch.multiprocessing.set_sharing_strategy("file_system")
+import loaderdoctor, mmap, multiprocessing
+TOO_LARGE_TO_COPY = mmap.mmap(-1, 600_000_000)
 
 class Rows:
     def __init__(self):
         self.consumed = multiprocessing.get_context("fork").Semaphore(0)
-        self.epoch = torch.zeros(1).share_memory_()
     def __len__(self): return 4
     def __getitem__(self, index): return self.consumed.release() or index
 
 if __name__ == "__main__":
     rows = Rows()
     print(loaderdoctor.check(rows, start_methods="fork").ok, rows.consumed.get_value())
+"""
+MARKS_WHAT_IT_READ = """
+import loaderdoctor, torch
+from rows import Rows
+torch.multiprocessing.set_sharing_strategy("file_system")
+
+if __name__ == "__main__":
+    rows = Rows()
+    report = loaderdoctor.check(rows)
+    loader = torch.utils.data.DataLoader(rows, num_workers=1, multiprocessing_context="spawn")
+    print(*report.start_methods.values(), rows.is_read.sum().item(), end=" ")
+    print(sum(loader).item(), rows.is_read.sum().item())
+"""
+ROWS_IN_SHARED_TENSORS = """
+import torch
+
+class Rows:
+    def __init__(self):
+        self.values = torch.arange(8).share_memory_()
+        self.is_read = torch.zeros(8, dtype=torch.bool).share_memory_()
+    def __len__(self): return 8
+    def __getitem__(self, index):
+        self.is_read[index] = True
+        return self.values[index]
+"""
+SETS_AN_EVENT_THAT_IS_WAITED_FOR = """
+import loaderdoctor, multiprocessing, threading, time
+
+class Rows:
+    def __init__(self): self.consumed = multiprocessing.get_context("fork").Event()
+    def __len__(self): return 4
+    def __getitem__(self, index): return self.consumed.set() or index
+
+rows = Rows()
+janitor = threading.Thread(target=rows.consumed.wait, daemon=True)
+janitor.start()
+while not rows.consumed._cond._sleeping_count.get_value():
+    time.sleep(0.01)
+report = loaderdoctor.check(rows, start_methods="fork", patience=5)
+print(*report.start_methods.values(), janitor.is_alive())
+"""
+TAKES_AN_RLOCK_AROUND_FORKS = """
+import loaderdoctor, os, threading
+
+lock = threading.RLock()
+def take(): lock.acquire()
+def free(): lock.release()
+os.register_at_fork(before=take, after_in_parent=free, after_in_child=free)
+
+class Rows:
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        with lock:
+            return index
+
+print(*loaderdoctor.check(Rows, start_methods="fork", patience=5).start_methods.values())
 """
 
 
@@ -89,3 +144,19 @@ def test_manager_of_the_callers_runs_none_of_the_users_code(use, verdict, projec
 @needs_fork
 def test_semaphore_is_private_though_the_shared_memory_cannot_be_copied(project):
     assert run(project, WAKES_A_JANITOR) == "True 0"
+
+
+@needs_fork
+def test_tensors_of_the_file_system_strategy_are_private_and_stay_usable(project):
+    (project / "rows.py").write_text(ROWS_IN_SHARED_TENSORS)
+    assert run(project, MARKS_WHAT_IT_READ) == "ok ok ok ok 0 28 8"
+
+
+@needs_fork
+def test_setting_an_event_neither_wakes_nor_waits_for_a_thread_of_the_callers(project):
+    assert run(project, SETS_AN_EVENT_THAT_IS_WAITED_FOR) == "ok ok skipped skipped True"
+
+
+@needs_fork
+def test_factory_gets_the_rlock_that_a_fork_hook_releases(project):
+    assert run(project, TAKES_AN_RLOCK_AROUND_FORKS) == "ok ok skipped skipped"

@@ -82,6 +82,8 @@ def main(rows):
         ),
         ("__dict__", {"top": "class Options(dict):\n    def __init__(self): self.__dict__ = self"}),
         ("sets os.environ['TZ']", {"bottom": in_training("os.environ['TZ'] = 'JST-9'")}),
+        ("sets os.environ['TZ']", {"top": "import os\nos.environ['TZ'] = 'JST-9'"}),
+        ("", {"top": "import os\nos.environ['HDF5_USE_FILE_LOCKING'] = 'FALSE'"}),
         ("", {"bottom": in_training("os.environ['MASTER_PORT'] = '1234'")}),
         (
             "add_safe_globals",

@@ -30,6 +30,10 @@ _VARIABLE_FOR_NO_DATA = re.compile(
     r"|\w*(RANK|WORLD_SIZE|_THREADS|SEED)"
 )
 """Those of training, trackers and speed. A library may read any other for a sample."""
+_READ_AS_PYTHON_STARTS = re.compile(
+    r"TZ|LANG|LC_\w+|PYTHON(UTF8|IOENCODING|OPTIMIZE|PATH|WARNINGS)"
+)
+"""Set even at the top of a script, one comes too late for it and its forks, but not for spawn."""
 _CHANGING_A_LIST = ("remove", "pop", "append", "extend", "insert", "clear")
 _CHANGING_A_TABLE = ("update", "setdefault")
 _READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
@@ -214,6 +218,11 @@ def environment_set(program: Program) -> Iterator[str]:
         name = str(item.slice.value) if isinstance(item.slice, ast.Constant) else ""
         is_read_by_workers = workers_read_some and (workers_read_any or name in words_of_workers)
         if is_read_by_workers or not _VARIABLE_FOR_NO_DATA.fullmatch(name):
+            yield ast.unparse(item)
+    for item in nodes_of(ast.Subscript, *program.trees):
+        name = str(item.slice.value) if isinstance(item.slice, ast.Constant) else ""
+        is_set = last_name(item.value) == "environ" and isinstance(item.ctx, ast.Store)
+        if is_set and _READ_AS_PYTHON_STARTS.fullmatch(name):
             yield ast.unparse(item)
     for method in nodes_of(ast.Attribute, *code):
         changes = last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON
