@@ -11,7 +11,7 @@ from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.model.arguments import Argument
 from loaderdoctor.model.options import BenchOptions
 from loaderdoctor.model.report import Finding, Report
-from loaderdoctor.model.throughput import Benchmark, Point, Recommendation, Settings
+from loaderdoctor.model.throughput import Benchmark, Point, Recommendation, Settings, Stage
 from loaderdoctor.model.words import counted
 from loaderdoctor.rules import thread_oversubscription
 
@@ -19,6 +19,8 @@ _TOO_UNCERTAIN = 0.15
 """The most that a leading rate may be uncertain by, as a share of it."""
 _BUSY_MACHINE = 0.25
 """The largest share of the cores that other programs may use."""
+_NOTABLE_TRANSFER = 0.1
+"""A share of the time for each batch."""
 _MORE_TIME = f"Raise {Argument.BUDGET}."
 
 
@@ -44,6 +46,11 @@ def noise_in(points: Sequence[Point], advice: Recommendation, current: Settings)
     return None
 
 
+def _transfer_matters(stages: Sequence[Stage]) -> bool:
+    transfer = sum(stage.seconds for stage in stages if stage.name == "transfer")
+    return transfer > _NOTABLE_TRANSFER * sum(stage.seconds for stage in stages)
+
+
 def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
     """Yield a note for each way in which the measurements may be unlike real training."""
     loader = sweep.data.runner.loader
@@ -64,6 +71,11 @@ def _caveats(sweep: Sweep, points: Sequence[Point]) -> Iterator[str]:
         is_stream = loader.shape == "stream"
         why = "Each window starts the stream again" if is_stream else "The epoch is short"
         yield f"{why}, so samples were read repeatedly and may have come from the page cache."
+    if sweep.data.runner.ready.is_transfer_slowed and _transfer_matters(sweep.data.stages):
+        yield (
+            "Workers send tensors more slowly here than in training, as loaderdoctor checks each "
+            "new file on this machine to keep yours safe. Rows with workers may be too low."
+        )
     if sweep.can_pin and not sweep.base.pin_memory:
         yield "Batches were not pinned, as they hold tensors that are on the GPU already."
     if loader.batch_size is None and windows:

@@ -49,6 +49,8 @@ class Areas:
         """For each folder that has an overlay, the folder in which the kernel keeps its changes."""
         self.covers_every_mount = False
         """Whether each writable mount has an overlay, and so has the current folder."""
+        self.holds_every_write = False
+        """Whether the gatekeeper is asked about each, and so about each tensor that is sent."""
         self.mount_namespace = ""
         self.has_user_namespace = False
         self.short_temporary_folder = self.temporary_folder

@@ -181,6 +181,11 @@ def install() -> Areas:
     return areas
 
 
+def installed_areas() -> Areas:
+    """The areas of the view that this process is in."""
+    return _installed[0]
+
+
 def remove_tree(folder: str | os.PathLike[str]) -> None:
     """Remove a folder and all in it, including folders that even their owner cannot enter.
 

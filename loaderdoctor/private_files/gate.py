@@ -48,9 +48,14 @@ def _has_staged_data(areas: Areas) -> bool:
     return False
 
 
+def must_hold_every_write(areas: Areas) -> bool:
+    """Whether Landlock is missing, or would let some write through."""
+    return not landlock.is_available() or _has_staged_data(areas)
+
+
 def calls_to_hold(areas: Areas) -> Iterator[tuple[int, FlagTest | None]]:
     """As few as will do, since each costs the caller a wait."""
-    holds_all = not landlock.is_available() or _has_staged_data(areas)
+    holds_all = areas.holds_every_write
     if holds_all:
         yield OPENAT2, None
     for number, (operand, *others) in OPERANDS.items():

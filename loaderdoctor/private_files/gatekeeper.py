@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 
 from loaderdoctor.private_files import seccomp, system
 from loaderdoctor.private_files.areas import Areas
-from loaderdoctor.private_files.gate import Gate, calls_to_hold
+from loaderdoctor.private_files.gate import Gate, calls_to_hold, must_hold_every_write
 from loaderdoctor.private_files.seccomp import Listener
 from loaderdoctor.private_files.system_calls import LONGEST_PATH
 
@@ -66,8 +66,13 @@ class Gatekeeper(NamedTuple):
 
     def submit(self, areas: Areas) -> None:
         """Have it judge the calls of this process, and of all that this starts."""
+        areas.holds_every_write = must_hold_every_write(areas)
+        areas.save()  # Later, this would wait for a gatekeeper that has no listener yet.
         with self.connection:
-            if (descriptor := seccomp.hold(calls_to_hold(areas))) is not None:
+            if (descriptor := seccomp.hold(calls_to_hold(areas))) is None:
+                areas.holds_every_write = False
+                areas.save()
+            else:
                 socket.send_fds(self.connection, [os.fsencode(areas.store)], [descriptor])
                 system.close(descriptor)
 

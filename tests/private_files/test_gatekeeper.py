@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from loaderdoctor.private_files import seccomp
-from tests.private_files.support import TRAINING, probe, probe_script, start
+from tests.private_files.support import TRAINING, WITHOUT_KERNEL_HELP, probe, probe_script, start
 
 pytestmark = pytest.mark.skipif(not seccomp.may_be_available(), reason="needs seccomp's listener")
 
@@ -172,3 +172,12 @@ def test_overlay_copies_no_large_file_for_native_code(needs_overlay, project):
     """
     probe_script(project, NATIVE_CALLS + script)
     assert large.stat().st_size == 5 * 10**9
+
+
+@pytest.mark.parametrize(("lacks", "is_said"), [(OLDER_DOCKER, True), (WITHOUT_KERNEL_HELP, False)])
+def test_bench_says_when_the_gatekeeper_slows_its_workers(lacks, is_said, project):
+    (project / "rows.py").write_text("rows = list(range(100_000))")
+    tool = start(project, "bench", "rows:rows", "--workers=1", "--budget=8", lacks=lacks)
+    output = " ".join(tool.communicate(timeout=300)[0].split())
+    assert "transfer" in output
+    assert ("more slowly here than in training" in output) == is_said

@@ -19,7 +19,7 @@ STEP = 0.05
 class KnownLoader:
     """Each batch waits for `fetch` seconds, and then feeds a step."""
 
-    ranks, idle_seconds, ready = 1, 0.0, Ready(None, 0, "fork", False)
+    ranks, idle_seconds, ready = 1, 0.0, Ready(None, 0, "fork", False, False)
 
     def __init__(self, fetch, failure=None):
         self.fetch, self.failure, self.loader = fetch, failure, loader()

@@ -64,6 +64,8 @@ class Ready(Event):
     gpus: int
     start_method: str
     can_pin: bool
+    is_transfer_slowed: bool
+    """Whether the gatekeeper is asked about each tensor that a worker sends."""
 
 
 class IndicesDrawn(Event):

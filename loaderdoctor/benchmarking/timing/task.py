@@ -16,6 +16,7 @@ from loaderdoctor.internals import processes
 from loaderdoctor.model import stages
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.frameworks import NOT_OFFERED
+from loaderdoctor.private_files import entering
 from loaderdoctor.probe import session, workers
 from loaderdoctor.probe.failures import record_failure
 from loaderdoctor.process.journal import Journal, RunKey, get
@@ -49,8 +50,9 @@ class BenchTask:
         method = self.start_method or parts.context_method or processes.default_start_method()
         if method not in parts.start_methods:
             raise UsageError(f"This loader cannot be timed under {method}, as {NOT_OFFERED}.")
+        is_slowed = entering.installed_areas().holds_every_write
         journal.record(
-            messages.Ready(consumer.device_name, consumer.gpus, method, consumer.can_pin)
+            messages.Ready(consumer.device_name, consumer.gpus, method, consumer.can_pin, is_slowed)
         )
         journal.key = RunKey(journal.key.rank, loader_number, method)
         indices = window.FreshIndices(parts)
