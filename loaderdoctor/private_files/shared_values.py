@@ -10,20 +10,18 @@ import mmap
 import os
 import shutil
 import stat
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from loaderdoctor.frameworks.pytorch.tensors import rename_shared_blocks
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SHARED_MEMORY, Areas
 from loaderdoctor.private_files.inherited import SharedMap, map_over, shared_maps
 from loaderdoctor.private_files.originals import LARGEST_COPY_BYTES
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
-from loaderdoctor.private_files.replacing import Original, replace_method
 from loaderdoctor.private_files.shared_blocks import prefix_for
 
 _SEMAPHORES = "/dev/shm/sem."
@@ -95,12 +93,7 @@ def _copy_named_tensors(tensors: dict[str, _HeldFile], areas: Areas) -> None:
         new_name = prefix_for(areas.store) + name
         _replace_with_copy(file, Path(SHARED_MEMORY, new_name))
         new_names[f"/{name}".encode()] = f"/{new_name}".encode()
-
-    def share(original: Original, *arguments: Any, **keywords: Any) -> tuple[bytes, bytes, int]:
-        manager, name, size = original(*arguments, **keywords)
-        return manager, new_names.get(name, name), size
-
-    replace_method(sys.modules["torch"].UntypedStorage, "_share_filename_cpu_", share)
+    rename_shared_blocks(new_names)
 
 
 def _has_room(folder: Path | str, files: Iterable[_HeldFile]) -> bool:
