@@ -225,3 +225,73 @@ def test_fallback_around_a_base_class_that_starts_a_process(warning_for):
         "        try: super().__init__()\n        except Exception: self.pool = None"
     )
     assert "another way after an error" in warning_for(top=source)
+
+
+SCHEDULES_A_GLOBAL = """
+STRENGTH = 0
+class Brighten:
+    def __init__(self): self.by = STRENGTH
+"""
+HOLDS_A_TENSOR = {
+    "read": "self.weights[index]",
+    "method": "def __init__(self): self.weights = torch.ones(8)",
+}
+
+
+@pytest.mark.parametrize(
+    ("expected", "code"),
+    [
+        (
+            "sets STRENGTH",
+            {
+                "top": SCHEDULES_A_GLOBAL + "def grow():\n    global STRENGTH\n    STRENGTH += 1",
+                "read": "self.steps[0]().by",
+            },
+        ),
+        (
+            "sets STRENGTH",
+            {
+                "top": SCHEDULES_A_GLOBAL,
+                "read": "self.steps[0]().by",
+                "method": "def __init__(self): self.steps = [Brighten]",
+                "bottom": GUARD + "STRENGTH = 2",
+            },
+        ),
+        (
+            "sets STRENGTH",
+            {
+                "top": SCHEDULES_A_GLOBAL,
+                "read": "self.step().by",
+                "method": "def __init__(self, step=Brighten): self.step = step",
+                "bottom": GUARD + "STRENGTH = 2",
+            },
+        ),
+        (
+            "sets LEAST",
+            {
+                "top": "LEAST = 0",
+                "read": "self.boxes.query('score > @LEAST')",
+                "bottom": GUARD + "LEAST = 2",
+            },
+        ),
+        (
+            "",
+            {"bottom": "best = 0\ndef note(score):\n    global best\n    best = max(best, score)"},
+        ),
+        ("given rows.weights", HOLDS_A_TENSOR | {"bottom": in_training("Sampler(rows.weights)")}),
+        ("", HOLDS_A_TENSOR | {"bottom": in_training("print(len(rows.weights))")}),
+        (
+            "misses sys.stdout",
+            {"read": "print(index)", "bottom": in_training("sys.stdout = Tee()")},
+        ),
+        ("", {"bottom": in_training("sys.stdout = Tee()")}),
+        (
+            "misses logging.basicConfig",
+            {"read": "logging.info(index)", "bottom": in_training("logging.basicConfig(level=0)")},
+        ),
+        ("", {"read": "logging.info(index)", "top": "logging.basicConfig(level=0)"}),
+    ],
+)
+def test_state_that_reaches_workers_through_a_class_a_string_or_a_log(expected, code, warning_for):
+    warning = warning_for(**code)
+    assert expected in warning if expected else warning == ""

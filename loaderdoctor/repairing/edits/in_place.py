@@ -48,6 +48,7 @@ _MAKING_A_VIEW = "reshape|view|ravel|squeeze|transpose|swapaxes|moveaxis|(array_
 _KEEPING_MEMORY = re.compile(f"{_MAKING_A_VIEW}|detach|enumerate|zip|list|tuple|values|items")
 _SPELLS_A_VIEW = re.compile(rf"\b({_MAKING_A_VIEW})\(|\.({'|'.join(_VIEW_ATTRIBUTES)})\b")
 _GIVING_NO_VIEW = {*dir(builtins), "copy", "deepcopy", "zeros_like", "ones_like", "empty_like"}
+_KEEPING_NO_ARGUMENT = {*_GIVING_NO_VIEW, "save", "stack", "cat", "bincount", "unique"}
 _WITHOUT_DEFAULT_COLLATE = re.compile(r"collate_fn|batch_size(=|': )None")
 _LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
@@ -243,6 +244,26 @@ def _variable_with_another_keeper(program: Program) -> str | None:
     return None
 
 
+def _attribute_with_another_keeper(program: Program) -> str | None:
+    """An attribute that a dataset reads, and that other code gives to a call, which may keep it."""
+    datasets = dataset_classes(program)
+    own = {use.attr for use in nodes_of(ast.Attribute, *datasets) if is_on_self(use)}
+    fields = own & program.read_by_workers
+    calls = nodes_of(ast.Call, *program.trees)
+    keeping = (call for call in calls if last_name(call.func) not in _KEEPING_NO_ARGUMENT)
+    origins = (
+        one for call in keeping for given in arguments_of(call) for one in _origins_of(given)
+    )
+    for origin in origins:
+        is_of_another = isinstance(origin, ast.Attribute) and last_name(origin.value) not in (
+            "self",
+            "args",
+        )
+        if is_of_another and last_name(origin) in fields:
+            return ast.unparse(origin)
+    return None
+
+
 def _may_share_with_weights(program: Program) -> bool:
     """Whether something that the dataset holds may share its memory with a parameter."""
     uses = nodes_of(ast.Attribute, *program.trees)
@@ -294,8 +315,10 @@ def what_sharing_may_change(path: str, program: Program) -> str:
         )
     if _may_share_with_weights(program):
         return f"Spawned workers share {path}, and may see it being trained."
-    if variable := _variable_with_another_keeper(program):
-        return f"Spawned workers share {path}, and what else is given {variable} may write to it."
+    if given_away := _variable_with_another_keeper(program) or _attribute_with_another_keeper(
+        program
+    ):
+        return f"Spawned workers share {path}, and what else is given {given_away} may write to it."
     if names_called(*program.trees) & _CONJUGATING:
         return f"If {path} is a conjugate, a spawned worker gets the values that it was made from."
     if any(map(_SHARING_WITH_AN_ARRAY.fullmatch, names_called(*program.trees))):

@@ -7,17 +7,19 @@ It runs in the supervisor.
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, values_by_name
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
-from loaderdoctor.repairing.edits.program import Program, statements_at_import
+from loaderdoctor.repairing.edits.program import Program, statements_at_import, trains
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
     environment_set,
     library_settings,
+    output_redirected,
 )
 from loaderdoctor.repairing.project import IMPORTING_BY_NAME
 from loaderdoctor.repairing.syntax import (
@@ -50,17 +52,6 @@ def _is_holder(node: ast.expr, holders: set[str]) -> bool:
     )
 
 
-def _names_used_as_values(program: Program) -> set[str]:
-    """The names that are used for more than a call, a member, a base class or an annotation."""
-    harmless: set[ast.AST] = {use.value for use in nodes_of(ast.Attribute, *program.trees)}
-    harmless |= {call.func for call in nodes_of(ast.Call, *program.trees)}
-    harmless |= {base for cls in program.classes for base in cls.bases}
-    for node in nodes_of((ast.arg, ast.AnnAssign), *program.trees):
-        harmless.update(ast.walk(node.annotation) if node.annotation else ())
-    harmless.update(nodes_of(ast.AST, *(one.returns for one in program.functions if one.returns)))
-    return {name.id for name in nodes_of(ast.Name, *program.trees) if name not in harmless}
-
-
 def _variables(program: Program) -> set[str]:
     parameters = {parameter.arg for parameter in nodes_of(ast.arg, *program.trees)}
     return names_in(program.trees, ast.Store) | parameters
@@ -68,7 +59,7 @@ def _variables(program: Program) -> set[str]:
 
 def _members_read(program: Program) -> set[str]:
     """The names that workers may read from a module or a class, rather than from an instance."""
-    values = _names_used_as_values(program)
+    values = program.names_used_as_values
     dataclasses = [
         cls
         for cls in program.classes
@@ -129,6 +120,21 @@ def _bound_again(program: Program) -> Iterator[str]:
             yield ast.unparse(use)
 
 
+def _set_for_other_functions(program: Program) -> Iterator[str]:
+    """The globals that one function sets and another reads, wherever that other may run."""
+    setters: dict[str, list[ast.FunctionDef]] = defaultdict(list)
+    for function in program.functions:
+        for statement in nodes_of(ast.Global, function):
+            for name in names_in([function], ast.Store).intersection(statement.names):
+                setters[name].append(function)
+    for name, functions in setters.items():
+        others = (one for one in program.functions if one not in functions)
+        if any(
+            name in names_loaded(one) - set(local_names(one)) for one in others if not trains(one)
+        ):
+            yield name
+
+
 def _set_by_a_classmethod(program: Program) -> Iterator[str]:
     """What workers read, and one sets on its class, which it may call `self`."""
     for method in program.functions:
@@ -145,7 +151,7 @@ def _set_on_a_class_in_a_variable(program: Program) -> Iterator[str]:
     That is one which it calls, or any if the dataset is given a class, which is sent by name.
     """
     classes = {cls.name for cls in program.classes}
-    if not _names_used_as_values(program) & classes:
+    if not program.names_used_as_values & classes:
         return
     given = {last_name(value) for value in given_to_datasets(program)}
     for cls in dataset_classes(program):
@@ -168,7 +174,7 @@ def _holders_used_as_values(program: Program) -> set[str]:
             read_from.add(cls.name)
     if any(binding.name in program.read_by_workers for binding in program.bindings):
         read_from |= program.holder_names - program.class_names
-    holders = _names_used_as_values(program) & read_from - {"cls"}
+    holders = program.names_used_as_values & read_from - {"cls"}
     if names_called(*program.trees) & IMPORTING_BY_NAME and read_from & program.module_names:
         return holders or {"a module that it imports by name"}
     return holders
@@ -292,6 +298,7 @@ def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
     searches = (
         _bound_again,
+        _set_for_other_functions,
         _set_by_a_classmethod,
         _set_on_a_class_in_a_variable,
         _set_by_name,
@@ -335,6 +342,8 @@ def what_a_worker_may_miss(program: Program) -> str:
         is_read = binding.name in program.read_by_workers
         if is_read and not is_repeatable([binding.statement], program):
             return f"A spawned worker makes {binding.name} anew, and may get another value."
+    if redirection := output_redirected(program):
+        return f"A spawned worker misses {redirection}, so its messages may not reach your log."
     if changeable := variable_that_may_change(program, _may_reach_members_by_name(program)):
         return (
             f"Your code may change {changeable} as it runs, and a spawned worker will not see that."

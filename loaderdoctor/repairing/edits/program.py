@@ -4,6 +4,7 @@ It goes by bare names, and so errs towards too much. It runs in the supervisor.
 """
 
 import ast
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -19,7 +20,6 @@ from loaderdoctor.repairing.project import IMPORTING_BY_NAME, TAKING_A_CONFIGURE
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import (
     DEFINITIONS,
-    arguments_of,
     last_name,
     local_names,
     names_called,
@@ -167,6 +167,26 @@ class Program:
             names = names | names_loaded(*values)
         return names
 
+    @cached_property
+    def names_used_as_values(self) -> set[str]:
+        """The names that are used for more than a call, a member, a base class or a type."""
+        calls = nodes_of(ast.Call, *self.trees)
+        harmless: set[ast.AST] = {use.value for use in nodes_of(ast.Attribute, *self.trees)}
+        harmless |= {call.func for call in calls}
+        harmless |= {base for cls in self.classes for base in cls.bases}
+        types = [one.annotation for one in nodes_of((ast.arg, ast.AnnAssign), *self.trees)]
+        types += [function.returns for function in self.functions]
+        for call in calls:
+            if last_name(call.func) in _TAKING_A_TYPE:
+                types += call.args
+        harmless.update(nodes_of(ast.AST, *filter(None, types)))
+        uses = [
+            one for one in nodes_of((ast.Name, ast.Attribute), *self.trees) if one not in harmless
+        ]
+        on_self = [use for use in uses if ast.unparse(use).startswith("self.")]
+        fields = {last_name(use) for use in on_self if isinstance(use.ctx, ast.Store)}
+        return set(map(last_name, set(uses) - set(on_self))) | set(map(last_name, on_self)) - fields
+
     def _methods_called_unseen(self) -> Iterator[ast.FunctionDef]:
         """The methods that Python or a library may call in a worker, though no code names them."""
         for cls in self.classes:
@@ -214,12 +234,8 @@ class Program:
         return [function for function in self.functions if function.name in names]
 
     def _constructors_handed_on(self) -> list[ast.stmt]:
-        """Those of the classes that are given to a call, as in `collate_fn=Batch`."""
-        calls = nodes_of(ast.Call, *self.trees)
-        calls = [call for call in calls if last_name(call.func) not in _TAKING_A_TYPE]
-        given = [part for call in calls for part in arguments_of(call)]
-        given += [value for tree in self.trees for _, value, _ in assignments(tree)]
-        names = {last_name(part) for part in given if isinstance(part, (ast.Name, ast.Attribute))}
+        """Those of the classes that are used as values, as in `collate_fn=Batch` or a list."""
+        names = self._with_originals(self.names_used_as_values)
         return [
             method
             for cls, method in self._constructors
@@ -240,6 +256,9 @@ class Program:
                     names |= self._defined_names
                 elif call in called or ast.unparse(holder).startswith("self."):
                     names |= {method.name for method in nodes_of(ast.FunctionDef, *self.classes)}
+        if "query" in names_called(*code):  # pandas takes "@name" for a variable.
+            texts = [str(one.value) for one in nodes_of(ast.Constant, *self.trees)]
+            names.update(re.findall(r"@(\w+)", " ".join(texts)))
         if names_in(code) & {"globals", "eval"}:
             names |= self._defined_names
         return self._with_originals(names)
@@ -348,10 +367,13 @@ def _is_constructor(node: ast.AST) -> bool:
     return isinstance(node, ast.FunctionDef) and node.name in ("__init__", "__post_init__")
 
 
+def trains(function: ast.FunctionDef) -> bool:
+    return "DataLoader" in names_loaded(function) or "backward" in names_called(function)
+
+
 def _may_run_in_a_worker(function: ast.FunctionDef) -> bool:
     """False for a constructor or for code that trains, which run in one only if it calls them."""
-    trains = "DataLoader" in names_loaded(function) or "backward" in names_called(function)
-    return function.name in _READING_METHODS or not (trains or _is_constructor(function))
+    return function.name in _READING_METHODS or not (trains(function) or _is_constructor(function))
 
 
 def _names_set(statement: ast.stmt) -> set[str]:

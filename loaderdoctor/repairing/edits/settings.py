@@ -61,6 +61,10 @@ _NOT_ABOUT_DATA = {
 """Modules whose settings are those of training or of logging."""
 _FOR_PLOTS = {"plt", "sns", "rcParams"}
 _DRAWING = {*_FOR_PLOTS, "matplotlib", "Figure"}
+_LOGGING_A_MESSAGE = re.compile(
+    r"log.*\.(debug|info|warn|warning|error|exception|critical|log)$", re.IGNORECASE
+)
+_SETTING_UP_LOGGING = re.compile(r"(basic|dict|file)Config$|addHandler$|setLevel$|logger\.add$")
 _HARMLESS_IN_PYTHON = re.compile(
     r"sys\.(std(in|out|err)|excepthook|exit|argv|path)\b|\w*builtin\w*\.print"
 )
@@ -251,4 +255,23 @@ def changed_list_of_sys(program: Program) -> str | None:
     calls = nodes_of(ast.Call, *late)
     if any(ast.unparse(call.func) == "sys.path.insert" for call in calls):
         return "sys.path"
+    return None
+
+
+def output_redirected(program: Program) -> str | None:
+    """How the code redirects, after import, what workers print or log. A fork inherits that."""
+    late = program.code_run_after_import
+    called_by_workers = names_called(*program.worker_code)
+    if "print" in called_by_workers:
+        for use in nodes_of(ast.Attribute, *late):
+            is_stream = ast.unparse(use) in ("sys.stdout", "sys.stderr")
+            if is_stream and isinstance(use.ctx, ast.Store):
+                return ast.unparse(use)
+        if redirections := names_called(*late) & {"redirect_stdout", "redirect_stderr"}:
+            return min(redirections)
+    methods = (call.func for call in nodes_of(ast.Call, *program.worker_code))
+    if any(_LOGGING_A_MESSAGE.search(ast.unparse(method)) for method in methods):
+        for call in nodes_of(ast.Call, *late):
+            if _SETTING_UP_LOGGING.search(ast.unparse(call.func)):
+                return ast.unparse(call.func)
     return None
