@@ -6,14 +6,27 @@ It runs in sessions and workers, but `remove_temporary` in the supervisor or the
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from multiprocessing import process, resource_tracker
 from pathlib import Path
+from types import SimpleNamespace
+
+from loaderdoctor.internals.patching import when_imported
 
 Note = Callable[[str, str, bool], None]
 """Takes a kind, a name, and whether the thing is now to be removed at exit."""
 
+_JOBLIBS_LOCKS = "joblib.externals.loky.backend.synchronize"
 _LONGEST_SOCKET_FOLDER = 70
 """The whole path of a socket must fit in about 100 bytes."""
+
+
+def _watch_joblibs_semaphores(note: Note) -> None:
+    """joblib has a tracker of its own, which is killed with the probe too."""
+    vars(sys.modules[_JOBLIBS_LOCKS])["resource_tracker"] = SimpleNamespace(
+        register=lambda name, _: note("semaphore", name, True),
+        unregister=lambda name, _: note("semaphore", name, False),
+    )
 
 
 def watch_temporaries(note: Note) -> None:
@@ -32,6 +45,7 @@ def watch_temporaries(note: Note) -> None:
         note(rtype, name, False)
 
     vars(resource_tracker).update(register=register, unregister=unregister)
+    when_imported(_JOBLIBS_LOCKS, partial(_watch_joblibs_semaphores, note))
 
 
 def keep_sockets_in(folder: Path) -> None:

@@ -15,6 +15,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     attached_databases.py, hdf5_locks.py  what those two cannot redirect
     downloads.py     lets the sessions of one run share what they download
     shared_blocks.py  the same for multiprocessing's named blocks of shared memory
+    shared_arrays.py  the same for the SharedArray package
     other_processes.py  spares the processes outside the session, which would go on to write
     children.py      keeps the view in the Pythons that a session starts
     command_lines.py  the parts of their commands that would lose it
@@ -22,6 +23,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     inherited.py     files that the caller had open for writing before the fork
     shared_values.py  the caller's shared tensors, Values and temporary files
     callers_managers.py  the caller's managers, which would act outside the view
+    managed_copies.py  the session's copies of the data in those
     reopening.py     leads an open descriptor to a copy
     overlay.py       on Linux, the kernel gives the same view to every other program
     landlock.py      on Linux, the kernel refuses a write that went round all of the above

@@ -57,7 +57,7 @@ class Areas:
         """A path to the temporary folder that leaves native code room for the name of a socket."""
         self.server_pid = os.getpid()
         self.has_callers_objects = False
-        """Whether the target is a live object, which may share memory or queues with the caller."""
+        """Whether it has live objects, which may share memory or queues with the caller."""
 
     @property
     def temporary_folder(self) -> str:

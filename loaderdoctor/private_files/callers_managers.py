@@ -1,4 +1,4 @@
-"""Keeps a live object's probes from having a manager of the caller's act, and so write files.
+"""Keeps a live object's probes from changing a manager of the caller's, or having it run code.
 
 A queue over pipes is cut when the caller is forked. A manager is reached by its address.
 
@@ -7,50 +7,103 @@ called in place of that function.
 """
 
 import os
-from typing import Any
+import sys
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
 
-from loaderdoctor.private_files import system
+from loaderdoctor.private_files import managed_copies, system
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.replacing import Original
 
+PACKAGES = ("multiprocessing", "multiprocess")
+"""The second is a fork of the first, which Hugging Face's datasets installs."""
+LEFT_ALONE_FILE = "left-alone"
+"""A file in the store, which says why the first call was refused."""
 _PUTTING = ("put", "put_nowait")
-_ONLY_ASKING = (
-    *("qsize", "empty", "full", "is_set", "wait"),
-    *("#GETVALUE", "__repr__", "__str__"),
+_ONLY_ASKING = ("qsize", "empty", "full", "#GETVALUE", "__repr__", "__str__")
+_COPIED = (
+    *("dict", "list", "set", "Value", "Array", "Namespace"),
+    *("Event", "Semaphore", "BoundedSemaphore"),
 )
-_HOLDING_DATA = ("dict", "list", "set", "Value", "Array", "Namespace", "Iterator", "Lock", "RLock")
-"""A dataset's cache is often one of these. Using one runs no code, and wakes no other process."""
+_LOCKS = ("Lock", "RLock")
+"""These stay real, as the caller's other processes may be using what they guard."""
+_MADE_WITHOUT_USERS_CODE = (*_COPIED, *_LOCKS, "Queue", "JoinableQueue", "Condition", "Barrier")
+
+
+def caller_has_proxies() -> bool:
+    """It runs in a session that was forked from the caller."""
+    for package in PACKAGES:
+        if managers := sys.modules.get(f"{package}.managers"):
+            inherited = list(managers.util._afterfork_registry.values())
+            if any(isinstance(obj, managers.BaseProxy) for obj in inherited):
+                return True
+    return False
+
+
+def _key_of(token: Any) -> str:
+    return f"{token.address!r} {token.id}"
 
 
 class CallersManagers:
     """Replacements for the methods by which a probe would reach a manager of the caller's."""
 
     def __init__(self, changes: Changes) -> None:
-        self._changes = changes
-        self._own_managers = os.path.join(changes.areas.store, "managers")
-        """A file with the address of each manager that the session has started, one on a line."""
+        self._copies = managed_copies.Copies(changes.areas)
+        self._left_alone_file = os.path.join(changes.areas.store, LEFT_ALONE_FILE)
+        self._own_file = os.path.join(changes.areas.store, "managers")
+        """A line for each manager that the session has started, and each object it has made."""
 
     def drop_record(self, original: Original, handler: Any, record: Any) -> None:
         """Replaces QueueHandler.enqueue, as a listener in the caller would write the record."""
 
-    def start_manager(self, original: Original, manager: Any, *more: Any, **keywords: Any) -> None:
-        """Replaces BaseManager.start, and notes the manager as the session's own."""
-        original(manager, *more, **keywords)
-        system.append_bytes(self._own_managers, f"{manager.address!r}\n".encode())
+    def _refuse(self, kind: str) -> NoReturn:
+        if not system.exists(self._left_alone_file):
+            reason = f"the {kind} in a manager of yours cannot be copied, so it was left alone"
+            system.append_bytes(self._left_alone_file, reason.encode())
+        raise RuntimeError("loaderdoctor has refused a call to your manager.")
 
-    def _is_own(self, address: object) -> bool:
-        if not system.exists(self._own_managers):
+    def _note_as_own(self, line: str) -> None:
+        system.append_bytes(self._own_file, f"{line}\n".encode())
+
+    def _is_own(self, *lines: str) -> bool:
+        if not system.exists(self._own_file):
             return False
-        return repr(address) in system.read_bytes(self._own_managers).decode().splitlines()
+        return not set(lines).isdisjoint(system.read_bytes(self._own_file).decode().splitlines())
 
-    def call(self, original: Original, proxy: Any, method: str, *more: Any, **keywords: Any) -> Any:
-        """Replaces BaseProxy._callmethod. A put is dropped, and what may act is refused."""
-        kind = proxy._token.typeid
-        if kind in _HOLDING_DATA or method in _ONLY_ASKING or self._is_own(proxy._token.address):
-            return original(proxy, method, *more, **keywords)
-        if method in _PUTTING and kind.lower().endswith("queue"):
-            return None
-        self._changes.note_refusal(
-            f"the {kind} in a manager of yours cannot be copied, so it was left alone"
-        )
-        raise PermissionError("Permission denied by loaderdoctor")
+    def start_manager(self, original: Original, manager: Any, *more: Any, **keywords: Any) -> None:
+        """Replaces BaseManager.start."""
+        original(manager, *more, **keywords)
+        self._note_as_own(repr(manager.address))
+
+    def create(
+        self, original: Original, manager: Any, kind: str, /, *more: Any, **keywords: Any
+    ) -> Any:
+        """Replaces BaseManager._create, which calls a constructor in the manager's process."""
+        if self._is_own(repr(manager.address)):
+            return original(manager, kind, *more, **keywords)
+        if kind not in _MADE_WITHOUT_USERS_CODE:
+            self._refuse(kind)
+        token, methods = original(manager, kind, *more, **keywords)
+        self._note_as_own(_key_of(token))
+        return token, methods
+
+    def call(
+        self, original: Original, proxy: Any, method: str, args: Any = (), kwds: Any = None
+    ) -> Any:
+        """Replaces BaseProxy._callmethod. It copies data, drops a put, and refuses the rest."""
+        token, keywords = proxy._token, kwds or {}
+        kind, key = token.typeid, _key_of(token)
+        # An iterator can only have come from an object of the session's own.
+        if kind in (*_LOCKS, "Iterator") or self._is_own(repr(token.address), key):
+            return original(proxy, method, args, keywords)
+        if kind in _COPIED:
+            with suppress(managed_copies.CannotCopy):
+                return self._copies.call(
+                    key, kind, partial(original, proxy), method, args, keywords
+                )
+        if method in _ONLY_ASKING:
+            return original(proxy, method, args, keywords)
+        if not (method in _PUTTING and kind.lower().endswith("queue")):
+            self._refuse(kind)
+        return None

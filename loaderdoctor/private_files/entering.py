@@ -50,7 +50,7 @@ _installed: list[Areas] = []
 def make_store(store: str, shared: list[str], is_live: bool) -> Areas:
     """Make a session's store, and save its areas there. It runs in the session server.
 
-    `is_live` says whether the target is an object of the caller's.
+    `is_live` says whether the target, its collate_fn or its step is an object of the caller's.
     """
     areas = Areas(os.path.realpath(store), shared)
     areas.allowed = writable_folders()

@@ -15,7 +15,6 @@ from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.private_files import hdf5_locks, replacing, system
-from loaderdoctor.private_files.callers_managers import CallersManagers
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
@@ -29,6 +28,7 @@ from loaderdoctor.private_files.native_paths import (
 )
 from loaderdoctor.private_files.path_parameters import PATH_PARAMETERS, PathParameter
 from loaderdoctor.private_files.replacing import Original
+from loaderdoctor.private_files.shared_arrays import SharedArrays
 
 _LONGEST_SOCKET_PATH = 108
 # The flags of cv2.FileStorage.
@@ -218,12 +218,16 @@ class Libraries:
         by_module["h5py"]["h5f.create"] = self._hdf5.create_by_id
         areas = self._changes.areas
         if areas.has_callers_objects:
+            from loaderdoctor.private_files.callers_managers import PACKAGES, CallersManagers
+
             managers = CallersManagers(self._changes)
             by_module["logging.handlers"] = {"QueueHandler.enqueue": managers.drop_record}
-            by_module["multiprocessing.managers"] = {
-                "BaseManager.start": managers.start_manager,
-                "BaseProxy._callmethod": managers.call,
-            }
+            for package in PACKAGES:
+                by_module[f"{package}.managers"] = {
+                    "BaseManager.start": managers.start_manager,
+                    "BaseManager._create": managers.create,
+                    "BaseProxy._callmethod": managers.call,
+                }
         if not (areas.is_all_overlaid and areas.covers_every_mount):
             uses = ("__getitem__", "__setitem__", "read_direct", "write_direct")
             by_module["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
@@ -234,6 +238,13 @@ class Libraries:
             by_module["pyarrow"]["OSFile"] = self.open_arrow_file
             for name in ("__init__", "open"):
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage
+        if sys.platform == "linux" and not areas.is_all_overlaid:
+            arrays = SharedArrays(self._changes)
+            by_module["SharedArray"] = {
+                "create": arrays.create,
+                "attach": arrays.attach,
+                "delete": arrays.delete,
+            }
         by_module["sqlite3"] = by_module["pysqlite3"] = dict.fromkeys(
             ("connect", "Connection"), self._databases.connect_sqlite
         )

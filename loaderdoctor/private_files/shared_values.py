@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from loaderdoctor.frameworks.pytorch.tensors import rename_shared_blocks
+from loaderdoctor.frameworks.pytorch import shared_storages
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SHARED_MEMORY, Areas
 from loaderdoctor.private_files.inherited import SharedMap, map_over, shared_maps
@@ -93,7 +93,7 @@ def _copy_named_tensors(tensors: dict[str, _HeldFile], areas: Areas) -> None:
         new_name = prefix_for(areas.store) + name
         _replace_with_copy(file, Path(SHARED_MEMORY, new_name))
         new_names[f"/{name}".encode()] = f"/{new_name}".encode()
-    rename_shared_blocks(new_names)
+    shared_storages.rename_blocks(new_names)
 
 
 def _has_room(folder: Path | str, files: Iterable[_HeldFile]) -> bool:

@@ -274,6 +274,10 @@ class SessionHandle:
 
     def _excuse_refused_writes(self) -> None:
         """Mark each run as not checked whose error may come from the private view."""
+        if self.refusals.of_a_manager:
+            for key in {key for key, _ in self.events if key.method}:
+                self.add(key, evidence.NotChecked(self.refusals.of_a_manager, whole_run=True))
+            return
         printed = self._output.last_lines(_LINES_SEARCHED)
         for key, event in list(self.events):
             error = str(event.error) if isinstance(event, evidence.Raised) else ""

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from loaderdoctor.private_files.areas import SHARED_MEMORY, WRITABLE_VARIABLE, Area, Areas
+from loaderdoctor.private_files.callers_managers import LEFT_ALONE_FILE
 from loaderdoctor.private_files.changes import REFUSALS_FILE, REMOVALS_FILE
 from loaderdoctor.private_files.view import View
 
@@ -49,6 +50,11 @@ class Refusals:
         self._reason = ""
         with suppress(OSError):
             self._reason = os.fsdecode((store / REFUSALS_FILE).read_bytes())
+        self.of_a_manager = ""
+        """Why a call to the caller's manager was refused. A dataset may have hidden the error."""
+        with suppress(OSError):
+            left_alone = (store / LEFT_ALONE_FILE).read_bytes().decode()
+            self.of_a_manager = f"{left_alone}. Check your script as a command instead"
         self._removed_paths: set[str] = set()
         with suppress(OSError):
             self._removed_paths = set(os.fsdecode((store / REMOVALS_FILE).read_bytes()).split("\0"))
@@ -97,6 +103,8 @@ class Refusals:
 
         `printed` are lines of output. A program that was refused says so only there.
         """
+        if self.of_a_manager:
+            return self.of_a_manager
         if self._reason and _WRITE_TO_READ_ONLY.search(error):
             return f"{self._reason} to keep it safe. {_WAY_OUT}"
         if _SIGNAL_REFUSED.search(error):

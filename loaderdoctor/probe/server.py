@@ -35,7 +35,6 @@ from loaderdoctor.process import isolation, leftovers, reaping, stopping
 from loaderdoctor.process.callers_fork import go_on_in_a_new_thread
 from loaderdoctor.process.journal import get, put
 from loaderdoctor.targets.command import Command
-from loaderdoctor.targets.live import Live
 from loaderdoctor.targets.target import Target
 
 SEARCH_PATH_FILE = "sys.path"
@@ -186,7 +185,7 @@ def serve(scratch: Path, supervisor: psutil.Process, may_fork: bool = True) -> N
                 raise OSError("the process that guards your files has ended")
             folder = scratch / str(started)
             if plan := get(folder / PLAN_FILE):
-                is_live = isinstance(plan.target.source, Live)
+                is_live = plan.target.caller is not None
                 areas = entering.make_store(str(folder / STORE_FOLDER), shared, is_live)
                 pid, poll = _start(folder, plan, areas, kernel, may_fork)
                 running[folder] = poll

@@ -8,7 +8,7 @@ import pytest
 from tests.support import environment, needs_fork
 
 USES_A_MANAGERS_QUEUE = """
-import loaderdoctor, multiprocessing
+import loaderdoctor, {package} as multiprocessing
 from torch.utils.data import DataLoader
 
 class Rows:
@@ -20,14 +20,14 @@ if __name__ == "__main__":
     with multiprocessing.Manager() as manager:
         queue = manager.Queue()
         queue.put(1)
-        report = loaderdoctor.check(DataLoader(Rows(queue)))
+        report = loaderdoctor.check(DataLoader(Rows(queue)), start_methods={methods})
         assert queue.qsize() == 1 and not report.findings
         print(report)
 """
 
 
 WRITES_THROUGH_A_MANAGER = """
-import loaderdoctor
+import contextlib, loaderdoctor
 from multiprocessing.managers import SyncManager
 
 class Visits:
@@ -38,7 +38,9 @@ Manager.register("Visits", Visits)
 class Rows:
     def __init__(self, visits, cache): self.visits, self.cache = visits, cache
     def __len__(self): return 4
-    def __getitem__(self, index): return {use} or index
+    def __getitem__(self, index):
+        with contextlib.suppress(Exception):
+            return {use} or index
 
 if __name__ == "__main__":
     with Manager() as manager:
@@ -116,6 +118,80 @@ class Rows:
 
 print(*loaderdoctor.check(Rows, start_methods="fork", patience=5).start_methods.values())
 """
+STAGED_ROWS = """
+import pathlib
+
+class Rows:
+    def __init__(self, manager):
+        self.paths, self.order = manager.dict(), manager.list([manager.list([0])])
+        self.reads, self.state = manager.Value("i", 0), manager.Namespace(last=None)
+        self.has_begun = manager.Event()
+    def __len__(self): return 8
+    def __getitem__(self, index):
+        if index not in self.paths:
+            pathlib.Path(f"row{index}.txt").write_text(str(index))
+            self.paths[index] = f"row{index}.txt"
+        self.order[0].append(index)
+        self.reads.value += 1
+        self.state.last = index
+        self.has_begun.set()
+        assert index in list(self.paths) and index in self.paths.keys() and self.has_begun.wait()
+        assert self.order[0][:][0] == 0 < self.reads.value and self.paths.get("none") is None
+        return int(pathlib.Path(self.paths[index]).read_text())
+"""
+KEEPS_ITS_INDEX_IN_A_MANAGER = """
+import loaderdoctor, multiprocessing
+from rows import Rows
+
+if __name__ == "__main__":
+    rows = Rows(multiprocessing.Manager())
+    print(*loaderdoctor.check(rows).start_methods.values())
+    print(rows.paths, rows.order[0], rows.reads.value, rows.state.last, rows.has_begun.is_set())
+"""
+SHARES_OUT_THROUGH_A_MANAGER = """
+import loaderdoctor, multiprocessing, torch
+
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self): self.left, self.readers = manager.list(range(16)), manager.Semaphore(2)
+    def __iter__(self):
+        while True:
+            with self.readers:
+                try: row = self.left.pop()
+                except IndexError: return
+            yield row
+
+manager = multiprocessing.get_context("fork").Manager()
+stream = Stream()
+print(loaderdoctor.check(stream, start_methods="fork").ok, len(stream.left))
+"""
+MAKES_A_LOG_IN_A_MANAGER = """
+import loaderdoctor
+from multiprocessing.managers import SyncManager
+
+class Log:
+    def __init__(self): open("skipped.txt", "w").close()
+class Manager(SyncManager): pass
+Manager.register("Log", Log)
+
+def build():
+    manager.Queue().put(manager.dict(a=1)["a"])
+    return manager.Log() and [1, 2]
+
+if __name__ == "__main__":
+    with Manager() as manager:
+        try: loaderdoctor.check(build)
+        except loaderdoctor.UsageError as error: print(error)
+"""
+HAS_ONLY_A_LIVE_COLLATE_FN = """
+import loaderdoctor, multiprocessing
+
+def collate(samples):
+    queue.put("a line for the log")
+    return samples
+
+queue = multiprocessing.get_context("fork").Manager().Queue()
+print(loaderdoctor.check("rows:rows", collate_fn=collate, start_methods="fork").ok, queue.qsize())
+"""
 
 
 def run(project, source):
@@ -129,7 +205,17 @@ def run(project, source):
 
 @pytest.mark.parametrize(("use", "verdict"), [("put(index)", "No problems"), ("get()", "manager")])
 def test_queue_in_the_callers_manager_stays_as_it_was(use, verdict, project):
-    assert verdict in run(project, USES_A_MANAGERS_QUEUE.format(use=use))
+    source = USES_A_MANAGERS_QUEUE.format(use=use, package="multiprocessing", methods=None)
+    assert verdict in run(project, source)
+
+
+@needs_fork
+def test_queue_in_a_manager_of_the_multiprocess_package_stays_as_it_was(project):
+    pytest.importorskip("multiprocess")
+    source = USES_A_MANAGERS_QUEUE.format(
+        use="put(index)", package="multiprocess", methods=["fork"]
+    )
+    assert "No problems" in run(project, source)
 
 
 @pytest.mark.parametrize(
@@ -160,3 +246,28 @@ def test_setting_an_event_neither_wakes_nor_waits_for_a_thread_of_the_callers(pr
 @needs_fork
 def test_factory_gets_the_rlock_that_a_fork_hook_releases(project):
     assert run(project, TAKES_AN_RLOCK_AROUND_FORKS) == "ok ok skipped skipped"
+
+
+@needs_fork
+def test_index_of_a_private_cache_is_private_too(project):
+    (project / "rows.py").write_text(STAGED_ROWS)
+    assert run(project, KEEPS_ITS_INDEX_IN_A_MANAGER) == "ok ok ok ok {} [0] 0 None False"
+
+
+@needs_fork
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a semaphore does not tell its value")
+def test_workers_share_the_copy_of_a_managers_list(project):
+    assert run(project, SHARES_OUT_THROUGH_A_MANAGER) == "True 16"
+
+
+@needs_fork
+def test_manager_of_the_callers_runs_no_constructor_of_the_users(project):
+    (project / "skipped.txt").write_text("7")
+    assert "the Log in a manager of yours" in run(project, MAKES_A_LOG_IN_A_MANAGER)
+    assert (project / "skipped.txt").read_text() == "7"
+
+
+@needs_fork
+def test_live_collate_fn_is_kept_from_the_callers_manager(project):
+    (project / "rows.py").write_text("rows = list(range(8))")
+    assert run(project, HAS_ONLY_A_LIVE_COLLATE_FN) == "True 0"

@@ -1,9 +1,11 @@
 """A probe has no process outside it write, end or lose its shared memory."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import textwrap
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
@@ -88,6 +90,39 @@ def test_block_that_a_script_hides_from_the_resource_tracker_is_removed(project)
     """
     probe_script(project, script, lacks=["namespaces"])
     assert not list(Path("/dev/shm").glob(f"*{name}"))
+
+
+def test_arrays_of_the_sharedarray_package_are_private_without_an_overlay(project):
+    arrays = pytest.importorskip("SharedArray")
+    old, new = f"scan-{os.getpid()}", f"new-scan-{os.getpid()}"
+    arrays.create(old, (2, 3), "f4")[:] = 7
+    script = f"""
+        import os, SharedArray
+        scan = SharedArray.attach("shm://{old}")
+        assert scan.tolist() == SharedArray.attach("{old}", ro=True).tolist() == [[7] * 3] * 2
+        scan -= 1
+        SharedArray.delete("{old}")
+        assert not os.path.exists("/dev/shm/{old}")
+        SharedArray.create("shm://{new}", 2)[:] = 5
+        assert os.path.exists("/dev/shm/{new}") and SharedArray.attach("{new}").sum() == 10
+    """
+    try:
+        probe_script(project, script, lacks=["namespaces"])
+        assert arrays.attach(old).sum() == 42 and not os.path.exists(f"/dev/shm/{new}")
+    finally:
+        arrays.delete(old)
+
+
+def test_semaphores_of_joblib_are_removed(project):
+    script = """
+        import joblib, os, torch
+        assert joblib.Parallel(2)(joblib.delayed(abs)(row) for row in (-1, -2)) == [1, 2]
+        print("process", os.getpid())
+    """
+    (project / "train.py").write_text(textwrap.dedent(script) + TRAINING)
+    output = probe(project, sys.executable, "train.py", lacks=["namespaces"])
+    pid = re.search(r"process (\d+)", output)[1]
+    assert not list(Path("/dev/shm").glob(f"sem.loky-{pid}-*"))
 
 
 def test_shell_stages_data_in_shared_memory_privately(needs_overlay, project):

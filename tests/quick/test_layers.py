@@ -29,6 +29,7 @@ LAYERS = [
     "frameworks.pytorch.tensors",
     "private_files",
     "frameworks.pytorch.scripted_saves",
+    "frameworks.pytorch.shared_storages",
     *("internals", "machine", "model"),
 ]
 PACKAGE = ROOT / "loaderdoctor"

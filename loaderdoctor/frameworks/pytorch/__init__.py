@@ -1,4 +1,5 @@
 """The adapter for PyTorch.
 
-Importing `loaders`, `tensors`, `training`, `distributed` or `scripted_saves` does not import torch.
+Importing `loaders`, `tensors`, `training`, `distributed`, `scripted_saves` or `shared_storages`
+does not import torch.
 """

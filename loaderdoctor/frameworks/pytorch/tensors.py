@@ -122,18 +122,6 @@ def are_shared_by_descriptor() -> bool:
     return sharing is not None and sharing.get_sharing_strategy() == "file_descriptor"
 
 
-def rename_shared_blocks(new_names: dict[bytes, bytes]) -> None:
-    """Under the file_system strategy, have workers open other blocks in place of these."""
-    storage_class = _torch().UntypedStorage
-    share = storage_class._share_filename_cpu_
-
-    def share_by_new_name(*arguments: Any, **keywords: Any) -> tuple[bytes, bytes, int]:
-        manager, name, size = share(*arguments, **keywords)
-        return manager, new_names.get(name, name), size
-
-    storage_class._share_filename_cpu_ = share_by_new_name
-
-
 def plain_tensor_class() -> type | None:
     """torch.Tensor, or None if torch has not been imported."""
     return getattr(sys.modules.get("torch"), "Tensor", None)
