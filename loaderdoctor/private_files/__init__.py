@@ -23,7 +23,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     inherited.py     files that the caller had open for writing before the fork
     shared_values.py  the caller's shared tensors, Values and temporary files
     callers_managers.py  the caller's managers, which would act outside the view
-    managed_copies.py  the session's copies of the data in those
+    managed_copies.py, copy_keeper.py  the session's copies of the data in those
     reopening.py     leads an open descriptor to a copy
     overlay.py       on Linux, the kernel gives the same view to every other program
     landlock.py      on Linux, the kernel refuses a write that went round all of the above

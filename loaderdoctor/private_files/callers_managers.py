@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from loaderdoctor.private_files import managed_copies, system
 from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.copy_keeper import COPIED_KINDS
 from loaderdoctor.private_files.replacing import Original
 
 PACKAGES = ("multiprocessing", "multiprocess")
@@ -22,13 +23,7 @@ LEFT_ALONE_FILE = "left-alone"
 """A file in the store, which says why the first call was refused."""
 _PUTTING = ("put", "put_nowait")
 _ONLY_ASKING = ("qsize", "empty", "full", "#GETVALUE", "__repr__", "__str__")
-_COPIED = (
-    *("dict", "list", "set", "Value", "Array", "Namespace"),
-    *("Event", "Semaphore", "BoundedSemaphore"),
-)
-_LOCKS = ("Lock", "RLock")
-"""These stay real, as the caller's other processes may be using what they guard."""
-_MADE_WITHOUT_USERS_CODE = (*_COPIED, *_LOCKS, "Queue", "JoinableQueue", "Condition", "Barrier")
+_MADE_WITHOUT_USERS_CODE = (*COPIED_KINDS, "Queue", "JoinableQueue", "Condition", "Barrier")
 
 
 def caller_has_proxies() -> bool:
@@ -56,6 +51,20 @@ class CallersManagers:
 
     def drop_record(self, original: Original, handler: Any, record: Any) -> None:
         """Replaces QueueHandler.enqueue, as a listener in the caller would write the record."""
+
+    def dispatch(
+        self,
+        original: Original,
+        connection: Any,
+        key: Any,
+        request: str,
+        *more: Any,
+        **keywords: Any,
+    ) -> Any:
+        """Replaces `dispatch`. A SharedMemoryManager would fail to free a private block."""
+        if request == "track_segment":
+            return None
+        return original(connection, key, request, *more, **keywords)
 
     def _refuse(self, kind: str) -> NoReturn:
         if not system.exists(self._left_alone_file):
@@ -95,13 +104,12 @@ class CallersManagers:
         token, keywords = proxy._token, kwds or {}
         kind, key = token.typeid, _key_of(token)
         # An iterator can only have come from an object of the session's own.
-        if kind in (*_LOCKS, "Iterator") or self._is_own(repr(token.address), key):
+        if kind == "Iterator" or self._is_own(repr(token.address), key):
             return original(proxy, method, args, keywords)
-        if kind in _COPIED:
+        if kind in COPIED_KINDS:
+            managed = managed_copies.Managed(key, kind, partial(original, proxy))
             with suppress(managed_copies.CannotCopy):
-                return self._copies.call(
-                    key, kind, partial(original, proxy), method, args, keywords
-                )
+                return self._copies.call(managed, method, args, keywords)
         if method in _ONLY_ASKING:
             return original(proxy, method, args, keywords)
         if not (method in _PUTTING and kind.lower().endswith("queue")):

@@ -224,6 +224,7 @@ class Libraries:
             by_module["logging.handlers"] = {"QueueHandler.enqueue": managers.drop_record}
             for package in PACKAGES:
                 by_module[f"{package}.managers"] = {
+                    "dispatch": managers.dispatch,
                     "BaseManager.start": managers.start_manager,
                     "BaseManager._create": managers.create,
                     "BaseProxy._callmethod": managers.call,
@@ -238,7 +239,7 @@ class Libraries:
             by_module["pyarrow"]["OSFile"] = self.open_arrow_file
             for name in ("__init__", "open"):
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage
-        if sys.platform == "linux" and not areas.is_all_overlaid:
+        if sys.platform == "linux":
             arrays = SharedArrays(self._changes)
             by_module["SharedArray"] = {
                 "create": arrays.create,

@@ -1,6 +1,7 @@
 """Keeps the SharedArray package in the view. Point-cloud datasets cache their scans with it.
 
 Its arrays are files at the top of /dev/shm, which Landlock and the gatekeeper have to leave open.
+An overlay would copy each, as it is opened for update even to be read.
 
 It runs in a session and in every Python that the session starts. A method that takes `original` is
 called in place of that function.

@@ -20,7 +20,6 @@ from loaderdoctor.frameworks.pytorch import shared_storages
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SHARED_MEMORY, Areas
 from loaderdoctor.private_files.inherited import SharedMap, map_over, shared_maps
-from loaderdoctor.private_files.originals import LARGEST_COPY_BYTES
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 from loaderdoctor.private_files.shared_blocks import prefix_for
 
@@ -29,7 +28,8 @@ _SEMAPHORES = "/dev/shm/sem."
 _TENSORS = "/dev/shm/torch_"
 _OF_PADDLE = "/dev/shm/paddle_"
 _DELETED = " (deleted)"
-_MOST_OF_FREE_SPACE = 0.1
+_LARGEST_SHARE = 0.1
+"""Of the memory and of the free space. Several sessions may each have a copy at once."""
 
 
 @dataclass
@@ -98,7 +98,7 @@ def _copy_named_tensors(tensors: dict[str, _HeldFile], areas: Areas) -> None:
 
 def _has_room(folder: Path | str, files: Iterable[_HeldFile]) -> bool:
     size = sum(file.size for file in files)
-    return not size or size <= shutil.disk_usage(folder).free * _MOST_OF_FREE_SPACE
+    return not size or size <= shutil.disk_usage(folder).free * _LARGEST_SHARE
 
 
 def copy_shared_memory(folder: Path, areas: Areas) -> bool:
@@ -111,7 +111,8 @@ def copy_shared_memory(folder: Path, areas: Areas) -> bool:
     if any(one.path.startswith(_OF_PADDLE) and not one.path.endswith(_DELETED) for one in maps):
         return False
     nameless, tensors = _nameless_files(maps), _named_tensors(maps)
-    if sum(file.size for file in (*nameless, *tensors.values())) > LARGEST_COPY_BYTES:
+    memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    if sum(file.size for file in (*nameless, *tensors.values())) > memory * _LARGEST_SHARE:
         return False
     if not (_has_room(folder, nameless) and _has_room(SHARED_MEMORY, tensors.values())):
         return False

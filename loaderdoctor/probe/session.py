@@ -24,7 +24,7 @@ from loaderdoctor.model.errors import NotCopied, UsageError
 from loaderdoctor.model.options import DEFAULT_PATIENCE
 from loaderdoctor.objects.frames import stack_from
 from loaderdoctor.objects.links import Link
-from loaderdoctor.private_files import entering, managed_copies
+from loaderdoctor.private_files import copy_keeper, entering
 from loaderdoctor.private_files.callers_managers import caller_has_proxies
 from loaderdoctor.probe import local_ranks, workers
 from loaderdoctor.probe.held_functions import replace_held_functions
@@ -180,7 +180,7 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
         if "multiprocessing.synchronize" in sys.modules:
             _take_own_semaphores()
         if caller_has_proxies():
-            managed_copies.start(entering.installed_areas(), isolation.fork)
+            copy_keeper.start(entering.installed_areas(), isolation.fork)
     elif caller.script:
         sys.modules["__main__"].__file__ = caller.script.file
 

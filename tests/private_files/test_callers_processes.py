@@ -49,8 +49,8 @@ if __name__ == "__main__":
         print(report)
 """
 WAKES_A_JANITOR = """
-import loaderdoctor, mmap, multiprocessing
-TOO_LARGE_TO_COPY = mmap.mmap(-1, 600_000_000)
+import loaderdoctor, mmap, multiprocessing, psutil
+TOO_LARGE_TO_COPY = mmap.mmap(-1, psutil.virtual_memory().total // 8)
 
 class Rows:
     def __init__(self):
@@ -192,6 +192,63 @@ def collate(samples):
 queue = multiprocessing.get_context("fork").Manager().Queue()
 print(loaderdoctor.check("rows:rows", collate_fn=collate, start_methods="fork").ok, queue.qsize())
 """
+COUNTS_IN_A_MANAGERS_TENSOR = """
+import loaderdoctor, multiprocessing, torch
+
+class Rows:
+    def __init__(self):
+        self.stats, self.lock = manager.dict(counts=torch.zeros(2), reads=0), manager.Lock()
+        self.skipped = manager.list([9, 3])
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        with self.lock:
+            self.stats["counts"].add_(1)
+            self.stats["reads"] += 1
+            assert dict(self.stats.items())["counts"][0] == self.stats.copy()["reads"]
+        assert list(reversed(self.skipped)) == [3, 9]
+        assert 9 in self.skipped and index + 4 not in self.skipped
+        return index
+
+manager = multiprocessing.get_context("fork").Manager()
+rows = Rows()
+rows.lock.acquire()
+print(loaderdoctor.check(rows, start_methods="fork").ok, rows.stats["counts"].tolist())
+"""
+READS_PART_OF_A_MANAGERS_CACHE = """
+import loaderdoctor, multiprocessing
+
+class Large:
+    def __reduce__(self):
+        sent.value += 1
+        return Large, ()
+
+class Rows:
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        cache[index] = cache.get(index, 0) + rows[0] + state.scale
+        return index
+
+sent = multiprocessing.RawValue("i")
+manager = multiprocessing.get_context("fork").Manager()
+cache, rows = manager.dict({0: 1, "other": Large()}), manager.list([1, Large()])
+state = manager.Namespace(scale=1, other=Large())
+sent.value = 0
+print(loaderdoctor.check(Rows(), start_methods="fork").ok, sent.value, cache[0])
+"""
+ASKS_A_MANAGER_FOR_BLOCKS = """
+import loaderdoctor, os
+from multiprocessing.managers import SharedMemoryManager
+
+class Rows:
+    def __len__(self): return 4
+    def __getitem__(self, index): return manager.SharedMemory(8).size
+
+if __name__ == "__main__":
+    with SharedMemoryManager() as manager:
+        print(loaderdoctor.check(Rows(), start_methods="fork").ok)
+        block = manager.SharedMemory(8)
+    print(os.path.exists(f"/dev/shm/{block.name}"))
+"""
 
 
 def run(project, source):
@@ -271,3 +328,18 @@ def test_manager_of_the_callers_runs_no_constructor_of_the_users(project):
 def test_live_collate_fn_is_kept_from_the_callers_manager(project):
     (project / "rows.py").write_text("rows = list(range(8))")
     assert run(project, HAS_ONLY_A_LIVE_COLLATE_FN) == "True 0"
+
+
+@needs_fork
+def test_tensor_and_lock_in_a_manager_are_private(project):
+    assert run(project, COUNTS_IN_A_MANAGERS_TENSOR) == "True [0.0, 0.0]"
+
+
+@needs_fork
+def test_members_that_no_probe_reads_are_not_fetched_from_a_manager(project):
+    assert run(project, READS_PART_OF_A_MANAGERS_CACHE) == "True 0 1"
+
+
+@needs_fork
+def test_shared_memory_manager_still_frees_the_callers_blocks(project):
+    assert run(project, ASKS_A_MANAGER_FOR_BLOCKS) == "True False"

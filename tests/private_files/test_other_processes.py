@@ -92,7 +92,8 @@ def test_block_that_a_script_hides_from_the_resource_tracker_is_removed(project)
     assert not list(Path("/dev/shm").glob(f"*{name}"))
 
 
-def test_arrays_of_the_sharedarray_package_are_private_without_an_overlay(project):
+@pytest.mark.parametrize("lacks", [(), ("namespaces",)])
+def test_arrays_of_the_sharedarray_package_are_private(lacks, project):
     arrays = pytest.importorskip("SharedArray")
     old, new = f"scan-{os.getpid()}", f"new-scan-{os.getpid()}"
     arrays.create(old, (2, 3), "f4")[:] = 7
@@ -107,7 +108,7 @@ def test_arrays_of_the_sharedarray_package_are_private_without_an_overlay(projec
         assert os.path.exists("/dev/shm/{new}") and SharedArray.attach("{new}").sum() == 10
     """
     try:
-        probe_script(project, script, lacks=["namespaces"])
+        probe_script(project, script, lacks=lacks)
         assert arrays.attach(old).sum() == 42 and not os.path.exists(f"/dev/shm/{new}")
     finally:
         arrays.delete(old)
