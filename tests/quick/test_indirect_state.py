@@ -65,7 +65,7 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
         ("getline", {"read": "linecache.getline('labels.txt', index)"}),
         ("cv2.randn", {"read": "cv2.randn(noise, 0, 1)"}),
         (
-            "sets torch.autocast",
+            "calls torch.autocast",
             {"top": "import torch", "bottom": "@torch.autocast()\ndef test(x):\n for _ in x: 0"},
         ),
         ("sets os.environ", {"bottom": in_training("os.environ.update(config)")}),
@@ -116,7 +116,7 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
             {"top": "import sys", "bottom": in_training("sys.modules['config'] = large")},
         ),
         (
-            "sets accelerator.autocast",
+            "calls accelerator.autocast",
             {"bottom": in_training("with accelerator.autocast(): list(loader)")},
         ),
         ("lacks what log.level", {"top": "log = getLogger()", "read": "log.level"}),
@@ -153,7 +153,7 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
         ),
         ("repeat draws", {"method": "def __init__(self): self.noise = getattr(np.random, name)"}),
         (
-            "sets sys.setrecursionlimit",
+            "calls sys.setrecursionlimit",
             {"top": "import sys", "bottom": in_training("sys.setrecursionlimit(9999)")},
         ),
         (
@@ -180,7 +180,7 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
         ),
         ("another order", {"top": "import networkx as nx", "read": "list(nx.ancestors(index))"}),
         (
-            "sets plt.style.use",
+            "calls plt.style.use",
             {
                 "top": "import matplotlib.pyplot as plt",
                 "read": "plt.figure()",
@@ -293,5 +293,89 @@ HOLDS_A_TENSOR = {
     ],
 )
 def test_state_that_reaches_workers_through_a_class_a_string_or_a_log(expected, code, warning_for):
+    warning = warning_for(**code)
+    assert expected in warning if expected else warning == ""
+
+
+CHOOSES_AN_INDEX = """
+from rtree import index
+def make_index(kind):
+    if kind == "list":
+        return []
+    return index.Index()
+"""
+WRITES_INTO_A_WRAPPED_TENSOR = """
+def main():
+    labels = torch.ones(8)
+    base = TensorDataset(labels)
+    for x in DataLoader(Rows(base)): labels[0] = 2
+"""
+GOES_ON_WITHOUT_WORKERS = """
+def main(loader):
+    with contextlib.suppress(TypeError): batches = iter(loader)
+"""
+
+
+@pytest.mark.parametrize(
+    ("expected", "code"),
+    [
+        ("after an error", {"bottom": GOES_ON_WITHOUT_WORKERS}),
+        ("", {"bottom": GOES_ON_WITHOUT_WORKERS.replace("TypeError", "FileNotFoundError")}),
+        (
+            "a write to it",
+            {
+                "read": "self.base[index] + self.mean",
+                "method": "def __init__(self, base): self.base, self.mean = base, torch.ones(1)",
+                "bottom": WRITES_INTO_A_WRAPPED_TENSOR,
+            },
+        ),
+        (
+            "what index.Index puts",
+            {
+                "top": CHOOSES_AN_INDEX,
+                "read": "self.tiles",
+                "method": "def __init__(self, kind): self.tiles = make_index(kind)",
+            },
+        ),
+        (
+            "socket.setdefaulttimeout",
+            {"top": "import socket", "bottom": in_training("socket.setdefaulttimeout(1)")},
+        ),
+        (
+            "warnings.simplefilter",
+            {"top": "import warnings", "bottom": in_training("warnings.simplefilter(args.action)")},
+        ),
+        ("", {"top": "import warnings", "bottom": in_training("warnings.simplefilter('ignore')")}),
+        (
+            "members of self.graph.subgraph(index).nodes",
+            {
+                "top": "import networkx",
+                "read": "list(self.graph.subgraph(index).nodes)",
+                "method": "def __init__(self): self.graph = networkx.Graph()",
+            },
+        ),
+        ("members of set(", {"read": "Counter().update(set(self.words))"}),
+        ("current frame", {"top": "from PIL import Image", "read": "self.images[index].n_frames"}),
+        ("change state", {"top": "def schedule(state={}): return state", "read": "schedule()"}),
+        ("may change files", {"top": "logging.basicConfig(filename=options.log)"}),
+        (
+            "misses sys.stderr",
+            {"read": "traceback.print_exc()", "bottom": in_training("sys.stderr = log")},
+        ),
+        (
+            "your own print",
+            {
+                "read": "print(1)",
+                "bottom": in_training("builtins.print = partial(print, file=log)"),
+            },
+        ),
+        ("", {"read": "print(1)", "bottom": in_training("builtins.print = on_first_rank(print)")}),
+        (
+            "misses logging.captureWarnings",
+            {"read": "warnings.warn('')", "bottom": in_training("logging.captureWarnings(True)")},
+        ),
+    ],
+)
+def test_state_behind_a_wrapper_a_factory_or_a_library(expected, code, warning_for):
     warning = warning_for(**code)
     assert expected in warning if expected else warning == ""

@@ -201,7 +201,7 @@ def main(rows):
             },
         ),
         (
-            "sets torch.autocast",
+            "calls torch.autocast",
             {
                 "top": "import torch",
                 "bottom": in_training("mixed = torch.autocast()\n    with mixed: list(loader)"),

@@ -86,7 +86,7 @@ def train(net):
         ("defaults of scale", {"top": "def scale(by=load('stats')): pass", "read": "scale()"}),
         ("may change AUG", {"top": "AUG = {'a': 1}\nCFG = dict(aug=AUG)", "read": "AUG['a']"}),
         (
-            "sets fn_map.update",
+            "calls fn_map.update",
             {"top": "from torch.collate import fn_map", "bottom": GUARD + "fn_map.update(more)"},
         ),
         (
@@ -158,7 +158,7 @@ def train(net):
             },
         ),
         (
-            "sets add_type",
+            "calls add_type",
             {
                 "top": "from mimetypes import add_type, guess_type",
                 "read": "guess_type(index)",

@@ -202,7 +202,7 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             },
         ),
         (
-            "sets set_video_backend",
+            "calls set_video_backend",
             {
                 "top": "from torchvision import *",
                 "bottom": in_training("set_video_backend('pyav')"),
@@ -232,9 +232,9 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             "sets ImageFile.LOAD",
             {"other": "import data\nfrom PIL import ImageFile\ndef main(): ImageFile.LOAD = 1"},
         ),
-        ("sets np.seterr", {"top": "import numpy as np", "bottom": in_training("np.seterr()")}),
+        ("calls np.seterr", {"top": "import numpy as np", "bottom": in_training("np.seterr()")}),
         (
-            "sets register_heif_opener",
+            "calls register_heif_opener",
             {
                 "top": "from pillow_heif import register_heif_opener",
                 "bottom": in_training("register_heif_opener()"),
@@ -291,7 +291,7 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
                 "bottom": in_training("cfg = Config; cfg.crop = 8"),
             },
         ),
-        ("sets cv2.setRNGSeed", {"top": "import cv2", "bottom": in_training("cv2.setRNGSeed(1)")}),
+        ("calls cv2.setRNGSeed", {"top": "import cv2", "bottom": in_training("cv2.setRNGSeed(1)")}),
         (
             "may change encode",
             {
@@ -357,7 +357,7 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             {"top": "def label(name, ids={}): return ids.setdefault(name, 0)", "read": "label(0)"},
         ),
         (
-            "sets np.set_printoptions",
+            "calls np.set_printoptions",
             {"top": "import numpy as np", "bottom": in_training("np.set_printoptions(2)")},
         ),
         ("`is STRONG`", {"top": "STRONG = 'strong'", "read": "self.policy is STRONG"}),
@@ -378,13 +378,13 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             {"top": "RAW = '-r' in sys.argv", "read": "RAW", "bottom": GUARD + "sys.argv.pop()"},
         ),
         (
-            "sets jieba.add_word",
+            "calls jieba.add_word",
             {"top": "import jieba", "read": "jieba.cut(0)", "bottom": GUARD + "jieba.add_word(1)"},
         ),
         ("`is 'train'`", {"read": "self.split is 'train'"}),
         ("repeat draws", {"read": "self.noise.rvs()"}),
         (
-            "sets torch.set_float32_matmul_precision",
+            "calls torch.set_float32_matmul_precision",
             {"top": "import torch", "bottom": GUARD + "torch.set_float32_matmul_precision('high')"},
         ),
         ("another order", {"top": "KINDS = {'t1', 't2'}", "read": "[kind for kind in KINDS]"}),

@@ -81,7 +81,7 @@ def test_top_level_of_a_packages_main_module_does_not_reach_workers(warning_for)
     script = f"import data, torch\ntorch.set_default_dtype(torch.float64)\n{GUARD}main()"
     assert warning_for(other=script) == ""
     Path("__main__.py").write_text(script)
-    assert "sets torch.set_default_dtype" in warning_for()
+    assert "calls torch.set_default_dtype" in warning_for()
 
 
 CACHES = "def __init__(self, cache):\n        if cache: self.rows = torch.tensor(self.file[:])"
@@ -202,7 +202,7 @@ CACHES = "def __init__(self, cache):\n        if cache: self.rows = torch.tensor
             },
         ),
         (
-            "sets torch.autocast",
+            "calls torch.autocast",
             {
                 "top": "import torch",
                 "bottom": in_training("with torch.autocast():\n     for _ in x: 0"),

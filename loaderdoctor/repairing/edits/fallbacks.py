@@ -4,6 +4,7 @@ A repair that lets it start would take that way from the program. It runs in the
 """
 
 import ast
+from collections.abc import Iterator
 
 from loaderdoctor.repairing.edits.flow import values_by_name
 from loaderdoctor.repairing.edits.program import Program
@@ -65,12 +66,21 @@ def _may_start_a_process(
     )
 
 
+def _suppressions_as_tries(program: Program) -> Iterator[ast.Try]:
+    """Each block under contextlib.suppress, as the `try` statement that it stands for."""
+    for block in nodes_of(ast.With, *program.trees):
+        for call in nodes_of(ast.Call, *block.items):
+            if last_name(call.func) == "suppress":
+                handler = ast.ExceptHandler(ast.Tuple(call.args, ast.Load()), None, [ast.Pass()])
+                yield ast.Try(block.body, [handler], [], [])
+
+
 def falls_back_on_an_error(program: Program) -> bool:
     """Whether the code may go on in another way if its workers cannot start."""
     makers = {one.name for one in program.functions if "DataLoader" in names_called(one)}
     makers.add("DataLoader")
     loaders = _names_of_loaders(makers, program)
-    for statement in nodes_of(ast.Try, *program.trees):
+    for statement in (*nodes_of(ast.Try, *program.trees), *_suppressions_as_tries(program)):
         for handler in statement.handlers:
             changed = " ".join(names_in([handler], ast.Store) | _attributes_set(handler))
             if "workers" in changed or names_called(handler) & makers:

@@ -49,8 +49,10 @@ def _makes_another_folder_at_each_import(program: Program) -> bool:
 
 
 def _may_change_a_file(call: ast.Call) -> bool:
-    """Whether it is a function of os, or an `open`, that is not known to be harmless to repeat."""
+    """Whether it is a function of os, or one that opens a file, and may do harm if repeated."""
     holder, _, name = ast.unparse(call.func).rpartition(".")
+    if name == "basicConfig":
+        return any(keyword.arg == "filename" for keyword in call.keywords)
     if name == "chdir":
         return "__file__" not in names_loaded(call)
     if holder == "os":

@@ -123,11 +123,22 @@ def _other_names_for(attributes: set[str], program: Program) -> set[str]:
     return names | {parameter.arg for parameter in nodes_of(ast.arg, *takers)}
 
 
+def _is_a_class(callee: ast.expr) -> bool:
+    return last_name(callee)[:1].isupper()
+
+
 def _given_to_objects(program: Program) -> list[ast.AST]:
     """The arguments that an object of the user's, such as the dataset, may keep."""
     calls = nodes_of(ast.Call, *program.trees)
     making = [call for call in calls if last_name(call.func) in program.makers]
-    return [part for call in making for part in (*call.args, *call.keywords)]
+    given = [argument for call in making for argument in arguments_of(call)]
+    while True:  # One may be a library's object, such as a TensorDataset, which keeps its own.
+        sources = with_sources(given, program)
+        wrappers = (one for one in sources if isinstance(one, ast.Call) and _is_a_class(one.func))
+        wrapped = [one for call in wrappers for one in arguments_of(call) if one not in given]
+        if not wrapped:
+            return [*given]
+        given += wrapped
 
 
 def _names_for_samples(program: Program) -> set[str]:

@@ -14,12 +14,12 @@ from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, values_by_name
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.program import Program, statements_at_import, trains
+from loaderdoctor.repairing.edits.redirected_output import output_redirected
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
     environment_set,
     library_settings,
-    output_redirected,
 )
 from loaderdoctor.repairing.project import IMPORTING_BY_NAME
 from loaderdoctor.repairing.syntax import (
@@ -307,7 +307,8 @@ def what_a_worker_may_miss(program: Program) -> str:
     )
     names = [name for search in searches for name in search(program)]
     if names:
-        return f"Your code sets {min(names)} as it runs, and a spawned worker will not see that."
+        verb = "calls" if min(names).endswith("()") else "sets"
+        return f"Your code {verb} {min(names)} as it runs, and a spawned worker will not see that."
     if changed := changed_list_of_sys(program):
         return f"Your code changes {changed}, and a spawned worker imports with the changed one."
     if _may_ask_for_ranks(program):

@@ -199,7 +199,7 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
 
 
 def _defaults_that_change(function: ast.FunctionDef) -> Iterator[str]:
-    """The parameters whose default is a container that the function changes."""
+    """The parameters whose default is a container that the function changes, or gives out."""
     parameters = function.args
     positional = reversed([*parameters.posonlyargs, *parameters.args])
     pairs = [
@@ -210,7 +210,7 @@ def _defaults_that_change(function: ast.FunctionDef) -> Iterator[str]:
     for use, parent in _uses_in(function, names):
         is_set = isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store)
         is_changed = isinstance(parent, ast.Attribute) and parent.attr in _CHANGING_A_CONTAINER
-        if isinstance(use, ast.Name) and (is_set or is_changed):
+        if isinstance(use, ast.Name) and (is_set or is_changed or isinstance(parent, ast.Return)):
             yield use.id
 
 

@@ -7,7 +7,8 @@ import ast
 from collections.abc import Iterator
 from typing import TypeGuard
 
-from loaderdoctor.repairing.edits.flow import values_by_name
+from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.flow import dataset_classes, values_by_name
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.edits.unseen_objects import KNOWN_LIBRARIES
 from loaderdoctor.repairing.syntax import last_name, nodes_of
@@ -15,7 +16,7 @@ from loaderdoctor.repairing.syntax import last_name, nodes_of
 _MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
 _IGNORING_THE_ORDER = {
     *("len", "sorted", "min", "max", "any", "all", "bool", "isinstance", "print"),
-    *("issubset", "issuperset", "isdisjoint", "update", *_MAKING_A_SET),
+    *("issubset", "issuperset", "isdisjoint", *_MAKING_A_SET),
 }
 """With a `key`, the order still decides a tie."""
 
@@ -82,16 +83,27 @@ def _gone_through(code: ast.AST) -> Iterator[ast.expr]:
                 yield node.func.value
 
 
+def _comes_from(value: ast.expr, makers: set[str]) -> bool:
+    """Whether one of the names leads to the value, through members and methods."""
+    while isinstance(value, (ast.Call, ast.Attribute)):
+        value = value.func if isinstance(value, ast.Call) else value.value
+        if isinstance(value, (ast.Name, ast.Attribute)) and last_name(value) in makers:
+            return True
+    return False
+
+
 def _result_of_an_unknown_library(program: Program) -> str | None:
-    """The code of such a call, if workers go through what it gives, which may be a set."""
-    libraries = program.names_from_libraries_but(KNOWN_LIBRARIES)
+    """The code of what such a library, or a dataset's object of it, gives workers to go through."""
+    makers = program.names_from_libraries_but(KNOWN_LIBRARIES)
+    in_datasets = (one for cls in dataset_classes(program) for one in assignments(cls))
+    values = [(last_name(target), value) for target, value, _ in in_datasets]
+    while found := {name for name, value in values if _comes_from(value, makers)} - makers:
+        makers |= found
     sequences = [one.iter for one in nodes_of((ast.For, ast.comprehension), *program.worker_code)]
     for call in nodes_of(ast.Call, *program.worker_code):
         if _called_name(call) in ("list", "tuple", "iter", "enumerate"):
             sequences += call.args[:1]
-    calls = (one for one in sequences if isinstance(one, ast.Call))
-    unknown = (one for one in calls if ast.unparse(one.func).partition(".")[0] in libraries)
-    return next(map(ast.unparse, unknown), None)
+    return next((ast.unparse(one) for one in sequences if _comes_from(one, makers)), None)
 
 
 def set_that_workers_go_through(program: Program, seen: set[str]) -> str | None:

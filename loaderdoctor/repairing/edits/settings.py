@@ -6,6 +6,7 @@ A forked worker has them, and a spawned one may not. It runs in the supervisor.
 import ast
 import builtins
 import re
+import sys
 from collections.abc import Iterator
 from itertools import dropwhile
 
@@ -39,6 +40,7 @@ _CHANGING_A_TABLE = ("update", "setdefault")
 _READING_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
 _SETTER = re.compile(r"set(_|[A-Z]|err|locale|recursion)|register_|add_[a-z]|use_|(en|dis)able_")
 _GETTING_SETTINGS = re.compile(r"get_?(context|config|options|settings)$", re.IGNORECASE)
+_ACTIONS_THAT_RAISE_NOTHING = ("ignore", "default", "always", "module", "once")
 _LOOPS = (ast.For, ast.comprehension)
 _SETTING_NO_DATA = re.compile(
     r"seed|thread|device|verbos|level|logging|progress|grad|determin|trace|rng",
@@ -53,7 +55,9 @@ _SETTING_ONLY_BY_SETTERS = {
 _SETTING_FOR_A_BLOCK = {
     *("autocast", "errstate", "device", "option_context", "config_context", "safe_globals")
 }
-_ACTING_OUTSIDE = re.compile("save|write|dump|show|print|close|destroy|wait|sleep", re.IGNORECASE)
+_ACTING_OUTSIDE = re.compile(
+    "save|write|extract|dump|show|print|close|destroy|wait|sleep|^(get|run$|call$)", re.IGNORECASE
+)
 _NOT_ABOUT_DATA = {
     *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing"),
     *("wandb", "mlflow", "logger", "logging"),
@@ -61,14 +65,10 @@ _NOT_ABOUT_DATA = {
 """Modules whose settings are those of training or of logging."""
 _FOR_PLOTS = {"plt", "sns", "rcParams"}
 _DRAWING = {*_FOR_PLOTS, "matplotlib", "Figure"}
-_LOGGING_A_MESSAGE = re.compile(
-    r"log.*\.(debug|info|warn|warning|error|exception|critical|log)$", re.IGNORECASE
-)
-_SETTING_UP_LOGGING = re.compile(r"(basic|dict|file)Config$|addHandler$|setLevel$|logger\.add$")
 _HARMLESS_IN_PYTHON = re.compile(
     r"sys\.(std(in|out|err)|excepthook|exit|argv|path)\b|\w*builtin\w*\.print"
 )
-"""sys.argv and sys.path have a search of their own."""
+"""sys.argv, sys.path and the output have searches of their own."""
 
 
 def _is_setting(node: ast.AST) -> bool:
@@ -82,7 +82,10 @@ def _is_setting(node: ast.AST) -> bool:
     if name in _CHANGING_A_TABLE and "environ" not in ast.unparse(node.func):
         return True  # It may be a table such as default_collate_fn_map.
     if name in ("simplefilter", "filterwarnings"):
-        return "'error'" in ast.unparse(node)
+        actions = [*node.args[:1], *(one.value for one in node.keywords if one.arg == "action")]
+        return not all(
+            getattr(one, "value", None) in _ACTIONS_THAT_RAISE_NOTHING for one in actions
+        )
     return bool(_SETTER.match(name)) and not _SETTING_NO_DATA.search(name)
 
 
@@ -101,7 +104,9 @@ def _may_be_called_for_a_setting(call: ast.Call, of_workers: set[str]) -> bool:
     """
     library = ast.unparse(call.func).partition(".")[0]
     name = last_name(call.func)
-    if library in _SETTING_ONLY_BY_SETTERS or library not in of_workers:
+    # Any library may use one of Python's modules, as urllib uses socket.
+    is_pythons = library in sys.stdlib_module_names and not nodes_of(ast.Call, call.func)
+    if library in _SETTING_ONLY_BY_SETTERS or not (is_pythons or library in of_workers):
         return False
     return not (_SETTING_NO_DATA.search(name) or _ACTING_OUTSIDE.search(name))
 
@@ -163,7 +168,7 @@ def library_settings(program: Program) -> Iterator[str]:
         is_of_a_library = parts[0] in libraries or parts[-1] == "autocast"
         is_harmless = not_about_data.intersection(parts) or _HARMLESS_IN_PYTHON.match(setting)
         if is_of_a_library and not is_harmless:
-            yield setting
+            yield f"{setting}()" if isinstance(node, ast.Call) else setting
 
 
 def _words_in(code: list[ast.AST]) -> set[str]:
@@ -255,23 +260,4 @@ def changed_list_of_sys(program: Program) -> str | None:
     calls = nodes_of(ast.Call, *late)
     if any(ast.unparse(call.func) == "sys.path.insert" for call in calls):
         return "sys.path"
-    return None
-
-
-def output_redirected(program: Program) -> str | None:
-    """How the code redirects, after import, what workers print or log. A fork inherits that."""
-    late = program.code_run_after_import
-    called_by_workers = names_called(*program.worker_code)
-    if "print" in called_by_workers:
-        for use in nodes_of(ast.Attribute, *late):
-            is_stream = ast.unparse(use) in ("sys.stdout", "sys.stderr")
-            if is_stream and isinstance(use.ctx, ast.Store):
-                return ast.unparse(use)
-        if redirections := names_called(*late) & {"redirect_stdout", "redirect_stderr"}:
-            return min(redirections)
-    methods = (call.func for call in nodes_of(ast.Call, *program.worker_code))
-    if any(_LOGGING_A_MESSAGE.search(ast.unparse(method)) for method in methods):
-        for call in nodes_of(ast.Call, *late):
-            if _SETTING_UP_LOGGING.search(ast.unparse(call.func)):
-                return ast.unparse(call.func)
     return None

@@ -21,6 +21,7 @@ from loaderdoctor.repairing.syntax import (
     last_name,
     method_names,
     names_called,
+    names_imported,
     names_loaded,
     nodes_of,
 )
@@ -32,6 +33,7 @@ _COPYING = ("clone", "deepcopy", "tolist", "item")
 _BINDING_A_METHOD = {"MethodType", "__get__"}
 _HOLDING_NUMPYS_GENERATOR = {"rvs", "check_random_state", "mtrand"}
 """SciPy's distributions and scikit-learn keep NumPy's global generator, unless given another."""
+_ABOUT_FRAMES = {"is_animated", "n_frames", "ImageSequence", "seek"}
 _CHOOSING_STATE = {"__new__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
 KNOWN_LIBRARIES = {
     *sys.stdlib_module_names,
@@ -84,6 +86,9 @@ def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
     of_callers = set(nodes_of(ast.expr, *program.callers))
     conditions = [one for one in nodes_of(ast.If, *program.trees) if not is_main_guard(one)]
     chosen = set(nodes_of(ast.expr, *conditions, *nodes_of(ast.IfExp, *program.trees)))
+    for function in program.functions:
+        if len(results := nodes_of(ast.Return, function)) > 1:
+            chosen.update(nodes_of(ast.expr, *results))
     yield from (value for value in given_to_datasets(program) if value in chosen)
     for cls in dataset_classes(program):
         branches = nodes_of((ast.If, ast.IfExp), cls)
@@ -94,6 +99,8 @@ def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
             is_read = isinstance(target, ast.Attribute) and target.attr in program.read_by_workers
             if is_read and (value in conditional or value in of_callers):
                 yield value
+            elif is_read and isinstance(value, ast.Call):  # It may call a factory that chooses.
+                yield from (one for one in with_sources([value], program) if one in chosen)
 
 
 def _object_of_an_unknown_library(optional: list[ast.expr], program: Program) -> str | None:
@@ -140,6 +147,8 @@ def what_unseen_objects_may_change(program: Program) -> str:
         return f"In a spawned worker, each {cls} has a __dict__ that nothing else shares."
     if maker := _object_of_an_unknown_library(optional, program):
         return f"A spawned worker gets only what {maker} puts into its pickle."
+    if _ABOUT_FRAMES & program.read_by_workers and "PIL" in names_imported(*program.trees):
+        return "A spawned worker gets only the current frame of an image that the dataset holds."
     if _BINDING_A_METHOD & names_called(*program.trees):
         return "Your code may give an object a method, and a spawned worker gets that of its class."
     if method := _method_of_a_global_generator(program):

@@ -1,0 +1,49 @@
+"""Where a program sends what its workers print or log, once it has been imported.
+
+A forked worker inherits that, and a spawned one does not. It runs in the supervisor.
+"""
+
+import ast
+import re
+
+from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.syntax import nodes_of
+
+_PRINTING = re.compile(r"print|(std(out|err)|tqdm)\.write")
+_LOGGING = re.compile(r"warn|log.*\.(debug|info|error|exception|critical|log)$", re.IGNORECASE)
+_REDIRECTING = re.compile(r"(redirect_std(out|err)|dup2)$")
+_SETTING_UP_LOGGING = re.compile(
+    r"(captureWarnings|(basic|dict|file)Config|addHandler|setLevel|logger\.add)$"
+)
+_DESTINATIONS = ("sys.stdout", "sys.stderr", "warnings.showwarning")
+_SAME_STREAM = re.compile(r"sys\.std(out|err)\.(fileno|buffer)")
+"""One is opened again for another encoding or buffer."""
+
+
+def _prints_elsewhere(code: ast.AST) -> bool:
+    """Whether it replaces `print`, and may do more than silence the other ranks or add the time."""
+    text = ast.unparse(code)
+    return bool(re.search(r"builtin\w*\.print =", text) and re.search(r"file=|write|logg", text))
+
+
+def _functions_called(code: list[ast.AST]) -> list[str]:
+    return [ast.unparse(call.func) for call in nodes_of(ast.Call, *code)]
+
+
+def output_redirected(program: Program) -> str | None:
+    """The name of what redirects the messages, if workers write any."""
+    of_workers = _functions_called(program.worker_code)
+    called_late = _functions_called(program.code_run_after_import)
+    workers_log = any(map(_LOGGING.search, of_workers))
+    if workers_log and (setup := next(filter(_SETTING_UP_LOGGING.search, called_late), None)):
+        return setup
+    if not (workers_log or any(map(_PRINTING.search, of_workers))):
+        return None
+    for code in program.code_run_after_import:
+        if _prints_elsewhere(code):
+            return "your own print"
+        for target, value, _ in assignments(code):
+            if ast.unparse(target) in _DESTINATIONS and not _SAME_STREAM.search(ast.unparse(value)):
+                return ast.unparse(target)
+    return next(filter(_REDIRECTING.search, called_late), None)
