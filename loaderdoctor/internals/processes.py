@@ -256,6 +256,12 @@ def disown_parents_resources(*, is_in_view: bool = True) -> None:
         run_after_fork_hooks(of_frameworks=False)
 
 
+def forget_joblibs_pool() -> None:
+    """Have joblib start workers of its own in this fork, which cannot reach the parent's."""
+    if pools := sys.modules.get("joblib.externals.loky.reusable_executor"):
+        vars(pools)["_executor"] = None
+
+
 def child_settings() -> dict[str, Any]:
     """A dict that reaches the processes that are made next, under every start method."""
     return vars(process.current_process())["_config"]

@@ -22,8 +22,9 @@ PACKAGES = ("multiprocessing", "multiprocess")
 LEFT_ALONE_FILE = "left-alone"
 """A file in the store, which says why the first call was refused."""
 _PUTTING = ("put", "put_nowait")
-_ONLY_ASKING = ("qsize", "empty", "full", "#GETVALUE", "__repr__", "__str__")
-_MADE_WITHOUT_USERS_CODE = (*COPIED_KINDS, "Queue", "JoinableQueue", "Condition", "Barrier")
+_ASKING_A_QUEUE = ("qsize", "empty", "full")
+_QUEUES = ("Queue", "JoinableQueue")
+_MADE_WITHOUT_USERS_CODE = (*COPIED_KINDS, *_QUEUES, "Condition", "Barrier")
 
 
 def caller_has_proxies() -> bool:
@@ -110,7 +111,8 @@ class CallersManagers:
             managed = managed_copies.Managed(key, kind, partial(original, proxy))
             with suppress(managed_copies.CannotCopy):
                 return self._copies.call(managed, method, args, keywords)
-        if method in _ONLY_ASKING:
+        is_queue = kind in _QUEUES
+        if method in managed_copies.DESCRIBING or (is_queue and method in _ASKING_A_QUEUE):
             return original(proxy, method, args, keywords)
         if not (method in _PUTTING and kind.lower().endswith("queue")):
             self._refuse(kind)

@@ -20,6 +20,8 @@ from loaderdoctor.private_files.originals import LARGEST_COPY_BYTES
 
 ADDRESS_FILE = "copy-keeper"
 _MOST_WAITING = 128
+_MOST_TENSORS = 30_000
+"""Each takes a descriptor and a memory map, of which Linux allows 65,530."""
 _listeners: list[Listener] = []
 """One that is freed removes its socket."""
 
@@ -73,9 +75,10 @@ COPIED_KINDS = tuple(_MAKERS)
 class _Keeper:
     """The copies, each under a key that names its original. A client asks for a public method."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_tensors: int) -> None:
         self._copies: dict[Hashable, Any] = {}
-        self._bytes_in_tensors = 0
+        self._bytes_left = LARGEST_COPY_BYTES
+        self._descriptors_left = most_tensors
 
     def has(self, key: Hashable) -> bool:
         return key in self._copies
@@ -89,10 +92,14 @@ class _Keeper:
             if isinstance(member, Unread):
                 members[position] = original[member.arguments[0]]
 
-    def reserve_for_tensors(self, size: int) -> bool:
-        has_room = self._bytes_in_tensors + size <= LARGEST_COPY_BYTES
+    def is_unread(self, key: Hashable, name: Hashable) -> bool:
+        return isinstance(self._copies[key].get(name), Unread)
+
+    def reserve_for_tensors(self, sizes: list[int]) -> bool:
+        has_room = sum(sizes) <= self._bytes_left and len(sizes) <= self._descriptors_left
         if has_room:
-            self._bytes_in_tensors += size
+            self._bytes_left -= sum(sizes)
+            self._descriptors_left -= len(sizes)
         return has_room
 
     def keep_pickled(self, key: Hashable, pickled: bytes) -> None:
@@ -122,8 +129,12 @@ def _answer(connection: Connection, keeper: _Keeper) -> None:
 
 
 def _serve(listener: Listener) -> NoReturn:
-    keeper = _Keeper()
     try:
+        import resource  # Windows has none, and imports this file too.
+
+        _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+        keeper = _Keeper(min(most_descriptors // 2, _MOST_TENSORS))
         while True:
             with suppress(
                 EOFError, ConnectionError, AuthenticationError

@@ -37,6 +37,7 @@ from loaderdoctor.private_files.system_calls import (
 _NAMELESS = " (deleted)"
 _COPYING_WITHOUT_PRIVILEGES = (Action.SET_ATTRIBUTE, Action.MOVE, Action.LINK_TO)
 _TO_WRITE = os.O_WRONLY | os.O_RDWR
+_AS_A_SHELL_WRITES = os.O_TRUNC | os.O_APPEND
 _KEEPING_NO_CONTENTS = os.O_TRUNC | os.O_EXCL
 
 
@@ -67,6 +68,13 @@ def calls_to_hold(areas: Areas) -> Iterator[tuple[int, FlagTest | None]]:
             yield number, FlagTest(operand.flags, any_of=WRITING_FLAGS, none_of=0)
         elif areas.overlays:
             yield number, FlagTest(operand.flags, any_of=_TO_WRITE, none_of=_KEEPING_NO_CONTENTS)
+        else:
+            yield number, FlagTest(operand.flags, any_of=_AS_A_SHELL_WRITES, none_of=os.O_NOFOLLOW)
+
+
+def _writes_a_plain_file(flags: int) -> bool:
+    """Whether it is opened as by a shell's `>` or `>>`. shm_open always adds O_NOFOLLOW."""
+    return bool(flags & _AS_A_SHELL_WRITES) and not flags & os.O_NOFOLLOW
 
 
 def _error_for(action: Action, flags: int, exists: bool) -> int:
@@ -88,14 +96,16 @@ class Gate:
         self._copied: dict[str, int] = {}
         """The sizes of the files that the overlay has been let copy."""
 
-    def _is_protected(self, location: str, action: Action, mode: int | None) -> bool:
-        """Whether the change would be real. Workers need the files at the top of /dev/shm."""
+    def _is_protected(self, location: str, action: Action, mode: int | None, flags: int) -> bool:
+        """Whether the change would be real. Workers need blocks at the top of /dev/shm."""
         if not os.path.isabs(location) or (mode is None and location.endswith(_NAMELESS)):
             return False  # A descriptor may lead to a pipe, or to a file that has no name.
         is_folder = action is Action.MAKE_FOLDER or stat.S_ISDIR(mode or 0)
         if is_folder and action in (Action.OPEN, Action.TRUNCATE):
             return False  # The kernel refuses that itself, or makes a file with no name.
-        if os.path.dirname(location) == SHARED_MEMORY and not is_folder:
+        if os.path.dirname(location) == SHARED_MEMORY and not (
+            is_folder or _writes_a_plain_file(flags)
+        ):
             return False
         if action in (Action.REMOVE, Action.MOVE, Action.REPLACE):
             location = os.path.dirname(location)
@@ -143,10 +153,10 @@ class Gate:
         location = location_of(call, operand)
         mode = system.mode_of(root_of(call) + location)
         exists = mode is not None
-        is_protected = self._is_protected(location, operand.action, mode)
+        flags = open_flags(call, operand)
+        is_protected = self._is_protected(location, operand.action, mode, flags)
         if not (is_protected or (exists and self._would_copy_too_much(call, operand, location))):
             return False
-        flags = open_flags(call, operand)
         if operand.action is Action.SET_ATTRIBUTE and exists:
             self._listener.skip(call)
         elif is_protected:

@@ -172,6 +172,22 @@ class Libraries:
         hdf5_locks.before_opening(opening.location, self._changes)
         original(file, opening.location, "r" if opening.is_read_only else mode, *more, **keywords)
 
+    def open_sound(
+        self,
+        original: Original,
+        sound: Any,
+        file: Any,
+        mode: Any = "r",
+        *more: Any,
+        **keywords: Any,
+    ) -> None:
+        """Replaces soundfile.SoundFile.__init__, through which librosa goes too."""
+        if mode == "x" and is_path(file) and os.path.exists(file):
+            raise system.error(errno.EEXIST)
+        flags = {"r": READ, "w": REPLACE, "w+": REPLACE}.get(str(mode).replace("b", ""), UPDATE)
+        parameter = PathParameter("", 1, "file", flags)
+        self.call(parameter, original, sound, file, "w" if mode == "x" else mode, *more, **keywords)
+
     def bind(self, original: Original, socket: Any, address: Any) -> Any:
         """Replaces socket.bind, and makes a Unix socket in the view.
 
@@ -253,6 +269,7 @@ class Libraries:
         by_module["tokenizers"]["models.Model.save"] = self.save_vocabulary
         by_module["pyarrow"]["memory_map"] = self.map_arrow_file
         by_module["pyarrow.dataset"]["write_dataset"] = self.write_dataset
+        by_module["soundfile"] = {"SoundFile.__init__": self.open_sound}
         by_module["tables"] = {"File.__init__": self.open_tables}
         by_module["lmdb"] = dict.fromkeys(("open", "Environment"), self._databases.open_lmdb)
         by_module["dbm.gnu"] = by_module["dbm.ndbm"] = {"open": self._databases.open_dbm}

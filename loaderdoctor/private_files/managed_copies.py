@@ -21,6 +21,13 @@ from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import Areas
 from loaderdoctor.private_files.copy_keeper import ADDRESS_FILE, Unread
 
+DESCRIBING = ("#GETVALUE", "__repr__", "__str__")
+"""What a manager answers for an object of any kind."""
+_READING = (
+    *("__getitem__", "__contains__", "__len__", "__getattribute__", "get", "keys", "values"),
+    *("items", "copy", "count", "index", *DESCRIBING),
+)
+_TAKING_A_KEY = ("__getitem__", "__contains__", "get", "pop", "setdefault")
 _FREE_PLACES = re.compile(r"value=(\d+)")
 _TELLING_THE_STATE = {
     "dict": "keys",
@@ -56,23 +63,42 @@ def _state_of(original: Managed) -> Any:
     return original.call(method) if method else None
 
 
-class _TensorMeter(pickle.Pickler):
-    """Adds up the sizes of the tensors in a value, and copies no array to do so."""
+def _is_tensor(obj: object) -> bool:
+    return any(cls.__module__ == "torch" and cls.__name__ == "Tensor" for cls in type(obj).__mro__)
+
+
+class _TensorFinder(pickle.Pickler):
+    """Goes through a value as a pickle would, and copies no array to do so."""
 
     def __init__(self) -> None:
         super().__init__(io.BytesIO(), protocol=5, buffer_callback=lambda _: None)
-        self.size = 0
+        self.tensors: list[Any] = []
 
     def persistent_id(self, obj: Any) -> int | None:
-        kind = type(obj)
-        if not (kind.__module__.startswith("torch") and hasattr(kind, "untyped_storage")):
+        if not _is_tensor(obj):
             return None
-        self.size += obj.untyped_storage().nbytes()
+        self.tensors.append(obj)
         return id(obj)
 
 
+def _tensors_in(value: object) -> list[Any]:
+    finder = _TensorFinder()
+    with suppress(pickle.PicklingError, TypeError):  # A manager can also send a connection.
+        finder.dump(value)
+    return finder.tensors
+
+
+class _CloningPickler(pickle.Pickler):
+    """Pickles a view of a tensor without the rest of its storage."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if not _is_tensor(obj):
+            return NotImplemented
+        return pickle.loads, (pickle.dumps(obj.detach().clone()),)
+
+
 class Copies:
-    """Each copy is made when its original is first used."""
+    """This process's way to the copies."""
 
     def __init__(self, areas: Areas) -> None:
         self._address_file = os.path.join(areas.store, ADDRESS_FILE)
@@ -96,16 +122,15 @@ class Copies:
     def _read(self, original: Managed, member: Unread) -> Any:
         """A manager hands out a tensor's very memory, so one is copied while there is room."""
         value = original.call(member.method, member.arguments)
-        meter = _TensorMeter()
-        with suppress(pickle.PicklingError, TypeError):  # A manager can also send a connection.
-            meter.dump(value)
-        if not meter.size:
+        if not (tensors := _tensors_in(value)):
             return value
         key = original.key, member
         if not self._ask("has", key):
-            if not self._ask("reserve_for_tensors", meter.size):
+            sizes = [tensor.numel() * tensor.element_size() for tensor in tensors]
+            if not self._ask("reserve_for_tensors", sizes):
                 return value
-            self._ask("keep_pickled", key, pickle.dumps(value))
+            _CloningPickler(pickled := io.BytesIO()).dump(value)
+            self._ask("keep_pickled", key, pickled.getvalue())
         return self._ask("call", key, "#GETVALUE", (), {})
 
     def _with_members_read(self, original: Managed, result: Any, levels: int) -> Any:
@@ -119,18 +144,35 @@ class Copies:
             return {key: self._with_members_read(original, one, 0) for key, one in result.items()}
         return result
 
-    def call(self, original: Managed, method: str, arguments: Any, keywords: dict[str, Any]) -> Any:
+    def _has_copy(self, original: Managed) -> bool:
+        if original.key not in self._made and self._ask("has", original.key):
+            self._made.add(original.key)
+        return original.key in self._made
+
+    def _prepare(self, original: Managed, method: str, arguments: Any) -> None:
+        """Make the copy if there is none, and give it what the method will need of the original."""
         key = original.key
-        if key not in self._made and not self._ask("has", key):
+        if not self._has_copy(original):
             self._ask("make", key, original.kind, _state_of(original))
-        self._made.add(key)
         if original.kind == "list" and method in _COMPARING_MEMBERS and key not in self._filled:
             self._ask("fill_list", key, original.call("#GETVALUE"))
             self._filled.add(key)
-        if original.kind not in ("dict", "list") and method in ("#GETVALUE", "__repr__", "__str__"):
+        if original.kind == "dict" and method in _TAKING_A_KEY:
+            is_unread = self._ask("is_unread", key, arguments[0])
+            if is_unread and not original.call("__contains__", arguments[:1]):  # It was evicted.
+                self._ask("call", key, "pop", (arguments[0], None), {})
+
+    def call(self, original: Managed, method: str, arguments: Any, keywords: dict[str, Any]) -> Any:
+        """Until the session changes an object, or takes a tensor from it, the original is read."""
+        if method in DESCRIBING and original.kind not in ("dict", "list"):
             return original.call(method)
+        if method in _READING and not self._has_copy(original):
+            result = original.call(method, arguments, keywords)
+            if not _tensors_in(result):
+                return result
         if method in ("__repr__", "__str__"):
             return repr(self.call(original, "#GETVALUE", (), {}))
-        result = self._ask("call", key, method, arguments, keywords)
+        self._prepare(original, method, arguments)
+        result = self._ask("call", original.key, method, arguments, keywords)
         result = self._with_members_read(original, result, _LEVELS_IN_A_RESULT)
         return iter(result) if method in ("__iter__", "__reversed__") else result

@@ -231,6 +231,15 @@ def _listening_sockets() -> set[str]:
     return set()
 
 
+def _sockets_to_mount_back(areas: Areas) -> set[str]:
+    """The caller's manager makes one more in its folder when it first hands out a tensor."""
+    sockets = _listening_sockets()
+    if not areas.has_callers_objects:
+        return sockets
+    folders = set(map(os.path.dirname, sockets))
+    return sockets | {one for one in folders if os.path.basename(one).startswith("pymp-")}
+
+
 def _mount_overlay(folder: str, layers: str, is_privileged: bool) -> None:
     """Mount an overlay on `folder`, which keeps its changes in `layers`.
 
@@ -291,7 +300,7 @@ def cover(areas: Areas) -> None:
     network = _network_mounts_to_overlay(mounts)
     folders = _folders_to_overlay(areas, mounts, network)
     mounted_back = {}
-    for path in {*areas.shared, *_listening_sockets(), *_callers_shared_memory(areas)}:
+    for path in {*areas.shared, *_sockets_to_mount_back(areas), *_callers_shared_memory(areas)}:
         if any(system.is_inside(path, folder) for folder in folders):
             with suppress(OSError):
                 mounted_back[path] = os.open(path, os.O_PATH)

@@ -179,6 +179,7 @@ def _stand_in_for_caller(target: Target, caller: Caller) -> None:
         isolation.cut_pipe_ends(os.O_RDONLY)  # Reading would empty the caller's queues.
         if "multiprocessing.synchronize" in sys.modules:
             _take_own_semaphores()
+        processes.forget_joblibs_pool()
         if caller_has_proxies():
             copy_keeper.start(entering.installed_areas(), isolation.fork)
     elif caller.script:

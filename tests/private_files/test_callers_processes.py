@@ -32,6 +32,7 @@ from multiprocessing.managers import SyncManager
 
 class Visits:
     def add(self, index): print(index, file=open("visits.txt", "a"))
+    def empty(self): open("visits.txt", "w").close()
 class Manager(SyncManager): pass
 Manager.register("Visits", Visits)
 
@@ -249,6 +250,53 @@ if __name__ == "__main__":
         block = manager.SharedMemory(8)
     print(os.path.exists(f"/dev/shm/{block.name}"))
 """
+SCALES_VIEWS_IN_A_MANAGER = """
+import loaderdoctor, multiprocessing, torch
+
+class Rows:
+    def __len__(self): return 16
+    def __getitem__(self, index):
+        if index not in scaled:
+            rows[index].div_(2)
+            scaled[index] = True
+        return rows[index][0] + graph["edges"].to_dense().sum()
+
+images = torch.ones(16, 600_000)
+manager = multiprocessing.get_context("fork").Manager()
+rows, scaled = manager.list(list(images)), manager.dict()
+graph = manager.dict(edges=torch.eye(2).to_sparse())
+print(loaderdoctor.check(Rows(), start_methods="fork").ok, images.min().item())
+"""
+LOSES_A_KEY_MEANWHILE = """
+import loaderdoctor, multiprocessing, pathlib, threading, time
+
+class Rows:
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        cache[index] = index
+        pathlib.Path("signals/written").touch()
+        while "old" in cache:
+            time.sleep(0.01)
+        return cache.get("old", 0)
+
+def evict():
+    while not pathlib.Path("signals/written").exists():
+        time.sleep(0.01)
+    del cache["old"]
+
+cache = multiprocessing.get_context("fork").Manager().dict(old=1)
+threading.Thread(target=evict, daemon=True).start()
+print(*loaderdoctor.check(Rows(), start_methods="fork", patience=5).start_methods.values())
+"""
+BUILDS_WITH_JOBLIB_AGAIN = """
+import joblib, loaderdoctor
+
+def build(): return joblib.Parallel(2)(joblib.delayed(abs)(row) for row in range(8))
+
+if __name__ == "__main__":
+    build()
+    print(loaderdoctor.check(build, start_methods="fork").ok, sum(build()))
+"""
 
 
 def run(project, source):
@@ -277,7 +325,11 @@ def test_queue_in_a_manager_of_the_multiprocess_package_stays_as_it_was(project)
 
 @pytest.mark.parametrize(
     ("use", "verdict"),
-    [("self.visits.add(index)", "Visits in a manager"), ("self.cache.get(index)", "No problems")],
+    [
+        ("self.visits.add(index)", "Visits in a manager"),
+        ("self.visits.empty()", "Visits in a manager"),
+        ("self.cache.get(index)", "No problems"),
+    ],
 )
 def test_manager_of_the_callers_runs_none_of_the_users_code(use, verdict, project):
     assert verdict in run(project, WRITES_THROUGH_A_MANAGER.format(use=use))
@@ -343,3 +395,19 @@ def test_members_that_no_probe_reads_are_not_fetched_from_a_manager(project):
 @needs_fork
 def test_shared_memory_manager_still_frees_the_callers_blocks(project):
     assert run(project, ASKS_A_MANAGER_FOR_BLOCKS) == "True False"
+
+
+@needs_fork
+def test_views_and_sparse_tensors_in_a_manager_are_private(project):
+    assert run(project, SCALES_VIEWS_IN_A_MANAGER) == "True 1.0"
+
+
+@needs_fork
+def test_key_that_the_caller_evicts_is_gone_from_the_copy_too(project, monkeypatch):
+    (project / "signals").mkdir()
+    monkeypatch.setenv("LOADERDOCTOR_WRITABLE", "signals")
+    assert run(project, LOSES_A_KEY_MEANWHILE) == "ok ok skipped skipped"
+
+
+def test_factory_does_not_wait_for_the_callers_joblib_workers(project):
+    assert run(project, BUILDS_WITH_JOBLIB_AGAIN) == "True 28"

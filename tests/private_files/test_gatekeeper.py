@@ -134,6 +134,15 @@ def test_data_that_is_staged_in_shared_memory_is_kept_from_a_shell(project):
         assert shard.read_text() == "staged"
 
 
+@pytest.mark.parametrize("lacks", [("namespaces",), OLDER_DOCKER])
+def test_shell_does_not_write_at_the_top_of_shared_memory(lacks, project):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as staged:
+        Path(staged.name).write_text("rows")
+        launcher = f"echo a > {staged.name}; echo b >> {staged.name}; echo c > {staged.name}.new"
+        assert probe(project, "bash", "-c", launcher, lacks=lacks).count("Permission denied") >= 3
+        assert Path(staged.name).read_text() == "rows" and not Path(f"{staged.name}.new").exists()
+
+
 def test_gatekeeper_is_an_ancestor_and_its_death_ends_the_check(project):
     """Under Yama, which Ubuntu has, no other process could read the paths of a session's calls."""
     script = "import psutil, time; print(psutil.Process().parents()[1].pid); time.sleep(60)"

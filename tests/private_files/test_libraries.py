@@ -352,3 +352,19 @@ def test_history_of_readline_is_private(project):
     (project / "history").write_text("kept\n")
     script = "import readline; readline.write_history_file('history')"
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
+@on_each_machine
+def test_soundfile_resamples_in_place_privately(lacks, project):
+    soundfile = pytest.importorskip("soundfile")
+    soundfile.write(project / "clip.wav", [0.5] * 8, 32_000)
+    script = """
+        import soundfile
+        samples, rate = soundfile.read("clip.wav")
+        soundfile.write("clip.wav", samples[::2], rate // 2)
+        with soundfile.SoundFile("clip.wav", "r+") as sound:
+            sound.write([0.25])
+        assert soundfile.read("clip.wav")[0].tolist() == [0.25, 0.5, 0.5, 0.5]
+        soundfile.SoundFile("new.flac", "x", 8000, 1).close()
+    """
+    probe_script(project, script, lacks=lacks)
