@@ -13,7 +13,8 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.notebooks import notebook_as_script
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
-from loaderdoctor.repairing.syntax import last_name, names_imported, nodes_of
+from loaderdoctor.repairing.syntax import names_called, names_imported, nodes_of
 
 _INSTALLED = {"site-packages", "dist-packages"}
 IMPORTING_BY_NAME = {
@@ -83,13 +84,14 @@ def _files_imported(path: Path, tree: ast.Module) -> Iterator[Path]:
                 yield from (file.resolve() for file in files if file.is_file())
 
 
-def _may_import(tree: ast.Module, module: str) -> bool:
-    """Whether the file has an import statement, or a text for import_module, with that name."""
-    texts = [ast.unparse(node) for node in nodes_of((ast.Import, ast.ImportFrom), tree)]
-    if any(last_name(call.func) == "import_module" for call in nodes_of(ast.Call, tree)):
+def _words_of_imports(tree: ast.Module) -> set[str]:
+    """The words in the file's import statements, and in the texts that import_module may get."""
+    words = names_imported(tree)
+    if "import_module" in names_called(tree):
         constants = (str(constant.value) for constant in nodes_of(ast.Constant, tree))
-        texts += [text for text in constants if not text.endswith(".py")]
-    return any(re.search(rf"\b{re.escape(module)}\b", text) for text in texts)
+        texts = [text for text in constants if not text.endswith(".py")]
+        words.update(re.findall(r"[\w-]+", " ".join(texts)))
+    return words
 
 
 def _is_of_pytest(path: Path, tree: ast.Module) -> bool:
@@ -127,6 +129,23 @@ def _staged(path: Path, data: bytes) -> Iterator[str]:
         Path(name).unlink(missing_ok=True)
 
 
+class _Parsed:
+    """A file that is only searched. Each repair that is tried searches all of them again."""
+
+    def __init__(self, path: Path, code: bytes) -> None:
+        self._path = path
+        self.tree = ast.parse(code)
+
+    @cached_property
+    def files_imported(self) -> set[Path]:
+        return set(_files_imported(self._path, self.tree))
+
+    @cached_property
+    def words_of_imports(self) -> set[str]:
+        """A file of tests has none, as it does not count as a caller."""
+        return set() if _is_of_pytest(self._path, self.tree) else _words_of_imports(self.tree)
+
+
 @dataclass(frozen=True)
 class Project:
     """The contents of the files that have been edited so far."""
@@ -134,6 +153,10 @@ class Project:
     patched: dict[Path, bytes] = field(default_factory=dict)
     originals: dict[Path, bytes] = field(default_factory=dict)
     """As first read. Every later state of the project shares this."""
+    parsed: dict[tuple[Path, bytes], "_Parsed"] = field(
+        default_factory=dict, compare=False, repr=False
+    )
+    """The files that have been searched, by their paths and code. That is shared too."""
 
     def data(self, path: Path) -> bytes:
         """The file's contents, with the edits so far."""
@@ -156,10 +179,21 @@ class Project:
             return notebook_as_script(path, path.stat().st_mtime_ns).encode()
         return self.patched.get(path) or path.read_bytes()
 
+    def _parse(self, path: Path, code: bytes) -> _Parsed:
+        if (path, code) not in self.parsed:
+            self.parsed[path, code] = _Parsed(path, code)
+        return self.parsed[path, code]
+
     def _files_near(self, source: SourceFile) -> set[Path]:
         """The Python files beside it, and those under the current folder."""
         folders = [source.path.parent, Path.cwd().resolve()]
         return {path for path in _python_files(folders) if not path.is_relative_to(_OUR_PACKAGE)}
+
+    def _others_near(self, source: SourceFile) -> Iterator[tuple[Path, bytes]]:
+        """The other files near `source` that can be read, each with its code."""
+        for path in self._files_near(source) - {source.path}:
+            with suppress(OSError, ValueError):
+                yield path, self._code_of(path)
 
     def modules_near(self, source: SourceFile) -> set[str]:
         """The names under which the files near `source` may be imported."""
@@ -173,24 +207,25 @@ class Project:
             path = waiting.pop()
             if path not in trees and not path.is_relative_to(_OUR_PACKAGE):
                 with suppress(OSError, SyntaxError, ValueError):
-                    trees[path] = ast.parse(self._code_of(path))
-                    waiting += _files_imported(path, trees[path])
+                    parsed = self._parse(path, self._code_of(path))
+                    trees[path] = parsed.tree
+                    waiting += parsed.files_imported
         return trees
 
     def importers_of(self, source: SourceFile) -> set[Path]:
         """The files near `source` that may import it, directly or through others, but no tests."""
-        found: set[Path] = set()
         waiting = [source.module_name]
+        unread = dict(self._others_near(source))
+        words: dict[Path, set[str]] = {}
+        found: set[Path] = set()
         while waiting:
             module = waiting.pop()
-            for path, tree in self.others_mentioning(source, module):
-                if (
-                    path not in found
-                    and _may_import(tree, module)
-                    and not _is_of_pytest(path, tree)
-                ):
-                    found.add(path)
-                    waiting.append(module_name_of(path))
+            for path in [path for path, code in unread.items() if module.encode() in code]:
+                with suppress(SyntaxError, ValueError):
+                    words[path] = self._parse(path, unread.pop(path)).words_of_imports
+            importers = {path for path in words.keys() - found if module in words[path]}
+            found |= importers
+            waiting += map(module_name_of, importers)
         return found
 
     def modules_importing(self, source: SourceFile, modules: set[str]) -> set[Path]:
@@ -198,7 +233,7 @@ class Project:
         return {
             path
             for path, tree in self.others_mentioning(source, *modules)
-            if any(_may_import(tree, module) for module in modules)
+            if _words_of_imports(tree) & modules
             if not _is_of_pytest(path, tree) and not any(map(is_main_guard, tree.body))
         }
 
@@ -217,11 +252,10 @@ class Project:
 
         A repair could break them, though the check never ran them.
         """
-        for path in self._files_near(source) - {source.path}:
-            with suppress(OSError, SyntaxError, ValueError):
-                data = self._code_of(path)
-                if any(word.encode() in data for word in words):
-                    yield path, ast.parse(data)
+        for path, code in self._others_near(source):
+            if any(word.encode() in code for word in words):
+                with suppress(SyntaxError, ValueError):
+                    yield path, self._parse(path, code).tree
 
     def trees_mentioning(self, source: SourceFile, *words: str) -> list[ast.Module]:
         """The file itself, and the project's others that have one of the words."""
@@ -229,9 +263,8 @@ class Project:
 
     def with_edits(self, *sources: SourceFile) -> "Project":
         """A new project, in which the pending edits of `sources` are made."""
-        return Project(
-            self.patched | {source.path: source.result() for source in sources}, self.originals
-        )
+        edited = {source.path: source.result() for source in sources}
+        return replace(self, patched=self.patched | edited)
 
     def diff_from(self, earlier: "Project") -> str:
         """A unified diff from the `earlier` state of the project to this one."""

@@ -9,8 +9,24 @@ Located = ast.stmt | ast.expr
 """An `ast` node that has a position in its file."""
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_BINDING_NAMES = (ast.Name, ast.arg, ast.alias, ast.FunctionDef, ast.ClassDef)
+_Kinds = type[ast.AST] | tuple[type[ast.AST], ...]
 _Node = TypeVar("_Node", bound=ast.AST)
 _OtherNode = TypeVar("_OtherNode", bound=ast.AST)
+
+
+def _walked_nodes_of(kind: _Kinds, tree: ast.AST) -> list[ast.AST]:
+    return [node for node in ast.walk(tree) if isinstance(node, kind)]
+
+
+def _kept_nodes_of(kind: _Kinds, tree: ast.AST) -> list[ast.AST]:
+    """The searches ask the same of each file and function many times, and none changes a tree."""
+    kept: dict[_Kinds, list[ast.AST]] = vars(tree).setdefault("nodes_by_kind", {})
+    if not kept:
+        kept[ast.AST] = list(ast.walk(tree))
+    if kind not in kept:
+        kept[kind] = [node for node in kept[ast.AST] if isinstance(node, kind)]
+    return kept[kind]
 
 
 @overload
@@ -21,9 +37,13 @@ def nodes_of(
 ) -> list[_Node | _OtherNode]: ...
 @overload
 def nodes_of(kind: tuple[type[ast.AST], ...], *trees: ast.AST) -> list[ast.AST]: ...
-def nodes_of(kind: type[ast.AST] | tuple[type[ast.AST], ...], *trees: ast.AST) -> Sequence[ast.AST]:
+def nodes_of(kind: _Kinds, *trees: ast.AST) -> Sequence[ast.AST]:
     """The nodes of that kind, or of those kinds, anywhere in the trees."""
-    return [node for tree in trees for node in ast.walk(tree) if isinstance(node, kind)]
+    found: list[ast.AST] = []
+    for tree in trees:
+        is_large = isinstance(tree, (ast.Module, *DEFINITIONS))
+        found += _kept_nodes_of(kind, tree) if is_large else _walked_nodes_of(kind, tree)
+    return found
 
 
 def spans_line(node: Located, line: int) -> bool:
@@ -33,6 +53,10 @@ def spans_line(node: Located, line: int) -> bool:
 
 def last_name(node: ast.AST) -> str:
     """The last part of a dotted name, such as "close" for `self.file.close`."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return node.attr
     return ast.unparse(node).rpartition(".")[2]
 
 
@@ -74,7 +98,7 @@ def arguments_of(call: ast.Call) -> list[ast.expr]:
 def local_names(function: ast.AST) -> list[str]:
     """The names that are bound anywhere in the node, each as often as it is bound."""
     names = []
-    for node in ast.walk(function):
+    for node in nodes_of(_BINDING_NAMES, function):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.append(node.id)
         elif isinstance(node, ast.arg):

@@ -38,7 +38,7 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
             },
         ),
         (
-            "a write to it",
+            "default collate_fn",
             {
                 "read": "self.batches[index]",
                 "method": "def __init__(self): self.batches = [torch.ones(1)]",
@@ -135,7 +135,7 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
             {"read": "self.size", "method": "@classmethod\n    def grow(self): self.size = 8"},
         ),
         (
-            "a sample of it",
+            "default collate_fn",
             {
                 "read": "self.boxes[index]",
                 "method": "def __init__(self): self.boxes = torch.ones(4)",
@@ -285,11 +285,9 @@ HOLDS_A_TENSOR = {
             {"read": "print(index)", "bottom": in_training("sys.stdout = Tee()")},
         ),
         ("", {"bottom": in_training("sys.stdout = Tee()")}),
-        (
-            "misses logging.basicConfig",
-            {"read": "logging.info(index)", "bottom": in_training("logging.basicConfig(level=0)")},
-        ),
-        ("", {"read": "logging.info(index)", "top": "logging.basicConfig(level=0)"}),
+        ("logging.info may not reach", {"read": "logging.info(index)"}),
+        ("self.log.warning may not reach", {"read": "self.log.warning(index)"}),
+        ("", {"read": "self.logits.log()"}),
     ],
 )
 def test_state_that_reaches_workers_through_a_class_a_string_or_a_log(expected, code, warning_for):
@@ -297,6 +295,9 @@ def test_state_that_reaches_workers_through_a_class_a_string_or_a_log(expected, 
     assert expected in warning if expected else warning == ""
 
 
+JOINS_ITS_TAGS = """def joined(self, words):
+        tags = set(words) if self.unique else words
+        return ' '.join(tags)"""
 CHOOSES_AN_INDEX = """
 from rtree import index
 def make_index(kind):
@@ -354,6 +355,28 @@ def main(loader):
                 "method": "def __init__(self): self.graph = networkx.Graph()",
             },
         ),
+        (
+            "members of tags",
+            {
+                "read": "self.joined(index)",
+                "method": JOINS_ITS_TAGS,
+            },
+        ),
+        ("calls wandb.init", {"top": "if options.wandb: wandb.init()"}),
+        ("calls Thread(target=watch).start", {"top": "Thread(target=watch).start()"}),
+        (
+            "NaN",
+            {
+                "read": "self.ids.get(index)",
+                "method": "def __init__(self): self.ids = count(pd.read_csv('a'))",
+            },
+        ),
+        ("NaN", {"read": "index in self.missing", "bottom": GUARD + "Rows(missing=[np.nan])"}),
+        (
+            "default collate_fn",
+            HOLDS_A_TENSOR | {"bottom": in_training("DataLoader(rows, batch_size=None)")},
+        ),
+        ("over 30,000 lines", {"bottom": "\n" * 30_000 + "pass"}),
         ("members of set(", {"read": "Counter().update(set(self.words))"}),
         ("current frame", {"top": "from PIL import Image", "read": "self.images[index].n_frames"}),
         ("change state", {"top": "def schedule(state={}): return state", "read": "schedule()"}),

@@ -34,11 +34,10 @@ from tests.quick.sample_programs import in_training
             {"bottom": in_training("labels = zeros(4); Rows(labels); labels[:] = 1")},
         ),
         (
-            "a sample of it",
+            "default collate_fn",
             {"bottom": in_training("for box in Loader(rows, collate_fn=f): box /= 2")},
         ),
         ("", {"bottom": in_training("for box in Loader(rows): box /= 2")}),
-        ("", {"bottom": in_training("seen = 0\n    for _ in Loader(collate_fn=f): seen += 1")}),
         (
             "a write to it",
             {

@@ -435,7 +435,7 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
         {"top": "import torch", "bottom": in_training("torch.backends.cudnn.benchmark = True")},
         {"top": "MEAN = np.array([0.4, 0.5])", "read": "index - MEAN"},
         {"top": "NAMES = ['a', 'b']", "read": "NAMES[0]", "bottom": in_training("len(NAMES)")},
-        {"top": "log = getLogger()", "read": "log.info(0)", "bottom": in_training("log.info(1)")},
+        {"top": "log = getLogger()", "bottom": in_training("log.info(1)")},
         {"top": "STEPS = Compose([Crop()])", "read": "STEPS(index)"},
         {"read": "os.getenv('ROOT')", "bottom": in_training("os.environ['WANDB_MODE'] = 'off'")},
         {"other": "import data\nprint(data.Rows, vars(options))"},

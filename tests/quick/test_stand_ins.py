@@ -103,7 +103,7 @@ def test_module_is_not_left_out(propose):
 
 
 def test_new_lock_is_unsafe_if_another_file_starts_a_thread(propose):
-    Path("train.py").write_text("import data, threading\nthreading.Thread(target=print).start()")
+    Path("train.py").write_text("import data, threading\ndef go(): threading.Thread().start()")
     proposal = propose(data("path", "0"), lambda at: remedies.NewLockInWorker(thing(at, "lock")))
     assert "a thread of yours" in proposal.changes
 

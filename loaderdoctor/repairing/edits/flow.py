@@ -38,10 +38,10 @@ def values_by_name(program: Program) -> Iterator[tuple[str, ast.expr]]:
         callees += [(cls.name, method) for method in methods if method.name == "__init__"]
     for call in nodes_of(ast.Call, *program.trees):
         yield from ((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)
-        for name, function in callees:
-            if name == last_name(call.func):
-                parameters = [one.arg for one in function.args.args if one.arg != "self"]
-                yield from zip(parameters, call.args, strict=False)
+    for name, function in callees:
+        parameters = [one.arg for one in function.args.args if one.arg != "self"]
+        for call, _tree in program.calls_by_name[name]:
+            yield from zip(parameters, call.args, strict=False)
 
 
 def attributes_given(variables: set[str], program: Program) -> set[str]:
@@ -74,23 +74,19 @@ class _Use(NamedTuple):
 def _given_as(parameter: str, function: ast.FunctionDef, program: Program) -> Iterator[_Use]:
     """What calls pass for the parameter, but in files with another function of the same name."""
     positional = [one.arg for one in function.args.args if one.arg != "self"]
-    for tree in program.trees:
+    for call, tree in program.calls_by_name[function.name]:
         namesakes = [one for one in nodes_of(ast.FunctionDef, tree) if one.name == function.name]
         if namesakes and function not in namesakes:
             continue
-        for call in nodes_of(ast.Call, tree):
-            if last_name(call.func) == function.name:
-                given = dict(zip(positional, call.args, strict=False))
-                given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
-                if parameter in given:
-                    yield _Use(given[parameter], tree)
+        given = dict(zip(positional, call.args, strict=False))
+        given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+        if parameter in given:
+            yield _Use(given[parameter], tree)
 
 
 def _sources_of(variable: ast.Name, tree: ast.Module, program: Program) -> Iterator[_Use]:
     """The values that its file gives a variable, and the arguments for it if it is a parameter."""
-    for target, value, _ in assignments(tree):
-        if isinstance(target, ast.Name) and target.id == variable.id:
-            yield _Use(value, tree)
+    yield from (_Use(value, tree) for value in program.values_by_variable[tree, variable.id])
     for function in nodes_of(ast.FunctionDef, tree):
         if spans_line(function, variable.lineno):
             yield from _given_as(variable.id, function, program)
@@ -134,12 +130,15 @@ def with_sources(values: list[ast.expr], program: Program) -> list[ast.expr]:
         for node in nodes_of(ast.expr, tree)
         if node in wanted
     ]
+    known = set(uses)
     for value, tree in uses:  # The list grows as it is read.
+        sources = [_Use(part, tree) for part in _parts_kept(value)]
         if isinstance(value, ast.Name):
-            uses += [use for use in _sources_of(value, tree, program) if use not in uses]
+            sources += _sources_of(value, tree, program)
         if isinstance(value, ast.Call):
-            uses += [use for use in _results_of(value, program) if use not in uses]
-        uses += [_Use(part, tree) for part in _parts_kept(value) if _Use(part, tree) not in uses]
+            sources += _results_of(value, program)
+        uses += [use for use in dict.fromkeys(sources) if use not in known]
+        known.update(sources)
     return [value for value, _ in uses]
 
 

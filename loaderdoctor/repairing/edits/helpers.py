@@ -10,6 +10,7 @@ import builtins
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.project import IMPORTING_BY_NAME, Project
@@ -52,20 +53,31 @@ def _require_libraries_imported(source: SourceFile, statements: list[ast.stmt]) 
                 raise NoRepair(f"{source.path.name} has no plain import of {package} at its top")
 
 
-def _statements_of(helper: str) -> set[str]:
+@cache
+def _statements_of(helper: str) -> frozenset[str]:
     """The helper's top-level statements, as normalised code."""
-    return set(map(ast.unparse, ast.parse(helper_code(helper)).body))
+    return frozenset(map(ast.unparse, ast.parse(helper_code(helper)).body))
+
+
+@cache
+def _names_of_functions() -> frozenset[str]:
+    trees = [ast.parse(helper_code(helper)) for helper in helper_names()]
+    return frozenset(function.name for function in nodes_of(ast.FunctionDef, *trees))
 
 
 def _helpers_in(tree: ast.Module) -> list[ast.stmt]:
     """The module's top-level statements that came from our helpers."""
+    defined = (one.name for one in nodes_of(ast.FunctionDef, tree))
+    if _names_of_functions().isdisjoint(defined):  # Comparing its code would be slow.
+        return []
     of_helpers = set().union(*map(_statements_of, helper_names()))
     found = [statement for statement in tree.body if ast.unparse(statement) in of_helpers]
     return found if nodes_of(ast.FunctionDef, *found) else []  # An import may be the user's.
 
 
 def without_helpers(tree: ast.Module) -> ast.Module:
-    helpers = _helpers_in(tree)
+    if not (helpers := _helpers_in(tree)):
+        return tree
     return ast.Module([statement for statement in tree.body if statement not in helpers], [])
 
 

@@ -1,4 +1,4 @@
-"""Whether importing the user's files changes other files, as each spawned worker would again.
+"""What importing the user's files changes or starts, as each spawned worker would again.
 
 It runs in the supervisor.
 """
@@ -28,6 +28,9 @@ _CHANGING_FILES = {
 _WRITING = re.compile(
     r"save|dump$|write|export|download|extract|^to_?(csv|json|parquet|pickle|feather|hdf|sql|file)",
     re.IGNORECASE,
+)
+_STARTING = re.compile(
+    r"\.(init|start|start_run|init_run|init_process_group|submit)$|(Experiment|Writer)$"
 )
 _HARMLESS_IN_OS = {
     *("getenv", "putenv", "getcwd", "getpid", "getuid", "getlogin", "uname", "cpu_count", "fspath"),
@@ -76,6 +79,12 @@ def _changes_files_at_import(program: Program) -> bool:
     if opens_to_write or any(map(_WRITING.search, names_called(*code))):
         return True
     return bool(names_loaded(*code) & _CHANGING_FILES)
+
+
+def started_at_import(program: Program) -> str | None:
+    """A call at import that starts something, such as a thread or a tracker's run."""
+    called = (ast.unparse(call.func) for call in nodes_of(ast.Call, *program.import_code))
+    return next(filter(_STARTING.search, called), None)
 
 
 def line_seen_writing(lines: Iterable[tuple[str, int]], program: Program) -> str | None:

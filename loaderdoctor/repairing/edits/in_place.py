@@ -50,7 +50,6 @@ _SPELLS_A_VIEW = re.compile(rf"\b({_MAKING_A_VIEW})\(|\.({'|'.join(_VIEW_ATTRIBU
 _GIVING_NO_VIEW = {*dir(builtins), "copy", "deepcopy", "zeros_like", "ones_like", "empty_like"}
 _KEEPING_NO_ARGUMENT = {*_GIVING_NO_VIEW, "save", "stack", "cat", "bincount", "unique"}
 _WITHOUT_DEFAULT_COLLATE = re.compile(r"collate_fn|batch_size(=|': )None")
-_LITERALS = (ast.Constant, ast.List, ast.Dict, ast.Set)
 
 
 def _changes_in_place(node: ast.AST) -> bool:
@@ -139,22 +138,6 @@ def _given_to_objects(program: Program) -> list[ast.AST]:
         if not wrapped:
             return [*given]
         given += wrapped
-
-
-def _names_for_samples(program: Program) -> set[str]:
-    """The variables that may hold one of the dataset's own tensors, which came in a batch.
-
-    The default collate_fn copies them. With another, only a variable that holds literals passes.
-    """
-    if not any(_WITHOUT_DEFAULT_COLLATE.search(ast.unparse(tree)) for tree in program.trees):
-        return set()
-    harmless: set[ast.AST] = {one.target for one in nodes_of(ast.AugAssign, *program.trees)}
-    for tree in program.trees:
-        harmless |= {
-            target for target, value, _ in assignments(tree) if isinstance(value, _LITERALS)
-        }
-    variables = [name for name in nodes_of(ast.Name, *program.trees) if name not in harmless]
-    return names_in(variables, ast.Store) | {one.arg for one in nodes_of(ast.arg, *program.trees)}
 
 
 def _with_aliases(attributes: set[str], program: Program) -> set[str]:
@@ -316,12 +299,17 @@ def what_sharing_may_change(path: str, program: Program) -> str:
         return f"Spawned workers share {path}, so one may overwrite what another is using."
     if transform := _transform_that_cannot_be_searched(program):
         return f"Spawned workers share {path}, which {transform} may overwrite in place."
+    if any(_WITHOUT_DEFAULT_COLLATE.search(ast.unparse(tree)) for tree in program.trees):
+        return (
+            f"Spawned workers share {path}. Without the default collate_fn a batch may be a part "
+            "of it, and a write to that reaches every process."
+        )
     given = _given_to_objects(program)
-    variables = names_in(given) | _names_for_samples(program)
+    variables = names_in(given)
     attributes = program.read_by_workers | {use.attr for use in nodes_of(ast.Attribute, *given)}
     if _is_written_in_place(attributes, variables, program):
         return (
-            f"Spawned workers share {path}, so a write to it, or to a sample of it, reaches every "
+            f"Spawned workers share {path}, so a write to it reaches every "
             "process in the middle of an epoch."
         )
     if _may_share_with_weights(program):

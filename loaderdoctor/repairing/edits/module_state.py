@@ -14,7 +14,6 @@ from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, values_by_name
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.program import Program, statements_at_import, trains
-from loaderdoctor.repairing.edits.redirected_output import output_redirected
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
@@ -40,6 +39,7 @@ _WITH_STATE_IN_A_LIBRARY = re.compile(
 )
 _LOGGING_A_MESSAGE = ("debug", "info", "warn", "warning", "error", "exception", "critical", "log")
 _READING_OPENCVS_GENERATOR = re.compile(r"\bcv2?\.rand\w+")
+_GIVING_COLUMNS = re.compile("unique|value_counts|read_(csv|table|excel|parquet|json|feather|sql)")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "vars")
 
@@ -231,16 +231,29 @@ def _value_known_by_identity(program: Program) -> str | None:
     return None
 
 
+def _looks_up_in_a_field(program: Program) -> bool:
+    """Whether workers ask an attribute for a value with `get` or `in`, which hide a miss."""
+    holders = [
+        use.value for use in nodes_of(ast.Attribute, *program.worker_code) if use.attr == "get"
+    ]
+    for comparison in nodes_of(ast.Compare, *program.worker_code):
+        if isinstance(comparison.ops[0], (ast.In, ast.NotIn)):
+            holders.append(comparison.comparators[0])
+    return any(ast.unparse(holder).startswith("self.") for holder in holders)
+
+
 def _may_look_up_nan(program: Program) -> bool:
     """Whether workers have a container with NaN, in which only that very object is found.
 
-    The unique values of a column have one if another file has a gap, which `get` and `in` hide.
+    One that is made from a table's column has one if another file has a gap.
     """
-    makers = [*dataset_classes(program), *given_to_datasets(program)]
-    asks = "get" in names_called(*program.worker_code) or nodes_of(ast.In, *program.worker_code)
-    if "unique" in names_called(*makers) and asks:
+    given = given_to_datasets(program)
+    has_columns = any(
+        map(_GIVING_COLUMNS.fullmatch, names_called(*dataset_classes(program), *given))
+    )
+    if has_columns and _looks_up_in_a_field(program):
         return True
-    code = [*program.worker_code, *dataset_classes(program)]
+    code = [*program.worker_code, *dataset_classes(program), *given]
     containers = nodes_of((ast.Tuple, ast.List, ast.Set, ast.Dict), *code)
     members = (member for container in containers for member in ast.iter_child_nodes(container))
     return any(last_name(member) == "nan" for member in members)
@@ -343,8 +356,6 @@ def what_a_worker_may_miss(program: Program) -> str:
         is_read = binding.name in program.read_by_workers
         if is_read and not is_repeatable([binding.statement], program):
             return f"A spawned worker makes {binding.name} anew, and may get another value."
-    if redirection := output_redirected(program):
-        return f"A spawned worker misses {redirection}, so its messages may not reach your log."
     if changeable := variable_that_may_change(program, _may_reach_members_by_name(program)):
         return (
             f"Your code may change {changeable} as it runs, and a spawned worker will not see that."

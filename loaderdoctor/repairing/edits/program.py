@@ -5,6 +5,7 @@ It goes by bare names, and so errs towards too much. It runs in the supervisor.
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -79,6 +80,25 @@ class Program:
     def _trees_by_variable(self) -> dict[ast.Name, ast.Module]:
         return {variable: tree for tree in self.trees for variable in nodes_of(ast.Name, tree)}
 
+    @cached_property
+    def values_by_variable(self) -> dict[tuple[ast.Module, str], list[ast.expr]]:
+        """What each file assigns to each of its variables."""
+        values = defaultdict(list)
+        for tree in self.trees:
+            for target, value, _ in assignments(tree):
+                if isinstance(target, ast.Name):
+                    values[tree, target.id].append(value)
+        return values
+
+    @cached_property
+    def calls_by_name(self) -> dict[str, list[tuple[ast.Call, ast.Module]]]:
+        """The calls of each bare name, with the files that they are in."""
+        calls = defaultdict(list)
+        for tree in self.trees:
+            for call in nodes_of(ast.Call, tree):
+                calls[last_name(call.func)].append((call, tree))
+        return calls
+
     def with_functions_called(
         self, code: Sequence[ast.AST], left_out: Collection[str] = ()
     ) -> list[ast.AST]:
@@ -88,6 +108,10 @@ class Program:
             called = names_called(caller).difference(left_out)
             found += [one for one in self.functions if one.name in called and one not in found]
         return found
+
+    @cached_property
+    def line_count(self) -> int:
+        return sum(tree.body[-1].end_lineno or 0 for tree in self.trees if tree.body)
 
     @cached_property
     def class_names(self) -> set[str]:

@@ -10,12 +10,12 @@ from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import nodes_of
 
-_PRINTING = re.compile(r"print|(std(out|err)|tqdm)\.write")
-_LOGGING = re.compile(r"warn|log.*\.(debug|info|error|exception|critical|log)$", re.IGNORECASE)
-_REDIRECTING = re.compile(r"(redirect_std(out|err)|dup2)$")
-_SETTING_UP_LOGGING = re.compile(
-    r"(captureWarnings|(basic|dict|file)Config|addHandler|setLevel|logger\.add)$"
+_PRINTING = re.compile(r"print|warn|(std(out|err)|tqdm)\.write")
+_LOGGING = re.compile(
+    r"((\b|_)log|logger|logging|getLogger\(.*\))\.(debug|info|warn\w*|error|exception|critical|log)$",
+    re.IGNORECASE,
 )
+_REDIRECTING = re.compile(r"(redirect_std(out|err)|dup2|captureWarnings)$")
 _DESTINATIONS = ("sys.stdout", "sys.stderr", "warnings.showwarning")
 _SAME_STREAM = re.compile(r"sys\.std(out|err)\.(fileno|buffer)")
 """One is opened again for another encoding or buffer."""
@@ -31,19 +31,25 @@ def _functions_called(code: list[ast.AST]) -> list[str]:
     return [ast.unparse(call.func) for call in nodes_of(ast.Call, *code)]
 
 
-def output_redirected(program: Program) -> str | None:
-    """The name of what redirects the messages, if workers write any."""
-    of_workers = _functions_called(program.worker_code)
-    called_late = _functions_called(program.code_run_after_import)
-    workers_log = any(map(_LOGGING.search, of_workers))
-    if workers_log and (setup := next(filter(_SETTING_UP_LOGGING.search, called_late), None)):
-        return setup
-    if not (workers_log or any(map(_PRINTING.search, of_workers))):
-        return None
+def _redirection(program: Program) -> str | None:
+    """The name of what sends printed text elsewhere."""
     for code in program.code_run_after_import:
         if _prints_elsewhere(code):
             return "your own print"
         for target, value, _ in assignments(code):
             if ast.unparse(target) in _DESTINATIONS and not _SAME_STREAM.search(ast.unparse(value)):
                 return ast.unparse(target)
-    return next(filter(_REDIRECTING.search, called_late), None)
+    return next(filter(_REDIRECTING.search, _functions_called(program.code_run_after_import)), None)
+
+
+def what_messages_may_miss(program: Program) -> str:
+    """A sentence on the messages of workers, if they may go elsewhere under spawn, or else "".
+
+    Any library may set up logging, as Hydra does, so no search can rule that out.
+    """
+    of_workers = _functions_called(program.worker_code)
+    if logs := next(filter(_LOGGING.search, of_workers), None):
+        return f"A spawned worker sets up logging anew, so {logs} may not reach your log."
+    if any(map(_PRINTING.search, of_workers)) and (redirection := _redirection(program)):
+        return f"A spawned worker misses {redirection}, so its messages may not reach your log."
+    return ""

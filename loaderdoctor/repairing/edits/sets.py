@@ -32,6 +32,10 @@ def _is_a_set(node: ast.AST, known: set[str]) -> bool:
         return any(_called_name(side) == "keys" or _is_a_set(side, known) for side in sides)
     if isinstance(node, (ast.Name, ast.Attribute)):
         return last_name(node) in known
+    if isinstance(node, ast.IfExp):
+        return _is_a_set(node.body, known) or _is_a_set(node.orelse, known)
+    if isinstance(node, ast.BoolOp):
+        return any(_is_a_set(choice, known) for choice in node.values)
     if isinstance(node, ast.Subscript):
         return _is_a_set(node.value, known)
     method = node.func if isinstance(node, ast.Call) else None

@@ -199,6 +199,11 @@ def _set_after_an_import_read_it(program: Program) -> Iterator[str]:
         for statement in statements_at_import(tree):
             if _SETTING_ENVIRON.search(ast.unparse(statement)):
                 yield from _words_in([statement]) & read
+                if (
+                    "update" in names_called(statement)
+                    and names_loaded(*at_import) & _READING_ENVIRON
+                ):
+                    yield "os.environ"
 
 
 def _reads_a_computed_variable(code: list[ast.AST]) -> bool:

@@ -20,6 +20,7 @@ from loaderdoctor.repairing.edits.helpers import (
 from loaderdoctor.repairing.edits.import_effects import (
     line_seen_writing,
     may_change_files_at_import,
+    started_at_import,
 )
 from loaderdoctor.repairing.edits.in_place import (
     attribute_given_a_tensor,
@@ -28,6 +29,7 @@ from loaderdoctor.repairing.edits.in_place import (
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
 from loaderdoctor.repairing.edits.program import Program, program_around
+from loaderdoctor.repairing.edits.redirected_output import what_messages_may_miss
 from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
@@ -41,6 +43,7 @@ _WRAPS_SHARED_MEMORY = re.compile(
 _READING_MODE = re.compile("'[rc]'")
 _WRITING_AN_ARRAY = re.compile(r"'[rw]\+'|\b(np|numpy)\.save\(|\.tofile\(")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
+_MOST_LINES = 30_000
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
 
 
@@ -107,6 +110,11 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
 
 def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
     """A sentence on what may differ once any repair lets spawn start, or else ""."""
+    if program.line_count > _MOST_LINES:
+        return (
+            f"Your code has over {_MOST_LINES:,} lines, which is too many to search for what a "
+            "spawned worker may miss."
+        )
     if missed := what_a_worker_may_miss(program):
         return missed
     trips = [trip for run in runs for trip in run.all(RoundTrip)]
@@ -119,6 +127,8 @@ def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
         return f"Each spawned worker will run {cls}.__del__ as it ends."
     if may_change_files_at_import(program):
         return "Each spawned worker imports your files again, and their top level may change files."
+    if started := started_at_import(program):
+        return f"Each spawned worker imports your files again, and so calls {started}."
     if _writes_to_mapped_memory(program):
         return "A spawned worker gets a copy of an array in mapped memory, and misses later writes."
     if view := view_that_is_written(program):
@@ -131,7 +141,7 @@ def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
         return moved
     if line := line_seen_writing((one for trip in trips for one in trip.writing_lines), program):
         return f"Each spawned worker imports your files again, and {line} may change files."
-    return what_unseen_objects_may_change(program)
+    return what_unseen_objects_may_change(program) or what_messages_may_miss(program)
 
 
 def what_sending_may_change(
