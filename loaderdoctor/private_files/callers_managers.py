@@ -28,7 +28,7 @@ _MADE_WITHOUT_USERS_CODE = (*COPIED_KINDS, *_QUEUES, "Condition", "Barrier")
 
 
 def caller_has_proxies() -> bool:
-    """It runs in a session that was forked from the caller."""
+    """Whether the caller uses a manager. It runs in a session that was forked from that."""
     for package in PACKAGES:
         if managers := sys.modules.get(f"{package}.managers"):
             inherited = list(managers.util._afterfork_registry.values())

@@ -64,7 +64,7 @@ def _state_of(original: Managed) -> Any:
 
 
 def _is_tensor(obj: object) -> bool:
-    return any(cls.__module__ == "torch" and cls.__name__ == "Tensor" for cls in type(obj).__mro__)
+    return hasattr(type(obj), "untyped_storage")
 
 
 class _TensorFinder(pickle.Pickler):

@@ -12,7 +12,7 @@ from loaderdoctor.model.remedies import AddSetstate, GuardGetattr, RegisterReduc
 from loaderdoctor.model.report import Finding, Report
 from loaderdoctor.model.runs import Evidence, Run
 from loaderdoctor.repairing.edits.helpers import add_helpers
-from loaderdoctor.repairing.edits.program import program_around
+from loaderdoctor.repairing.edits.program_files import program_around
 from loaderdoctor.repairing.edits.spawning import (
     what_copying_may_change,
     what_sending_may_change,

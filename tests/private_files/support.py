@@ -76,3 +76,13 @@ def run_with_mount(mount, script, folder):
     if not done.stderr.startswith("mounted"):
         pytest.skip("needs the right to mount")
     return done
+
+
+def run_as_main(project, source):
+    """What a script that calls the API prints, on one line."""
+    (project / "main.py").write_text(source)
+    done = subprocess.run(
+        [sys.executable, "main.py"], cwd=project, env=environment(), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return " ".join(done.stdout.split())

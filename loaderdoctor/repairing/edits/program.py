@@ -7,18 +7,13 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from loaderdoctor.model.code import Frame
-from loaderdoctor.model.evidence import RoundTrip
-from loaderdoctor.model.runs import Run
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.helpers import without_helpers
-from loaderdoctor.repairing.project import IMPORTING_BY_NAME, TAKING_A_CONFIGURED_NAME, Project
-from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
+from loaderdoctor.repairing.project import TAKING_A_CONFIGURED_NAME
+from loaderdoctor.repairing.source import module_name_of
 from loaderdoctor.repairing.syntax import (
     DEFINITIONS,
     last_name,
@@ -408,29 +403,3 @@ def _names_set(statement: ast.stmt) -> set[str]:
     members = nodes_of((ast.Attribute, ast.Subscript), statement)
     changed = [member.value for member in members if isinstance(member.ctx, ast.Store)]
     return (names_in([statement], ast.Store) | names_in(changed)) - own_variables
-
-
-def program_around(
-    source: SourceFile, project: Project, runs: Sequence[Run], *lines: Frame | None
-) -> Program:
-    """The files that the loader's `runs` saw imported, and the other programs that use `source`.
-
-    `lines` are in the other files that the loader is known to be made from.
-    """
-    sources = {source.path: source}
-    for line in lines:
-        with suppress(NoRepair):  # It may be a library's.
-            other = project.source(line)
-            sources.setdefault(other.path, other)
-    files = (file for run in runs for trip in run.all(RoundTrip) for file in trip.user_files)
-    imported = project.with_what_they_import({*sources, *(Path(file).resolve() for file in files)})
-    importers = set[Path]().union(*map(project.importers_of, sources.values()))
-    if names_called(*imported.values()) & IMPORTING_BY_NAME:  # Such as a file for each experiment.
-        importers |= project.modules_importing(source, set(map(module_name_of, imported)))
-    importers |= project.importing_by_name(source, set(map(module_name_of, imported)))
-    others = project.with_what_they_import(importers - imported.keys())
-    return Program(
-        {path: without_helpers(tree) for path, tree in imported.items()},
-        {path: without_helpers(tree) for path, tree in others.items() if path not in imported},
-        set(sources),
-    )

@@ -28,7 +28,8 @@ from loaderdoctor.repairing.edits.in_place import (
     what_sharing_may_change,
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
-from loaderdoctor.repairing.edits.program import Program, program_around
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.edits.program_files import program_around
 from loaderdoctor.repairing.edits.redirected_output import what_messages_may_miss
 from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change

@@ -20,7 +20,7 @@ from loaderdoctor.repairing.edits.base import (
     uses_of,
 )
 from loaderdoctor.repairing.edits.helpers import add_helpers
-from loaderdoctor.repairing.edits.program import program_around
+from loaderdoctor.repairing.edits.program_files import program_around
 from loaderdoctor.repairing.edits.spawning import (
     what_a_new_lock_may_change,
     what_sending_may_change,
