@@ -192,7 +192,8 @@ class Rows:
 images = torch.ones(16, 600_000)
 manager = multiprocessing.get_context("fork").Manager()
 rows, scaled = manager.list(list(images)), manager.dict()
-graph = manager.dict(edges=torch.eye(2).to_sparse())
+edges = torch.eye(2)
+graph = manager.dict(edges=edges if torch.__version__ < "2.2" else edges.to_sparse())
 print(loaderdoctor.check(Rows(), start_methods="fork").ok, images.min().item())
 """
 LOSES_A_KEY_MEANWHILE = """
