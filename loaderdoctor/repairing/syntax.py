@@ -125,3 +125,8 @@ def names_imported(*code: ast.AST) -> set[str]:
     """The words in the code's import statements."""
     imports = map(ast.unparse, nodes_of((ast.Import, ast.ImportFrom), *code))
     return set(re.findall(r"\w+", " ".join(imports)))
+
+
+def dotted_names_called(*nodes: ast.AST) -> list[str]:
+    """What the code calls, as it is spelled, such as "wandb.init"."""
+    return [ast.unparse(call.func) for call in nodes_of(ast.Call, *nodes)]

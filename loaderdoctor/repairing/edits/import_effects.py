@@ -12,6 +12,7 @@ from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.syntax import (
+    dotted_names_called,
     last_name,
     names_called,
     names_loaded,
@@ -83,8 +84,7 @@ def _changes_files_at_import(program: Program) -> bool:
 
 def started_at_import(program: Program) -> str | None:
     """A call at import that starts something, such as a thread or a tracker's run."""
-    called = (ast.unparse(call.func) for call in nodes_of(ast.Call, *program.import_code))
-    return next(filter(_STARTING.search, called), None)
+    return next(filter(_STARTING.search, dotted_names_called(*program.import_code)), None)
 
 
 def line_seen_writing(lines: Iterable[tuple[str, int]], program: Program) -> str | None:

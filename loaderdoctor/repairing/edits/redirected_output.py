@@ -8,7 +8,7 @@ import re
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.syntax import nodes_of
+from loaderdoctor.repairing.syntax import dotted_names_called
 
 _PRINTING = re.compile(r"print|warn|(std(out|err)|tqdm)\.write")
 _LOGGING = re.compile(
@@ -27,10 +27,6 @@ def _prints_elsewhere(code: ast.AST) -> bool:
     return bool(re.search(r"builtin\w*\.print =", text) and re.search(r"file=|write|logg", text))
 
 
-def _functions_called(code: list[ast.AST]) -> list[str]:
-    return [ast.unparse(call.func) for call in nodes_of(ast.Call, *code)]
-
-
 def _redirection(program: Program) -> str | None:
     """The name of what sends printed text elsewhere."""
     for code in program.code_run_after_import:
@@ -39,7 +35,9 @@ def _redirection(program: Program) -> str | None:
         for target, value, _ in assignments(code):
             if ast.unparse(target) in _DESTINATIONS and not _SAME_STREAM.search(ast.unparse(value)):
                 return ast.unparse(target)
-    return next(filter(_REDIRECTING.search, _functions_called(program.code_run_after_import)), None)
+    return next(
+        filter(_REDIRECTING.search, dotted_names_called(*program.code_run_after_import)), None
+    )
 
 
 def what_messages_may_miss(program: Program) -> str:
@@ -47,7 +45,7 @@ def what_messages_may_miss(program: Program) -> str:
 
     Any library may set up logging, as Hydra does, so no search can rule that out.
     """
-    of_workers = _functions_called(program.worker_code)
+    of_workers = dotted_names_called(*program.worker_code)
     if logs := next(filter(_LOGGING.search, of_workers), None):
         return f"A spawned worker sets up logging anew, so {logs} may not reach your log."
     if any(map(_PRINTING.search, of_workers)) and (redirection := _redirection(program)):
