@@ -402,3 +402,11 @@ def main(loader):
 def test_state_behind_a_wrapper_a_factory_or_a_library(expected, code, warning_for):
     warning = warning_for(**code)
     assert expected in warning if expected else warning == ""
+
+
+def test_unique_values_that_a_function_looks_up_may_have_a_nan(warning_for):
+    assert "NaN" in warning_for(
+        top="def id_of(ids, value): return ids.get(value, 0)",
+        read="id_of(self.ids, index)",
+        method="def __init__(self, column): self.ids = number(column.unique())",
+    )

@@ -248,10 +248,11 @@ def _may_look_up_nan(program: Program) -> bool:
     One that is made from a table's column has one if another file has a gap.
     """
     given = given_to_datasets(program)
-    has_columns = any(
-        map(_GIVING_COLUMNS.fullmatch, names_called(*dataset_classes(program), *given))
-    )
-    if has_columns and _looks_up_in_a_field(program):
+    makers = names_called(*dataset_classes(program), *given)
+    asks = "get" in names_called(*program.worker_code) or nodes_of(ast.In, *program.worker_code)
+    if "unique" in makers and asks:
+        return True
+    if any(map(_GIVING_COLUMNS.fullmatch, makers)) and _looks_up_in_a_field(program):
         return True
     code = [*program.worker_code, *dataset_classes(program), *given]
     containers = nodes_of((ast.Tuple, ast.List, ast.Set, ast.Dict), *code)
