@@ -276,6 +276,13 @@ class Rows:
             "",
             "what dataset.table puts",
         ),
+        (
+            "    def __init__(self):\n"
+            "        from PIL import Image\n"
+            "        self.names, self.sprite = dict().keys(), Image.new('RGBA', (2, 2)).quantize()",
+            "",
+            "what dataset.sprite puts",
+        ),
         ("type = 'video'", "", "uses the name type"),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
         ("import pathlib\npathlib.Path('log').open('W'.lower()).close()", "", "data.py:"),

@@ -1,7 +1,7 @@
 """Replaces multiprocessing's semaphores, by its private names. It runs in a forked session."""
 
 import multiprocessing
-from multiprocessing import queues, synchronize, util
+from multiprocessing import queues, sharedctypes, synchronize, util
 from typing import Any
 
 
@@ -24,12 +24,34 @@ def _renew_with_its_value(semaphore: Any) -> None:
 def renew_semaphores() -> bool:
     """Make each Semaphore of this process a new one with the same value. Return whether it has any.
 
-    Events are made of them. Locks stay, as one may be held just now.
+    Events are made of them.
     """
     semaphores = [obj for obj in _inherited() if isinstance(obj, synchronize.Semaphore)]
     for semaphore in semaphores:
         _renew_with_its_value(semaphore)
     return bool(semaphores)
+
+
+def renew_free_locks() -> bool:
+    """Make each lock of this process a new one, and return whether there was any.
+
+    One that is held stays, as its copy would never be released.
+    """
+    locks = (obj for obj in _inherited() if isinstance(obj, (synchronize.Lock, synchronize.RLock)))
+    free = [lock for lock in locks if not vars(lock)["_semlock"]._is_zero()]
+    for lock in free:
+        _renew(lock, value=1, most=1)
+    return bool(free)
+
+
+def classes_that_wrap_a_lock() -> list[type[object]]:
+    """Condition, and the classes of Values and Arrays. They keep their lock's bound methods."""
+    of_values = sharedctypes.SynchronizedBase.__subclasses__()
+    return [synchronize.Condition, sharedctypes.SynchronizedString, *of_values]
+
+
+def bind_to_its_lock(wrapper: Any) -> None:
+    wrapper.acquire, wrapper.release = wrapper._lock.acquire, wrapper._lock.release
 
 
 def renew_counts_of_queues() -> None:

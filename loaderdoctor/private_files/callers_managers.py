@@ -13,14 +13,12 @@ from functools import partial
 from typing import Any, NoReturn
 
 from loaderdoctor.private_files import managed_copies, system
-from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.changes import LEFT_ALONE_FILE, Changes
 from loaderdoctor.private_files.copy_keeper import COPIED_KINDS
 from loaderdoctor.private_files.replacing import Original
 
 PACKAGES = ("multiprocessing", "multiprocess")
 """The second is a fork of the first, which Hugging Face's datasets installs."""
-LEFT_ALONE_FILE = "left-alone"
-"""A file in the store, which says why the first call was refused."""
 _PUTTING = ("put", "put_nowait")
 _ASKING_A_QUEUE = ("qsize", "empty", "full")
 _QUEUES = ("Queue", "JoinableQueue")

@@ -19,6 +19,8 @@ WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 REFUSALS_FILE = "refusal"
 REMOVALS_FILE = "removed"
 """It has the path of each original that was removed or renamed, and a null byte after it."""
+LEFT_ALONE_FILE = "left-alone"
+"""It says why the first call to a manager of the caller's was refused."""
 
 
 class Opening(NamedTuple):

@@ -11,8 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from loaderdoctor.private_files.areas import SHARED_MEMORY, WRITABLE_VARIABLE, Area, Areas
-from loaderdoctor.private_files.callers_managers import LEFT_ALONE_FILE
-from loaderdoctor.private_files.changes import REFUSALS_FILE, REMOVALS_FILE
+from loaderdoctor.private_files.changes import LEFT_ALONE_FILE, REFUSALS_FILE, REMOVALS_FILE
 from loaderdoctor.private_files.view import View
 
 _WRITE_TO_READ_ONLY = re.compile(

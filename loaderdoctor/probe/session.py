@@ -157,14 +157,20 @@ def stand_in_for_fork(built: object | None) -> None:
 
 
 def _take_own_semaphores() -> None:
-    """Releasing one of the caller's may wake a process that writes."""
+    """Releasing one of the caller's may wake a process that writes.
+
+    A probe that is killed would leave a lock held, but memory that stays shared needs the real one.
+    """
     from multiprocessing.synchronize import Condition
 
-    from loaderdoctor.internals.semaphores import forget_waiters, renew_semaphores
+    from loaderdoctor.internals import semaphores
 
-    if renew_semaphores():
+    if semaphores.renew_semaphores():
         for condition in callers_objects(Condition):
-            forget_waiters(condition)
+            semaphores.forget_waiters(condition)
+    if facts.has_own_shared_memory and semaphores.renew_free_locks():
+        for wrapper in callers_objects(*semaphores.classes_that_wrap_a_lock()):
+            semaphores.bind_to_its_lock(wrapper)
 
 
 def _stand_in_for_caller(target: Target, caller: Caller) -> None:

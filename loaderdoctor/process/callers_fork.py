@@ -84,15 +84,15 @@ def fork_caller() -> int:
     return pid
 
 
-def callers_objects(kind: type[T]) -> list[T]:
-    """The instances of a class that is written in Python, or of RLock.
+def callers_objects(*kinds: type[T]) -> list[T]:
+    """The instances of classes that are written in Python, or of RLock.
 
     They refer to their class. Going through all objects would copy the caller's memory.
     """
     gc.unfreeze()  # Frozen objects are not searched.
-    referrers = gc.get_referrers(kind)
+    referrers = gc.get_referrers(*kinds)
     gc.freeze()
-    return [obj for obj in referrers if type(obj) is kind]
+    return [obj for obj in referrers if any(type(obj) is kind for kind in kinds)]
 
 
 def _values_of_thread_locals() -> list[object]:

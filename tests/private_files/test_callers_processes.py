@@ -1,5 +1,7 @@
 """A live object's probes have no process of the caller's act, as it would write for real."""
 
+import pytest
+
 from tests.private_files.support import run_as_main
 from tests.support import needs_fork
 
@@ -57,6 +59,26 @@ while not rows.consumed._cond._sleeping_count.get_value():
 report = loaderdoctor.check(rows, start_methods="fork", patience=5)
 print(*report.start_methods.values(), janitor.is_alive())
 """
+DIES_WITH_ITS_LOCKS_HELD = """
+import loaderdoctor, multiprocessing, os
+
+class Rows:
+    def __init__(self, context):
+        self.lock, self.count = context.Lock(), context.Value("i")
+        self.is_ready = context.Condition()
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        self.is_ready.acquire()
+        self.is_ready.notify()
+        self.count.acquire()
+        with self.lock:
+            os._exit(3)
+
+rows = Rows(multiprocessing.get_context("{method}"))
+report = loaderdoctor.check(rows, start_methods="fork", patience=5)
+print(*set(finding.rule for finding in report.findings), end=" ")
+print(*(lock.acquire(False) for lock in (rows.lock, rows.count, rows.is_ready)))
+"""
 TAKES_AN_RLOCK_AROUND_FORKS = """
 import loaderdoctor, os, threading
 
@@ -107,3 +129,10 @@ def test_factory_gets_the_rlock_that_a_fork_hook_releases(project):
 
 def test_factory_does_not_wait_for_the_callers_joblib_workers(project):
     assert run_as_main(project, BUILDS_WITH_JOBLIB_AGAIN) == "True 28"
+
+
+@needs_fork
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_probe_that_dies_leaves_no_lock_of_the_callers_held(method, project):
+    script = DIES_WITH_ITS_LOCKS_HELD.format(method=method)
+    assert run_as_main(project, script) == "worker-crash True True True"

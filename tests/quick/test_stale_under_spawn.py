@@ -391,6 +391,18 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
         ("another order", {"read": "list(set(self.all) - set(self.seen))"}),
         ("changes sys.path", {"bottom": in_training("sys.path.insert(0, 'teacher')")}),
         ("another `hash`", {"read": "hash(str(index))"}),
+        (
+            "self.step may show its address",
+            {
+                "top": "class Spectrum: pass",
+                "method": "def __init__(self): self.step = Spectrum()",
+                "read": "load(md5(f'{index}-{self.step}'))",
+            },
+        ),
+        (
+            "scale may show its address",
+            {"top": "def scale(): pass", "read": "'%s' % (scale,)"},
+        ),
         ("may list", {"other": "import data\nfor source in (data,): list(vars(source))"}),
     ],
 )
@@ -423,6 +435,8 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
             "bottom": in_training("for epoch in range(9): rows.set_epoch(epoch); steps += 1"),
         },
         {"read": "index", "bottom": GUARD + "index = 0"},
+        {"read": "f'{self.root}/{index}'", "method": "def __init__(self): self.root = Path('a')"},
+        {"read": "self.fail()", "method": "def fail(self): raise IndexError(f'{self} is empty')"},
         {"top": DATACLASS, "read": "self.cfg.crop", "bottom": "def f(cfg: Config): cfg.crop = 8"},
         {
             "top": "HERE = abspath(__file__)",

@@ -54,7 +54,10 @@ def _may_be_trained(obj: Any) -> bool:
 
 
 def _drops_an_attribute(obj: Any) -> bool:
-    """Whether a library's state lacks a public attribute, as one that is set on a DataFrame."""
+    """Whether a library's state may lack a public attribute, as one that is set on a DataFrame.
+
+    A state that is no dict cannot be shown to have them all. Pillow's lacks a palette's alpha.
+    """
     public = [name for name in attributes(obj) if not name.startswith("_")]
     if not public or not any("__getstate__" in vars(cls) for cls in type(obj).__mro__[:-1]):
         return False
@@ -62,7 +65,9 @@ def _drops_an_attribute(obj: Any) -> bool:
         state = obj.__getstate__()
     except Exception:  # Such an object is a culprit, and is judged as one.
         return False
-    return isinstance(state, dict) and not state.keys() >= set(public)
+    if isinstance(state, dict):
+        return not state.keys() >= set(public)
+    return not is_a(obj, random.Random)
 
 
 def _chooses_its_state(obj: object) -> bool:

@@ -243,18 +243,14 @@ def _attribute_with_another_keeper(program: Program) -> str | None:
     datasets = dataset_classes(program)
     own = {use.attr for use in nodes_of(ast.Attribute, *datasets) if is_on_self(use)}
     fields = own & program.read_by_workers
-    calls = nodes_of(ast.Call, *program.trees)
-    keeping = (call for call in calls if last_name(call.func) not in _KEEPING_NO_ARGUMENT)
-    origins = (
-        one for call in keeping for given in arguments_of(call) for one in _origins_of(given)
-    )
-    for origin in origins:
-        is_of_another = isinstance(origin, ast.Attribute) and last_name(origin.value) not in (
-            "self",
-            "args",
-        )
-        if is_of_another and last_name(origin) in fields:
-            return ast.unparse(origin)
+    for call in nodes_of(ast.Call, *program.trees):
+        if last_name(call.func) in _KEEPING_NO_ARGUMENT:
+            continue
+        for origin in (one for given in arguments_of(call) for one in _origins_of(given)):
+            if not isinstance(origin, ast.Attribute) or origin.attr not in fields:
+                continue
+            if last_name(origin.value) not in ("self", "args"):
+                return ast.unparse(origin)
     return None
 
 
@@ -314,9 +310,8 @@ def what_sharing_may_change(path: str, program: Program) -> str:
         )
     if _may_share_with_weights(program):
         return f"Spawned workers share {path}, and may see it being trained."
-    if given_away := _variable_with_another_keeper(program) or _attribute_with_another_keeper(
-        program
-    ):
+    given_away = _variable_with_another_keeper(program) or _attribute_with_another_keeper(program)
+    if given_away:
         return f"Spawned workers share {path}, and what else is given {given_away} may write to it."
     if names_called(*program.trees) & _CONJUGATING:
         return f"If {path} is a conjugate, a spawned worker gets the values that it was made from."

@@ -13,6 +13,7 @@ from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip
 from loaderdoctor.model.runs import Run
 from loaderdoctor.objects.source import assignments
+from loaderdoctor.repairing.edits.addresses import object_made_text
 from loaderdoctor.repairing.edits.fallbacks import falls_back_on_an_error
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
@@ -122,6 +123,8 @@ def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
     sets = {name for trip in trips for name in trip.attributes_with_sets}
     if unordered := set_that_workers_go_through(program, sets):
         return f"Each spawned worker may find the members of {unordered} in another order."
+    if formatted := object_made_text(program):
+        return f"As text, {formatted} may show its address, which differs in each spawned worker."
     if falls_back_on_an_error(program):
         return "Your code may go on in another way after an error, and will no longer do so."
     if cls := _class_that_cleans_up(program.trees):
