@@ -16,9 +16,10 @@ from torch.utils.data import DataLoader
 import loaderdoctor
 from fixtures.faulty import Corrupt, EndsEarly, Slow
 from loaderdoctor.model.code import Frame
+from loaderdoctor.model.points import Point
 from loaderdoctor.model.report import Part
 from loaderdoctor.model.saved import from_json
-from loaderdoctor.model.throughput import Point, Stage
+from loaderdoctor.model.throughput import Stage
 from loaderdoctor.render.files import FORMATS, rendered
 from tests.support import COMMAND, ROOT, cli
 

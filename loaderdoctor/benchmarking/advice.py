@@ -13,8 +13,9 @@ from loaderdoctor.benchmarking.statistics import per_batch, rate
 from loaderdoctor.benchmarking.waiting import MeasuredWaits
 from loaderdoctor.model.evidence import LoaderFound
 from loaderdoctor.model.frameworks import FRAMEWORKS, Framework
+from loaderdoctor.model.points import TOLERANCE, Point, Settings
 from loaderdoctor.model.report import Report
-from loaderdoctor.model.throughput import TOLERANCE, Point, Recommendation, Settings
+from loaderdoctor.model.throughput import Recommendation
 from loaderdoctor.model.words import counted, duration
 
 _MOST_OF = 0.75

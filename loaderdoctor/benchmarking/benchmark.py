@@ -10,8 +10,9 @@ from loaderdoctor.benchmarking.speedups.trials import Trials
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.model.arguments import Argument
 from loaderdoctor.model.options import BenchOptions
+from loaderdoctor.model.points import Point, Settings
 from loaderdoctor.model.report import Finding, Report
-from loaderdoctor.model.throughput import Benchmark, Point, Recommendation, Settings, Stage
+from loaderdoctor.model.throughput import Benchmark, Recommendation, Stage
 from loaderdoctor.model.words import counted
 from loaderdoctor.rules import thread_oversubscription
 

@@ -15,15 +15,9 @@ from loaderdoctor.benchmarking.timing.own_step import OwnLoop
 from loaderdoctor.model import averages
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.model.evidence import LoaderFound
+from loaderdoctor.model.points import TOLERANCE, Point, Settings
 from loaderdoctor.model.report import Report
-from loaderdoctor.model.throughput import (
-    TOLERANCE,
-    Confirmed,
-    OwnStep,
-    Point,
-    Recommendation,
-    Settings,
-)
+from loaderdoctor.model.throughput import Confirmed, OwnStep, Recommendation
 from loaderdoctor.probe.session import Plan
 from loaderdoctor.probe.supervisor import Supervisor
 

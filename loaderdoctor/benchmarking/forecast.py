@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from loaderdoctor.benchmarking.replay import Model
 from loaderdoctor.model.options import MOST_WORKERS
+from loaderdoctor.model.points import TOLERANCE
 from loaderdoctor.model.report import Environment
-from loaderdoctor.model.throughput import TOLERANCE, Node, Prediction, Recommendation
+from loaderdoctor.model.throughput import Node, Prediction, Recommendation
 
 _DEFAULT_PREFETCH_FACTOR = 2
 _PREDICTED_COUNTS = 16

@@ -16,7 +16,8 @@ from loaderdoctor.benchmarking.waiting import MeasuredWaits
 from loaderdoctor.machine import limits
 from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.model.log import log
-from loaderdoctor.model.throughput import Point, Settings, Stage, Window
+from loaderdoctor.model.points import Point, Settings, Window
+from loaderdoctor.model.throughput import Stage
 from loaderdoctor.model.words import counted, size
 
 _WINDOWS_IN_BUDGET = 30

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from loaderdoctor.benchmarking.statistics import fetch_seconds, per_batch, uncertainty
 from loaderdoctor.model import averages
-from loaderdoctor.model.throughput import Point, Window
+from loaderdoctor.model.points import Point, Window
 
 _BATCHES_REPLAYED = 6000
 _SATURATED = 0.85

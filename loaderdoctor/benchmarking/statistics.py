@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from loaderdoctor.model import averages
 from loaderdoctor.model.evidence import LoaderFound
-from loaderdoctor.model.throughput import Point, Settings, Window, students_t
+from loaderdoctor.model.points import Point, Settings, Window, students_t
 
 _BLOCKS_IN_WINDOW = 3
 _HELPER_THREAD_SHARE = 0.05

@@ -10,21 +10,16 @@ from dataclasses import replace
 
 from loaderdoctor.benchmarking.advice import choose
 from loaderdoctor.benchmarking.measuring import Measurements
+from loaderdoctor.benchmarking.rivals import PRECISE, SETTLED, best_and_rivals
 from loaderdoctor.benchmarking.runner import Cause, WindowFailure
 from loaderdoctor.benchmarking.statistics import has_busy_threads, rate, uncertainty
 from loaderdoctor.model.frameworks import FRAMEWORKS, TORCH
-from loaderdoctor.model.throughput import FEWEST_PAIRS, TOLERANCE, Point, Settings
+from loaderdoctor.model.points import FEWEST_PAIRS, TOLERANCE, Point, Settings
 
 _REPEATS = 3
 _MOST_REPEATS = 30
-_PRECISE = 0.025
-"""A rate whose uncertainty is under this share of it needs no more windows."""
 _DEEPER_PREFETCH = (4, 8)
 _TURNS_UNCHANGED = 3
-_SETTLED = 0.1
-"""A rate whose uncertainty is under this share of it is known well enough to advise on."""
-_HOPELESS = 0.6
-"""A row with at most this share of the chosen row's rate is too slow to have been only unlucky."""
 _CONTENDER = 0.75
 """A row with over this share of the best rate is worth timing again."""
 _LONGEST_FIRST_LEAP = 4
@@ -182,43 +177,6 @@ class Sweep:
         if self.base.pin_memory:
             self._time_once(replace(chosen.settings, pin_memory=False))
 
-    def _undecided(self) -> tuple[Point, list[Point]]:
-        """The best row so far, and the rows that more data could put in its place."""
-        points = self.data.good_points()
-        chosen = choose(points, self.data.model())
-
-        def is_rival(other: Point) -> bool:
-            """Whether noise leaves it open if `other` should take the chosen row's place."""
-            plainer, larger = sorted((chosen, other), key=lambda point: point.settings)
-            noise = math.hypot(uncertainty(chosen), uncertainty(other))
-            lead = rate(larger) / rate(plainer) - 1
-            is_unclear = abs(lead - TOLERANCE) < noise or uncertainty(other) > _SETTLED * 3
-            return is_unclear and noise > _PRECISE
-
-        def may_have_been_unlucky(other: Point) -> bool:
-            """Whether `other` is not far behind, and has shared few turns with the chosen row.
-
-            Load comes and goes, so one window may be slow throughout, with a narrow interval.
-            """
-            is_paired = len(chosen.gains_over(other)) >= FEWEST_PAIRS
-            return not is_paired and rate(other) > _HOPELESS * rate(chosen)
-
-        is_busy = self.data.is_machine_busy
-        rivals = [
-            other
-            for other in points
-            if other is not chosen
-            and (is_rival(other) or (is_busy and may_have_been_unlucky(other)))
-        ]
-        current = next((point for point in points if point.settings == self.current), chosen)
-        if (
-            current not in (chosen, *rivals)
-            and rate(chosen) > rate(current) * (1 + TOLERANCE)
-            and not chosen.beats(current)
-        ):
-            rivals.append(current)
-        return chosen, rivals
-
     def _take_turn(self, rows: Iterable[Settings], reserve: bool = True) -> bool:
         """Time one window for each row that there is time for. Returns whether there was any.
 
@@ -236,11 +194,11 @@ class Sweep:
         """Time the chosen row and its rivals in turns, until more would not change the choice."""
         choices: list[Settings] = []
         for repeat in range(_MOST_REPEATS):
-            chosen, rivals = self._undecided()
+            chosen, rivals = best_and_rivals(self.data, self.current)
             choices.append(chosen.settings)
             is_steady = choices[-_TURNS_UNCHANGED:] == [chosen.settings] * _TURNS_UNCHANGED
             fastest = max(self.data.good_points(), key=rate)
-            is_known = max(uncertainty(chosen), uncertainty(fastest)) < _SETTLED
+            is_known = max(uncertainty(chosen), uncertainty(fastest)) < SETTLED
             if repeat and is_known and (is_steady or not rivals):
                 return
             rows = {point.settings for point in (chosen, *rivals)}
@@ -259,7 +217,7 @@ class Sweep:
         while self.data.runner.idle_seconds - lost_before < self.data.budget / 2:
             if len(self.data.good_points()) < 2:
                 return
-            chosen, rivals = self._undecided()
+            chosen, rivals = best_and_rivals(self.data, self.current)
             without_workers = [
                 point for point in (chosen, *rivals) if point.workers == self._no_workers
             ]
@@ -292,7 +250,7 @@ class Sweep:
             best = max(map(rate, points), default=0)
             contenders = [point for point in points if rate(point) > _CONTENDER * best]
             if repeat > _REPEATS:
-                is_imprecise = any(uncertainty(point) > _PRECISE for point in contenders)
+                is_imprecise = any(uncertainty(point) > PRECISE for point in contenders)
                 points = contenders if is_imprecise else []
             elif not self.counts and (
                 repeat == _REPEATS
@@ -310,7 +268,7 @@ class Sweep:
         else:
             share_of_best = 0.0
         is_rough = any(
-            uncertainty(point) > 2 * _SETTLED
+            uncertainty(point) > 2 * SETTLED
             for point in self.data.good_points()
             if point.settings == settings
         )

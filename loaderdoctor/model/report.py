@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from loaderdoctor.model.account import Account
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.frameworks import TORCH, Name
+from loaderdoctor.model.points import Point
 from loaderdoctor.model.repairs import Fixing, Repair
 from loaderdoctor.model.throughput import (
     Benchmark,
     Confirmed,
     HotLine,
     OwnStep,
-    Point,
     Recommendation,
     Speedup,
 )

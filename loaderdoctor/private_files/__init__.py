@@ -9,6 +9,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     changes.py       writing and removing, without touching an original
     moves.py         renaming and linking, likewise
     os_functions.py  routes Python's own file operations through those
+    os_reading.py    the ones of them that only look
     libraries.py     the same for libraries that open files in native code
     path_parameters.py  which of their parameters name a file
     hdf5.py, databases.py  those of them that use more files than they name

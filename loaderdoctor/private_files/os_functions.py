@@ -12,16 +12,13 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from loaderdoctor.private_files import system
 from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
-from loaderdoctor.private_files.listing import ListedEntry, Listing
 from loaderdoctor.private_files.mapping import map_read_only_files_privately
 from loaderdoctor.private_files.moves import Moves
+from loaderdoctor.private_files.os_reading import ReadingFunctions, errors_naming
 from loaderdoctor.private_files.replacing import Original, replace_function, replacement_of
 from loaderdoctor.private_files.view import Entry, path_of_descriptor
 
@@ -40,126 +37,16 @@ _ATTRIBUTE_SETTERS = (
 )
 
 
-@contextmanager
-def _errors_naming(path: Any, other: Any = None) -> Iterator[None]:
-    """Make an OSError show the path that the program gave, and never one in the store."""
-    try:
-        yield
-    except OSError as error:
-        error.filename = path if isinstance(path, int) else os.fspath(path)
-        if other is not None:
-            error.filename2 = os.fspath(other)
-        raise
-
-
-class OsFunctions:
-    """Replacements for Python's own functions that take a path."""
+class OsFunctions(ReadingFunctions):
+    """Adds replacements for the functions that open a path or change it."""
 
     def __init__(self, changes: Changes) -> None:
-        self._changes = changes
+        super().__init__(changes)
         self._moves = Moves(changes)
-        self._view = changes.view
-        self._scratch_name = os.path.basename(changes.areas.scratch_folder)
-
-    def _to_read(self, path: Any, follow: bool = True, dir_fd: int | None = None) -> Any:
-        """The path that the kernel needs. Unless it is redirected, that is the very one given."""
-        if isinstance(path, int) or not self._view.change_count():
-            return path
-        entry = self._view.find(os.fsdecode(path), follow, dir_fd)
-        if not entry.is_redirected:
-            return path
-        if entry.location is None:
-            raise system.error(errno.ENOENT)
-        return os.fsencode(entry.location) if isinstance(path, bytes) else entry.location
 
     def _to_change(self, path: Any, follow: bool = False, dir_fd: int | None = None) -> Entry:
         """The entry for a path that is about to be changed. By default a link is not followed."""
         return self._view.find(os.fsdecode(path), follow, dir_fd, to_change=True)
-
-    def read(self, original: Original, path: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Replaces a function that only looks at its path, such as os.chdir."""
-        if not self._view.change_count():
-            return original(path, *arguments, **keywords)
-        follow = keywords.get("follow_symlinks", True)
-        dir_fd = keywords.get("dir_fd")
-        with _errors_naming(path):
-            return original(self._to_read(path, follow, dir_fd), *arguments, **keywords)
-
-    def stat(self, original: Original, path: Any, **keywords: Any) -> Any:
-        """Replaces os.stat. By a folder's time, `import` knows that it has a new module."""
-        status = self.read(original, path, **keywords)
-        if isinstance(path, int) or not (
-            stat.S_ISDIR(status.st_mode) and self._view.change_count()
-        ):
-            return status
-        folder = self._view.find(os.fsdecode(path), dir_fd=keywords.get("dir_fd")).location
-        return self._view.status_with_changes(folder, status) if folder else status
-
-    def read_link(self, original: Original, path: Any, *, dir_fd: int | None = None) -> Any:
-        """Replaces os.lstat and os.readlink, which do not follow a link."""
-        if not self._view.change_count():
-            return original(path, dir_fd=dir_fd)
-        with _errors_naming(path):
-            return original(self._to_read(path, follow=False, dir_fd=dir_fd), dir_fd=dir_fd)
-
-    def access(self, original: Original, path: Any, *arguments: Any, **keywords: Any) -> bool:
-        try:
-            return bool(self.read(original, path, *arguments, **keywords))
-        except OSError:
-            return False
-
-    def getcwd(self, original: Original) -> Any:
-        """The current folder, by the path that the session knows, even if it lies in the store."""
-        here = original()
-        shown = self._view.shown(os.fsdecode(here))
-        return os.fsencode(shown) if isinstance(here, bytes) else shown
-
-    def _is_scratch_folder(self, path: Any) -> bool:
-        """Whether the path or descriptor leads to the scratch folder, whose name is unique."""
-        text = path_of_descriptor(path) if isinstance(path, int) else os.fsdecode(path)
-        return os.path.basename(os.path.normpath(text)) == self._scratch_name
-
-    def _changed_members(self, path: Any) -> tuple[str, list[Any]] | None:
-        """Where the folder is, and its names. None if the kernel would list the same.
-
-        The scratch folder looks empty, so that a script that clears TMPDIR leaves the store alone.
-        """
-        if self._is_scratch_folder(path):
-            return self._changes.areas.scratch_folder, []
-        if not self._view.change_count():
-            return None
-        if isinstance(path, int):
-            folder = path_of_descriptor(path)
-            if not self._view.has_changes(folder):
-                return None
-            return folder, list(self._view.members(folder))
-        with _errors_naming(path):
-            entry = self._view.find(os.fsdecode(path))
-            if entry.location is None:
-                raise system.error(errno.ENOENT)
-            if not entry.is_redirected and not self._view.has_changes(entry.location):
-                return None
-            names = list(self._view.members(entry.location))
-        is_bytes = isinstance(os.fspath(path), bytes)
-        return entry.location, list(map(os.fsencode, names)) if is_bytes else names
-
-    def listdir(self, original: Original, path: Any = None) -> Any:
-        changed = self._changed_members(os.curdir if path is None else path)
-        return changed[1] if changed else original(path)
-
-    def scandir(self, original: Original, path: Any = None) -> Any:
-        given = os.curdir if path is None else path
-        if not (changed := self._changed_members(given)):
-            return original(path)
-        folder, names = changed
-        return Listing(
-            ListedEntry(
-                name,
-                name if isinstance(given, int) else os.path.join(given, name),
-                partial(self._view.status_of_member, folder, os.fsdecode(name)),
-            )
-            for name in names
-        )
 
     def _refuse_pipe_of_another_program(self, path: Any, dir_fd: int | None = None) -> None:
         """Raise PermissionError for a named pipe that the session did not make.
@@ -193,7 +80,7 @@ class OsFunctions:
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         follow = not (flags & _NO_FOLLOW or is_exclusive)
         self._refuse_pipe_of_another_program(path, dir_fd)
-        with _errors_naming(path):
+        with errors_naming(path):
             if not flags & WRITING_FLAGS:
                 return original(self._to_read(path, follow, dir_fd), flags, mode, dir_fd=dir_fd)
             if _NAMELESS_FILE and flags & _NAMELESS_FILE == _NAMELESS_FILE:
@@ -251,7 +138,7 @@ class OsFunctions:
         **keywords: Any,
     ) -> None:
         """Replaces os.mkdir, os.mkfifo and os.mknod, which make something under a new name."""
-        with _errors_naming(path):
+        with errors_naming(path):
             entry = self._to_change(os.fsdecode(path).rstrip("/") or "/", dir_fd=dir_fd)
             system.retried(original)(
                 self._changes.location_to_create(entry), *arguments, **keywords
@@ -266,11 +153,11 @@ class OsFunctions:
         self.create(make, dst, *arguments, **keywords)
 
     def unlink(self, original: Original, path: Any, *, dir_fd: int | None = None) -> None:
-        with _errors_naming(path):
+        with errors_naming(path):
             self._changes.remove(self._to_change(path, dir_fd=dir_fd), as_folder=False)
 
     def rmdir(self, original: Original, path: Any, *, dir_fd: int | None = None) -> None:
-        with _errors_naming(path):
+        with errors_naming(path):
             if os.path.basename(os.fsdecode(path)) == os.curdir:
                 raise system.error(errno.EINVAL)
             self._changes.remove(self._to_change(path, dir_fd=dir_fd), as_folder=True)
@@ -284,7 +171,7 @@ class OsFunctions:
         src_dir_fd: int | None = None,
         dst_dir_fd: int | None = None,
     ) -> None:
-        with _errors_naming(src, dst):
+        with errors_naming(src, dst):
             source = self._to_change(src, dir_fd=src_dir_fd)
             target = self._to_change(dst, dir_fd=dst_dir_fd)
             if sys.platform == "win32" and original.__name__ == "rename" and target.location:
@@ -292,7 +179,7 @@ class OsFunctions:
             self._moves.rename(source, target)
 
     def link(self, original: Original, src: Any, dst: Any, **keywords: Any) -> None:
-        with _errors_naming(src, dst):
+        with errors_naming(src, dst):
             follow = keywords.get("follow_symlinks", True)
             source = self._to_change(src, follow, keywords.get("src_dir_fd"))
             self._moves.link(source, self._to_change(dst, dir_fd=keywords.get("dst_dir_fd")))
@@ -310,7 +197,7 @@ class OsFunctions:
                 system.retried(original)(path, *arguments, **keywords)
             return
         follow = keywords.get("follow_symlinks", not original.__name__.startswith("l"))
-        with _errors_naming(path):
+        with errors_naming(path):
             entry = self._to_change(path, follow, keywords.get("dir_fd"))
             if location := self._changes.location_for_attributes(entry):
                 system.retried(original)(location, *arguments, **keywords)

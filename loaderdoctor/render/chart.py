@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
+from loaderdoctor.model.points import Point
 from loaderdoctor.model.report import Report
-from loaderdoctor.model.throughput import Point
 from loaderdoctor.render import figures
 
 HEIGHT = 250

@@ -6,15 +6,9 @@ It runs in the supervisor. A point is one row of the benchmark's table.
 from collections.abc import Callable
 
 from loaderdoctor.model.frameworks import FRAMEWORKS
+from loaderdoctor.model.points import TOLERANCE, Point
 from loaderdoctor.model.report import Report
-from loaderdoctor.model.throughput import (
-    TOLERANCE,
-    Benchmark,
-    Confirmed,
-    OwnStep,
-    Point,
-    Recommendation,
-)
+from loaderdoctor.model.throughput import Benchmark, Confirmed, OwnStep, Recommendation
 from loaderdoctor.model.words import counted, duration, listed, size
 
 POINT_HEADINGS = ("samples/s", "+-", "s/batch", "waits", "1st batch", "min/epoch", "memory")

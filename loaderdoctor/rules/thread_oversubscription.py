@@ -3,8 +3,8 @@
 It runs in the supervisor.
 """
 
+from loaderdoctor.model.points import Point
 from loaderdoctor.model.report import Finding
-from loaderdoctor.model.throughput import Point
 from loaderdoctor.model.words import counted
 from loaderdoctor.rules.base import Rule
 

@@ -20,8 +20,8 @@ from loaderdoctor.benchmarking.timing import resources
 from loaderdoctor.machine import limits
 from loaderdoctor.model import options, throughput
 from loaderdoctor.model.evidence import LoaderFound
+from loaderdoctor.model.points import Settings, Window
 from loaderdoctor.model.report import Environment, Report
-from loaderdoctor.model.throughput import Settings, Window
 from loaderdoctor.render import figures
 
 GB = 10**9

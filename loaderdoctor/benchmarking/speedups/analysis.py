@@ -17,7 +17,7 @@ from loaderdoctor.benchmarking.speedups.hot_lines import LineTimer
 from loaderdoctor.benchmarking.speedups.pipeline import Pipeline
 from loaderdoctor.benchmarking.timing.messages import Analysed, AnalysisRequest, WindowRequest
 from loaderdoctor.model import evidence, stages
-from loaderdoctor.model.throughput import Settings
+from loaderdoctor.model.points import Settings
 from loaderdoctor.objects.frames import describe_own_error
 from loaderdoctor.probe import workers
 from loaderdoctor.probe.boundary import call_user_code

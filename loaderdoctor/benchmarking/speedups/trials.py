@@ -23,15 +23,8 @@ from loaderdoctor.benchmarking.statistics import (
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.benchmarking.timing.messages import Analysed, AnalysisRequest, WindowRequest
 from loaderdoctor.model import averages
-from loaderdoctor.model.throughput import (
-    TOLERANCE,
-    HotLine,
-    Point,
-    Settings,
-    Speedup,
-    VideoWork,
-    students_t,
-)
+from loaderdoctor.model.points import TOLERANCE, Point, Settings, students_t
+from loaderdoctor.model.throughput import HotLine, Speedup, VideoWork
 from loaderdoctor.model.words import listed
 
 _SMALLEST_GAIN = 1.1

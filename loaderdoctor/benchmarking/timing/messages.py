@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from loaderdoctor.benchmarking.speedups.change import Change
 from loaderdoctor.benchmarking.timing.waits import WaitProfile
 from loaderdoctor.model.evidence import Event
-from loaderdoctor.model.throughput import HotLine, Settings, Stage, VideoWork, Window
+from loaderdoctor.model.points import Settings, Window
+from loaderdoctor.model.throughput import HotLine, Stage, VideoWork
 
 if TYPE_CHECKING:
     from loaderdoctor.benchmarking.speedups.pipeline import Timings

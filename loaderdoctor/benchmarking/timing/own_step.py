@@ -14,7 +14,7 @@ from loaderdoctor.frameworks.pytorch import iterators, loaders, training
 from loaderdoctor.frameworks.waits import WAITS
 from loaderdoctor.model import evidence
 from loaderdoctor.model.arguments import Argument
-from loaderdoctor.model.throughput import Settings
+from loaderdoctor.model.points import Settings
 from loaderdoctor.model.words import counted
 from loaderdoctor.probe.session import CommandHook
 

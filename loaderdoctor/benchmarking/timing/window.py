@@ -25,7 +25,8 @@ from loaderdoctor.frameworks.delivery import Delivery
 from loaderdoctor.frameworks.parts import LoaderParts
 from loaderdoctor.machine.limits import allowed_cores, usable_cores
 from loaderdoctor.model import stages
-from loaderdoctor.model.throughput import Stage, Window
+from loaderdoctor.model.points import Window
+from loaderdoctor.model.throughput import Stage
 from loaderdoctor.objects import batches
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.probe import workers

@@ -13,7 +13,7 @@ from typing import Any
 
 from loaderdoctor.frameworks.pytorch.loaders import LOADER_MODULE, on_each_epoch, on_loader_made
 from loaderdoctor.frameworks.waits import WAITS, Waits, timed_next, timed_start
-from loaderdoctor.model.throughput import Settings
+from loaderdoctor.model.points import Settings
 
 
 def watch_iterators(

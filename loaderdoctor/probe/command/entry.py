@@ -14,8 +14,8 @@ from loaderdoctor.probe import local_ranks
 
 
 def _hook(folder: str, framework: str) -> None:
-    """Hook a framework that has just been imported. Only then is hook.py imported."""
-    import_module("loaderdoctor.probe.command.hook").hook_framework(folder, framework)
+    """Hook a framework that has just been imported. Only then is installing.py imported."""
+    import_module("loaderdoctor.probe.command.installing").hook_framework(folder, framework)
 
 
 if folder := os.environ.get("LOADERDOCTOR_SESSION"):

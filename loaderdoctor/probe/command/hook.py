@@ -5,16 +5,13 @@ the hooks too, but probe nothing. A loader that comes before the one at which th
 probed in a copy of the session.
 """
 
-import functools
 import gc
 import multiprocessing
 import os
 import sys
-import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from time import sleep
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -22,25 +19,23 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import psutil
 
 from loaderdoctor import frameworks
-from loaderdoctor.frameworks.adapters import dataset_of, framework_of, loader_hooks, training_hooks
-from loaderdoctor.frameworks.pytorch import distributed, tensors
+from loaderdoctor.frameworks.adapters import framework_of, loader_hooks, training_hooks
+from loaderdoctor.frameworks.pytorch import distributed
 from loaderdoctor.hooking.naming import name_of, running_frames, variables_at
 from loaderdoctor.hooking.sites import Sites, callers, is_constructing
 from loaderdoctor.internals import processes
-from loaderdoctor.model import evidence, secrets, stages
+from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.arguments import Argument
-from loaderdoctor.model.frameworks import TORCH
-from loaderdoctor.objects import ownership
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.private_files.areas import STORE_FOLDER
-from loaderdoctor.probe import local_ranks, seeding, session, workers
+from loaderdoctor.probe import session, workers
 from loaderdoctor.probe.command.intentions import (
-    is_run_by_library_that_sets_epochs,
     running_code_mentions_training,
     training_is_ahead,
 )
+from loaderdoctor.probe.command.known_loaders import KnownLoader, KnownLoaders
 from loaderdoctor.probe.command.own_reading import OwnReading
-from loaderdoctor.process import isolation, leftovers, reaping
+from loaderdoctor.process import isolation, reaping
 from loaderdoctor.process.journal import Journal, RunKey, get
 from loaderdoctor.targets.caller import has_no_guard, unguarded_statement
 from loaderdoctor.targets.command import MOST_LOADERS, Command
@@ -54,17 +49,6 @@ _STOPPED = (
     "loaders that the command makes later, as it was stopped {when}. "
     f"{Argument.ALL_LOADERS} lets it run to its end."
 )
-
-
-@dataclass
-class _KnownLoader:
-    """A loader that the command has made, and the sampler's epoch at each pass over it."""
-
-    number: int
-    label: str
-    epochs: list[int] = field(default_factory=list)
-    set_epoch_calls: list[int] = field(default_factory=list)
-    """How often the sampler's set_epoch had been called, at each pass."""
 
 
 def _record_built(journal: Journal) -> None:
@@ -96,9 +80,7 @@ class LoaderHook:
         self.wanted = self.plan.target.source.loaders
         """The count of loaders at which to stop the command. 1 means at its training loader."""
         self.sites = Sites()
-        self._known: dict[object, _KnownLoader] = {}
-        self._labels: list[str] = []
-        self._set_epoch_calls: Counter[int] = Counter()
+        self._known = KnownLoaders(self.sites)
         self._journals: dict[int, Journal] = {}
         self.reading = OwnReading(folder)
         self._last_passed: Any = None
@@ -112,12 +94,11 @@ class LoaderHook:
 
     def label_of(self, loader: Any) -> str:
         """The name by which the user knows `loader`. A new loader is registered first."""
-        known = self._known.get(self._key(loader))
-        if not known:
+        if loader not in self._known:
             _record_built(self.journal())
             label, _ = name_of(loader, self.sites.of(loader), running_frames())
-            known = self._register(loader, label)
-        return known.label
+            self._known.register(loader, label)
+        return self._known[loader].label
 
     def trains_with(self, loader: Any) -> bool:
         """Whether `loader` is the training loader, as far as can be told before its first batch."""
@@ -132,25 +113,7 @@ class LoaderHook:
         self.journal().record(event)
         _wait_until_killed(self.journal())
 
-    def _key(self, loader: Any) -> object:
-        """What identifies a loader.
-
-        One that is made again on one line, over one dataset, is the same loader.
-        """
-        return self.sites.of(loader).lines, id(dataset_of(loader))
-
-    def _register(self, loader: Any, label: str) -> _KnownLoader:
-        """Give a new loader its number and a unique label, kept while its dataset lives."""
-        self._labels.append(label)
-        count = self._labels.count(label)
-        key = self._key(loader)
-        number = len(self._labels) - 1
-        self._known[key] = _KnownLoader(number, label if count == 1 else f"{label} #{count}")
-        with suppress(TypeError):  # A list takes no weak reference.
-            weakref.finalize(dataset_of(loader), self._known.pop, key, None)
-        return self._known[key]
-
-    def _is_chosen(self, known: _KnownLoader) -> bool:
+    def _is_chosen(self, known: KnownLoader) -> bool:
         """Whether the plan asks for this loader, by its whole label or by its name.
 
         Its line alone will not do, as other loaders may be made there.
@@ -172,23 +135,7 @@ class LoaderHook:
     def on_set_epoch(self, sampler: object) -> None:
         """Count a call of the sampler's set_epoch, unless a probe made it."""
         if not self.reading.probing:
-            self._set_epoch_calls[id(sampler)] += 1
-
-    def _note_epoch(self, loader: Any, known: _KnownLoader, journal: Journal) -> None:
-        """Record whether the epoch of a shuffling sampler has advanced over the passes so far."""
-        sampler = distributed.shuffling_sampler(loader)
-        if sampler is None:
-            return
-        known.epochs.append(sampler.epoch)
-        known.set_epoch_calls.append(self._set_epoch_calls[id(sampler)])
-        # One pass that follows set_epoch is fine, even after a peek at the first batch.
-        passes_since_set = len([calls for calls in known.set_epoch_calls if calls > 0])
-        advanced = len(set(known.epochs)) > 1 or passes_since_set == 1
-        if len(known.epochs) == 1:  # Lightning makes its first iterator before it sets an epoch.
-            advanced = advanced or is_run_by_library_that_sets_epochs()
-        journal.key = RunKey(journal.key.rank, known.number)
-        made_at = next(iter(self.sites.of(loader).lines), None)
-        journal.record(evidence.SamplerEpochs(len(known.epochs), advanced, made_at))
+            self._known.count_set_epoch(sampler)
 
     def _parts(
         self, loader: Any, wrapper: Any, *, for_training: bool = True, iterated: bool = True
@@ -197,7 +144,7 @@ class LoaderHook:
         from loaderdoctor.frameworks.discovery import parts_of, with_usability
 
         target = self.plan.target
-        parts = parts_of(loader, self._known[self._key(loader)].label, wrapper)
+        parts = parts_of(loader, self._known[loader].label, wrapper)
         parts = replace(
             parts,
             for_training=parts.for_training and for_training,
@@ -220,20 +167,16 @@ class LoaderHook:
             journal.record(evidence.NotChecked(reason))
         for loader in self.sites.existing():
             is_alike = framework_of(loader) == frameworks.in_use()
-            if (
-                is_alike
-                and loader_hooks().is_outermost(loader)
-                and self._key(loader) not in self._known
-            ):
+            if is_alike and loader_hooks().is_outermost(loader) and loader not in self._known:
                 label, wrapper = name_of(loader, self.sites.of(loader), frames)
                 if made := coming.get(id(loader)):
                     location = label.partition(" ")[0]
                     label = f"{location} {made.label}"
                     wrapper = made.wrapper
-                if self._is_within_limit(self._register(loader, label), journal):
+                if self._is_within_limit(self._known.register(loader, label), journal):
                     yield loader, wrapper
 
-    def _is_within_limit(self, known: _KnownLoader, journal: Journal) -> bool:
+    def _is_within_limit(self, known: KnownLoader, journal: Journal) -> bool:
         """Whether this loader is among those that are checked.
 
         The first that is not is recorded.
@@ -259,7 +202,7 @@ class LoaderHook:
         In a fork, we neither open the script's lazy handles nor move its files. Where there is no
         fork, the script must not go on from what we have read, and is started again.
         """
-        number = self._known[self._key(loader)].number
+        number = self._known[loader].number
 
         def all_parts() -> dict[int, "LoaderParts"]:
             return {number: self._parts(loader, wrapper, for_training=for_training)}
@@ -299,7 +242,7 @@ class LoaderHook:
 
         def all_parts() -> dict[int, "LoaderParts"]:
             found = [] if loader is None else [(loader, self._parts(loader, wrapper))]
-            is_chosen = loader is not None and self._is_chosen(self._known[self._key(loader)])
+            is_chosen = loader is not None and self._is_chosen(self._known[loader])
             if not self.plan.task.takes_one_loader or (self.plan.in_loader and not is_chosen):
                 found += [
                     (other, self._parts(other, other_wrapper, iterated=False))
@@ -308,7 +251,7 @@ class LoaderHook:
             if not self.plan.task.takes_one_loader:
                 when = "before it trained" if self.wanted == 1 else f"at loader {self.wanted}"
                 journal.record(evidence.NotChecked(_STOPPED.format(when=when)))
-            return {self._known[self._key(probed)].number: parts for probed, parts in found}
+            return {self._known[probed].number: parts for probed, parts in found}
 
         self._probe(all_parts, journal)
         _wait_until_killed(journal)
@@ -332,8 +275,8 @@ class LoaderHook:
         processes.refuse_while_starting_up()
         frameworks.use(str(framework_of(loader)))
         journal = self.journal()
-        if known := self._known.get(self._key(loader)):
-            self._note_epoch(loader, known, journal)
+        if loader in self._known:
+            self._known.note_epoch(loader, journal)
             return
         self.reading.probing = True
         try:
@@ -347,8 +290,8 @@ class LoaderHook:
         """Register a loader at its first pass, and stop the command there or let it through."""
         frames = running_frames()
         label, wrapper = name_of(loader, self.sites.of(loader), frames)
-        known = self._register(loader, label)
-        self._note_epoch(loader, known, journal)
+        known = self._known.register(loader, label)
+        self._known.note_epoch(loader, journal)
         session.facts.unguarded_at = unguarded_statement()
         session.facts.has_no_guard = has_no_guard()
         if multiprocessing.parent_process():  # A rank that mp.spawn started has its method.
@@ -360,49 +303,7 @@ class LoaderHook:
             self._last_passed = loader
             journal.leave_run()
             journal.record(evidence.LoaderPassed())
-        elif self.wanted in (1, len(self._labels)):
+        elif self.wanted in (1, known.number + 1):
             self._probe_and_stop(loader, wrapper)
         if not self.plan.task.takes_one_loader and self._is_within_limit(known, journal):
             self._probe_and_go_on(loader, wrapper, for_training=not trains_later)
-
-
-@functools.cache
-def _hook_for(folder: str) -> LoaderHook:
-    """This process's one LoaderHook, which all the frameworks that it imports share."""
-    hook = LoaderHook(Path(folder))
-    secrets.remember_arguments(sys.argv)
-    if package := getattr(sys.modules["__main__"], "__package__", None):
-        ownership.adopt(package)
-    leftovers.keep_ledger_in(hook.folder)
-    if not processes.is_starting_up():
-        session.prepare_process(hook.plan, hook.folder)
-    return hook
-
-
-def hook_framework(folder: str, name: str) -> None:
-    """Install the hooks in the framework `name`, for the session whose folder is `folder`."""
-    if not (Path(folder) / session.PLAN_FILE).exists():
-        return
-    if not workers.observed:
-        frameworks.use(name)
-    hook = _hook_for(folder)
-    hooks = loader_hooks(name)
-    if name == TORCH:
-        tensors.on_cuda_use(session.note_cuda_use)
-        distributed.before_joining_a_group(lambda: local_ranks.announce_process(hook.folder))
-        hooks.start_workers_on_first_batch_if(hook.is_in_constructor)
-        if hook.plan.notes_seeds and not processes.is_starting_up():
-            seeding.watch_seeding()
-    hooks.around_each_fetch(hook.reading.batch)
-    hooks.on_loader_made(hook.sites.note)
-    if not hook.plan.follow_command:
-        hooks.watch_epochs(hook.on_epoch, hook.on_set_epoch)
-    elif name == TORCH:
-        hook.plan.follow_command(hook)
-    else:
-        refusal = (
-            f"A command's own step is timed only for PyTorch. Give {Argument.STEP_MS} instead."
-        )
-        hooks.watch_epochs(
-            lambda loader: hook.end_with(evidence.Unusable(refusal)), hook.on_set_epoch
-        )

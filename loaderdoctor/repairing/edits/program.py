@@ -105,6 +105,16 @@ class Program:
         return found
 
     @cached_property
+    def variables(self) -> set[str]:
+        """The names of all variables and parameters."""
+        parameters = {parameter.arg for parameter in nodes_of(ast.arg, *self.trees)}
+        return names_in(self.trees, ast.Store) | parameters
+
+    @cached_property
+    def enums(self) -> list[ast.ClassDef]:
+        return [cls for cls in self.classes if "Enum" in " ".join(map(ast.unparse, cls.bases))]
+
+    @cached_property
     def line_count(self) -> int:
         return sum(tree.body[-1].end_lineno or 0 for tree in self.trees if tree.body)
 
