@@ -6,6 +6,7 @@ from dataclasses import replace
 from loaderdoctor.benchmarking import statistics
 from loaderdoctor.benchmarking.advice import recommend
 from loaderdoctor.benchmarking.forecast import Forecaster
+from loaderdoctor.benchmarking.runner import Cause
 from loaderdoctor.benchmarking.speedups.trials import Trials
 from loaderdoctor.benchmarking.sweep import Sweep
 from loaderdoctor.model.arguments import Argument
@@ -138,6 +139,8 @@ def add_benchmark(
         next_step = f"Raise {Argument.BUDGET}, or lower {Argument.BATCH_SIZE}."
         if data.has_failures:
             next_step = f"Run {Argument.CHECK}."
+        elif {failure.cause for failure in data.failures.values()} == {Cause.NOT_RUN}:
+            next_step = "Each row says why."
         problem = f"No batches could be timed. {next_step}"
     benchmark = Benchmark(
         loader=runner.loader.name,

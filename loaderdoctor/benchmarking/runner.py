@@ -224,6 +224,9 @@ class WindowRunner:
     def _failure_in(self, events: list[evidence.Event]) -> WindowFailure:
         """Why a request got no answer of the kind wanted, going by the events that followed it."""
         failures = [event for event in events if isinstance(event, evidence.Failure)]
+        errors = (str(event.error) for event in failures if isinstance(event, evidence.Raised))
+        if reason := next(filter(None, map(self._session.explain_refusal, errors)), None):
+            return WindowFailure(f"not run: {reason}", Cause.NOT_RUN)
         if failures:
             # A worker's own account comes before the main process's view of it.
             from_workers = (event for event in failures if isinstance(event, evidence.WorkerFailed))

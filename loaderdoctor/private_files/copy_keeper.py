@@ -136,9 +136,8 @@ def _serve(listener: Listener) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
         keeper = _Keeper(min(most_descriptors // 2, _MOST_TENSORS))
         while True:
-            with suppress(
-                EOFError, ConnectionError, AuthenticationError
-            ):  # A worker may be killed.
+            # A worker may be killed as it connects.
+            with suppress(EOFError, ConnectionError, AuthenticationError):
                 threading.Thread(target=_answer, args=(listener.accept(), keeper)).start()
     finally:
         os._exit(1)

@@ -103,9 +103,8 @@ class Gate:
         is_folder = action is Action.MAKE_FOLDER or stat.S_ISDIR(mode or 0)
         if is_folder and action in (Action.OPEN, Action.TRUNCATE):
             return False  # The kernel refuses that itself, or makes a file with no name.
-        if os.path.dirname(location) == SHARED_MEMORY and not (
-            is_folder or _writes_a_plain_file(flags)
-        ):
+        may_be_a_block = not (is_folder or _writes_a_plain_file(flags))
+        if may_be_a_block and os.path.dirname(location) == SHARED_MEMORY:
             return False
         if action in (Action.REMOVE, Action.MOVE, Action.REPLACE):
             location = os.path.dirname(location)

@@ -20,6 +20,9 @@ def map_read_only_files_privately() -> None:
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, real)
 
+        def __subclasscheck__(cls, subclass: type) -> bool:
+            return issubclass(subclass, real)
+
     class Map(real, metaclass=AnyMap):
         def __new__(cls, fileno: int, length: int, *arguments: Any, **keywords: Any) -> Any:
             try:

@@ -272,17 +272,19 @@ class SessionHandle:
         store = self.folder / STORE_FOLDER
         remove_tree_except(store, list(store.rglob(f"{reaping.SHM_FOLDER_PREFIX}*")))
 
+    def explain_refusal(self, error: str) -> str | None:
+        """Why the private view may have caused the error, or None."""
+        refusals = self.refusals if self.over else Refusals(self.folder / STORE_FOLDER)
+        printed = self._output.last_lines(_LINES_SEARCHED)
+        return refusals.explain_missing_file(error) or refusals.explain(error, printed)
+
     def _excuse_refused_writes(self) -> None:
         """Mark each run as not checked whose error may come from the private view."""
         if self.refusals.of_a_manager:
             for key in {key for key, _ in self.events if key.method}:
                 self.add(key, evidence.NotChecked(self.refusals.of_a_manager, whole_run=True))
             return
-        printed = self._output.last_lines(_LINES_SEARCHED)
         for key, event in list(self.events):
             error = str(event.error) if isinstance(event, evidence.Raised) else ""
-            reason = self.refusals.explain_missing_file(error) or self.refusals.explain(
-                error, printed
-            )
-            if reason:
+            if error and (reason := self.explain_refusal(error)):
                 self.add(key, evidence.NotChecked(reason, whole_run=True))

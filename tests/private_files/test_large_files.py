@@ -5,9 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from multiprocessing.shared_memory import SharedMemory
 
 import h5py
+import numpy as np
 import pytest
 
 import loaderdoctor
@@ -58,6 +60,30 @@ def test_write_into_a_large_file_is_refused_and_is_no_finding(project):
 
     report = loaderdoctor.check(Caching(), start_methods="fork")
     assert report.findings == () and "too large to be copied" in " ".join(report.not_checked)
+    timed = loaderdoctor.bench(Caching(), workers=[2], step_ms=1)
+    assert "cache.bin is too large to be copied" in timed.points[0].problem
+
+
+def test_cache_in_a_map_of_a_large_file_is_not_called_lost(project):
+    with open(project / "cache.bin", "wb") as file:
+        file.truncate(10**9)
+
+    class Caching:
+        def __init__(self):
+            self.cache = None
+
+        def __len__(self):
+            return 32
+
+        def __getitem__(self, index):
+            if self.cache is None:
+                self.cache = np.memmap(project / "cache.bin", shape=(32, 10**7))
+            if not self.cache[index, 0]:
+                time.sleep(0.01)
+                self.cache[index, 0] = index + 1
+            return self.cache[index, 0]
+
+    assert loaderdoctor.check(Caching(), start_methods="fork").findings == ()
 
 
 @on_each_machine

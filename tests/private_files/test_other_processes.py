@@ -284,3 +284,15 @@ def test_sh_does_not_end_the_last_run(stop, project, real_job):
     script = f"import os, subprocess\n{stop.format(pid=real_job.pid)}"
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
     assert real_job.poll() is None
+
+
+def test_semaphore_that_is_made_before_torch_is_imported_is_removed(project):
+    script = """
+        import multiprocessing
+        lock = multiprocessing.get_context("spawn").Lock()
+        print("semaphore", lock._semlock.name)
+    """
+    (project / "train.py").write_text(textwrap.dedent(script) + TRAINING)
+    output = probe(project, sys.executable, "train.py", lacks=["namespaces"])
+    name = re.search(r"semaphore /(\S+)", output)[1]
+    assert not Path(f"/dev/shm/sem.{name}").exists()

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from loaderdoctor import frameworks
+from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.model.frameworks import FRAMEWORKS
 from loaderdoctor.probe import local_ranks
 
@@ -18,7 +19,14 @@ def _hook(folder: str, framework: str) -> None:
     import_module("loaderdoctor.probe.command.installing").hook_framework(folder, framework)
 
 
+def _keep_ledger(folder: str) -> None:
+    """A semaphore may be made before any framework is imported, or by a launcher."""
+    if os.path.isdir(folder):
+        import_module("loaderdoctor.process.leftovers").keep_ledger_in(Path(folder))
+
+
 if folder := os.environ.get("LOADERDOCTOR_SESSION"):
     local_ranks.announce_variable(Path(folder))
+    when_imported("multiprocessing.resource_tracker", partial(_keep_ledger, folder))
     for name in FRAMEWORKS:
         frameworks.when_loaded(name, partial(_hook, folder, name))
