@@ -145,6 +145,12 @@ class HoldsSharedMemory(Event):
     """A live target holds shared memory, or a queue or an event of multiprocessing."""
 
 
+class WroteToOwnMap(Event):
+    """A process wrote to a map of a file that was too large to copy, and no other saw that."""
+
+    file_name: str
+
+
 class Launched(Event):
     """What the main process was like just before it started workers."""
 

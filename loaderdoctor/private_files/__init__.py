@@ -27,6 +27,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     managed_copies.py, copy_keeper.py  the session's copies of the data in those
     reopening.py     leads an open descriptor to a copy
     overlay.py       on Linux, the kernel gives the same view to every other program
+    refreshing.py    has that show the files that a real job has written since they were missed
     landlock.py      on Linux, the kernel refuses a write that went round all of the above
     gate.py          on Linux, judges the system calls that those two would get wrong
     gatekeeper.py    the process that does so

@@ -67,10 +67,15 @@ class Changes:
         system.replace(staged, self.view.mark_location(entry.folder, entry.name))
         self.view.count_change()
 
-    def hide_what_is_left(self, entry: Entry) -> None:
-        """Mark the name as removed, if it still leads to something."""
-        if self.view.member(entry.folder, entry.name):
-            self.mark(entry, "")
+    def hide_what_is_beneath(self, entry: Entry) -> None:
+        """Mark the name as removed, if something would show once the session's own file has gone.
+
+        Afterwards, the name may be that of a file which another worker has just made.
+        """
+        if entry.location == self.view.own_location(entry.folder, entry.name):
+            is_over_another = entry.location != entry.plain_location
+            if self.is_marked(entry) or (is_over_another and system.exists(entry.plain_location)):
+                self.mark(entry, "")
 
     def own_location(self, entry: Entry) -> str:
         """Where the session keeps its own file of this name.
@@ -109,8 +114,8 @@ class Changes:
         self.require_permission(entry.folder)
         if entry.location and self.can_move(entry):
             return entry.location
-        is_free = not entry.location and not system.exists(entry.plain_location)
-        if is_free and self.originals.can_change(entry.folder) and not self.is_marked(entry):
+        is_free = not (entry.location or self.is_marked(entry))
+        if is_free and self.originals.can_change(entry.folder):
             return entry.plain_location
         return self.own_location(entry)
 
@@ -240,14 +245,16 @@ class Changes:
         self.note_removal(location)
         # An original that was renamed away still lies in its old folder.
         holds_hidden_things = as_folder and system.listdir(location)
-        if self.can_move(entry) and not holds_hidden_things:
-            if as_folder:
-                system.rmdir(location)
-            else:
-                system.unlink(location)
-            if self.view.is_in_store(location):
-                self.view.count_change()
-        self.hide_what_is_left(entry)
+        if holds_hidden_things or not self.can_move(entry):
+            self.mark(entry, "")
+            return
+        self.hide_what_is_beneath(entry)
+        if as_folder:
+            system.rmdir(location)
+        else:
+            system.unlink(location)
+        if self.view.is_in_store(location):
+            self.view.count_change()
 
     def give_name(self, original: str, target: Entry) -> None:
         """Have `target` stand for `original`, which stays where it is."""

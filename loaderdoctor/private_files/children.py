@@ -29,6 +29,9 @@ BOOTSTRAP_VARIABLE = "LOADERDOCTOR_BOOTSTRAP"
 TEMPORARY_VARIABLE = "TMPDIR"
 USERS_TEMPORARY_VARIABLE = "LOADERDOCTOR_TMPDIR"
 _SETS_PYTHON_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
+_ENVIRONMENT_OF_FORK_EXEC = 5
+_ENVIRONMENT_OF_CREATE_PROCESS = 6
+"""The positions of these functions' arguments."""
 _OUR_PREFIX = "LOADERDOCTOR_"
 SCRIPTS_FOLDER = "bin"
 """The folder in the store that has the scripts of shell_scripts.py."""
@@ -171,6 +174,22 @@ class Children:
                 keywords["file_actions"] = [_opened_in_the_view(one, opened) for one in actions]
             return original(path, self._redirected_command(argv), hooked, **keywords)
 
+    def fork_exec(self, original: Original, *arguments: Any) -> Any:
+        """Replaces _posixsubprocess.fork_exec, which joblib calls with a copy of os.environ."""
+        given = list(arguments)
+        if (lines := given[_ENVIRONMENT_OF_FORK_EXEC]) is not None:
+            hooked = self._hooked_environment(dict(line.split(b"=", 1) for line in lines))
+            lines = [os.fsencode(f"{name}={text}") for name, text in hooked.items()]
+            given[_ENVIRONMENT_OF_FORK_EXEC] = lines
+        return original(*given)
+
+    def create_process(self, original: Original, *arguments: Any) -> Any:
+        """Replaces _winapi.CreateProcess, which joblib and multiprocessing call likewise."""
+        given = list(arguments)
+        if (environment := given[_ENVIRONMENT_OF_CREATE_PROCESS]) is not None:
+            given[_ENVIRONMENT_OF_CREATE_PROCESS] = self._hooked_environment(environment)
+        return original(*given)
+
     def popen(
         self, original: Original, process: Any, args: Any, *more: Any, **keywords: Any
     ) -> None:
@@ -207,3 +226,9 @@ def install(view: View, temporary_folder: str | None) -> None:
         "subprocess",
         lambda: replace_method(sys.modules["subprocess"].Popen, "__init__", children.popen),
     )
+    when_imported(
+        "_posixsubprocess",
+        lambda: replace_function(sys.modules["_posixsubprocess"], "fork_exec", children.fork_exec),
+    )
+    if sys.platform == "win32":
+        replace_function(sys.modules["_winapi"], "CreateProcess", children.create_process)

@@ -27,6 +27,7 @@ from loaderdoctor.private_files.seccomp import FlagTest, HeldCall, Listener
 from loaderdoctor.private_files.system_calls import (
     OPENAT2,
     OPERANDS,
+    UNLINK,
     Action,
     Operand,
     location_of,
@@ -37,7 +38,8 @@ from loaderdoctor.private_files.system_calls import (
 _NAMELESS = " (deleted)"
 _COPYING_WITHOUT_PRIVILEGES = (Action.SET_ATTRIBUTE, Action.MOVE, Action.LINK_TO)
 _TO_WRITE = os.O_WRONLY | os.O_RDWR
-_AS_A_SHELL_WRITES = os.O_TRUNC | os.O_APPEND
+_AS_A_SHELL_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND
+_TAKING_A_NAME = (Action.REMOVE, Action.MOVE, Action.REPLACE)
 _KEEPING_NO_CONTENTS = os.O_TRUNC | os.O_EXCL
 
 
@@ -62,7 +64,8 @@ def calls_to_hold(areas: Areas) -> Iterator[tuple[int, FlagTest | None]]:
     for number, (operand, *others) in OPERANDS.items():
         if operand.action is not Action.OPEN or operand.flags is None:
             may_copy = bool(others) and areas.has_user_namespace  # It renames or links.
-            if holds_all or may_copy or operand.action is Action.SET_ATTRIBUTE:
+            may_be_real = _takes_a_name(number, operand) and not areas.is_all_overlaid
+            if holds_all or may_copy or may_be_real or operand.action is Action.SET_ATTRIBUTE:
                 yield number, None
         elif holds_all:
             yield number, FlagTest(operand.flags, any_of=WRITING_FLAGS, none_of=0)
@@ -72,8 +75,13 @@ def calls_to_hold(areas: Areas) -> Iterator[tuple[int, FlagTest | None]]:
             yield number, FlagTest(operand.flags, any_of=_AS_A_SHELL_WRITES, none_of=os.O_NOFOLLOW)
 
 
+def _takes_a_name(number: int, operand: Operand) -> bool:
+    """Whether the call removes or replaces a file, as no user of shared memory does."""
+    return operand.action in _TAKING_A_NAME and number != UNLINK
+
+
 def _writes_a_plain_file(flags: int) -> bool:
-    """Whether it is opened as by a shell's `>` or `>>`. shm_open always adds O_NOFOLLOW."""
+    """Whether it is opened as by `>`, `>>` or `tar`. shm_open always adds O_NOFOLLOW."""
     return bool(flags & _AS_A_SHELL_WRITES) and not flags & os.O_NOFOLLOW
 
 
@@ -96,17 +104,21 @@ class Gate:
         self._copied: dict[str, int] = {}
         """The sizes of the files that the overlay has been let copy."""
 
-    def _is_protected(self, location: str, action: Action, mode: int | None, flags: int) -> bool:
+    def _is_protected(
+        self, call: HeldCall, operand: Operand, location: str, mode: int | None
+    ) -> bool:
         """Whether the change would be real. Workers need blocks at the top of /dev/shm."""
+        action = operand.action
         if not os.path.isabs(location) or (mode is None and location.endswith(_NAMELESS)):
             return False  # A descriptor may lead to a pipe, or to a file that has no name.
         is_folder = action is Action.MAKE_FOLDER or stat.S_ISDIR(mode or 0)
         if is_folder and action in (Action.OPEN, Action.TRUNCATE):
             return False  # The kernel refuses that itself, or makes a file with no name.
-        may_be_a_block = not (is_folder or _writes_a_plain_file(flags))
-        if may_be_a_block and os.path.dirname(location) == SHARED_MEMORY:
+        is_written_as_a_file = _writes_a_plain_file(open_flags(call, operand))
+        is_no_block = is_folder or is_written_as_a_file or _takes_a_name(call.number, operand)
+        if os.path.dirname(location) == SHARED_MEMORY and not is_no_block:
             return False
-        if action in (Action.REMOVE, Action.MOVE, Action.REPLACE):
+        if action in _TAKING_A_NAME:
             location = os.path.dirname(location)
         return self._areas.of(location) is Area.PROTECTED
 
@@ -153,7 +165,7 @@ class Gate:
         mode = system.mode_of(root_of(call) + location)
         exists = mode is not None
         flags = open_flags(call, operand)
-        is_protected = self._is_protected(location, operand.action, mode, flags)
+        is_protected = self._is_protected(call, operand, location, mode)
         if not (is_protected or (exists and self._would_copy_too_much(call, operand, location))):
             return False
         if operand.action is Action.SET_ATTRIBUTE and exists:

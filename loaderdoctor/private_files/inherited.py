@@ -20,6 +20,7 @@ from loaderdoctor.private_files.attached_databases import is_in_wal_mode
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
+from loaderdoctor.private_files.mapping import mapped_privately
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
 
 _MAP_FIXED = 0x10
@@ -149,6 +150,8 @@ def _map_privately(old: SharedMap, areas: Areas) -> None:
     descriptor = system.open(opening.location, os.O_RDONLY if opening.is_read_only else os.O_RDWR)
     map_over(old, descriptor, mmap.MAP_PRIVATE if opening.is_read_only else mmap.MAP_SHARED)
     os.close(descriptor)
+    if opening.is_read_only:
+        mapped_privately.add(os.path.basename(old.path))
 
 
 def _guard_files_opened_through_others(areas: Areas) -> None:

@@ -5,7 +5,14 @@ It runs in a session and in every Python that the session starts.
 
 import functools
 import mmap
+import os
+import sys
 from typing import Any
+
+from loaderdoctor.private_files.view import path_of_descriptor
+
+mapped_privately: set[str] = set()
+"""On Linux, the names of the files in whose maps this process keeps its changes to itself."""
 
 
 @functools.cache
@@ -28,6 +35,8 @@ def map_read_only_files_privately() -> None:
             try:
                 return real(fileno, length, *arguments, **keywords)
             except PermissionError:
+                if sys.platform == "linux":
+                    mapped_privately.add(os.path.basename(path_of_descriptor(fileno)))
                 offset = keywords.get("offset", 0)
                 return real(fileno, length, access=mmap.ACCESS_COPY, offset=offset)
 

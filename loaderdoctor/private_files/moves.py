@@ -110,12 +110,13 @@ class Moves:
         can_move = self._can_move_to(source, target)
         if can_move and self._areas.has_user_namespace:
             self._originals.count_copy(source.location)
+        self._changes.hide_what_is_beneath(source)
         if self._is_published_from_store(source, target):
             self._copy_into_place(source.location, self._changes.new_location(target))
             self._move(source.location, self._changes.temporary_location())
         elif not (can_move and self._move(source.location, self._changes.new_location(target))):
             self._name_or_copy(source.location, target)
-        self._changes.hide_what_is_left(source)
+            self._changes.mark(source, "")
 
     def _name_or_copy(self, original: str, target: Entry) -> None:
         """Give `original` a second name, or copy it if the target is to outlast the session."""

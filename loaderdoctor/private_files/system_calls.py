@@ -86,6 +86,8 @@ OPERANDS: dict[int, list[Operand]] = {
     199: [_attribute(None, 0)],  # fremovexattr
 }
 """By the number of each call."""
+UNLINK = 87
+"""shm_unlink and sem_unlink use it, and `find`, `rm` and `tar` use `unlinkat`."""
 OPENAT2 = 437
 """Its flags are out of a filter's sight. A program that is refused it uses `openat`."""
 

@@ -3,6 +3,7 @@
     the supervisor          the user's own process
       supervisor.py         makes the scratch folder, starts the server, and asks it for sessions
       handle.py             follows one session, and ends it when it is done, dead or stuck
+      idle_sessions.py      refreshes the overlays of one that may wait for a file
       build_problems.py     says why a session never had a loader
       refusals.py           recognises a failure that came from a write that we refused
     the session server      a child of the supervisor

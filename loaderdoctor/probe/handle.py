@@ -13,11 +13,13 @@ import psutil
 from loaderdoctor.hooking.launching import HOOK_LOST, has_lost_the_hook
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.evidence import E, Event
+from loaderdoctor.model.lifetime import ErrorsCaught
 from loaderdoctor.model.log import log
 from loaderdoctor.private_files import shared_blocks
 from loaderdoctor.private_files.areas import STORE_FOLDER, STORE_VARIABLE
 from loaderdoctor.private_files.entering import remove_tree_except
 from loaderdoctor.probe import server
+from loaderdoctor.probe.idle_sessions import IdleWatch
 from loaderdoctor.probe.refusals import Refusals
 from loaderdoctor.process import reaping, stacks, stopping
 from loaderdoctor.process.hangs import HangDetector
@@ -49,6 +51,7 @@ class SessionHandle:
         self.abandoned: list[stopping.Hung] = []
         """Processes that were killed in a sample, and that no event names."""
         self.refusals = Refusals(folder / STORE_FOLDER)
+        self._idle_watch = IdleWatch(folder / STORE_FOLDER)
         self._pid: int | None = None
         self._process: psutil.Process | None = None
         self._finished_at: float | None = None
@@ -107,6 +110,8 @@ class SessionHandle:
         if self.exit_code is not None or statuses_due:
             self.statuses = read_statuses(self.folder)
             self._statuses_read_at = monotonic()
+        if statuses_due and self._process:
+            self._idle_watch.look_at(self._process, self.statuses)
         launching = statuses_due and self._script_output and not self.own(evidence.Built)
         if launching and any(has_lost_the_hook(member, self.folder) for member in self._family()):
             self.add(RunKey(), evidence.Unusable(HOOK_LOST))
@@ -285,6 +290,6 @@ class SessionHandle:
                 self.add(key, evidence.NotChecked(self.refusals.of_a_manager, whole_run=True))
             return
         for key, event in list(self.events):
-            error = str(event.error) if isinstance(event, evidence.Raised) else ""
+            error = str(event.error) if isinstance(event, (evidence.Raised, ErrorsCaught)) else ""
             if error and (reason := self.explain_refusal(error)):
                 self.add(key, evidence.NotChecked(reason, whole_run=True))

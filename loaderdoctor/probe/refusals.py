@@ -35,7 +35,7 @@ _LINKED_FILE_NOT_FOUND = re.compile(r"open object \((can't open file|unable to o
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc")
 _SIGNAL_REFUSED = re.compile(r"kill.*Operation not permitted")
 _MOST_NAMES = 100_000
-_WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
+WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
 
 
 def _paths_quoted_in(error: str) -> set[str]:
@@ -105,23 +105,23 @@ class Refusals:
         if self.of_a_manager:
             return self.of_a_manager
         if self._reason and _WRITE_TO_READ_ONLY.search(error):
-            return f"{self._reason} to keep it safe. {_WAY_OUT}"
+            return f"{self._reason} to keep it safe. {WAY_OUT}"
         if _SIGNAL_REFUSED.search(error):
             return "loaderdoctor lets a command end only the processes that it has started itself"
         if name := self._written_file_not_found(error):
             return (
                 f"your code wrote {name}, which this machine lets loaderdoctor show only to "
-                f"Python and not to native code. {_WAY_OUT}"
+                f"Python and not to native code. {WAY_OUT}"
             )
         if self._written_names and _NOT_FOUND_WITHOUT_A_NAME.search(error):
             return (
                 "native code may have looked for a file that your code wrote or downloaded, which "
-                f"this machine lets loaderdoctor show only to Python. {_WAY_OUT}"
+                f"this machine lets loaderdoctor show only to Python. {WAY_OUT}"
             )
         texts = [error, *printed] if _NOT_FOUND.search(error) else [error]
         if any(map(self._is_refusal_by_kernel, texts)):
             return (
                 "this machine lets loaderdoctor keep only Python's writes private, so one by a "
-                f"shell or by native code was refused. {_WAY_OUT}"
+                f"shell or by native code was refused. {WAY_OUT}"
             )
         return None

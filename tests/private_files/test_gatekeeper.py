@@ -143,6 +143,20 @@ def test_shell_does_not_write_at_the_top_of_shared_memory(lacks, project):
         assert Path(staged.name).read_text() == "rows" and not Path(f"{staged.name}.new").exists()
 
 
+@pytest.mark.parametrize("lacks", [("namespaces",), OLDER_DOCKER])
+def test_programs_neither_remove_nor_unpack_at_the_top_of_shared_memory(lacks, project):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as staged:
+        (project / f"{Path(staged.name).name}.new").touch()
+        launcher = (
+            f"find {staged.name} -delete; sed -i 1d {staged.name}; tar -c *.new | tar -xC /dev/shm"
+        )
+        Path(staged.name).write_text("rows")
+        before = set(os.listdir("/dev/shm"))
+        assert probe(project, "bash", "-c", launcher, lacks=lacks).count("Permission denied") >= 3
+        assert Path(staged.name).read_text() == "rows" and not Path(f"{staged.name}.new").exists()
+        assert not [name for name in set(os.listdir("/dev/shm")) - before if name.startswith("sed")]
+
+
 def test_gatekeeper_is_an_ancestor_and_its_death_ends_the_check(project):
     """Under Yama, which Ubuntu has, no other process could read the paths of a session's calls."""
     script = "import psutil, time; print(psutil.Process().parents()[1].pid); time.sleep(60)"

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import loaderdoctor
-from tests.private_files.support import on_each_machine, probe_script
+from tests.private_files.support import on_each_machine, probe, probe_script
 from tests.support import COMMAND, environment
 
 
@@ -62,6 +62,61 @@ def test_write_into_a_large_file_is_refused_and_is_no_finding(project):
     assert report.findings == () and "too large to be copied" in " ".join(report.not_checked)
     timed = loaderdoctor.bench(Caching(), workers=[2], step_ms=1)
     assert "cache.bin is too large to be copied" in timed.points[0].problem
+
+
+def test_refused_write_that_a_dataset_hides_is_no_finding(project):
+    with open(project / "cache.bin", "wb") as file:
+        file.truncate(10**9)
+
+    class Forgiving:
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            try:
+                if index % 2:
+                    with open(project / "cache.bin", "r+b") as file:
+                        file.write(b"x")
+                return index
+            except Exception:
+                return self[index - 1]
+
+    report = loaderdoctor.check(Forgiving(), start_methods="fork")
+    assert report.findings == () and "too large to be copied" in " ".join(report.not_checked)
+
+
+FLAGS_BESIDE_A_LARGE_CACHE = """
+import numpy as np
+from torch.utils.data import DataLoader
+
+class Cached:
+    cache = None
+    def __len__(self): return 8
+    def __getitem__(self, index):
+        if self.cache is None:
+            self.cache, self.done = np.memmap("../cache.bin"), np.memmap("done.bin")
+        if not self.done[index]:
+            self.cache[index], self.done[index] = 1, True
+        assert self.cache[index] and index != {broken}
+        return index
+
+list(DataLoader(Cached(), 2, num_workers=2))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which pages were written")
+@pytest.mark.parametrize(
+    ("done", "broken", "expected"),
+    [(0, None, "cache.bin is too large to be copied"), (1, 3, "error[sample-fails] dataset[3]")],
+)
+def test_failure_is_excused_only_if_a_large_map_was_written(done, broken, expected, project):
+    with open(project.with_name("cache.bin"), "wb") as file:
+        file.write(bytes([done] * 8))
+        file.truncate(10**9)
+    (project / "done.bin").write_bytes(bytes([done] * 8))
+    (project / "train.py").write_text(FLAGS_BESIDE_A_LARGE_CACHE.format(broken=broken))
+    output = " ".join(probe(project, sys.executable, "train.py").split())
+    assert expected in output and ("error[" in output) == bool(broken)
 
 
 def test_cache_in_a_map_of_a_large_file_is_not_called_lost(project):

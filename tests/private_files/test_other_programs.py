@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 from importlib.util import find_spec
 
@@ -277,3 +278,18 @@ def test_python_without_loaderdoctor_that_env_starts_is_in_the_view(launch, shel
     code = f"{launch} {other}/bin/python -c 'import os; os.remove(\"best.pt\")'"
     script = f"import os, subprocess\nsubprocess.run([{shell!r}, '-c', {code!r}], check=True)"
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
+def test_joblibs_workers_are_in_the_view_in_a_python_without_loaderdoctor(project):
+    venv.create(other := project.with_name("other"), symlinks=True)
+    (project / "raw.txt").write_text("rows")
+    script = f"""
+import os, sys
+sys.path.append({sysconfig.get_path("purelib")!r})
+import joblib
+os.environ["PYTHONPATH"] = sys.path[-1]
+joblib.Parallel(2)([joblib.delayed(os.remove)("raw.txt")])
+print("left:", os.listdir())
+"""
+    output = probe(project, other / "bin" / "python", "-c", script, lacks=WITHOUT_KERNEL_HELP)
+    assert "left: []" in output.splitlines()

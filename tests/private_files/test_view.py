@@ -24,7 +24,7 @@ from tests.private_files.support import (
     probe_script,
     start,
 )
-from tests.support import alarms, environment, wait_until
+from tests.support import COMMAND, alarms, environment, wait_until
 
 
 @on_each_machine
@@ -135,6 +135,58 @@ def test_file_that_another_worker_has_just_removed_is_made_again(project):
         multiprocessing.dummy.Pool(4).map(use_a_marker, range(1000))
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+@pytest.mark.parametrize("lacks", [(), ("namespaces",)])
+def test_lock_file_has_one_holder_at_a_time(lacks, project):
+    script = """
+        import contextlib, multiprocessing.dummy, os
+        def hold_the_lock(number):
+            with contextlib.suppress(FileExistsError):
+                open("lock", "x").close()
+                os.rename("lock", f"{number}.done") if number % 2 else os.remove("lock")
+        multiprocessing.dummy.Pool(4).map(hold_the_lock, range(4000))
+        open("lock", "x")
+    """
+    probe_script(project, script, lacks=lacks)
+
+
+@pytest.mark.parametrize("launcher", [(), ("unshare", "--user", "--map-user=1", "--map-group=1")])
+def test_probe_sees_a_file_for_which_it_has_waited(launcher, needs_overlay, project):
+    script = "[ -e ready ] || echo missed; until [ -e ready ]; do sleep 0.5; done; echo seen"
+    command = [*launcher, *COMMAND, "check", "--", "sh", "-c", script]
+    with subprocess.Popen(
+        command, cwd=project, env=environment(), stderr=subprocess.PIPE, text=True
+    ) as tool:
+        assert tool.stderr.readline() == "missed\n"
+        (project / "ready").touch()
+        assert "seen" in tool.stderr.read().splitlines()
+
+
+MARKS_ITS_SHARD_AS_DONE = """
+import os
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+SCALE = None
+
+class Resuming(IterableDataset):
+    def __iter__(self):
+        worker = get_worker_info()
+        for shard in [worker.id] if worker else [0, 1]:
+            if not os.path.exists(f"{shard}.done"):
+                yield from (SCALE * (shard * 8 + row) for row in range(8))
+                open(f"{shard}.done", "w").close()
+
+if __name__ == "__main__":
+    SCALE = 2
+    list(DataLoader(Resuming(), 4, num_workers=2))
+"""
+
+
+def test_run_that_an_earlier_one_has_left_nothing_is_no_pass(project):
+    (project / "train.py").write_text(MARKS_ITS_SHARD_AS_DONE)
+    methods = "--start-method=fork", "--start-method=spawn"
+    tool = start(project, "check", *methods, "--", sys.executable, "train.py")
+    assert "Fails under spawn" in tool.communicate(timeout=300)[0]
 
 
 def test_shard_that_an_earlier_read_has_moved_is_no_finding(project):

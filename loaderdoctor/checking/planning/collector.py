@@ -14,7 +14,7 @@ from loaderdoctor.checking.accounting.joining import with_ranks_joined
 from loaderdoctor.checking.planning.fresh_starts import unconfirmed_runs
 from loaderdoctor.checking.planning.live_limits import within_live_limits
 from loaderdoctor.checking.planning.missing_gpu import without_gpu_failures
-from loaderdoctor.checking.planning.our_own_doing import excused, failure_marks
+from loaderdoctor.checking.planning.our_own_doing import excused, failure_marks, gaps_from_own_maps
 from loaderdoctor.checking.planning.platforms import why_left_out, without_macos_aborts
 from loaderdoctor.checking.planning.scheduler import Scheduler, SessionRequest
 from loaderdoctor.checking.planning.second_start import compare_two_starts
@@ -136,6 +136,25 @@ class Collector:
         while self.drop_unconfirmed_runs():
             task = replace(self._task(*self.methods), done=frozenset(self._events), thorough=True)
             self.scheduler.run([SessionRequest(task)])
+
+    def _samples_read(self, key: RunKey) -> int:
+        reads = (event for event in self._events[key] if isinstance(event, evidence.Read))
+        return sum(read.samples for read in reads)
+
+    def _repeat_empty_runs(self) -> None:
+        """Repeat each run that found nothing to read, in a start of its own.
+
+        An earlier run in its start may have marked the data as done, in a file.
+        """
+        empty = {
+            (key.loader, key.method)
+            for key, events in self._events.items()
+            if not any(isinstance(one, (evidence.Failure, evidence.NotChecked)) for one in events)
+            if not self._samples_read(key) and any(map(self._samples_read, self._peers(key)))
+        }
+        for loader, method in sorted(empty):
+            done = (key for key in self._events if (key.loader, key.method) != (loader, method))
+            self.scheduler.run([SessionRequest(replace(self._task(method), done=frozenset(done)))])
 
     def _confirm_repeats(self) -> None:
         """Make the other start methods look for repeated epochs or numbers that fork showed.
@@ -279,6 +298,7 @@ class Collector:
             self.scheduler.run([SessionRequest(task)])
             self._confirm_with_fresh_starts()
             self._relaunch_for_fork_only_locks()
+            self._repeat_empty_runs()
         else:
             # The slowest to start go first, once the build without workers has succeeded.
             order = sorted(self.methods, key=lambda method: method == "fork")
@@ -321,7 +341,8 @@ class Collector:
             for method in START_METHODS:
                 key = RunKey(rank, number, method)
                 if key in self._events:
-                    events = list(excused(self._events[key]))
+                    gaps = gaps_from_own_maps(self._events[key], chain(*self._events.values()))
+                    events = list(excused([*self._events[key], *gaps]))
                     if sampler_epochs:
                         events.append(sampler_epochs)
                 else:

@@ -3,10 +3,12 @@
 It runs in the supervisor.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.evidence import Event
+from loaderdoctor.model.lifetime import ErrorsCaught
+from loaderdoctor.probe.refusals import WAY_OUT
 from loaderdoctor.rules.shm_too_small import is_out_of_commit
 
 
@@ -50,6 +52,27 @@ def _not_checked_for_own_stop(
     else:
         return evidence.NotChecked(f"our own look at a sample {how} in mid-epoch", whole_run=True)
     return evidence.NotChecked(f"the checks that rely on {what}, as that {how}")
+
+
+def _read_wrongly(event: Event) -> bool:
+    if isinstance(event, evidence.Compared):
+        return bool(event.differing)
+    return isinstance(event, (evidence.SampleFailed, evidence.CollateFailed, ErrorsCaught))
+
+
+def gaps_from_own_maps(events: list[Event], of_all_runs: Iterable[Event]) -> list[Event]:
+    """NotChecked, if the run may have read a cache without what another process wrote into it."""
+    if not any(map(_read_wrongly, events)):
+        return []
+    return [
+        evidence.NotChecked(
+            f"{event.file_name} is too large to be copied, so no process saw what another wrote "
+            f"into it. {WAY_OUT}",
+            whole_run=True,
+        )
+        for event in of_all_runs
+        if isinstance(event, evidence.WroteToOwnMap)
+    ]
 
 
 def excused(events: list[Event]) -> Iterator[Event]:
