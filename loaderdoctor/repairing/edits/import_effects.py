@@ -12,6 +12,7 @@ from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.syntax import (
+    arguments_of,
     dotted_names_called,
     last_name,
     names_called,
@@ -22,6 +23,7 @@ from loaderdoctor.repairing.syntax import (
 
 _CHANGING_FILES = {
     *("atexit", "finalize", "TemporaryDirectory", "FileHandler", "RotatingFileHandler"),
+    *("mkdtemp", "mkstemp", "NamedTemporaryFile"),
     *("shutil", "rmtree", "unlink", "rename", "move", "copy2", "copyfile", "copytree"),
     *("execute", "executemany", "executescript"),
     *("system", "subprocess", "Popen", "extractall", "urlretrieve", "symlink", "touch"),
@@ -37,6 +39,7 @@ _HARMLESS_IN_OS = {
     *("getenv", "putenv", "getcwd", "getpid", "getuid", "getlogin", "uname", "cpu_count", "fspath"),
     *("sched_getaffinity", "listdir", "scandir", "walk", "stat", "access", "mkdir", "makedirs"),
 }
+_ADDING_MODE = re.compile(r"[ax][bt+]*")
 _EMPTYING_MODES = ("w", "wb", "wt", "w+", "w+b", "wb+")
 
 
@@ -63,7 +66,9 @@ def _may_change_a_file(call: ast.Call) -> bool:
         return name not in _HARMLESS_IN_OS
     if name == "open":
         modes = [*call.args[1:2], *(one.value for one in call.keywords if one.arg == "mode")]
-        return not all(isinstance(mode, ast.Constant) for mode in modes)
+        constants = (one for one in arguments_of(call) if isinstance(one, ast.Constant))
+        adds = any(_ADDING_MODE.fullmatch(str(constant.value)) for constant in constants)
+        return adds or not all(isinstance(mode, ast.Constant) for mode in modes)
     is_of_a_path = name == "replace" and len(call.args) == 1
     return is_of_a_path or (not holder and name in ("remove", "replace"))
 

@@ -22,6 +22,7 @@ from loaderdoctor.repairing.edits.flow import (
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import (
     arguments_of,
+    dotted_names_called,
     last_name,
     local_names,
     names_called,
@@ -34,8 +35,11 @@ _SHARING_WITH_AN_ARRAY = re.compile(
 )
 _TRANSFORMS_WITH_INPLACE = ("Normalize", "RandomErasing")
 _MAKING_A_TENSOR = re.compile(
-    r"\b(torch\.(?!device)([a-z_]+|\w*Tensor)|from_numpy|as_tensor|to_tensor)\("
+    r"\b(torch\.(?!device)([a-z_]+|\w*Tensor)|from_numpy|as_tensor|to_tensor)\(|return_tensors"
 )
+_LIBRARIES_OF_TENSORS = {
+    *("torch", "torchvision", "torchaudio", "torchcodec", "safetensors", "kornia", "monai")
+}
 _ADDING = ("append", "extend", "insert", "setdefault", "update")
 _CONJUGATING = {"conj", "adjoint"}
 """These only set a bit on a tensor, which PyTorch does not send to a worker."""
@@ -136,7 +140,7 @@ def _given_to_objects(program: Program) -> list[ast.AST]:
         wrappers = (one for one in sources if isinstance(one, ast.Call) and _is_a_class(one.func))
         wrapped = [one for call in wrappers for one in arguments_of(call) if one not in given]
         if not wrapped:
-            return [*given]
+            return [*sources]
         given += wrapped
 
 
@@ -198,12 +202,22 @@ def _values_kept(cls: ast.ClassDef) -> Iterator[tuple[ast.expr, ast.expr]]:
             yield from ((call.func.value, argument) for argument in call.args)
 
 
+def _spells_a_tensor(code: ast.AST, program: Program) -> bool:
+    """Whether it has a function that is known to make one, or any of a library of tensors."""
+    libraries = program.names_from_libraries(_LIBRARIES_OF_TENSORS) - {"torch"}
+    for name in dotted_names_called(code):
+        parts = name.split(".")
+        if parts[0] in libraries and parts[-1].islower():
+            return True
+    return bool(_MAKING_A_TENSOR.search(ast.unparse(code)))
+
+
 def _may_make_a_tensor(value: ast.expr, program: Program) -> bool:
     """Whether it spells one, or has a variable or calls a function that does."""
     code: list[ast.AST] = [*with_sources([value], program)]
     called = names_called(*code) - {"__init__"}
     code += [function for function in program.functions if function.name in called]
-    return any(_MAKING_A_TENSOR.search(ast.unparse(one)) for one in code)
+    return any(_spells_a_tensor(one, program) for one in code)
 
 
 def attribute_given_a_tensor(program: Program) -> str | None:
@@ -214,7 +228,7 @@ def attribute_given_a_tensor(program: Program) -> str | None:
             is_read = is_attribute and last_name(target) in program.read_by_workers
             if is_read and _may_make_a_tensor(value, program):
                 return f"{cls.name}.{last_name(target)}"
-    if any(_MAKING_A_TENSOR.search(ast.unparse(value)) for value in given_to_datasets(program)):
+    if any(_spells_a_tensor(value, program) for value in given_to_datasets(program)):
         return "a tensor that the dataset is given"
     return None
 

@@ -10,9 +10,15 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from loaderdoctor.objects.source import assignments
-from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, is_scalar
+from loaderdoctor.repairing.edits.flow import (
+    dataset_classes,
+    given_to_datasets,
+    is_scalar,
+    with_sources,
+)
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import (
+    arguments_of,
     last_name,
     method_names,
     names_called,
@@ -24,6 +30,7 @@ from loaderdoctor.repairing.syntax import (
 
 _CHANGING_FROM_OUTSIDE = ("__setitem__", "__setattr__", "__iadd__")
 _KEEPING_THE_VALUE = ("close", "release", "set_epoch")
+_EMPTY_CONTAINER = re.compile(r"\[\]|\{\}|(list|dict)\(\)|(collections\.)?(deque|defaultdict)\(")
 _ABOUT_TRAINING = re.compile(r"epoch|loader|backward", re.IGNORECASE)
 
 
@@ -146,9 +153,36 @@ class _Search:
             yield from self._changes_in(place)
 
 
+def _changed_through_a_variable(place: ast.AST, program: Program) -> Iterator[ast.expr]:
+    """The variables that a dataset is given here, and that a later line may change in place."""
+    datasets = {cls.name for cls in dataset_classes(program)}
+    own_functions = {function.name for function in program.functions}
+    nodes = list(own_nodes(place))
+    for call in nodes:
+        if not (isinstance(call, ast.Call) and last_name(call.func) in datasets):
+            continue
+        sources = with_sources(arguments_of(call), program)
+        given = {source.id for source in sources if isinstance(source, ast.Name)}
+        empty = {last_name(one) for one, value, _ in assignments(place) if _is_empty(value)}
+        for node in (one for one in nodes if getattr(one, "lineno", 0) > (call.end_lineno or 0)):
+            changed = _changed_in_place_by(node)
+            is_given = isinstance(changed, ast.Name) and changed.id in given
+            if changed and is_given and not isinstance(node, ast.Attribute):
+                yield changed
+            elif isinstance(node, ast.Call) and last_name(node.func) in own_functions:
+                yield from (one for one in arguments_of(node) if ast.unparse(one) in given & empty)
+
+
+def _is_empty(value: ast.expr) -> bool:
+    return bool(_EMPTY_CONTAINER.match(ast.unparse(value)))
+
+
 def changed_after_the_check(program: Program) -> str | None:
     """The code of a part of the dataset that may come to hold what the check did not see."""
-    return next(map(ast.unparse, _Search(program).changes()), None)
+    changes = list(_Search(program).changes())
+    for place in (*program.functions, *program.trees):
+        changes += _changed_through_a_variable(place, program)
+    return next(map(ast.unparse, changes), None)
 
 
 def _code_after_training_began(program: Program) -> list[ast.AST]:

@@ -30,10 +30,16 @@ from loaderdoctor.repairing.syntax import (
     names_in,
     names_loaded,
     nodes_of,
+    own_nodes,
 )
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
-_NAMESPACES = ("globals", "vars")
+_NAMESPACES = ("globals", "locals", "vars")
+_SETTING_BY_NAME = {*_NAMESPACES, "setattr", "exec"}
+_SHARED_BY_FORKS = {
+    *("Lock", "RLock", "Semaphore", "BoundedSemaphore", "Event", "Condition"),
+    *("Value", "Array", "Queue", "Manager"),
+}
 
 
 def _is_holder(node: ast.expr, holders: set[str]) -> bool:
@@ -169,7 +175,12 @@ def _holders_used_as_values(program: Program) -> set[str]:
 
 def _set_by_name(program: Program) -> Iterator[str]:
     """The modules and classes whose members may be set without being spelled out."""
-    code = program.code_run_after_import
+    at_import = (one for tree in program.trees for one in statements_at_import(tree))
+    setting = (one for one in at_import if names_called(one) & _SETTING_BY_NAME)
+    code = [
+        *program.code_run_after_import,
+        *(one for one in setting if not is_repeatable([one], program)),
+    ]
     calls = nodes_of(ast.Call, *code)
     targets = [call.args[0] for call in calls if last_name(call.func) == "setattr" and call.args]
     for call in calls:
@@ -214,6 +225,22 @@ def _may_reach_members_by_name(program: Program) -> bool:
     )
 
 
+def _made_anew_for_a_closure(program: Program) -> str | None:
+    """A variable that a decorator or a factory makes at import, for a function of workers."""
+    decorators = names_loaded(*(one for used in program.functions for one in used.decorator_list))
+    for maker in program.functions:
+        inner = [one for one in nodes_of(ast.FunctionDef, maker) if one is not maker]
+        if not (inner and (maker.name in decorators or maker in program.import_code)):
+            continue
+        read = names_in([function for function in inner if function in program.worker_code])
+        for statement in (one for one in own_nodes(maker) if isinstance(one, ast.Assign)):
+            names = names_in([statement], ast.Store) & read
+            is_shared = names_called(statement) & _SHARED_BY_FORKS
+            if names and (is_shared or not is_repeatable([statement.value], program)):
+                return min(names)
+    return None
+
+
 def _registers_late(program: Program) -> bool:
     bodies = [statement for function in program.functions for statement in function.body]
     return "register" in names_loaded(*bodies, *program.main_guards, *program.imported_late)
@@ -253,6 +280,8 @@ def what_a_worker_may_miss(program: Program) -> str:
         is_read = binding.name in program.read_by_workers
         if is_read and not is_repeatable([binding.statement], program):
             return f"A spawned worker makes {binding.name} anew, and may get another value."
+    if made := _made_anew_for_a_closure(program):
+        return f"A spawned worker makes {made} anew, and may get another value."
     if changeable := variable_that_may_change(program, _may_reach_members_by_name(program)):
         return (
             f"Your code may change {changeable} as it runs, and a spawned worker will not see that."

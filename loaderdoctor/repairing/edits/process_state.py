@@ -35,6 +35,8 @@ def _value_known_by_identity(program: Program) -> str | None:
     uses = nodes_of(ast.Attribute, *program.trees)
     of_instances = {use.attr for use in uses if isinstance(use.ctx, ast.Store)}
     of_classes = names_in(class_bodies, ast.Store) - of_instances
+    # The dtypes of torch are sent by name.
+    of_libraries = program.names_from_libraries_but({"torch"})
     for comparison in nodes_of(ast.Compare, *program.worker_code):
         if not isinstance(comparison.ops[0], (ast.Is, ast.IsNot)):
             continue
@@ -42,7 +44,12 @@ def _value_known_by_identity(program: Program) -> str | None:
         name = other.rpartition(".")[2]
         is_global = name in singular and (name in of_classes or not other.startswith("self."))
         is_literal = isinstance(comparison.comparators[0], ast.Constant)
-        if is_global or (is_literal and other not in ("None", "True", "False", "...")):
+        is_imported = other.partition(".")[0] in of_libraries and name.islower()
+        if (
+            is_global
+            or is_imported
+            or (is_literal and other not in ("None", "True", "False", "..."))
+        ):
             return other
     return None
 

@@ -129,17 +129,25 @@ class Program:
         """How the code may spell a module or a class, whose members a pickle leaves behind."""
         return self._with_aliases(self.module_names) | self.class_names
 
-    def names_from_libraries_but(self, known: set[str]) -> set[str]:
-        """The names that the code imports from libraries other than the `known` ones."""
+    @cached_property
+    def _names_by_library(self) -> dict[str, set[str]]:
         folders = {folder.name for path in self.files for folder in path.parents}
-        left_out = known | self.module_names | folders
-        names: set[str] = set()
+        own = self.module_names | folders
+        names: dict[str, set[str]] = defaultdict(set)
         for statement in nodes_of((ast.Import, ast.ImportFrom), *self.trees):
             for alias in statement.names:
-                module = getattr(statement, "module", None) or alias.name
-                if module.partition(".")[0] not in left_out and not getattr(statement, "level", 0):
-                    names.update(local_names(alias))
-        return names
+                library = (getattr(statement, "module", None) or alias.name).partition(".")[0]
+                if library not in own and not getattr(statement, "level", 0):
+                    names[library].update(local_names(alias))
+        return dict(names)
+
+    def names_from_libraries(self, libraries: Collection[str]) -> set[str]:
+        """The names that the code imports from these libraries."""
+        return {name for library in libraries for name in self._names_by_library.get(library, ())}
+
+    def names_from_libraries_but(self, known: set[str]) -> set[str]:
+        """The names that the code imports from libraries other than the `known` ones."""
+        return self.names_from_libraries(self._names_by_library.keys() - known)
 
     def _with_aliases(self, names: set[str]) -> set[str]:
         return names | {

@@ -8,13 +8,15 @@ import re
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.syntax import dotted_names_called
+from loaderdoctor.repairing.syntax import dotted_names_called, last_name, nodes_of
 
 _PRINTING = re.compile(r"print|warn|(std(out|err)|tqdm)\.write")
 _LOGGING = re.compile(
     r"((\b|_)log|logger|logging|getLogger\(.*\))\.(debug|info|warn\w*|error|exception|critical|log)$",
     re.IGNORECASE,
 )
+_LEVELS = ("debug", "warning", "error", "exception", "critical", "success")
+"""`info` is also what libraries call the header of a sound file."""
 _REDIRECTING = re.compile(r"(redirect_std(out|err)|dup2|captureWarnings)$")
 _DESTINATIONS = ("sys.stdout", "sys.stderr", "warnings.showwarning")
 _SAME_STREAM = re.compile(r"sys\.std(out|err)\.(fileno|buffer)")
@@ -40,14 +42,27 @@ def _redirection(program: Program) -> str | None:
     )
 
 
+def _logs(call: ast.Call) -> bool:
+    """Whether it is a logger's method, by its spelling or by the text that it is given."""
+    if _LOGGING.search(ast.unparse(call.func)):
+        return True
+    has_text = any(map(_is_text, nodes_of(ast.Constant, *call.args[:1])))
+    return last_name(call.func) in _LEVELS or (last_name(call.func) == "info" and has_text)
+
+
+def _is_text(constant: ast.Constant) -> bool:
+    return isinstance(constant.value, str) and " " in constant.value
+
+
 def what_messages_may_miss(program: Program) -> str:
     """A sentence on the messages of workers, if they may go elsewhere under spawn, or else "".
 
     Any library may set up logging, as Hydra does, so no search can rule that out.
     """
     of_workers = dotted_names_called(*program.worker_code)
-    if logs := next(filter(_LOGGING.search, of_workers), None):
-        return f"A spawned worker sets up logging anew, so {logs} may not reach your log."
+    if call := next(filter(_logs, nodes_of(ast.Call, *program.worker_code)), None):
+        method = ast.unparse(call.func)
+        return f"A spawned worker sets up logging anew, so {method} may not reach your log."
     if any(map(_PRINTING.search, of_workers)) and (redirection := _redirection(program)):
         return f"A spawned worker misses {redirection}, so its messages may not reach your log."
     return ""

@@ -19,6 +19,9 @@ _NOT_REPEATABLE = re.compile(
     r"|^linear$|^conv(transpose)?\dd$|^embedding|^(lstm|gru|rnn)|attention$|model$|net\d*$",
     re.IGNORECASE,
 )
+_RANDOM_TRANSFORM = re.compile(r"Random(?!State)[A-Z]\w+|RandAugment")
+"""One of torchvision's draws only when it is called."""
+_SEEDING_AS_THEY_MAKE_A_TRANSFORM = ("albumentations", "imgaug", "monai")
 _COMPUTING = {
     *(name for kind in (builtins, math, str, list, dict) for name in dir(kind)),
     *("array", "asarray", "tensor", "as_tensor", "from_numpy", "zeros", "ones", "full", "eye"),
@@ -50,6 +53,8 @@ def is_repeatable(code: list[ast.AST], program: Program) -> bool:
     depends_on_folder = called & _ADDING_THE_FOLDER and "__file__" not in loaded
     if depends_on_folder and names_loaded(*program.trees) & {"chdir", "hydra"}:
         return False
+    if not program.names_from_libraries(_SEEDING_AS_THEY_MAKE_A_TRANSFORM):
+        called = {name for name in called if not _RANDOM_TRANSFORM.fullmatch(name)}
     if "random" in loaded or any(map(_NOT_REPEATABLE.search, called)):
         return False
     own = {function.name for function in program.functions} | program.class_names

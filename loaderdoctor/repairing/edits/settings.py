@@ -46,7 +46,7 @@ _SETTING_NO_DATA = re.compile(
     r"seed|thread|device|verbos|level|logging|progress|grad|determin|trace|rng",
     re.IGNORECASE,
 )
-_SEEDS_THAT_FORKS_KEEP = ("cv2.setRNGSeed", "cv.setRNGSeed", "imgaug.seed", "ia.seed")
+_SEEDS_THAT_FORKS_KEEP = re.compile(r"(setRNGSeed|set_determinism|\b(imgaug|ia)\.seed)$")
 """PyTorch seeds its own generator in each worker, and Python's and NumPy's, but not these."""
 _SETTING_ONLY_BY_SETTERS = {
     *("torch", "nn", "dist", "np", "numpy", "os", "shutil", "random", "time", "warnings", "gc")
@@ -77,7 +77,7 @@ def _is_setting(node: ast.AST) -> bool:
         return isinstance(node.ctx, ast.Store)
     assert isinstance(node, ast.Call)
     name = last_name(node.func)
-    if ast.unparse(node.func) in _SEEDS_THAT_FORKS_KEEP:
+    if _SEEDS_THAT_FORKS_KEEP.search(ast.unparse(node.func)):
         return True
     if name in _CHANGING_A_TABLE and "environ" not in ast.unparse(node.func):
         return True  # It may be a table such as default_collate_fn_map.

@@ -117,6 +117,8 @@ def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
             f"Your code has over {_MOST_LINES:,} lines, which is too many to search for what a "
             "spawned worker may miss."
         )
+    if "atexit" in program.read_by_workers:
+        return "A spawned worker runs what it has given atexit, and a forked one does not."
     if missed := what_a_worker_may_miss(program):
         return missed
     trips = [trip for run in runs for trip in run.all(RoundTrip)]

@@ -49,16 +49,18 @@ An rtree arrives empty, and networkx gives sets.
 def _method_of_a_global_generator(program: Program) -> str | None:
     """One such as `np.random.normal`, if it is handed on. Its pickle copies the generator."""
     called = {call.func for call in nodes_of(ast.Call, *program.trees)}
+    aliases = nodes_of(ast.alias, *program.trees)
+    modules = {"random", *(one.asname for one in aliases if one.name in _GENERATORS)}
     for use in nodes_of(ast.Attribute, *program.trees):
-        is_method = last_name(use.value) == "random" and use.attr.islower()
+        is_method = last_name(use.value) in modules and use.attr.islower()
         if is_method and use not in called and not ast.unparse(use).startswith("torch."):
             return ast.unparse(use)
     for call in nodes_of(ast.Call, *program.trees):
-        takes_one = last_name(call.func) == "getattr" and "random" in map(last_name, call.args[:1])
-        if takes_one and call not in called:
+        holders = set(map(last_name, call.args[:1]))
+        if last_name(call.func) == "getattr" and holders & modules and call not in called:
             return ast.unparse(call)
     imports = nodes_of(ast.ImportFrom, *program.trees)
-    aliases = (alias for one in imports if one.module in _GENERATORS for alias in one.names)
+    aliases = [alias for one in imports if one.module in _GENERATORS for alias in one.names]
     methods = {alias.asname or alias.name for alias in aliases if alias.name.islower()}
     uses = (use for use in nodes_of(ast.Name, *program.trees) if use not in called)
     return next((use.id for use in uses if use.id in methods and type(use.ctx) is ast.Load), None)
@@ -103,6 +105,24 @@ def _made_under_a_condition(program: Program) -> Iterator[ast.expr]:
                 yield from (one for one in with_sources([value], program) if one in chosen)
 
 
+def _classes_that_may_be_chosen(optional: list[ast.expr], program: Program) -> list[ast.ClassDef]:
+    """The user's classes whose objects a dataset may get with other options."""
+    names = names_loaded(*optional)
+    fields = [value for cls in dataset_classes(program) for _, value, _ in assignments(cls)]
+    for call in (*given_to_datasets(program), *fields):
+        if isinstance(call, ast.Call) and (
+            isinstance(call.func, (ast.Subscript, ast.Call))
+            or (isinstance(call.func, ast.Name) and call.func.id in program.variables)
+        ):
+            names |= program.names_used_as_values  # As in `INDEXES[name](points)`.
+    return [cls for cls in program.classes if cls.name in names]
+
+
+def _fields_of(classes: list[ast.ClassDef]) -> list[ast.expr]:
+    pairs = ((target, value) for cls in classes for target, value, _ in assignments(cls))
+    return [value for target, value in pairs if isinstance(target, ast.Attribute)]
+
+
 def _object_of_an_unknown_library(optional: list[ast.expr], program: Program) -> str | None:
     """The class or function that makes one, if the check cannot have met that in the dataset."""
     of_callers = set(nodes_of(ast.expr, *program.callers))
@@ -114,11 +134,11 @@ def _object_of_an_unknown_library(optional: list[ast.expr], program: Program) ->
     return None
 
 
-def _class_that_chooses_its_state(optional: list[ast.expr], program: Program) -> str | None:
-    """The name of such a class, if a dataset may be given one of its objects."""
-    given = program.given_by_callers | names_loaded(*optional)
+def _class_that_chooses_its_state(chosen: list[ast.ClassDef], program: Program) -> str | None:
+    """The name of such a class, if it is among the `chosen` or another program may give one."""
     for cls in program.classes:
-        if cls.name in given and method_names(cls) & _CHOOSING_STATE:
+        is_given = cls in chosen or cls.name in program.given_by_callers
+        if is_given and method_names(cls) & _CHOOSING_STATE:
             return cls.name
     return None
 
@@ -141,11 +161,12 @@ def what_unseen_objects_may_change(program: Program) -> str:
     sent = [*optional, *given_to_datasets(program), *given_to_loaders_functions(program)]
     if model := _model_among(sent, program):
         return f"Spawned workers share the model in {model}, and will see it being trained."
-    if cls := _class_that_chooses_its_state(optional, program):
+    chosen = _classes_that_may_be_chosen(optional, program)
+    if cls := _class_that_chooses_its_state(chosen, program):
         return f"A spawned worker gets only what {cls} puts into its pickle."
     if cls := _class_that_shares_its_dict(program):
         return f"In a spawned worker, each {cls} has a __dict__ that nothing else shares."
-    if maker := _object_of_an_unknown_library(optional, program):
+    if maker := _object_of_an_unknown_library(optional + _fields_of(chosen), program):
         return f"A spawned worker gets only what {maker} puts into its pickle."
     if _ABOUT_FRAMES & program.read_by_workers and "PIL" in names_imported(*program.trees):
         return "A spawned worker gets only the current frame of an image that the dataset holds."

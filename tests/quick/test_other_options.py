@@ -1,0 +1,102 @@
+"""What only another option, or a later epoch, puts into the dataset makes a repair unsafe."""
+
+import pytest
+
+from tests.quick.sample_programs import in_training
+
+INDEXES = """
+from rtree import index
+class Brute: pass
+class Tree:
+    def __init__(self): self.tree = index.Index()
+INDEXES = {'brute': Brute, 'tree': Tree}
+"""
+SYNCHRONIZED = """
+def synchronized(function):
+    {made}
+    def wrapper(): return state, function()
+    return wrapper
+@synchronized
+def count(): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("expected", "code"),
+    [
+        (
+            "share Rows.images",
+            {
+                "top": "from torchvision.io import read_image",
+                "method": "def __init__(self, p): self.images = p and [read_image(p)]",
+                "read": "self.images[index].zero_()",
+            },
+        ),
+        (
+            "changes replay",
+            {"bottom": in_training("replay = []; rows = Rows(replay)\n    replay.append(1)")},
+        ),
+        (
+            "changes seen",
+            {
+                "top": "def remember(seen): pass",
+                "bottom": in_training("seen = {}; rows = Rows(seen)\n    remember(seen)"),
+            },
+        ),
+        (
+            "a write to it reaches",
+            {"bottom": in_training("mean = torch.ones(1); s = [mean]; Rows(s)\n    mean += 1")},
+        ),
+        ("what index.Index puts", {"top": INDEXES, "bottom": in_training("Rows(INDEXES[name]())")}),
+        (
+            "what index.Index puts",
+            {"top": INDEXES, "bottom": in_training("Rows(Tree() if fast else Brute())")},
+        ),
+        (
+            "npr.normal with a copy",
+            {"top": "import numpy.random as npr", "bottom": in_training("Rows(npr.normal)")},
+        ),
+        ("get_logger().warning may not", {"read": "get_logger().warning(index)"}),
+        ("self.out.info may not", {"read": "self.out.info(f'row {index} is bad')"}),
+        ("sets its globals", {"top": "globals().update(json.load(open('a.json')))"}),
+        ("may change files", {"top": "SCRATCH = tempfile.mkdtemp()"}),
+        ("may change files", {"top": "if asked: history = Path('runs').open('a')"}),
+        ("`is math.inf`", {"top": "import math", "read": "self.clip is not math.inf"}),
+        (
+            "makes state anew",
+            {"top": SYNCHRONIZED.format(made="state = Lock()"), "read": "count()"},
+        ),
+        (
+            "makes state anew",
+            {"top": SYNCHRONIZED.format(made="state = time()"), "read": "count()"},
+        ),
+        (
+            "calls set_determinism()",
+            {
+                "top": "from monai import set_determinism",
+                "bottom": in_training("set_determinism()"),
+            },
+        ),
+        ("given atexit", {"read": "atexit.register(print)"}),
+        (
+            "makes CROP anew",
+            {"top": "import albumentations as A\nCROP = A.RandomCrop()", "read": "CROP(index)"},
+        ),
+    ],
+)
+def test_what_the_check_cannot_have_seen(expected, code, warning_for):
+    assert expected in warning_for(**code)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        {"top": "FLIP = Compose([RandomHorizontalFlip()])", "read": "FLIP(index)"},
+        {"top": SYNCHRONIZED.format(made="state = 2"), "read": "count()"},
+        {"top": "import torch", "read": "index.dtype is torch.float32"},
+        {"read": "soundfile.info(f'{index}.wav')"},
+        {"bottom": in_training("a = []\n    for one in names: a.append(one)\n    Rows(a)")},
+    ],
+)
+def test_everyday_code_that_is_like_it_stays_safe(code, warning_for):
+    assert warning_for(**code) == ""
