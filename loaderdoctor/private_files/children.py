@@ -85,9 +85,11 @@ class Children:
     def _hooked_environment(self, environment: Mapping[Any, Any]) -> dict[str, str]:
         """The environment, with the variables that keep a child in the view."""
         given = {os.fsdecode(name): os.fsdecode(text) for name, text in environment.items()}
+        saved_for_the_user = given.keys() & {USERS_BASH_VARIABLE, USERS_TEMPORARY_VARIABLE}
         hooked = {
             **given,
             **self._our_variables,
+            **{name: given[name] for name in saved_for_the_user},  # Popen has hooked it already.
             "PYTHONPATH": with_bootstrap(given.get("PYTHONPATH")),
         }
         if os.name == "posix":
