@@ -145,10 +145,10 @@ class HoldsSharedMemory(Event):
     """A live target holds shared memory, or a queue or an event of multiprocessing."""
 
 
-class WroteToOwnMap(Event):
-    """A process wrote to a map of a file that was too large to copy, and no other saw that."""
+class WriteUnseen(Event):
+    """A process wrote to a file, and the private view could not show that to every reader."""
 
-    file_name: str
+    reason: str
 
 
 class Launched(Event):

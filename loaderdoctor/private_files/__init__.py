@@ -38,6 +38,7 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     shell_scripts.py   puts those commands, and a few others, at the front of PATH
     audit.py         without an overlay, Python also refuses such a write if it can see it
     read_only.py     refuses the writes of a live object's hooks in the caller, which has no view
+    unseen_writes.py  remembers the writes that the view cannot show to every reader
     writing_lines.py  remembers the top-level lines that wrote, for `fix`
     entering.py      sets all of this up
 

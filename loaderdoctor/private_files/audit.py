@@ -1,7 +1,7 @@
 """Refuses a write that goes round the session's view, where there is no overlay.
 
 Python announces each of its own file operations. This catches the few that os_functions.py cannot
-replace: io.FileIO, sqlite3.Connection, and a function that an object took before the probe began.
+replace: _io.FileIO, sqlite3.Connection, and a function that an object took before the probe began.
 
 It runs in a session and in every Python that the session starts.
 """

@@ -10,7 +10,7 @@ import stat
 from contextlib import suppress
 from typing import NamedTuple
 
-from loaderdoctor.private_files import system, writing_lines
+from loaderdoctor.private_files import system, unseen_writes, writing_lines
 from loaderdoctor.private_files.areas import Areas
 from loaderdoctor.private_files.originals import Originals
 from loaderdoctor.private_files.view import Entry, View
@@ -173,6 +173,8 @@ class Changes:
             return self._open_large(entry, flags)
         if keeps_contents:
             self.originals.count_copy(entry.location)
+        if self.originals.is_original(entry.location):
+            unseen_writes.copied_for_update.add(os.path.basename(entry.location))
         if self.originals.can_change(entry.location):
             return Opening(entry.location)
         return Opening(self._own_copy(entry, keeps_contents))
@@ -187,6 +189,7 @@ class Changes:
         if flags & os.O_TRUNC:
             return Opening(self._own_copy(entry, with_contents=False))
         if flags & os.O_APPEND and flags & os.O_WRONLY:  # A long log: its new lines are dropped.
+            unseen_writes.not_appended_to.add(entry.name)
             dropped = self.temporary_location()
             system.append_bytes(dropped, b"")
             return Opening(dropped)

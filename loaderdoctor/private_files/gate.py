@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from loaderdoctor.private_files import landlock, system
-from loaderdoctor.private_files.areas import SHARED_MEMORY, Area, Areas
+from loaderdoctor.private_files.areas import SEMAPHORE_OR_TENSOR, SHARED_MEMORY, Area, Areas
 from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
 from loaderdoctor.private_files.originals import (
     LARGEST_COPY_BYTES,
@@ -39,6 +39,8 @@ _NAMELESS = " (deleted)"
 _COPYING_WITHOUT_PRIVILEGES = (Action.SET_ATTRIBUTE, Action.MOVE, Action.LINK_TO)
 _TO_WRITE = os.O_WRONLY | os.O_RDWR
 _AS_A_SHELL_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND
+_OF_RUNTIMES = ("loaderdoctor-", "__KMP_REGISTERED_LIB_")
+"""The blocks of our other sessions, and those that Intel's OpenMP makes for each process."""
 _TAKING_A_NAME = (Action.REMOVE, Action.MOVE, Action.REPLACE)
 _KEEPING_NO_CONTENTS = os.O_TRUNC | os.O_EXCL
 
@@ -51,6 +53,15 @@ def _has_staged_data(areas: Areas) -> bool:
     return False
 
 
+def _staged_files(areas: Areas) -> set[str]:
+    """The files at the top of /dev/shm that have no overlay, and may be the user's."""
+    if areas.is_all_overlaid or not system.is_folder(SHARED_MEMORY):
+        return set()
+    names = (name for name in system.listdir(SHARED_MEMORY) if not name.startswith(_OF_RUNTIMES))
+    paths = (os.path.join(SHARED_MEMORY, name) for name in names)
+    return {path for path in paths if not SEMAPHORE_OR_TENSOR.match(path)}
+
+
 def must_hold_every_write(areas: Areas) -> bool:
     """Whether Landlock is missing, or would let some write through."""
     return not landlock.is_available() or _has_staged_data(areas)
@@ -61,6 +72,8 @@ def calls_to_hold(areas: Areas) -> Iterator[tuple[int, FlagTest | None]]:
     holds_all = areas.holds_every_write
     if holds_all:
         yield OPENAT2, None
+    elif _staged_files(areas):  # `unzip` would remove one, and then be refused its new file.
+        yield UNLINK, None
     for number, (operand, *others) in OPERANDS.items():
         if operand.action is not Action.OPEN or operand.flags is None:
             may_copy = bool(others) and areas.has_user_namespace  # It renames or links.
@@ -101,6 +114,7 @@ class Gate:
     def __init__(self, areas: Areas, listener: Listener) -> None:
         self._areas = areas
         self._listener = listener
+        self._staged_files = _staged_files(areas)
         self._copied: dict[str, int] = {}
         """The sizes of the files that the overlay has been let copy."""
 
@@ -116,7 +130,8 @@ class Gate:
             return False  # The kernel refuses that itself, or makes a file with no name.
         is_written_as_a_file = _writes_a_plain_file(open_flags(call, operand))
         is_no_block = is_folder or is_written_as_a_file or _takes_a_name(call.number, operand)
-        if os.path.dirname(location) == SHARED_MEMORY and not is_no_block:
+        removes_staged_file = action is Action.REMOVE and location in self._staged_files
+        if os.path.dirname(location) == SHARED_MEMORY and not (is_no_block or removes_staged_file):
             return False
         if action in _TAKING_A_NAME:
             location = os.path.dirname(location)

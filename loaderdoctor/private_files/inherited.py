@@ -20,8 +20,8 @@ from loaderdoctor.private_files.attached_databases import is_in_wal_mode
 from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
-from loaderdoctor.private_files.mapping import mapped_privately
 from loaderdoctor.private_files.reopening import access_of, replace_descriptor
+from loaderdoctor.private_files.unseen_writes import mapped_privately
 
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000

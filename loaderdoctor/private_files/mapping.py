@@ -9,10 +9,8 @@ import os
 import sys
 from typing import Any
 
+from loaderdoctor.private_files.unseen_writes import mapped_privately
 from loaderdoctor.private_files.view import path_of_descriptor
-
-mapped_privately: set[str] = set()
-"""On Linux, the names of the files in whose maps this process keeps its changes to itself."""
 
 
 @functools.cache

@@ -19,7 +19,12 @@ from loaderdoctor.private_files.changes import WRITING_FLAGS, Changes
 from loaderdoctor.private_files.mapping import map_read_only_files_privately
 from loaderdoctor.private_files.moves import Moves
 from loaderdoctor.private_files.os_reading import ReadingFunctions, errors_naming
-from loaderdoctor.private_files.replacing import Original, replace_function, replacement_of
+from loaderdoctor.private_files.replacing import (
+    Original,
+    replace_constructor,
+    replace_function,
+    replacement_of,
+)
 from loaderdoctor.private_files.view import Entry, path_of_descriptor
 
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
@@ -117,6 +122,17 @@ class OsFunctions(ReadingFunctions):
         elif opener is None:
             self._refuse_pipe_of_another_program(file)
         return original(file, mode, buffering, encoding, errors, newline, closefd, opener)
+
+    def open_raw_file(
+        self,
+        original: Original,
+        file: Any,
+        mode: str = "r",
+        closefd: bool = True,
+        opener: Any = None,
+    ) -> Any:
+        """Replaces io.FileIO, with which an older torch saves to a path that is not ASCII."""
+        return original(file, mode, closefd, opener or self._opener)
 
     def truncate(self, original: Original, path: Any, length: int) -> None:
         if isinstance(path, int):
@@ -238,6 +254,8 @@ def install(changes: Changes) -> None:
     for name, method in methods.items():
         replace_function(os, name, method)
     replace_function(io, "open", functions.open_file)
+    if not changes.areas.covers_every_mount:
+        replace_constructor(io, "FileIO", functions.open_raw_file)
     for name in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
         supporting = getattr(os, f"supports_{name}")  # shutil looks its functions up in these.
         supporting.update([replacement_of(function) for function in supporting])

@@ -124,14 +124,28 @@ class ReadingFunctions:
 
     def scandir(self, original: Original, path: Any = None) -> Any:
         given = os.curdir if path is None else path
-        if not (changed := self._changed_members(given)):
-            return original(path)
-        folder, names = changed
-        return Listing(
-            ListedEntry(
-                name,
-                name if isinstance(given, int) else os.path.join(given, name),
-                partial(self._view.status_of_member, folder, os.fsdecode(name)),
-            )
-            for name in names
-        )
+        if changed := self._changed_members(given):
+            folder, names = changed
+            return Listing(self._listed(given, folder, name) for name in names)
+        if self._view.change_count():
+            return Listing(self._with_links_in_view(given, original(path)))
+        return original(path)
+
+    def _listed(self, given: Any, folder: str, name: Any) -> ListedEntry:
+        """The entry for a name in the real `folder`, which the program has called `given`."""
+        path = name if isinstance(given, int) else os.path.join(given, name)
+        status = partial(self._view.status_of_member, folder, os.fsdecode(name))
+        return ListedEntry(name, path, status)
+
+    def _with_links_in_view(self, given: Any, entries: Any) -> Iterator[Any]:
+        """The kernel's own entries, but for links, which may lead to what the session has made."""
+        folder = None
+        with entries:
+            for entry in entries:
+                if not entry.is_symlink():
+                    yield entry
+                    continue
+                if folder is None:
+                    text = path_of_descriptor(given) if isinstance(given, int) else given
+                    folder = os.path.realpath(os.fsdecode(text))
+                yield self._listed(given, folder, entry.name)

@@ -266,8 +266,8 @@ class SessionHandle:
             self.shm_managers = reaping.kill_family(self._family)
             self.refusals = Refusals(self.folder / STORE_FOLDER)
             shared_blocks.remove_made(self.folder / STORE_FOLDER)
-            self._remove_store()
             self._excuse_refused_writes()
+            self._remove_store()
 
     def _remove_store(self) -> None:
         """Remove the store, but for the folders of torch's shared memory managers.

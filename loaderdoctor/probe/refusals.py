@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from loaderdoctor.private_files import system
 from loaderdoctor.private_files.areas import SHARED_MEMORY, WRITABLE_VARIABLE, Area, Areas
 from loaderdoctor.private_files.changes import LEFT_ALONE_FILE, REFUSALS_FILE, REMOVALS_FILE
 from loaderdoctor.private_files.view import View
@@ -63,16 +64,29 @@ class Refusals:
         with suppress(OSError):
             own = (path for path in written if path.relative_to(store).parts[2] == "own")
             self._written_paths = set(map(View(str(store)).shown, map(str, own)))
+        self._view = View(os.path.realpath(store))
         self._has_full_overlay = False
+        self._made_anew: set[str] = set()
+        """The folders that an overlay could not rename, and whose names were used again."""
         with suppress(OSError, ValueError):
             areas = Areas.saved_in(str(store))
             is_covered = areas.of(os.getcwd()) is Area.OVERLAID
             self._has_full_overlay = is_covered and not areas.has_user_namespace
+            if areas.has_user_namespace:
+                self._made_anew = self._removed_paths & self._written_paths
 
     def _is_refusal_by_kernel(self, text: str) -> bool:
         if not _REFUSED_BY_KERNEL.search(text) or _REFUSED_TO_PYTHON.search(text):
             return False
         return not self._has_full_overlay or "mkdir" in text or SHARED_MEMORY in text
+
+    def _is_own(self, path: str) -> bool:
+        """Whether the session wrote it, or reaches it through a link or a name of its own."""
+        with suppress(OSError):  # The store may have been removed.
+            entry = self._view.find(path)
+            if entry.is_redirected and entry.location:
+                return True
+        return path in self._written_paths
 
     def _written_file_not_found(self, error: str) -> str | None:
         """The name of a file that the session wrote, if `error` says that it is missing."""
@@ -82,15 +96,21 @@ class Refusals:
         if not _NOT_FOUND.search(error):
             return None
         if _NOT_FOUND_BY_PYTHON in error:  # PyAV uses Python's words too.
-            names = set(map(os.path.basename, self._written_paths & _paths_quoted_in(error)))
+            names = set(map(os.path.basename, filter(self._is_own, _paths_quoted_in(error))))
         else:
             names = self._written_names.intersection(re.split(r"[\s'\"/\\:,]+", error))
         return min(names, default=None)
 
     def explain_missing_file(self, error: str) -> str | None:
         """Why a sample may miss a file only because the check reads it more than once, or None."""
-        removed = self._removed_paths & _paths_quoted_in(error)
-        if not (removed and _NOT_FOUND.search(error)):
+        missing = _paths_quoted_in(error) if _NOT_FOUND.search(error) else set()
+        for folder in self._made_anew:
+            if any(system.is_inside(os.path.dirname(path), folder) for path in missing):
+                return (
+                    f"your code made {os.path.basename(folder)} anew, and on this machine another "
+                    f"program still writes into the old one. {WAY_OUT}"
+                )
+        if not (removed := self._removed_paths & missing):
             return None
         name = os.path.basename(min(removed))
         return (
@@ -110,8 +130,8 @@ class Refusals:
             return "loaderdoctor lets a command end only the processes that it has started itself"
         if name := self._written_file_not_found(error):
             return (
-                f"your code wrote {name}, which this machine lets loaderdoctor show only to "
-                f"Python and not to native code. {WAY_OUT}"
+                f"your code wrote {name} or a link to it, which this machine lets loaderdoctor "
+                f"show only to Python and not to native code. {WAY_OUT}"
             )
         if self._written_names and _NOT_FOUND_WITHOUT_A_NAME.search(error):
             return (

@@ -148,11 +148,12 @@ def test_programs_neither_remove_nor_unpack_at_the_top_of_shared_memory(lacks, p
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as staged:
         (project / f"{Path(staged.name).name}.new").touch()
         launcher = (
-            f"find {staged.name} -delete; sed -i 1d {staged.name}; tar -c *.new | tar -xC /dev/shm"
+            f"find {staged.name} -delete; unlink {staged.name}; sed -i 1d {staged.name}; "
+            "tar -c *.new | tar -xC /dev/shm"
         )
         Path(staged.name).write_text("rows")
         before = set(os.listdir("/dev/shm"))
-        assert probe(project, "bash", "-c", launcher, lacks=lacks).count("Permission denied") >= 3
+        assert probe(project, "bash", "-c", launcher, lacks=lacks).count("Permission denied") >= 4
         assert Path(staged.name).read_text() == "rows" and not Path(f"{staged.name}.new").exists()
         assert not [name for name in set(os.listdir("/dev/shm")) - before if name.startswith("sed")]
 

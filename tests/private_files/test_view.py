@@ -26,6 +26,8 @@ from tests.private_files.support import (
 )
 from tests.support import COMMAND, alarms, environment, wait_until
 
+WITHOUT_PRIVILEGES = ("unshare", "--user", "--map-user=1", "--map-group=1")
+
 
 @on_each_machine
 @pytest.mark.parametrize("seed", range(8))
@@ -84,9 +86,9 @@ def test_job_that_writes_beside_a_probe_keeps_what_it_wrote(lacks, project):
 def test_write_that_goes_round_the_view_is_refused_without_the_kernel(project):
     (project / "best.pt").write_text("kept")
     script = """
-        import io, pytest
+        import _io, pytest
         with pytest.raises(PermissionError):
-            io.FileIO("best.pt", "w")
+            _io.FileIO("best.pt", "w")
     """
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
 
@@ -151,7 +153,7 @@ def test_lock_file_has_one_holder_at_a_time(lacks, project):
     probe_script(project, script, lacks=lacks)
 
 
-@pytest.mark.parametrize("launcher", [(), ("unshare", "--user", "--map-user=1", "--map-group=1")])
+@pytest.mark.parametrize("launcher", [(), WITHOUT_PRIVILEGES])
 def test_probe_sees_a_file_for_which_it_has_waited(launcher, needs_overlay, project):
     script = "[ -e ready ] || echo missed; until [ -e ready ]; do sleep 0.5; done; echo seen"
     command = [*launcher, *COMMAND, "check", "--", "sh", "-c", script]
@@ -200,3 +202,95 @@ def test_shard_that_an_earlier_read_has_moved_is_no_finding(project):
 
     report = loaderdoctor.check(Inbox(), start_methods="fork")
     assert alarms(report) == set() and "moved or removed 0.txt" in " ".join(report.not_checked)
+
+
+def test_raw_file_is_private_without_the_kernel(project):
+    (project / "best.pt").write_text("kept")
+    script = """
+        import io
+        with io.FileIO("best.pt", mode="w") as file:
+            file.write(b"new")
+        assert isinstance(file, io.FileIO) and isinstance(open("best.pt", "rb").raw, io.FileIO)
+        assert file.name == "best.pt" and io.FileIO("best.pt").read() == b"new"
+    """
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
+def test_listed_link_leads_to_a_folder_that_the_script_has_made(project):
+    (project / "subset").mkdir()
+    (project / "subset" / "cat").symlink_to("../scratch/cat")
+    (project / "subset" / "notes").touch()
+    script = """
+        import os
+        os.makedirs("scratch/cat")
+        with os.scandir("subset") as entries:
+            assert {one.path: one.is_dir() for one in entries} == {
+                "subset/cat": True, "subset/notes": False
+            }
+    """
+    probe_script(project, script, lacks=["namespaces"])
+
+
+READS_WHAT_THE_VIEW_HIDES = """
+import ctypes, numpy as np, os, subprocess
+from torch.utils.data import DataLoader
+
+def open_natively(path):
+    if ctypes.CDLL(None).open(path.encode(), 0) < 0:
+        raise FileNotFoundError(2, os.strerror(2), path)
+
+{start}
+
+class Rows:
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        {read}
+        return index
+
+list(DataLoader(Rows(), 2, num_workers=2))
+"""
+
+
+@pytest.mark.parametrize(
+    ("lacks", "start_up", "read", "reason"),
+    [
+        (["namespaces"], "os.symlink('data', 'in')", "open_natively('in/rows')", "or a link to it"),
+        (
+            [],
+            "early = np.memmap('data/rows', mode='r')",
+            "np.memmap('data/rows')[index] = 1; assert early[index]",
+            "an earlier map of it",
+        ),
+        (
+            [],
+            "",
+            "open('../pack', 'ab', 0).write(b'1'); assert os.path.getsize('../pack') > 10**9",
+            "appended to it was dropped",
+        ),
+    ],
+)
+def test_sample_that_misses_a_private_write_is_no_finding(lacks, start_up, read, reason, project):
+    (project / "data").mkdir()
+    (project / "data" / "rows").write_bytes(bytes(4))
+    with open(project.with_name("pack"), "wb") as pack:
+        pack.truncate(10**9)
+    (project / "train.py").write_text(READS_WHAT_THE_VIEW_HIDES.format(start=start_up, read=read))
+    output = " ".join(probe(project, sys.executable, "train.py", lacks=lacks).split())
+    assert reason in output and "error[" not in output
+
+
+def test_folder_that_is_made_anew_without_privileges_is_no_finding(needs_overlay, project):
+    (project / "data").mkdir()
+    (project / "data" / "old").touch()
+    start_up = "os.rename('data', 'before'); os.mkdir('data'); os.system('echo 1 > data/rows')"
+    script = READS_WHAT_THE_VIEW_HIDES.format(start=start_up, read="open('data/rows')")
+    command = [*WITHOUT_PRIVILEGES, *COMMAND, "check", "--start-method=fork", "--"]
+    (project / "train.py").write_text(script)
+    done = subprocess.run(
+        [*command, sys.executable, "train.py"],
+        cwd=project,
+        env=environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert "made data anew" in " ".join(done.stdout.split()) and "error[" not in done.stdout

@@ -1,5 +1,7 @@
 """What only Windows, macOS or a new Python would give us, as they are known to write it."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -13,6 +15,7 @@ from loaderdoctor.process import stacks
 from loaderdoctor.rules.verdicts import conclude
 from loaderdoctor.targets.spec import parse_spec
 from tests.quick.test_recorded_evidence import BLANK, FOLDER
+from tests.support import environment
 
 RECORDED = read_evidence(FOLDER / "unpicklable.json")
 
@@ -82,3 +85,10 @@ def test_stack_of_a_handled_exception_is_not_the_crash(tmp_path):
         '  File "rows.py", line 2 in read\n'
     )
     assert [frame.function for frame in stacks.read_stack(tmp_path, 7)] == ["read"]
+
+
+def test_worker_of_a_command_can_import_our_code_before_multiprocessing(tmp_path):
+    """On Windows, a spawned worker has imported no resource tracker by then."""
+    code = "import loaderdoctor.probe.command.entry, loaderdoctor.probe.workers"
+    variables = environment(LOADERDOCTOR_SESSION=str(tmp_path))
+    assert subprocess.run([sys.executable, "-c", code], env=variables).returncode == 0

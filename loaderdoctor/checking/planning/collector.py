@@ -14,7 +14,11 @@ from loaderdoctor.checking.accounting.joining import with_ranks_joined
 from loaderdoctor.checking.planning.fresh_starts import unconfirmed_runs
 from loaderdoctor.checking.planning.live_limits import within_live_limits
 from loaderdoctor.checking.planning.missing_gpu import without_gpu_failures
-from loaderdoctor.checking.planning.our_own_doing import excused, failure_marks, gaps_from_own_maps
+from loaderdoctor.checking.planning.our_own_doing import (
+    excused,
+    failure_marks,
+    gaps_from_unseen_writes,
+)
 from loaderdoctor.checking.planning.platforms import why_left_out, without_macos_aborts
 from loaderdoctor.checking.planning.scheduler import Scheduler, SessionRequest
 from loaderdoctor.checking.planning.second_start import compare_two_starts
@@ -341,7 +345,7 @@ class Collector:
             for method in START_METHODS:
                 key = RunKey(rank, number, method)
                 if key in self._events:
-                    gaps = gaps_from_own_maps(self._events[key], chain(*self._events.values()))
+                    gaps = gaps_from_unseen_writes(self._events[key], chain(*self._events.values()))
                     events = list(excused([*self._events[key], *gaps]))
                     if sampler_epochs:
                         events.append(sampler_epochs)

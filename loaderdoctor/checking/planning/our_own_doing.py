@@ -60,19 +60,12 @@ def _read_wrongly(event: Event) -> bool:
     return isinstance(event, (evidence.SampleFailed, evidence.CollateFailed, ErrorsCaught))
 
 
-def gaps_from_own_maps(events: list[Event], of_all_runs: Iterable[Event]) -> list[Event]:
+def gaps_from_unseen_writes(events: list[Event], of_all_runs: Iterable[Event]) -> list[Event]:
     """NotChecked, if the run may have read a cache without what another process wrote into it."""
     if not any(map(_read_wrongly, events)):
         return []
-    return [
-        evidence.NotChecked(
-            f"{event.file_name} is too large to be copied, so no process saw what another wrote "
-            f"into it. {WAY_OUT}",
-            whole_run=True,
-        )
-        for event in of_all_runs
-        if isinstance(event, evidence.WroteToOwnMap)
-    ]
+    writes = (event for event in of_all_runs if isinstance(event, evidence.WriteUnseen))
+    return [evidence.NotChecked(f"{write.reason}. {WAY_OUT}", whole_run=True) for write in writes]
 
 
 def excused(events: list[Event]) -> Iterator[Event]:

@@ -15,9 +15,9 @@ from typing import Any
 from loaderdoctor.checking.detectors.base import Sample
 from loaderdoctor.checking.job import MOST_ROWS, EpochRecord, Finish, ReadJob, run_file
 from loaderdoctor.checking.worker.examination import Examination
-from loaderdoctor.checking.worker.own_maps import large_file_written
 from loaderdoctor.checking.worker.reading import Reading
 from loaderdoctor.checking.worker.sending import BatchWatch
+from loaderdoctor.checking.worker.unseen_writes import why_a_write_is_unseen
 from loaderdoctor.frameworks.parts import root_links, sent_to_workers
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.secrets import redact
@@ -278,8 +278,8 @@ class CheckTap(Tap):
         complete = complete and not self._cut_short
         if self.job.epoch == 0:
             self.journal.record(evidence.Read(worker, reading.samples, complete))
-            if file_name := large_file_written():
-                self.journal.record(evidence.WroteToOwnMap(file_name))
+            if reason := why_a_write_is_unseen():
+                self.journal.record(evidence.WriteUnseen(reason))
         self._examination.conclude()
         record = EpochRecord(
             worker=worker,

@@ -27,6 +27,6 @@ def _keep_ledger(folder: str) -> None:
 
 if folder := os.environ.get("LOADERDOCTOR_SESSION"):
     local_ranks.announce_variable(Path(folder))
-    when_imported("multiprocessing.resource_tracker", partial(_keep_ledger, folder))
+    when_imported("multiprocessing.synchronize", partial(_keep_ledger, folder))
     for name in FRAMEWORKS:
         frameworks.when_loaded(name, partial(_hook, folder, name))

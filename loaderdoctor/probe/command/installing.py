@@ -18,6 +18,7 @@ from loaderdoctor.model.frameworks import TORCH
 from loaderdoctor.objects import ownership
 from loaderdoctor.probe import local_ranks, seeding, session, workers
 from loaderdoctor.probe.command.hook import LoaderHook
+from loaderdoctor.process import leftovers
 
 if TYPE_CHECKING:
     pass
@@ -30,6 +31,7 @@ def _hook_for(folder: str) -> LoaderHook:
     secrets.remember_arguments(sys.argv)
     if package := getattr(sys.modules["__main__"], "__package__", None):
         ownership.adopt(package)
+    leftovers.keep_ledger_in(hook.folder)
     if not processes.is_starting_up():
         session.prepare_process(hook.plan, hook.folder)
     return hook

@@ -1,0 +1,40 @@
+"""Sees a write that the private view could not show to every reader.
+
+It runs in each reading process.
+"""
+
+import os
+import sys
+
+import psutil
+
+from loaderdoctor.private_files import unseen_writes
+
+
+def _large_map_written() -> str | None:
+    """The name of its file. A page of a private map is anonymous once it has been written."""
+    if not unseen_writes.mapped_privately:
+        return None
+    maps = psutil.Process().memory_maps()
+    written = {os.path.basename(one.path) for one in maps if one.anonymous}
+    return min(unseen_writes.mapped_privately & written, default=None)
+
+
+def _copied_while_mapped() -> str | None:
+    if sys.platform != "linux" or not unseen_writes.copied_for_update:
+        return None
+    from loaderdoctor.private_files.inherited import shared_maps
+
+    mapped = {os.path.basename(one.path) for one in shared_maps(writable=False)}
+    return min(unseen_writes.copied_for_update & mapped, default=None)
+
+
+def why_a_write_is_unseen() -> str | None:
+    """A clause on such a write by this process, or None if it has made none."""
+    if name := _large_map_written():
+        return f"{name} is too large to be copied, so no process saw what another wrote into it"
+    if name := min(unseen_writes.not_appended_to, default=None):
+        return f"{name} is too large to be copied, so what was appended to it was dropped"
+    if name := _copied_while_mapped():
+        return f"{name} was copied to keep it safe, and an earlier map of it shows the original"
+    return None
