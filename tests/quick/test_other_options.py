@@ -77,6 +77,29 @@ def count(): pass
                 "bottom": in_training("set_determinism()"),
             },
         ),
+        (
+            "another TensorDataset",
+            {"bottom": in_training("for epoch in range(2): rows + TensorDataset(x)")},
+        ),
+        (
+            "anew, and may get",
+            {
+                "top": "class Config: gain = 1\nConfig.gain = json.load(state)",
+                "read": "Config.gain",
+            },
+        ),
+        ("changes loader.collate_fn", {"bottom": in_training("loader.collate_fn = Label(net)")}),
+        (
+            "given stats",
+            {"bottom": in_training("stats = Norm(); Rows(stats, torch.ones(1)); stats(x)")},
+        ),
+        (
+            "calls np.printoptions()",
+            {
+                "top": "import numpy as np",
+                "bottom": in_training("with np.printoptions(2): list(loader)"),
+            },
+        ),
         ("given atexit", {"read": "atexit.register(print)"}),
         (
             "makes CROP anew",
@@ -94,6 +117,11 @@ def test_what_the_check_cannot_have_seen(expected, code, warning_for):
         {"top": "FLIP = Compose([RandomHorizontalFlip()])", "read": "FLIP(index)"},
         {"top": SYNCHRONIZED.format(made="state = 2"), "read": "count()"},
         {"top": "import torch", "read": "index.dtype is torch.float32"},
+        {
+            "top": "import torch",
+            "read": "torch.ones(1)",
+            "bottom": in_training("with torch.no_grad(): list(loader)"),
+        },
         {"read": "soundfile.info(f'{index}.wav')"},
         {"bottom": in_training("a = []\n    for one in names: a.append(one)\n    Rows(a)")},
     ],

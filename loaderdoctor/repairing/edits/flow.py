@@ -19,6 +19,7 @@ from loaderdoctor.repairing.syntax import (
     spans_line,
 )
 
+LOADERS_FUNCTIONS = {"collate_fn", "worker_init_fn"}
 _DATASET_METHODS = {"__getitem__", "__getitems__", "__iter__"}
 _KEEPING_THEIR_ARGUMENTS = {"partial", "dict", "Namespace", "SimpleNamespace", "Compose", "Lambda"}
 _GIVING_A_SCALAR = {"bool", "int", "float", "str", "len", "item"}
@@ -62,6 +63,12 @@ def dataset_classes(program: Program) -> list[ast.ClassDef]:
         if method_names(cls) & _DATASET_METHODS
         or any("Dataset" in base for base in names_loaded(*cls.bases))
     ]
+
+
+def datasets_of_libraries(program: Program) -> set[str]:
+    """The names of those that the code makes, such as TensorDataset, but for mere wrappers."""
+    names = {name for name in program.calls_by_name if name.endswith(("Dataset", "ImageFolder"))}
+    return names - program.class_names - {"ConcatDataset", "ChainDataset"}
 
 
 class _Use(NamedTuple):
@@ -144,7 +151,7 @@ def with_sources(values: list[ast.expr], program: Program) -> list[ast.expr]:
 
 def given_to_datasets(program: Program) -> list[ast.expr]:
     """The arguments with which a dataset is made, with their sources."""
-    names = {cls.name for cls in dataset_classes(program)}
+    names = {cls.name for cls in dataset_classes(program)} | datasets_of_libraries(program)
     calls = [call for call in nodes_of(ast.Call, *program.trees) if last_name(call.func) in names]
     return with_sources([argument for call in calls for argument in arguments_of(call)], program)
 
@@ -152,7 +159,11 @@ def given_to_datasets(program: Program) -> list[ast.expr]:
 def given_to_loaders_functions(program: Program) -> list[ast.expr]:
     """Each collate_fn and worker_init_fn, with the arguments that it is made from."""
     keywords = nodes_of(ast.keyword, *program.trees)
-    functions = [one.value for one in keywords if one.arg in ("collate_fn", "worker_init_fn")]
+    functions = [one.value for one in keywords if one.arg in LOADERS_FUNCTIONS]
+    for tree in program.trees:
+        for target, value, _ in assignments(tree):
+            if isinstance(target, ast.Attribute) and target.attr in LOADERS_FUNCTIONS:
+                functions.append(value)
     values = with_sources(functions, program)
     calls = (value for value in values if isinstance(value, ast.Call))
     return with_sources([*values, *(one for call in calls for one in arguments_of(call))], program)

@@ -246,9 +246,10 @@ def _variable_with_another_keeper(program: Program) -> str | None:
     harmless = {*dir(builtins), *(cls.name for cls in dataset_classes(program))}
     for call in nodes_of(ast.Call, *program.trees):
         if last_name(call.func) not in harmless:
-            for argument in arguments_of(call):
-                if isinstance(argument, ast.Name) and argument.id in variables:
-                    return argument.id
+            # A module such as BatchNorm writes to its own buffers when it is called.
+            for used in (call.func, *arguments_of(call)):
+                if isinstance(used, ast.Name) and used.id in variables:
+                    return used.id
     return None
 
 

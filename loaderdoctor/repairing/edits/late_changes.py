@@ -11,7 +11,9 @@ from itertools import takewhile
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.flow import (
+    LOADERS_FUNCTIONS,
     dataset_classes,
+    datasets_of_libraries,
     given_to_datasets,
     is_scalar,
     with_sources,
@@ -96,7 +98,7 @@ class _Search:
         self._own_methods = nodes_of(ast.FunctionDef, *held)
         self._late_methods = _late_methods(held, program)
         reading = [one for one in self._own_methods if one in program.worker_code]
-        self._read = _attributes_read(program.with_what_it_uses([*reading]))
+        self._read = _attributes_read(program.with_what_it_uses([*reading])) | LOADERS_FUNCTIONS
         uses = nodes_of(ast.Attribute, *held)
         self._fields = self._read & {use.attr for use in uses if _is_self(use.value)}
         self._fields -= {method.name for method in self._own_methods}
@@ -199,4 +201,5 @@ def _code_after_training_began(program: Program) -> list[ast.AST]:
 def made_after_the_check(program: Program) -> str | None:
     """The name of a dataset's class that the code calls once it has begun to train."""
     datasets = {cls.name for cls in dataset_classes(program) if "__getitem__" in method_names(cls)}
+    datasets |= datasets_of_libraries(program)
     return min(datasets & names_called(*_code_after_training_began(program)), default=None)

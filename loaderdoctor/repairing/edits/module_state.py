@@ -13,7 +13,7 @@ from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.process_state import what_a_new_process_may_answer
-from loaderdoctor.repairing.edits.program import Program, statements_at_import, trains
+from loaderdoctor.repairing.edits.program import Binding, Program, statements_at_import, trains
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
@@ -241,6 +241,14 @@ def _made_anew_for_a_closure(program: Program) -> str | None:
     return None
 
 
+def _members_set_at_import(program: Program) -> Iterator[Binding]:
+    """What a top level sets in another module or in a class, as `data.GAIN = 2` does."""
+    for statement in (one for tree in program.trees for one in statements_at_import(tree)):
+        for use in nodes_of(ast.Attribute, statement):
+            if isinstance(use.ctx, ast.Store) and last_name(use.value) in program.holder_names:
+                yield Binding(use.attr, statement)
+
+
 def _registers_late(program: Program) -> bool:
     bodies = [statement for function in program.functions for statement in function.body]
     return "register" in names_loaded(*bodies, *program.main_guards, *program.imported_late)
@@ -276,7 +284,7 @@ def what_a_worker_may_miss(program: Program) -> str:
             return (
                 f"A spawned worker makes the defaults of {function.name} anew, and may get others."
             )
-    for binding in program.bindings:
+    for binding in (*program.bindings, *_members_set_at_import(program)):
         is_read = binding.name in program.read_by_workers
         if is_read and not is_repeatable([binding.statement], program):
             return f"A spawned worker makes {binding.name} anew, and may get another value."

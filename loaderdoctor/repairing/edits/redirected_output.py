@@ -10,7 +10,7 @@ from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import dotted_names_called, last_name, nodes_of
 
-_PRINTING = re.compile(r"print|warn|(std(out|err)|tqdm)\.write")
+_PRINTING = re.compile(r"print|echo|warn|(std(out|err)|tqdm)\.write")
 _LOGGING = re.compile(
     r"((\b|_)log|logger|logging|getLogger\(.*\))\.(debug|info|warn\w*|error|exception|critical|log)$",
     re.IGNORECASE,

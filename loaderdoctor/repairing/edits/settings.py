@@ -55,8 +55,16 @@ _SETTING_ONLY_BY_SETTERS = {
 _SETTING_FOR_A_BLOCK = {
     *("autocast", "errstate", "device", "option_context", "config_context", "safe_globals")
 }
+_SETTING_NOTHING = re.compile(
+    "grad|inference_mode|profil|record_function|stream|tqdm|trange|progress|timer|catch_warnings"
+    "|open|file$|temporary|connect|closing|writer|pool|executor"
+    "|nullcontext|stack|suppress|lock$|run$|init",
+    re.IGNORECASE,
+)
+"""The context managers of libraries that are known to leave a worker's samples alone."""
 _ACTING_OUTSIDE = re.compile(
-    "save|write|extract|dump|show|print|close|destroy|wait|sleep|^(get|run$|call$)", re.IGNORECASE
+    "save|write|extract|dump|show|print|echo|close|destroy|wait|sleep|^(get|run$|call$)",
+    re.IGNORECASE,
 )
 _NOT_ABOUT_DATA = {
     *("backends", "cudnn", "cuda", "_dynamo", "_inductor", "autograd", "multiprocessing"),
@@ -151,6 +159,8 @@ def library_settings(program: Program) -> Iterator[str]:
             contexts = with_sources([item.context_expr for item in block.items], program)
             calls = nodes_of(ast.Call, *contexts)
             settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
+            made = (context for context in contexts if isinstance(context, ast.Call))
+            settings += [call for call in made if not _SETTING_NOTHING.search(last_name(call.func))]
     for function in program.functions:
         if function.name in with_loops and function.name != "forward":
             calls = nodes_of(ast.Call, *function.decorator_list)
