@@ -173,8 +173,8 @@ class Changes:
             return self._open_large(entry, flags)
         if keeps_contents:
             self.originals.count_copy(entry.location)
-        if self.originals.is_original(entry.location):
-            unseen_writes.copied_for_update.add(os.path.basename(entry.location))
+        if keeps_contents and flags & os.O_RDWR and self.originals.is_original(entry.location):
+            unseen_writes.note_copy(entry.location)
         if self.originals.can_change(entry.location):
             return Opening(entry.location)
         return Opening(self._own_copy(entry, keeps_contents))

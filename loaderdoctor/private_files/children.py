@@ -7,12 +7,14 @@ It runs in a session and in every Python that the session starts. Any process ma
 import os
 import re
 import shlex
+import stat
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from loaderdoctor.internals.patching import when_imported
+from loaderdoctor.private_files import system, unseen_writes
 from loaderdoctor.private_files.areas import STORE_VARIABLE
 from loaderdoctor.private_files.command_lines import (
     REPLACED_BY_PATH,
@@ -32,6 +34,7 @@ _SETS_PYTHON_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 _ENVIRONMENT_OF_FORK_EXEC = 5
 _ENVIRONMENT_OF_CREATE_PROCESS = 6
 """The positions of these functions' arguments."""
+_WORD_OF_A_SHELL = re.compile(r"[^\s'\";&|<>()=]+")
 _OUR_PREFIX = "LOADERDOCTOR_"
 SCRIPTS_FOLDER = "bin"
 """The folder in the store that has the scripts of shell_scripts.py."""
@@ -137,6 +140,15 @@ class Children:
         count = count_of_native_words(words)
         return [*(self._redirected_word(word, folder) for word in words[:count]), *words[count:]]
 
+    def _note_replaced_files_in(self, code: Any, folder: Any = "") -> None:
+        """Remember the files that shell code names, and of which it will see the originals."""
+        for word in _WORD_OF_A_SHELL.findall(code) if isinstance(code, str) else ():
+            with suppress(OSError, ValueError):
+                entry = self._view.find(os.path.join(os.fsdecode(folder), word))
+                is_replaced = entry.location not in (None, entry.plain_location)
+                if is_replaced and stat.S_ISREG(system.mode_of(entry.plain_location) or 0):
+                    unseen_writes.named_to_a_shell.add(entry.name)
+
     def _with_start_file(self, code: Any) -> Any:
         """Code for `sh` that reads our functions first."""
         is_needed = isinstance(code, str) and re.search(NEEDING_START_FILE, code)
@@ -144,7 +156,8 @@ class Children:
             return f". {shlex.quote(self._sh_start)}; {code}"
         return code
 
-    def system(self, original: Original, command: Any) -> Any:
+    def run_in_shell(self, original: Original, command: Any) -> Any:
+        self._note_replaced_files_in(command)
         return original(self._with_start_file(self._redirected_command(command)))
 
     def execv(self, original: Original, path: Any, argv: Any) -> Any:
@@ -198,6 +211,7 @@ class Children:
         """Replaces Popen.__init__, and redirects its command, environment and working folder."""
         command = self._redirected_command(args, keywords.get("cwd") or "")
         if keywords.get("shell"):
+            self._note_replaced_files_in(command, keywords.get("cwd") or "")
             command = self._with_start_file(command)
         elif isinstance(command, list) and not keywords.get("executable"):
             command = with_interpreter(command, self._scripts, keywords.get("cwd") or "")
@@ -220,7 +234,7 @@ def install(view: View, temporary_folder: str | None) -> None:
     replace_function(os, "putenv", children.putenv)
     os.putenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # A launcher may have replaced it.
     replace_function(os, "unsetenv", children.unsetenv)
-    replace_function(os, "system", children.system)
+    replace_function(os, "system", children.run_in_shell)
     replace_function(os, "execv", children.execv)
     for name in ("execve", "posix_spawn", "posix_spawnp"):
         replace_function(os, name, children.execute)

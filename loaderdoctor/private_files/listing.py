@@ -6,6 +6,7 @@ It runs in a session and in every Python that the session starts.
 import os
 import stat
 from collections.abc import Callable, Iterable
+from typing import NoReturn
 
 
 class ListedEntry:
@@ -24,6 +25,9 @@ class ListedEntry:
 
     def __repr__(self) -> str:
         return f"<DirEntry {self.name!r}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"cannot pickle '{os.name}.DirEntry' object")
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
         return self._status(follow_symlinks)

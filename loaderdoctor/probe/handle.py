@@ -263,11 +263,20 @@ class SessionHandle:
         if not self.over:
             log.info("Session %s is ended. Its exit code was %s.", self.folder.name, self.exit_code)
             self.over = True
+            folders = self._current_folders()
             self.shm_managers = reaping.kill_family(self._family)
-            self.refusals = Refusals(self.folder / STORE_FOLDER)
+            self.refusals = Refusals(self.folder / STORE_FOLDER, folders)
             shared_blocks.remove_made(self.folder / STORE_FOLDER)
             self._excuse_refused_writes()
             self._remove_store()
+
+    def _current_folders(self) -> set[str]:
+        """Those of the processes that have built a loader, and are still running."""
+        folders = set()
+        for built in self.own(evidence.Built):
+            with suppress(*reaping.UNREADABLE):
+                folders.add(psutil.Process(built.pid).cwd())
+        return folders
 
     def _remove_store(self) -> None:
         """Remove the store, but for the folders of torch's shared memory managers.
@@ -279,7 +288,9 @@ class SessionHandle:
 
     def explain_refusal(self, error: str) -> str | None:
         """Why the private view may have caused the error, or None."""
-        refusals = self.refusals if self.over else Refusals(self.folder / STORE_FOLDER)
+        refusals = self.refusals
+        if not self.over:
+            refusals = Refusals(self.folder / STORE_FOLDER, self._current_folders())
         printed = self._output.last_lines(_LINES_SEARCHED)
         return refusals.explain_missing_file(error) or refusals.explain(error, printed)
 

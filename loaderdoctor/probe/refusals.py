@@ -5,7 +5,7 @@ It runs in the supervisor.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -35,18 +35,18 @@ _NOT_FOUND_WITHOUT_A_NAME = re.compile(r"initializing \w+: No such file or direc
 _LINKED_FILE_NOT_FOUND = re.compile(r"open object \((can't open file|unable to open external file)")
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc")
 _SIGNAL_REFUSED = re.compile(r"kill.*Operation not permitted")
+_QUOTED = re.compile(r"'([^'\0]+)'")
+_WORD = re.compile(r"[^\s'\":,\0]+")
 _MOST_NAMES = 100_000
 WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
-
-
-def _paths_quoted_in(error: str) -> set[str]:
-    return set(map(os.path.realpath, re.findall(r"'([^'\0]+)'", error)))
 
 
 class Refusals:
     """What a session wrote and was refused, read from its store before that is removed."""
 
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Path, folders: Iterable[str] = ()) -> None:
+        """`folders` are those that the session's processes run in, if any are left."""
+        self._folders = set(folders) or {os.curdir}
         self._reason = ""
         with suppress(OSError):
             self._reason = os.fsdecode((store / REFUSALS_FILE).read_bytes())
@@ -59,7 +59,7 @@ class Refusals:
         with suppress(OSError):
             self._removed_paths = set(os.fsdecode((store / REMOVALS_FILE).read_bytes()).split("\0"))
         written = list(islice(store.glob("changes/*/*/**/*"), _MOST_NAMES))
-        self._written_names = {path.name for path in written}
+        self._written_names = {path.name for path in written if not path.is_dir()}
         self._written_paths: set[str] = set()
         with suppress(OSError):
             own = (path for path in written if path.relative_to(store).parts[2] == "own")
@@ -80,6 +80,11 @@ class Refusals:
             return False
         return not self._has_full_overlay or "mkdir" in text or SHARED_MEMORY in text
 
+    def _whole_paths(self, paths: Iterable[str]) -> set[str]:
+        """What each path may stand for, in one of the folders that the session runs in."""
+        joined = (os.path.join(folder, path) for path in paths for folder in self._folders)
+        return set(map(os.path.realpath, joined))
+
     def _is_own(self, path: str) -> bool:
         """Whether the session wrote it, or reaches it through a link or a name of its own."""
         with suppress(OSError):  # The store may have been removed.
@@ -95,15 +100,18 @@ class Refusals:
             return "an HDF5 file" if any(files) else None
         if not _NOT_FOUND.search(error):
             return None
-        if _NOT_FOUND_BY_PYTHON in error:  # PyAV uses Python's words too.
-            names = set(map(os.path.basename, filter(self._is_own, _paths_quoted_in(error))))
-        else:
-            names = self._written_names.intersection(re.split(r"[\s'\"/\\:,]+", error))
+        is_of_python = _NOT_FOUND_BY_PYTHON in error  # PyAV uses Python's words too.
+        words = (_QUOTED if is_of_python else _WORD).findall(error)
+        names = set(map(os.path.basename, filter(self._is_own, self._whole_paths(words))))
+        if not is_of_python:  # It may give only the end of a path.
+            endings = tuple(os.sep + os.path.normpath(word) for word in words)
+            paths = (path for path in self._written_paths if path.endswith(endings))
+            names |= self._written_names.intersection(map(os.path.basename, paths))
         return min(names, default=None)
 
     def explain_missing_file(self, error: str) -> str | None:
         """Why a sample may miss a file only because the check reads it more than once, or None."""
-        missing = _paths_quoted_in(error) if _NOT_FOUND.search(error) else set()
+        missing = self._whole_paths(_QUOTED.findall(error) if _NOT_FOUND.search(error) else ())
         for folder in self._made_anew:
             if any(system.is_inside(os.path.dirname(path), folder) for path in missing):
                 return (

@@ -12,6 +12,7 @@ from tests.support import COMMAND, environment, interruptible
 
 WITHOUT_KERNEL_HELP = ("namespaces", "landlock", "seccomp")
 """Only Python's redirection is left, as on macOS and Windows."""
+WITHOUT_PRIVILEGES = ("unshare", "--user", "--map-user=1", "--map-group=1")
 MACHINES = {
     "as it is": (),
     "no namespaces": ("namespaces",),

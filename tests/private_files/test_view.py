@@ -11,7 +11,6 @@ from contextlib import closing, suppress
 import numpy as np
 import psutil
 import pytest
-from torch.utils.data import IterableDataset, get_worker_info
 
 import loaderdoctor
 from fixtures import file_operations
@@ -19,14 +18,13 @@ from fixtures.file_operations import describe_tree, make_tree
 from loaderdoctor.process.reaping import is_alive
 from tests.private_files.support import (
     WITHOUT_KERNEL_HELP,
+    WITHOUT_PRIVILEGES,
     on_each_machine,
     probe,
     probe_script,
     start,
 )
-from tests.support import COMMAND, alarms, environment, wait_until
-
-WITHOUT_PRIVILEGES = ("unshare", "--user", "--map-user=1", "--map-group=1")
+from tests.support import COMMAND, environment, wait_until
 
 
 @on_each_machine
@@ -165,45 +163,6 @@ def test_probe_sees_a_file_for_which_it_has_waited(launcher, needs_overlay, proj
         assert "seen" in tool.stderr.read().splitlines()
 
 
-MARKS_ITS_SHARD_AS_DONE = """
-import os
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-SCALE = None
-
-class Resuming(IterableDataset):
-    def __iter__(self):
-        worker = get_worker_info()
-        for shard in [worker.id] if worker else [0, 1]:
-            if not os.path.exists(f"{shard}.done"):
-                yield from (SCALE * (shard * 8 + row) for row in range(8))
-                open(f"{shard}.done", "w").close()
-
-if __name__ == "__main__":
-    SCALE = 2
-    list(DataLoader(Resuming(), 4, num_workers=2))
-"""
-
-
-def test_run_that_an_earlier_one_has_left_nothing_is_no_pass(project):
-    (project / "train.py").write_text(MARKS_ITS_SHARD_AS_DONE)
-    methods = "--start-method=fork", "--start-method=spawn"
-    tool = start(project, "check", *methods, "--", sys.executable, "train.py")
-    assert "Fails under spawn" in tool.communicate(timeout=300)[0]
-
-
-def test_shard_that_an_earlier_read_has_moved_is_no_finding(project):
-    (shard := project / "0.txt").write_text("1 2 3 4")
-
-    class Inbox(IterableDataset):
-        def __iter__(self):
-            if not get_worker_info() or get_worker_info().id == 0:
-                yield from map(int, shard.read_text().split())
-                shard.rename(project / "done.txt")
-
-    report = loaderdoctor.check(Inbox(), start_methods="fork")
-    assert alarms(report) == set() and "moved or removed 0.txt" in " ".join(report.not_checked)
-
-
 def test_raw_file_is_private_without_the_kernel(project):
     (project / "best.pt").write_text("kept")
     script = """
@@ -221,76 +180,13 @@ def test_listed_link_leads_to_a_folder_that_the_script_has_made(project):
     (project / "subset" / "cat").symlink_to("../scratch/cat")
     (project / "subset" / "notes").touch()
     script = """
-        import os
+        import os, pickle, pytest
         os.makedirs("scratch/cat")
+        with pytest.raises(TypeError, match="DirEntry"):
+            pickle.dumps(list(os.scandir()))
         with os.scandir("subset") as entries:
             assert {one.path: one.is_dir() for one in entries} == {
                 "subset/cat": True, "subset/notes": False
             }
     """
     probe_script(project, script, lacks=["namespaces"])
-
-
-READS_WHAT_THE_VIEW_HIDES = """
-import ctypes, numpy as np, os, subprocess
-from torch.utils.data import DataLoader
-
-def open_natively(path):
-    if ctypes.CDLL(None).open(path.encode(), 0) < 0:
-        raise FileNotFoundError(2, os.strerror(2), path)
-
-{start}
-
-class Rows:
-    def __len__(self): return 4
-    def __getitem__(self, index):
-        {read}
-        return index
-
-list(DataLoader(Rows(), 2, num_workers=2))
-"""
-
-
-@pytest.mark.parametrize(
-    ("lacks", "start_up", "read", "reason"),
-    [
-        (["namespaces"], "os.symlink('data', 'in')", "open_natively('in/rows')", "or a link to it"),
-        (
-            [],
-            "early = np.memmap('data/rows', mode='r')",
-            "np.memmap('data/rows')[index] = 1; assert early[index]",
-            "an earlier map of it",
-        ),
-        (
-            [],
-            "",
-            "open('../pack', 'ab', 0).write(b'1'); assert os.path.getsize('../pack') > 10**9",
-            "appended to it was dropped",
-        ),
-    ],
-)
-def test_sample_that_misses_a_private_write_is_no_finding(lacks, start_up, read, reason, project):
-    (project / "data").mkdir()
-    (project / "data" / "rows").write_bytes(bytes(4))
-    with open(project.with_name("pack"), "wb") as pack:
-        pack.truncate(10**9)
-    (project / "train.py").write_text(READS_WHAT_THE_VIEW_HIDES.format(start=start_up, read=read))
-    output = " ".join(probe(project, sys.executable, "train.py", lacks=lacks).split())
-    assert reason in output and "error[" not in output
-
-
-def test_folder_that_is_made_anew_without_privileges_is_no_finding(needs_overlay, project):
-    (project / "data").mkdir()
-    (project / "data" / "old").touch()
-    start_up = "os.rename('data', 'before'); os.mkdir('data'); os.system('echo 1 > data/rows')"
-    script = READS_WHAT_THE_VIEW_HIDES.format(start=start_up, read="open('data/rows')")
-    command = [*WITHOUT_PRIVILEGES, *COMMAND, "check", "--start-method=fork", "--"]
-    (project / "train.py").write_text(script)
-    done = subprocess.run(
-        [*command, sys.executable, "train.py"],
-        cwd=project,
-        env=environment(),
-        capture_output=True,
-        text=True,
-    )
-    assert "made data anew" in " ".join(done.stdout.split()) and "error[" not in done.stdout

@@ -4,7 +4,6 @@ It runs in each reading process.
 """
 
 import os
-import sys
 
 import psutil
 
@@ -20,21 +19,14 @@ def _large_map_written() -> str | None:
     return min(unseen_writes.mapped_privately & written, default=None)
 
 
-def _copied_while_mapped() -> str | None:
-    if sys.platform != "linux" or not unseen_writes.copied_for_update:
-        return None
-    from loaderdoctor.private_files.inherited import shared_maps
-
-    mapped = {os.path.basename(one.path) for one in shared_maps(writable=False)}
-    return min(unseen_writes.copied_for_update & mapped, default=None)
-
-
 def why_a_write_is_unseen() -> str | None:
     """A clause on such a write by this process, or None if it has made none."""
     if name := _large_map_written():
         return f"{name} is too large to be copied, so no process saw what another wrote into it"
     if name := min(unseen_writes.not_appended_to, default=None):
         return f"{name} is too large to be copied, so what was appended to it was dropped"
-    if name := _copied_while_mapped():
+    if name := min(unseen_writes.copied_while_mapped, default=None):
         return f"{name} was copied to keep it safe, and an earlier map of it shows the original"
+    if name := min(unseen_writes.named_to_a_shell, default=None):
+        return f"your code replaced {name}, and on this machine a shell still reads the original"
     return None

@@ -1,0 +1,144 @@
+"""What only the private view has caused is no finding, and it excuses nothing else."""
+
+import subprocess
+import sys
+
+import pytest
+from torch.utils.data import IterableDataset, get_worker_info
+
+import loaderdoctor
+from tests.private_files.support import (
+    WITHOUT_PRIVILEGES,
+    probe,
+    start,
+)
+from tests.support import COMMAND, alarms, environment
+
+MARKS_ITS_SHARD_AS_DONE = """
+import os
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+SCALE = None
+
+class Resuming(IterableDataset):
+    def __iter__(self):
+        worker = get_worker_info()
+        for shard in [worker.id] if worker else [0, 1]:
+            if not os.path.exists(f"{shard}.done"):
+                yield from (SCALE * (shard * 8 + row) for row in range(8))
+                open(f"{shard}.done", "w").close()
+
+if __name__ == "__main__":
+    SCALE = 2
+    list(DataLoader(Resuming(), 4, num_workers=2))
+"""
+
+
+def test_run_that_an_earlier_one_has_left_nothing_is_no_pass(project):
+    (project / "train.py").write_text(MARKS_ITS_SHARD_AS_DONE)
+    methods = "--start-method=fork", "--start-method=spawn"
+    tool = start(project, "check", *methods, "--", sys.executable, "train.py")
+    assert "Fails under spawn" in tool.communicate(timeout=300)[0]
+
+
+def test_shard_that_an_earlier_read_has_moved_is_no_finding(project):
+    (shard := project / "0.txt").write_text("1 2 3 4")
+
+    class Inbox(IterableDataset):
+        def __iter__(self):
+            if not get_worker_info() or get_worker_info().id == 0:
+                yield from map(int, shard.read_text().split())
+                shard.rename(project / "done.txt")
+
+    report = loaderdoctor.check(Inbox(), start_methods="fork")
+    assert alarms(report) == set() and "moved or removed 0.txt" in " ".join(report.not_checked)
+
+
+READS_WHAT_THE_VIEW_HIDES = """
+import ctypes, numpy as np, os, subprocess
+from torch.utils.data import DataLoader
+
+def open_natively(path):
+    if ctypes.CDLL(None).open(path.encode(), 0) < 0:
+        raise FileNotFoundError(2, os.strerror(2), path)
+
+{start}
+
+class Rows:
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        {read}
+        return index
+
+list(DataLoader(Rows(), 2, num_workers=2))
+"""
+
+
+@pytest.mark.parametrize(
+    ("lacks", "start_up", "read", "reason"),
+    [
+        (["namespaces"], "os.symlink('data', 'in')", "open_natively('in/rows')", "or a link to it"),
+        (
+            ["namespaces"],
+            "os.chdir('data'); open('new', 'w')",
+            "open_natively('new')",
+            "or a link to it",
+        ),
+        (
+            ["namespaces"],
+            "open('data/rows', 'w'); size = os.popen('wc -c < data/rows').read()",
+            "assert int(size) == 0",
+            "a shell still reads the original",
+        ),
+        (
+            [],
+            "early = np.memmap('data/rows', mode='r')",
+            "np.memmap('data/rows')[index] = 1; assert early[index]",
+            "an earlier map of it",
+        ),
+        (
+            [],
+            "",
+            "open('../pack', 'ab', 0).write(b'1'); assert os.path.getsize('../pack') > 10**9",
+            "appended to it was dropped",
+        ),
+    ],
+)
+def test_sample_that_misses_a_private_write_is_no_finding(lacks, start_up, read, reason, project):
+    (project / "data").mkdir()
+    (project / "data" / "rows").write_bytes(bytes(4))
+    with open(project.with_name("pack"), "wb") as pack:
+        pack.truncate(10**9)
+    (project / "train.py").write_text(READS_WHAT_THE_VIEW_HIDES.format(start=start_up, read=read))
+    output = " ".join(probe(project, sys.executable, "train.py", lacks=lacks).split())
+    assert reason in output and "error[" not in output
+
+
+@pytest.mark.parametrize(
+    ("start_up", "read"),
+    [
+        ("os.makedirs('runs/train')", "assert index, 'Image Not Found images/train/0.png'"),
+        ("open('data/rows', 'r+'); later = np.memmap('data/rows', mode='r')", "1 / index"),
+    ],
+)
+def test_private_write_that_a_sample_does_not_read_excuses_nothing(start_up, read, project):
+    (project / "data").mkdir()
+    (project / "data" / "rows").write_bytes(bytes(4))
+    (project / "train.py").write_text(READS_WHAT_THE_VIEW_HIDES.format(start=start_up, read=read))
+    assert "error[sample-fails]" in probe(project, sys.executable, "train.py", lacks=["namespaces"])
+
+
+def test_folder_that_is_made_anew_without_privileges_is_no_finding(needs_overlay, project):
+    (project / "data").mkdir()
+    (project / "data" / "old").touch()
+    start_up = "os.rename('data', 'before'); os.mkdir('data'); os.system('echo 1 > data/rows')"
+    script = READS_WHAT_THE_VIEW_HIDES.format(start=start_up, read="open('data/rows')")
+    command = [*WITHOUT_PRIVILEGES, *COMMAND, "check", "--start-method=fork", "--"]
+    (project / "train.py").write_text(script)
+    done = subprocess.run(
+        [*command, sys.executable, "train.py"],
+        cwd=project,
+        env=environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert "made data anew" in " ".join(done.stdout.split()) and "error[" not in done.stdout
