@@ -283,6 +283,12 @@ class Rows:
             "",
             "what dataset.sprite puts",
         ),
+        (
+            "    def __init__(self): self.names, self.x = dict().keys(), numpy.eye(4)[:, ::2]\n"
+            "    def erase(self, at): row = numpy.ascontiguousarray(self.x[at]); row[0] = 0",
+            "",
+            "dataset.x in another layout",
+        ),
         ("type = 'video'", "", "uses the name type"),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),
         ("import pathlib\npathlib.Path('log').open('W'.lower()).close()", "", "data.py:"),

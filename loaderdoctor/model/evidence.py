@@ -329,6 +329,8 @@ class RoundTrip(Event):
     most_tensors: Place | None = None
     shared_array: Place | None = None
     """A NumPy array in shared memory or a map, which a pickle copies. Sought if workers failed."""
+    strided_array: Place | None = None
+    """A NumPy array that a pickle makes contiguous, or byte-swaps. Sought if workers failed."""
     tensor: Place | None = None
     """A tensor on the CPU, which a pickle moves to shared memory. Sought if workers failed."""
     weights: Place | None = None

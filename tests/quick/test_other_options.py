@@ -11,6 +11,11 @@ class Tree:
     def __init__(self): self.tree = index.Index()
 INDEXES = {'brute': Brute, 'tree': Tree}
 """
+BANK = """
+class Bank:
+    def targets(self): return self.ema
+    def update(self): self.ema.mul_(0.9)
+"""
 SYNCHRONIZED = """
 def synchronized(function):
     {made}
@@ -100,6 +105,27 @@ def count(): pass
                 "bottom": in_training("with np.printoptions(2): list(loader)"),
             },
         ),
+        (
+            "a write to it reaches",
+            {
+                "top": BANK,
+                "method": "def __init__(self, given): self.soft = given, torch.ones(1)",
+                "read": "self.soft",
+                "bottom": in_training("rows = Rows(bank.targets())"),
+            },
+        ),
+        (
+            "given rows.soft",
+            {
+                "method": "def __init__(self): self.soft = torch.ones(1)",
+                "read": "self.soft",
+                "bottom": in_training("soft = rows.soft; refine(soft)"),
+            },
+        ),
+        (
+            "members of self.ids - seen",
+            {"method": "def __init__(self): self.ids = a.keys()", "read": "[*self.ids - seen]"},
+        ),
         ("given atexit", {"read": "atexit.register(print)"}),
         (
             "makes CROP anew",
@@ -122,6 +148,7 @@ def test_what_the_check_cannot_have_seen(expected, code, warning_for):
             "read": "torch.ones(1)",
             "bottom": in_training("with torch.no_grad(): list(loader)"),
         },
+        {"top": "import cv2", "read": "cv2.imread(index)", "method": "def f(self): cv2.circle(a)"},
         {"read": "soundfile.info(f'{index}.wav')"},
         {"bottom": in_training("a = []\n    for one in names: a.append(one)\n    Rows(a)")},
     ],

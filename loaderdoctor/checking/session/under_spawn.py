@@ -16,7 +16,7 @@ from loaderdoctor.frameworks.pytorch import tensors
 from loaderdoctor.model.code import Culprit, Place
 from loaderdoctor.model.evidence import RoundTrip
 from loaderdoctor.model.words import is_within
-from loaderdoctor.objects.arrays import is_numpy, is_readable, is_shared
+from loaderdoctor.objects.arrays import is_numpy, is_readable, is_shared, plain_numpy
 from loaderdoctor.objects.links import Link
 from loaderdoctor.objects.ownership import file_of_module, is_user_class, is_user_file, user_modules
 from loaderdoctor.objects.places import place_of
@@ -41,6 +41,13 @@ def _first_place(roots: list[Link], is_wanted: Callable[[object], bool]) -> Plac
 
 def _is_shared_array(obj: object) -> bool:
     return is_numpy(obj) and is_shared(obj)
+
+
+def _is_strided_array(obj: object) -> bool:
+    if not is_numpy(obj):
+        return False
+    array = plain_numpy(obj)
+    return not (array.flags.forc and array.dtype.isnative)
 
 
 def _is_tensor_on_cpu(obj: object) -> bool:
@@ -125,6 +132,7 @@ def with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTri
     """The trip, with what decides whether a repair that lets workers start is safe."""
     roots = [*roots, *_dicts_behind_views(roots)]
     own = (link for link in walk(roots) if _pickles_itself(link, trip.culprits))
+    strided = (link for link in walk(roots) if _is_strided_array(link.obj))
     trained = (link for link in walk(roots) if _may_be_trained(link.obj))
     # A live object's process has whatever its notebook or its other tests have imported.
     modules = [] if session.facts.in_fork else user_modules()
@@ -132,6 +140,7 @@ def with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTri
     return replace(
         trip,
         shared_array=_first_place(roots, _is_shared_array),
+        strided_array=next(map(place_of, strided), None),
         tensor=_first_place(roots, _is_tensor_on_cpu),
         weights=next(map(place_of, trained), None),
         pickles_itself=next(map(place_of, own), None),

@@ -130,6 +130,14 @@ def _is_a_class(callee: ast.expr) -> bool:
     return last_name(callee)[:1].isupper()
 
 
+def _results_of_methods(values: list[ast.expr], program: Program) -> Iterator[ast.expr]:
+    """What the user's methods return, if one of the values calls or names them."""
+    names = {last_name(value.func if isinstance(value, ast.Call) else value) for value in values}
+    for method in nodes_of(ast.FunctionDef, *program.classes):
+        if method.name in names:
+            yield from (one.value for one in nodes_of(ast.Return, method) if one.value)
+
+
 def _given_to_objects(program: Program) -> list[ast.AST]:
     """The arguments that an object of the user's, such as the dataset, may keep."""
     calls = nodes_of(ast.Call, *program.trees)
@@ -139,6 +147,7 @@ def _given_to_objects(program: Program) -> list[ast.AST]:
         sources = with_sources(given, program)
         wrappers = (one for one in sources if isinstance(one, ast.Call) and _is_a_class(one.func))
         wrapped = [one for call in wrappers for one in arguments_of(call) if one not in given]
+        wrapped += [one for one in _results_of_methods(sources, program) if one not in given]
         if not wrapped:
             return [*sources]
         given += wrapped
@@ -169,6 +178,12 @@ def _is_written_in_place(attributes: set[str], variables: set[str], program: Pro
         if isinstance(written, ast.Name) and written.id in other_names:
             return True
     return False
+
+
+def workers_may_write_in_place(program: Program) -> bool:
+    """Whether their code spells such a write, or uses OpenCV, which draws into its argument."""
+    nodes = nodes_of(ast.AST, *program.worker_code)
+    return "cv2" in program.read_by_workers or any(map(_changes_in_place, nodes))
 
 
 def view_that_is_written(program: Program) -> str | None:
@@ -258,14 +273,14 @@ def _attribute_with_another_keeper(program: Program) -> str | None:
     datasets = dataset_classes(program)
     own = {use.attr for use in nodes_of(ast.Attribute, *datasets) if is_on_self(use)}
     fields = own & program.read_by_workers
-    for call in nodes_of(ast.Call, *program.trees):
-        if last_name(call.func) in _KEEPING_NO_ARGUMENT:
+    calls = nodes_of(ast.Call, *program.trees)
+    keeping = (call for call in calls if last_name(call.func) not in _KEEPING_NO_ARGUMENT)
+    given = [one for call in keeping for value in arguments_of(call) for one in _origins_of(value)]
+    for origin in (one for source in with_sources(given, program) for one in _origins_of(source)):
+        if not isinstance(origin, ast.Attribute) or origin.attr not in fields:
             continue
-        for origin in (one for given in arguments_of(call) for one in _origins_of(given)):
-            if not isinstance(origin, ast.Attribute) or origin.attr not in fields:
-                continue
-            if last_name(origin.value) not in ("self", "args"):
-                return ast.unparse(origin)
+        if last_name(origin.value) not in ("self", "args"):
+            return ast.unparse(origin)
     return None
 
 

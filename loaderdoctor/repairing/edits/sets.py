@@ -14,6 +14,7 @@ from loaderdoctor.repairing.edits.unseen_objects import KNOWN_LIBRARIES
 from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
+_VIEWS = ("keys", "items")
 _IGNORING_THE_ORDER = {
     *("len", "sorted", "min", "max", "any", "all", "bool", "isinstance", "print"),
     *("issubset", "issuperset", "isdisjoint", *_MAKING_A_SET),
@@ -110,6 +111,15 @@ def _result_of_an_unknown_library(program: Program) -> str | None:
     return next((ast.unparse(one) for one in sequences if _comes_from(one, makers)), None)
 
 
+def _made_from_a_view(program: Program) -> str | None:
+    """The code of an operation on a dict's keys or items that are kept, which gives a set."""
+    views = {name for name, value in values_by_name(program) if _called_name(value) in _VIEWS}
+    for operation in nodes_of(ast.BinOp, *program.worker_code):
+        if views & {last_name(operation.left), last_name(operation.right)}:
+            return ast.unparse(operation)
+    return None
+
+
 def set_that_workers_go_through(program: Program, seen: set[str]) -> str | None:
     """The code of a set, if workers may depend on the order of its members.
 
@@ -118,4 +128,4 @@ def set_that_workers_go_through(program: Program, seen: set[str]) -> str | None:
     known = _names_of_sets(program, seen)
     sequences = (sequence for code in program.worker_code for sequence in _gone_through(code))
     sets = (ast.unparse(one) for one in sequences if _is_a_set(one, known))
-    return next(sets, None) or _result_of_an_unknown_library(program)
+    return next(sets, None) or _made_from_a_view(program) or _result_of_an_unknown_library(program)

@@ -63,7 +63,8 @@ _SETTING_NOTHING = re.compile(
 )
 """The context managers of libraries that are known to leave a worker's samples alone."""
 _ACTING_OUTSIDE = re.compile(
-    "save|write|extract|dump|show|print|echo|close|destroy|wait|sleep|^(get|run$|call$)",
+    "save|write|extract|dump|show|print|echo|close|destroy|wait|sleep|^(get|run$|call$)"
+    "|^(rectangle|circle|line|polylines|ellipse|putText|fill(Convex)?Poly|draw[A-Z]\\w+)$",
     re.IGNORECASE,
 )
 _NOT_ABOUT_DATA = {

@@ -27,6 +27,7 @@ from loaderdoctor.repairing.edits.in_place import (
     attribute_given_a_tensor,
     view_that_is_written,
     what_sharing_may_change,
+    workers_may_write_in_place,
 )
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
 from loaderdoctor.repairing.edits.program import Program
@@ -141,6 +142,12 @@ def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
         return f"In a spawned worker, {view} is a copy and no longer a view of its array."
     if copied := what_copying_may_change(runs):
         return copied
+    strided = next((trip.strided_array for trip in trips if trip.strided_array), None)
+    if strided and workers_may_write_in_place(program):
+        return (
+            f"A spawned worker gets {strided.path} in another layout, so code that writes to a "
+            "copy of it may write to the array itself."
+        )
     seen = (trip.tensor.path for trip in trips if trip.tensor)
     tensor = next(seen, None) or attribute_given_a_tensor(program)
     if tensor and (moved := what_sharing_may_change(tensor, program)):
