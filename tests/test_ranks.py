@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -9,9 +10,10 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 import loaderdoctor
 from fixtures import ranks
 from fixtures.lifetime import Dealt, LooksAhead
+from loaderdoctor.checking.job import READ_SECONDS
 from loaderdoctor.machine import PLATFORM_START_METHOD
 from loaderdoctor.render import html, text
-from tests.support import alarms, check_script, cli, found, torchrun
+from tests.support import alarms, check_script, cli, found, needs_fork, torchrun
 
 
 def on_two_ranks(name):
@@ -229,3 +231,18 @@ def test_watch_has_one_table_and_names_the_rank_that_the_other_waits_for(tmp_pat
     done = cli("watch", "--", *torchrun(2), "train.py", cwd=tmp_path)
     assert done.stderr.count("on 2 ranks)") == done.stderr.count("rank  batches") == 1
     assert "Rank 1 keeps the others waiting" in done.stderr
+
+
+class WithALateWorker(IterableDataset):
+    def __iter__(self):
+        worker = get_worker_info()
+        if worker and worker.id == 0:
+            time.sleep(READ_SECONDS + 0.5)
+        return iter(range(32))
+
+
+@needs_fork
+def test_worker_that_waits_for_a_late_one_keeps_its_time_to_read():
+    """On Windows, one worker may be ready many seconds before the next."""
+    report = loaderdoctor.check(WithALateWorker(), start_methods="fork")
+    assert "whole epoch, 64 samples" in text.render(report)

@@ -79,14 +79,22 @@ class CheckTap(Tap):
         """The seconds and the label of each read for the batch at hand."""
         self._healthy_outline: collating.Outline = {}
         self._started_at: float | None = None
+        self._last_read_at = self._longest_wait = 0.0
         # Opened now, since batches in flight may have taken every descriptor by the epoch's end.
         self._record_file = run_file(journal, f"{os.getpid()}.partial").open("wb")
         self._examination = Examination(self.reading, self._failed_samples)
         journal.set_stage(stages.IDLE)
 
     def _is_out_of_time(self) -> bool:
-        """Whether reading should stop. Once it is true, the epoch counts as cut short."""
-        elapsed = monotonic() - self._started_at if self._started_at else 0.0
+        """Whether reading should stop. Once it is true, the epoch counts as cut short.
+
+        The longest wait between reads does not count, as another worker may still be starting.
+        """
+        now = monotonic()
+        elapsed = 0.0
+        if self._started_at:
+            self._longest_wait = max(self._longest_wait, now - self._last_read_at)
+            elapsed = now - self._started_at - self._longest_wait
         late = elapsed > self.job.seconds * (1 if self.is_stream else _OVERTIME_FACTOR)
         self._cut_short = self._cut_short or late
         return self._cut_short
@@ -118,7 +126,8 @@ class CheckTap(Tap):
         """Count samples as read. The clock starts at the first."""
         self.reading.samples += samples
         self.journal.samples += samples
-        self._started_at = self._started_at or monotonic()
+        self._last_read_at = monotonic()
+        self._started_at = self._started_at or self._last_read_at
 
     def _note_sample(self, index: Any, sample: Any, batch_size: int = 1) -> Any:
         """Count a sample, keep its digest and show it to the detectors. Returns the sample."""
