@@ -18,6 +18,8 @@ WRITABLE_VARIABLE = "LOADERDOCTOR_WRITABLE"
 STORE_FOLDER = "files"
 """The store's name in a session's folder. It is removed when the session is ended."""
 _FILE = "areas.json"
+GUARDED_FILE = "guarded"
+"""It is in the store if the gatekeeper is asked about every write. A shell looks for it."""
 SHARED_MEMORY = "/dev/shm"
 """Unlike the rest of /dev, it holds files."""
 SEMAPHORE_OR_TENSOR = re.compile(r"/dev/shm/(sem\.|torch_\d|paddle_\d)")

@@ -140,7 +140,7 @@ class Children:
         count = count_of_native_words(words)
         return [*(self._redirected_word(word, folder) for word in words[:count]), *words[count:]]
 
-    def _note_replaced_files_in(self, code: Any, folder: Any = "") -> None:
+    def _note_replaced_files_in(self, code: Any, folder: Any) -> None:
         """Remember the files that shell code names, and of which it will see the originals."""
         for word in _WORD_OF_A_SHELL.findall(code) if isinstance(code, str) else ():
             with suppress(OSError, ValueError):
@@ -157,7 +157,6 @@ class Children:
         return code
 
     def run_in_shell(self, original: Original, command: Any) -> Any:
-        self._note_replaced_files_in(command)
         return original(self._with_start_file(self._redirected_command(command)))
 
     def execv(self, original: Original, path: Any, argv: Any) -> Any:
@@ -211,7 +210,8 @@ class Children:
         """Replaces Popen.__init__, and redirects its command, environment and working folder."""
         command = self._redirected_command(args, keywords.get("cwd") or "")
         if keywords.get("shell"):
-            self._note_replaced_files_in(command, keywords.get("cwd") or "")
+            if keywords.get("stdout") == sys.modules["subprocess"].PIPE:  # It reads the answer.
+                self._note_replaced_files_in(command, keywords.get("cwd") or "")
             command = self._with_start_file(command)
         elif isinstance(command, list) and not keywords.get("executable"):
             command = with_interpreter(command, self._scripts, keywords.get("cwd") or "")

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from loaderdoctor.private_files import seccomp, system
-from loaderdoctor.private_files.areas import Areas
+from loaderdoctor.private_files.areas import GUARDED_FILE, Areas
 from loaderdoctor.private_files.gate import Gate, calls_to_hold, must_hold_every_write
 from loaderdoctor.private_files.seccomp import Listener
 from loaderdoctor.private_files.system_calls import LONGEST_PATH
@@ -75,6 +75,8 @@ class Gatekeeper(NamedTuple):
             else:
                 socket.send_fds(self.connection, [os.fsencode(areas.store)], [descriptor])
                 system.close(descriptor)
+                if areas.holds_every_write:
+                    system.append_bytes(os.path.join(areas.store, GUARDED_FILE), b"")
 
 
 def start() -> Gatekeeper | None:

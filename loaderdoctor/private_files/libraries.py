@@ -9,6 +9,7 @@ called in place of that function.
 
 import errno
 import os
+import re
 import sys
 from functools import partial
 from typing import Any
@@ -37,6 +38,7 @@ _STORAGE_MODE_MASK = 3
 _STORAGE_IN_MEMORY = 4
 _CLASSES = ("OSFile", "Connection", "Environment")
 """Classes that are asked about with isinstance, so that a function cannot stand for them."""
+_FFMPEG_PROTOCOL = re.compile(r"\w\w+:")
 _TORCHVISION = "torchvision.io.image"
 """TorchScript compiles the functions of this module."""
 
@@ -188,6 +190,15 @@ class Libraries:
         parameter = PathParameter("", 1, "file", flags)
         self.call(parameter, original, sound, file, "w" if mode == "x" else mode, *more, **keywords)
 
+    def open_container(
+        self, original: Original, file: Any, mode: Any = "r", *more: Any, **keywords: Any
+    ) -> Any:
+        """Replaces av.open. FFmpeg takes a name such as "pipe:1" for no file."""
+        if isinstance(file, str) and _FFMPEG_PROTOCOL.match(file):
+            return original(file, mode, *more, **keywords)
+        parameter = PathParameter("", 0, "file", REPLACE if mode == "w" else READ)
+        return self.call(parameter, original, file, mode, *more, **keywords)
+
     def bind(self, original: Original, socket: Any, address: Any) -> Any:
         """Replaces socket.bind, and makes a Unix socket in the view.
 
@@ -252,6 +263,7 @@ class Libraries:
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.change_names
             for name in ("create_group", "create_dataset", "create_virtual_dataset"):
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.add_name
+            by_module["av"] = {"open": self.open_container}
             by_module["pyarrow"]["OSFile"] = self.open_arrow_file
             for name in ("__init__", "open"):
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage

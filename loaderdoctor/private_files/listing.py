@@ -3,6 +3,7 @@
 It runs in a session and in every Python that the session starts.
 """
 
+import functools
 import os
 import stat
 from collections.abc import Callable, Iterable
@@ -18,7 +19,7 @@ class ListedEntry:
         """`status` returns the entry's stat. Its argument says whether to follow a link."""
         self.name = name
         self.path = path
-        self._status = status
+        self._status = functools.cache(status)  # As a DirEntry keeps it.
 
     def __fspath__(self) -> str | bytes:
         return self.path

@@ -34,8 +34,9 @@ _MODE_LIKE_AN_OPTION = re.compile("-[rwxXst]")
 
 
 def _mkdir(options: Options, paths: list[str]) -> None:
+    with_parents = bool(options & {"-p", "--parents"})
     for path in paths:
-        Path(path).mkdir(parents="-p" in options, exist_ok="-p" in options)
+        Path(path).mkdir(parents=with_parents, exist_ok=with_parents)
 
 
 def _rm(options: Options, paths: list[str]) -> None:
@@ -110,6 +111,9 @@ def _copy(options: Options, source: str, target: str) -> None:
 
 def _cp(options: Options, paths: list[str]) -> None:
     for source, target in _sources_and_targets(options, paths):
+        if "--parents" in options:
+            target = os.path.join(paths[-1], source.strip("/"))
+            os.makedirs(os.path.dirname(target), exist_ok=True)
         _copy(options, source, target)
 
 
@@ -187,7 +191,6 @@ FILE_COMMANDS: dict[str, tuple[Callable[[Options, list[str]], None], str]] = {
 }
 """Our version of each command, with the letters of the options that it knows."""
 _LONG_OPTIONS = {
-    "--parents": "-p",
     "--recursive": "-R",
     "--force": "-f",
     "--verbose": "-v",
@@ -281,7 +284,7 @@ def _run_file_command(name: str, real: str, *arguments: str) -> None:
         os.execv(real, [name, *arguments])
     try:
         short = [_LONG_OPTIONS.get(word, word) for word in arguments]
-        options, paths = getopt.gnu_getopt(short, letters)
+        options, paths = getopt.gnu_getopt(short, letters, ["parents"])
     except getopt.GetoptError as error:
         sys.exit(f"{name}: loaderdoctor cannot keep your files private here: {error}.")
     exit_code = 0

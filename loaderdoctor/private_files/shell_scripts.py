@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 from loaderdoctor.private_files import landlock, shell_commands
+from loaderdoctor.private_files.areas import GUARDED_FILE
 from loaderdoctor.private_files.children import (
     BASH_START_FILE,
     BOOTSTRAP_FOLDER,
@@ -236,6 +237,12 @@ def _bash_code_to_enter_folders(folder: str) -> str:
     )
 
 
+def _bash_code_to_keep_files(folder: str) -> str:
+    """Code for bash that refuses `>` on an existing file, unless the gatekeeper sees to that."""
+    marker = shlex.quote(os.path.join(os.path.dirname(folder), GUARDED_FILE))
+    return f"\n[[ -e {marker} ]] || set -o noclobber\n"
+
+
 def _write_running_scripts(folder: str) -> None:
     """Write scripts for the programs that run a command which they are given."""
     commands, scripts = "|".join(REAL_COMMANDS), shlex.quote(folder)
@@ -269,6 +276,8 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
         _write_flock_script(folder)
         _write_running_scripts(folder)
         bash_code += _bash_code_to_enter_folders(folder)
+        if not landlock.is_available():
+            bash_code += _bash_code_to_keep_files(folder)
     if not with_overlay or os.geteuid():  # Without privileges, the real `mv` copies a folder.
         bash_code += _bash_code_to_come_first(folder)
     if sh_code:

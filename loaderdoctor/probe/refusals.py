@@ -23,6 +23,7 @@ _WRITE_TO_READ_ONLY = re.compile(
 )
 _REFUSED_BY_KERNEL = re.compile(
     r"Permission denied|Value too large for defined data type|write a readonly database"
+    r"|cannot overwrite existing file"
 )
 _REFUSED_TO_PYTHON = re.compile(r"PermissionError.*\[Errno 13\] Permission denied:")
 """Python's own writes are redirected, so this is a refusal that a real run would meet too."""
@@ -35,6 +36,7 @@ _NOT_FOUND_WITHOUT_A_NAME = re.compile(r"initializing \w+: No such file or direc
 _LINKED_FILE_NOT_FOUND = re.compile(r"open object \((can't open file|unable to open external file)")
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc")
 _SIGNAL_REFUSED = re.compile(r"kill.*Operation not permitted")
+_PROGRAM_FAILED = "returned non-zero exit status"
 _QUOTED = re.compile(r"'([^'\0]+)'")
 _WORD = re.compile(r"[^\s'\":,\0]+")
 _MOST_NAMES = 100_000
@@ -146,7 +148,8 @@ class Refusals:
                 "native code may have looked for a file that your code wrote or downloaded, which "
                 f"this machine lets loaderdoctor show only to Python. {WAY_OUT}"
             )
-        texts = [error, *printed] if _NOT_FOUND.search(error) else [error]
+        may_be_of_a_program = _NOT_FOUND.search(error) or _PROGRAM_FAILED in error
+        texts = [error, *printed] if may_be_of_a_program else [error]
         if any(map(self._is_refusal_by_kernel, texts)):
             return (
                 "this machine lets loaderdoctor keep only Python's writes private, so one by a "

@@ -142,16 +142,18 @@ def take_own_descriptors(roots: list[Link]) -> list[Link]:
     Returns the objects under `roots` whose connection was replaced.
     """
     held = owners(roots)
+    of_roots = {number: link for number, link in held.items() if link.from_root()[0] in roots}
     cut = []
     for descriptor, status in list(open_descriptors()):
         with suppress(OSError):
+            # `cut_pipe_ends` sees to a global's pipe that is only written, which would fill up.
+            pipes = of_roots if access_of(descriptor) & os.O_WRONLY else held
             peer = _peer(descriptor) if stat.S_ISSOCK(status.st_mode) else None
             if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
                 _reopen(descriptor)
             elif peer and SHM_FOLDER_PREFIX in peer:
                 _connect_to_new_shm_manager(descriptor)
-            elif peer is not None or (stat.S_ISFIFO(status.st_mode) and descriptor in held):
+            elif peer is not None or (stat.S_ISFIFO(status.st_mode) and descriptor in pipes):
                 _disconnect(descriptor)
                 cut.append(descriptor)
-    links = (held[descriptor] for descriptor in cut if descriptor in held)
-    return [link for link in links if link.from_root()[0] in roots]
+    return [of_roots[descriptor] for descriptor in cut if descriptor in of_roots]

@@ -136,3 +136,22 @@ def test_factory_does_not_wait_for_the_callers_joblib_workers(project):
 def test_probe_that_dies_leaves_no_lock_of_the_callers_held(method, project):
     script = DIES_WITH_ITS_LOCKS_HELD.format(method=method)
     assert run_as_main(project, script) == "worker-crash True True True"
+
+
+LOGS_THROUGH_A_PROGRAM = """
+import loaderdoctor, subprocess
+tee = subprocess.Popen(["tee", "log"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0)
+
+class Rows:
+    def __len__(self): return 64
+    def __getitem__(self, index): return tee.stdin.write(bytes(20_000)) + index
+
+print(*loaderdoctor.check(Rows(), start_methods="fork").start_methods.values())
+tee.communicate()
+print(len(open("log").read()))
+"""
+
+
+@needs_fork
+def test_what_is_written_to_a_globals_pipe_is_dropped(project):
+    assert run_as_main(project, LOGS_THROUGH_A_PROGRAM) == "ok ok skipped skipped 0"

@@ -117,6 +117,7 @@ def test_sample_that_misses_a_private_write_is_no_finding(lacks, start_up, read,
     ("start_up", "read"),
     [
         ("os.makedirs('runs/train')", "assert index, 'Image Not Found images/train/0.png'"),
+        ("open('data/rows', 'w'); os.system('cp data/rows copy')", "1 / index"),
         ("open('data/rows', 'r+'); later = np.memmap('data/rows', mode='r')", "1 / index"),
     ],
 )

@@ -110,7 +110,11 @@ def test_native_reader_that_cannot_see_the_view_is_no_finding(project):
 @pytest.mark.parametrize(
     ("prepare", "read", "reason"),
     [
-        ("open('a.mp4', 'w').close()", "av.open('a.mp4')", "your code wrote a.mp4"),
+        (
+            "import subprocess",
+            "subprocess.run('echo > a.txt', shell=True, check=True)",
+            "native code was refused",
+        ),
         ("os.system('cat train.py > a.txt')", "open('a.txt')", "native code was refused"),
         (
             "h5py.File('unfinished', 'w')['x'] = 0; os.rename('unfinished', 'a.h5')\n"
@@ -124,7 +128,7 @@ def test_file_that_the_view_kept_from_a_sample_is_no_finding(
     prepare, read, reason, needs_landlock, project
 ):
     (project / "train.py").write_text(
-        "import av, h5py, os\n"
+        "import h5py, os\n"
         "from torch.utils.data import DataLoader\n"
         "class Clips:\n"
         "    def __len__(self): return 4\n"
@@ -221,6 +225,12 @@ def test_vocabulary_and_external_storage_are_kept(lacks, project):
             "tokenizers",
             "open('corpus.txt', 'w').write('a few words')\n"
             "tokenizers.ByteLevelBPETokenizer().train(['corpus.txt'])",
+        ),
+        (
+            "av",
+            "with av.open('a.wav', 'w') as sound:\n"
+            "    sound.add_stream('pcm_s16le'); sound.start_encoding()\n"
+            "assert av.open('a.wav').format.name == 'wav'",
         ),
         ("pysqlite3", "pysqlite3.dbapi2.connect('runs.db').execute('CREATE TABLE runs (name)')"),
     ],

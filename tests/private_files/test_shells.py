@@ -212,3 +212,21 @@ def test_python_that_sh_activates_and_gives_another_path_is_in_the_view(launcher
     from_python = [sys.executable, "-c", "import subprocess; subprocess.run(['./prepare.sh'])"]
     output = probe(project, *launcher or from_python, lacks=WITHOUT_KERNEL_HELP)
     assert "removed" in output.splitlines()
+
+
+def test_bash_empties_no_log_without_the_kernel(project):
+    (project / "train.log").write_text("the last run")
+    launcher = "mv train.log train.log.1; echo new > train.log"
+    output = " ".join(probe(project, "bash", "-c", launcher, lacks=WITHOUT_KERNEL_HELP).split())
+    assert "one by a shell or by native code was refused" in output
+
+
+def test_copy_keeps_its_parents_without_an_overlay(project):
+    (project / "configs").mkdir()
+    (project / "configs" / "base.yaml").write_text("rate: 1")
+    script = """
+        import os
+        assert not os.system("mkdir --parents run/code && cp --parents configs/* run/code")
+        assert open("run/code/configs/base.yaml").read() == "rate: 1"
+    """
+    probe_script(project, script, lacks=["namespaces"])

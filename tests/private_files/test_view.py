@@ -190,3 +190,14 @@ def test_listed_link_leads_to_a_folder_that_the_script_has_made(project):
             }
     """
     probe_script(project, script, lacks=["namespaces"])
+
+
+def test_listed_file_keeps_its_size_after_it_is_removed(project):
+    script = """
+        import os
+        open("old.pt", "w").write("weights")
+        entry = next(one for one in os.scandir() if one.name == "old.pt" and one.stat())
+        os.remove(entry)
+        assert entry.stat().st_size == 7
+    """
+    probe_script(project, script, lacks=["namespaces"])
