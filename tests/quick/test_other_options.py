@@ -126,6 +126,37 @@ def count(): pass
             "members of self.ids - seen",
             {"method": "def __init__(self): self.ids = a.keys()", "read": "[*self.ids - seen]"},
         ),
+        (
+            "members of self.tags[index]",
+            {"method": "def add(s): s.tags.setdefault(0, set())", "read": "[*self.tags[index]]"},
+        ),
+        (
+            "members of self.seen.loc[0]",
+            {"method": "def __init__(s): s.seen = a.apply(set)", "read": "[*self.seen.loc[0]]"},
+        ),
+        (
+            "which self.transform may overwrite",
+            {
+                "top": "class Scaler:\n    def transform(self): pass",
+                "method": "def __init__(self, f): self.transform = f; self.x = torch.ones(1)",
+                "read": "self.transform(self.x)",
+            },
+        ),
+        (
+            "a write to it reaches",
+            {
+                "method": "def __init__(self): self.soft = torch.ones(1)",
+                "read": "self.soft",
+                "bottom": in_training("targets = rows.soft.cpu(); targets[0] = 1"),
+            },
+        ),
+        ("what wandb has kept", {"read": "wandb.run and index"}),
+        ("mapped memory", {"bottom": in_training("raw = RawArray(1); Rows(frombuffer(raw))")}),
+        (
+            "an image of Pillow's",
+            {"method": "def __init__(s, p): s.x = [Image.open(p)] if p else 0", "read": "self.x"},
+        ),
+        ("`is self.unknown`", {"read": "index is self.unknown"}),
         ("given atexit", {"read": "atexit.register(print)"}),
         (
             "makes CROP anew",

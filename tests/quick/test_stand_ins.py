@@ -69,7 +69,7 @@ def test_holder_is_still_shared_and_may_lead_back_to_its_owners(propose):
         args.run.owners += [Rows(args) for _ in range(50)]
         rows, other = args.run.owners[:2]
         rows.other = other
-        assert in_worker(rows, "self.thing is self.other.thing") is True
+        assert in_worker(rows, "self.thing == self.other.thing") is True
         del args.run.lock
         assert in_worker(rows, "self.thing.run.owners[0] is self") is True
     """
@@ -109,7 +109,7 @@ def test_new_lock_is_unsafe_if_another_file_starts_a_thread(propose):
 
 
 def test_worker_gets_a_thread_lock_of_its_own_that_is_shared_as_here(propose):
-    read = "self.thing.acquire(), self.thing.acquire(), self.thing is self.other.thing"
+    read = "self.thing.acquire(), self.thing.acquire(), self.thing == self.other.thing"
     script = """
         import threading
         rows = Rows(lock := threading.RLock())

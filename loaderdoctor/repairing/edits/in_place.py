@@ -49,7 +49,10 @@ _WRITING_INTO_AN_ARGUMENT = re.compile(
 )
 _VIEW_ATTRIBUTES = ("T", "flat", "real", "imag")
 _MAKING_A_VIEW = "reshape|view|ravel|squeeze|transpose|swapaxes|moveaxis|(array_|[hv])?split"
-_KEEPING_MEMORY = re.compile(f"{_MAKING_A_VIEW}|detach|enumerate|zip|list|tuple|values|items")
+_KEEPING_MEMORY = re.compile(
+    f"{_MAKING_A_VIEW}|detach|enumerate|zip|list|tuple|values|items"
+    "|cpu|to|float|double|long|contiguous|flatten|unsqueeze|permute"
+)
 _SPELLS_A_VIEW = re.compile(rf"\b({_MAKING_A_VIEW})\(|\.({'|'.join(_VIEW_ATTRIBUTES)})\b")
 _GIVING_NO_VIEW = {*dir(builtins), "copy", "deepcopy", "zeros_like", "ones_like", "empty_like"}
 _KEEPING_NO_ARGUMENT = {*_GIVING_NO_VIEW, "save", "stack", "cat", "bincount", "unique"}
@@ -302,6 +305,8 @@ def _transform_that_cannot_be_searched(program: Program) -> str | None:
     own = {function.name for function in program.functions} | program.class_names
     variables = {binding.name for binding in program.bindings}
     fields = {name for name, _ in values_by_name(program)}
+    uses = nodes_of(ast.Attribute, *program.trees)
+    own -= {use.attr for use in uses if isinstance(use.ctx, ast.Store)}  # A namesake of a method.
     for function in nodes_of(ast.FunctionDef, *program.worker_code):
         held = variables | set(local_names(function))
         for call in nodes_of(ast.Call, function):

@@ -8,7 +8,7 @@ import ast
 import re
 
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, values_by_name
-from loaderdoctor.repairing.edits.program import Program, statements_at_import
+from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import (
     last_name,
     names_called,
@@ -21,6 +21,7 @@ _ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
 _ABOUT_RANKS = re.compile("(^|_)rank|world|by_node|distrib|main_process|(Partial|Accelerator)State")
 _WITH_STATE_IN_A_LIBRARY = re.compile(
     r"isEnabledFor|getEffectiveLevel|linecache|getline|is_(grad|inference|autocast|anomaly)\w*"
+    r"|get_current_\w+|active_run|wandb|mlflow|comet_ml|neptune|clearml"
 )
 _LOGGING_A_MESSAGE = ("debug", "info", "warn", "warning", "error", "exception", "critical", "log")
 _READING_OPENCVS_GENERATOR = re.compile(r"\bcv2?\.rand\w+")
@@ -28,13 +29,9 @@ _GIVING_COLUMNS = re.compile("unique|value_counts|read_(csv|table|excel|parquet|
 
 
 def _value_known_by_identity(program: Program) -> str | None:
-    """A global or a literal that workers compare with `is`. A pickle brings another object."""
+    """A global, field or constant that workers compare with `is`. A pickle brings another."""
     enum_members = names_in(program.enums, ast.Store)
     singular = {binding.name for binding in program.bindings} - enum_members | {"nan"}
-    class_bodies = [one for cls in program.classes for one in statements_at_import(cls)]
-    uses = nodes_of(ast.Attribute, *program.trees)
-    of_instances = {use.attr for use in uses if isinstance(use.ctx, ast.Store)}
-    of_classes = names_in(class_bodies, ast.Store) - of_instances
     # The dtypes of torch are sent by name.
     of_libraries = program.names_from_libraries_but({"torch"})
     for comparison in nodes_of(ast.Compare, *program.worker_code):
@@ -42,14 +39,12 @@ def _value_known_by_identity(program: Program) -> str | None:
             continue
         other = ast.unparse(comparison.comparators[0])
         name = other.rpartition(".")[2]
-        is_global = name in singular and (name in of_classes or not other.startswith("self."))
+        is_global = name in singular
         is_literal = isinstance(comparison.comparators[0], ast.Constant)
         is_imported = other.partition(".")[0] in of_libraries and name.islower()
-        if (
-            is_global
-            or is_imported
-            or (is_literal and other not in ("None", "True", "False", "..."))
-        ):
+        is_field = other.startswith("self.")  # A pickle keeps no number's identity.
+        is_singleton = other in ("None", "True", "False", "...")
+        if is_global or is_imported or is_field or (is_literal and not is_singleton):
             return other
     return None
 

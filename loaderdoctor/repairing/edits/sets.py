@@ -14,6 +14,8 @@ from loaderdoctor.repairing.edits.unseen_objects import KNOWN_LIBRARIES
 from loaderdoctor.repairing.syntax import last_name, nodes_of
 
 _MAKING_A_SET = ("set", "frozenset", "union", "intersection", "difference")
+_ADDING = ("append", "insert", "setdefault")
+_INDEXERS = ("loc", "iloc", "at", "iat")
 _VIEWS = ("keys", "items")
 _IGNORING_THE_ORDER = {
     *("len", "sorted", "min", "max", "any", "all", "bool", "isinstance", "print"),
@@ -31,6 +33,8 @@ def _is_a_set(node: ast.AST, known: set[str]) -> bool:
     if isinstance(node, ast.BinOp):
         sides = node.left, node.right
         return any(_called_name(side) == "keys" or _is_a_set(side, known) for side in sides)
+    if isinstance(node, ast.Attribute) and node.attr in _INDEXERS:
+        return _is_a_set(node.value, known)
     if isinstance(node, (ast.Name, ast.Attribute)):
         return last_name(node) in known
     if isinstance(node, ast.IfExp):
@@ -62,6 +66,9 @@ def _names_of_sets(program: Program, seen: set[str]) -> set[str]:
     for function in program.functions:
         results = (statement.value for statement in nodes_of(ast.Return, function))
         values += [(function.name, result) for result in results if result]
+    for call in nodes_of(ast.Call, *program.trees):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _ADDING:
+            values += [(last_name(call.func.value), added) for added in call.args]
     known = set(seen)
     while found := {name for name, value in values if _holds_a_set(value, known)} - known:
         known |= found

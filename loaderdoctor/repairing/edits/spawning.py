@@ -37,7 +37,7 @@ from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
-from loaderdoctor.repairing.syntax import last_name, nodes_of
+from loaderdoctor.repairing.syntax import last_name, names_called, nodes_of
 
 _MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*(buf|obj|shared)")
 _WRAPS_SHARED_MEMORY = re.compile(
@@ -75,6 +75,9 @@ def _writes_to_mapped_memory(program: Program) -> bool:
     """Whether the code maps memory to write to, or maps a file that it may write to."""
     code = "\n".join(map(ast.unparse, program.trees))
     if _WRAPS_SHARED_MEMORY.search(code) or _MAPS_MEMORY.search(code):
+        return True
+    called = names_called(*program.trees)
+    if called & {"RawArray", "Array"} and called & {"frombuffer", "asarray"}:
         return True
     maps = (call for call in nodes_of(ast.Call, *program.trees) if last_name(call.func) == "memmap")
     if any(not _READING_MODE.search(ast.unparse(call)) for call in maps):  # "r+" is the default.

@@ -18,6 +18,7 @@ from loaderdoctor.repairing.edits.flow import (
 from loaderdoctor.repairing.edits.late_changes import changed_after_the_check, made_after_the_check
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import (
+    dotted_names_called,
     last_name,
     method_names,
     names_called,
@@ -168,6 +169,8 @@ def what_unseen_objects_may_change(program: Program) -> str:
         return f"In a spawned worker, each {cls} has a __dict__ that nothing else shares."
     if maker := _object_of_an_unknown_library(optional + _fields_of(chosen), program):
         return f"A spawned worker gets only what {maker} puts into its pickle."
+    if any(name.endswith("Image.open") for name in dotted_names_called(*optional)):
+        return "A spawned worker gets only what an image of Pillow's puts into its pickle."
     if _ABOUT_FRAMES & program.read_by_workers and "PIL" in names_imported(*program.trees):
         return "A spawned worker gets only the current frame of an image that the dataset holds."
     if _BINDING_A_METHOD & names_called(*program.trees):
