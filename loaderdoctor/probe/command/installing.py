@@ -6,7 +6,6 @@ It runs in each process of a session that is the user's command.
 import functools
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from loaderdoctor import frameworks
 from loaderdoctor.frameworks.adapters import loader_hooks
@@ -19,9 +18,6 @@ from loaderdoctor.objects import ownership
 from loaderdoctor.probe import local_ranks, seeding, session, workers
 from loaderdoctor.probe.command.hook import LoaderHook
 from loaderdoctor.process import leftovers
-
-if TYPE_CHECKING:
-    pass
 
 
 @functools.cache

@@ -155,14 +155,15 @@ class _Search:
             yield from self._changes_in(place)
 
 
-def _changed_through_a_variable(place: ast.AST, program: Program) -> Iterator[ast.expr]:
+def _changed_through_a_variable(
+    place: ast.AST, datasets: set[str], program: Program
+) -> Iterator[ast.expr]:
     """The variables that a dataset is given here, and that a later line may change in place."""
-    datasets = {cls.name for cls in dataset_classes(program)}
-    own_functions = {function.name for function in program.functions}
     nodes = list(own_nodes(place))
     for call in nodes:
         if not (isinstance(call, ast.Call) and last_name(call.func) in datasets):
             continue
+        own_functions = {function.name for function in program.functions}
         sources = with_sources(arguments_of(call), program)
         given = {source.id for source in sources if isinstance(source, ast.Name)}
         empty = {last_name(one) for one, value, _ in assignments(place) if _is_empty(value)}
@@ -182,8 +183,9 @@ def _is_empty(value: ast.expr) -> bool:
 def changed_after_the_check(program: Program) -> str | None:
     """The code of a part of the dataset that may come to hold what the check did not see."""
     changes = list(_Search(program).changes())
+    datasets = {cls.name for cls in dataset_classes(program)}
     for place in (*program.functions, *program.trees):
-        changes += _changed_through_a_variable(place, program)
+        changes += _changed_through_a_variable(place, datasets, program)
     return next(map(ast.unparse, changes), None)
 
 
