@@ -4,7 +4,7 @@ It runs in that worker.
 """
 
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loaderdoctor.frameworks.adapters import loader_hooks
 from loaderdoctor.internals import processes
@@ -18,9 +18,6 @@ from loaderdoctor.watching.status import (
     STAGE,
     Stage,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 class Worker:
