@@ -229,14 +229,15 @@ class Rows:
     ("more", "other_file", "reason"),
     [
         (
-            "Rows.cache = numpy.ctypeslib.as_array(multiprocessing.RawArray('f', 8))",
+            "    def __init__(self):\n        self.names = dict().keys()\n"
+            "        self.cache = numpy.ctypeslib.as_array(multiprocessing.RawArray('f', 8))",
             "",
             "a copy of",
         ),
         (
             "    def __init__(self): self.names, self.net = dict().keys(), torch.nn.Linear(1, 1)",
             "",
-            "being trained",
+            "moves dataset.net.weight to shared memory",
         ),
         (
             "    def __getitem__(self, index): return GAIN\nGAIN = 1",
@@ -253,7 +254,7 @@ class Rows:
         (
             "    def __init__(self): self.names = {0: torch.nn.Linear(1, 1)}.values()",
             "",
-            "share dataset.names.mapping[0]",
+            "moves dataset.names.mapping[0].weight",
         ),
         (
             "    def __init__(self): self.names = {0: Clip()}.values()\n"
@@ -271,10 +272,24 @@ class Rows:
         ),
         (
             "    def __init__(self):\n"
-            "        self.names, self.table = dict().keys(), torch.optim.SGD([torch.ones(1)], 1)\n"
+            "        self.names, self.table = dict().keys(), torch.optim.SGD([{'params': []}], 1)\n"
             "        self.table.gain = 2",
             "",
             "what dataset.table puts",
+        ),
+        (
+            "    def __init__(self):\n"
+            "        self.names, self.x = dict().keys(), numpy.eye(4); self.row = self.x[0]\n"
+            "    def erase(self): self.row[0] = 0",
+            "",
+            "is a copy and no view",
+        ),
+        (
+            "    def __init__(self):\n"
+            "        from jinja2 import BaseLoader\n"
+            "        self.names, self.texts = dict().keys(), BaseLoader()",
+            "",
+            "dataset.texts is jinja2's",
         ),
         (
             "    def __init__(self):\n"
@@ -287,7 +302,7 @@ class Rows:
             "    def __init__(self): self.names, self.x = dict().keys(), numpy.eye(4)[:, ::2]\n"
             "    def erase(self, at): row = numpy.ascontiguousarray(self.x[at]); row[0] = 0",
             "",
-            "dataset.x in another layout",
+            "dataset.x is a copy and no view",
         ),
         ("type = 'video'", "", "uses the name type"),
         ("    def __del__(self): shutil.rmtree('scratch', True)", "", "Rows.__del__"),

@@ -329,12 +329,12 @@ class RoundTrip(Event):
     most_tensors: Place | None = None
     shared_array: Place | None = None
     """A NumPy array in shared memory or a map, which a pickle copies. Sought if workers failed."""
-    strided_array: Place | None = None
-    """A NumPy array that a pickle makes contiguous, or byte-swaps. Sought if workers failed."""
+    array_view: Place | None = None
+    """An array that a pickle lays out anew, or parts from another. Sought if workers failed."""
     tensor: Place | None = None
     """A tensor on the CPU, which a pickle moves to shared memory. Sought if workers failed."""
-    weights: Place | None = None
-    """Such a tensor that an optimiser may change. Sought if workers failed."""
+    libraries_held: tuple[tuple[str, str], ...] = ()
+    """Each library whose objects are sent, with the path of one. Listed if workers failed."""
     pickles_itself: Place | None = None
     """An object of the user's that chooses what its pickle has. Sought if workers failed."""
     user_files: tuple[str, ...] = ()

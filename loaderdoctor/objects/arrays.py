@@ -84,12 +84,18 @@ def memory_span(array: Any) -> tuple[int, int]:
     return start, start + byte_count(array)
 
 
+def owner_of_memory(array: Any) -> Any:
+    """The NumPy array itself, or else the array, tensor or buffer that it is a view of."""
+    ndarray = sys.modules["numpy"].ndarray
+    while is_a(array, ndarray) and (base := ndarray.base.__get__(array)) is not None:
+        array = base
+    return array
+
+
 def is_shared(obj: Any) -> bool:
     """Whether the object is an array or buffer in which a write may reach other processes."""
     if is_numpy(obj):
-        ndarray = sys.modules["numpy"].ndarray
-        while is_a(obj, ndarray):  # Down to whatever owns the memory.
-            obj = ndarray.base.__get__(obj)
+        obj = owner_of_memory(obj)
     if is_tensor(obj):
         return not is_readable(obj) or bool(storage_of(obj).is_shared())
     return is_a(obj, (mmap.mmap, memoryview, ctypes.Array))

@@ -46,6 +46,14 @@ def nodes_of(kind: _Kinds, *trees: ast.AST) -> Sequence[ast.AST]:
     return found
 
 
+def nodes_that_run(*code: ast.AST) -> list[ast.AST]:
+    """Each node of the code, apart from those of its annotations."""
+    types = [node.annotation for node in nodes_of((ast.arg, ast.AnnAssign), *code)]
+    types += [function.returns for function in nodes_of(ast.FunctionDef, *code)]
+    of_types = set(nodes_of(ast.AST, *filter(None, types)))
+    return [node for node in nodes_of(ast.AST, *code) if node not in of_types]
+
+
 def spans_line(node: Located, line: int) -> bool:
     """Whether that line of the file is one of the node's."""
     return node.lineno <= line <= (node.end_lineno or 0)

@@ -9,7 +9,7 @@ from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.edits.table import EDITORS
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
-from tests.quick.sample_programs import DATA
+from tests.quick.sample_programs import DATA, with_usual_imports
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def warning_for(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def warning(top="", read="index", method="", bottom="", other="", runs=()):
-        Path("other.py").write_text(other)
-        text = DATA.format(top=top, read=read, method=method, bottom=bottom)
+        Path("other.py").write_text(with_usual_imports(other))
+        text = with_usual_imports(DATA.format(top=top, read=read, method=method, bottom=bottom))
         Path("data.py").write_text(text)
         return what_sending_may_change(
             SourceFile(tmp_path / "data.py", text.encode()), Project(), runs

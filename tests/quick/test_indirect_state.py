@@ -24,34 +24,17 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
     ("expected", "code"),
     [
         (
-            "share Rows.rows",
+            "may hold what torch.tensor",
             {
                 "read": "self.rows[index].div_(2)",
                 "method": READS_A_TENSOR + "def __init__(self): self.rows = [self.read(0)]",
             },
         ),
         (
-            "share Rows.cache",
+            "may hold what torch.ones",
             {
                 "read": "self.kept(index).div_(2)",
                 "method": "def kept(self, i): self.cache[i] = torch.ones(1); return self.cache[i]",
-            },
-        ),
-        (
-            "default collate_fn",
-            {
-                "read": "self.batches[index]",
-                "method": "def __init__(self): self.batches = [torch.ones(1)]",
-                "bottom": in_training(
-                    "for x in DataLoader(rows, batch_size=None): normalize(x, inplace=True)"
-                ),
-            },
-        ),
-        (
-            "self.windows is a copy",
-            {
-                "method": "def __init__(self): self.windows = sliding_window_view(self.series, 8)",
-                "bottom": "def add_noise(info): info.dataset.series += 1",
             },
         ),
         (
@@ -61,7 +44,6 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
                 "method": "def __init__(self): self.names = set(a)",
             },
         ),
-        ("isEnabledFor", {"read": "log.isEnabledFor(10)"}),
         ("getline", {"read": "linecache.getline('labels.txt', index)"}),
         ("cv2.randn", {"read": "cv2.randn(noise, 0, 1)"}),
         (
@@ -119,37 +101,12 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
             "calls accelerator.autocast",
             {"bottom": in_training("with accelerator.autocast(): list(loader)")},
         ),
-        ("lacks what log.level", {"top": "log = getLogger()", "read": "log.level"}),
-        ("lacks what is_grad_enabled", {"read": "torch.is_grad_enabled()"}),
-        (
-            "share the model",
-            {"bottom": in_training("model.eval(); Loader(rows, collate_fn=Labels(model))")},
-        ),
-        (
-            "share the model",
-            {"bottom": in_training("model.eval(); saved = model.state_dict(); Rows(saved['w'])")},
-        ),
+        ("may use logging.getLogger", {"top": "log = getLogger()", "read": "log.level"}),
+        ("may use torch.is_grad_enabled", {"read": "torch.is_grad_enabled()"}),
         ("makes ENCODER anew", {"top": "ENCODER = nn.LSTM(4, 4)", "read": "ENCODER(index)"}),
         (
             "sets self.size",
             {"read": "self.size", "method": "@classmethod\n    def grow(self): self.size = 8"},
-        ),
-        (
-            "default collate_fn",
-            {
-                "read": "self.boxes[index]",
-                "method": "def __init__(self): self.boxes = torch.ones(4)",
-                "bottom": in_training("for box in Loader(rows, **{'collate_fn': f}): box /= 2"),
-            },
-        ),
-        (
-            "a write to it",
-            {
-                "top": KEEPS_ITS_ARGUMENT,
-                "read": "self.centres[index]",
-                "method": "def __init__(self): self.centres = torch.ones(4)",
-                "bottom": in_training("Bank(rows.centres).update()"),
-            },
         ),
         ("repeat draws", {"method": "def __init__(self): self.noise = getattr(np.random, name)"}),
         (
@@ -164,7 +121,7 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
             },
         ),
         (
-            "rtree.Index puts",
+            "may hold what rtree.Index",
             {
                 "top": "import rtree\ndef build(): return rtree.Index()",
                 "read": "self.clouds",
@@ -178,28 +135,16 @@ def main(rows): can_load(DataLoader(rows, num_workers=1))
                 "method": "def __init__(self): self.seen = groups.apply(set).to_dict()",
             },
         ),
-        ("another order", {"top": "import networkx as nx", "read": "list(nx.ancestors(index))"}),
+        (
+            "may use networkx.ancestors",
+            {"top": "import networkx as nx", "read": "list(nx.ancestors(index))"},
+        ),
         (
             "calls plt.style.use",
             {
                 "top": "import matplotlib.pyplot as plt",
                 "read": "plt.figure()",
                 "bottom": in_training("plt.style.use('dark_background')"),
-            },
-        ),
-        (
-            "no longer a view",
-            {
-                "read": "self.draw()",
-                "method": "def __init__(self, whole): self.whole = whole; self.part = whole[2:]\n"
-                "    def draw(self): self.part[:] = 1; return self.whole",
-            },
-        ),
-        (
-            "share the model",
-            {
-                "top": "def optimizer(model): return SGD(model.parameters())",
-                "bottom": in_training("optimizer(net); Rows(net if pseudo else None)"),
             },
         ),
         ("changes sys.path", {"other": "import data\nsys.path.insert(0, 'vendored')"}),
@@ -278,8 +223,6 @@ HOLDS_A_TENSOR = {
             "",
             {"bottom": "best = 0\ndef note(score):\n    global best\n    best = max(best, score)"},
         ),
-        ("given rows.weights", HOLDS_A_TENSOR | {"bottom": in_training("Sampler(rows.weights)")}),
-        ("", HOLDS_A_TENSOR | {"bottom": in_training("print(len(rows.weights))")}),
         (
             "misses sys.stdout",
             {"read": "print(index)", "bottom": in_training("sys.stdout = Tee()")},
@@ -323,15 +266,7 @@ def main(loader):
         ("after an error", {"bottom": GOES_ON_WITHOUT_WORKERS}),
         ("", {"bottom": GOES_ON_WITHOUT_WORKERS.replace("TypeError", "FileNotFoundError")}),
         (
-            "a write to it",
-            {
-                "read": "self.base[index] + self.mean",
-                "method": "def __init__(self, base): self.base, self.mean = base, torch.ones(1)",
-                "bottom": WRITES_INTO_A_WRAPPED_TENSOR,
-            },
-        ),
-        (
-            "what index.Index puts",
+            "may hold what rtree.index.Index",
             {
                 "top": CHOOSES_AN_INDEX,
                 "read": "self.tiles",
@@ -348,7 +283,7 @@ def main(loader):
         ),
         ("", {"top": "import warnings", "bottom": in_training("warnings.simplefilter('ignore')")}),
         (
-            "members of self.graph.subgraph(index).nodes",
+            "may hold what networkx.Graph",
             {
                 "top": "import networkx",
                 "read": "list(self.graph.subgraph(index).nodes)",
@@ -363,7 +298,7 @@ def main(loader):
             },
         ),
         ("calls wandb.init", {"top": "if options.wandb: wandb.init()"}),
-        ("calls Thread(target=watch).start", {"top": "Thread(target=watch).start()"}),
+        ("so calls threading.Thread", {"top": "Thread(target=watch).start()"}),
         (
             "NaN",
             {
@@ -372,13 +307,8 @@ def main(loader):
             },
         ),
         ("NaN", {"read": "index in self.missing", "bottom": GUARD + "Rows(missing=[np.nan])"}),
-        (
-            "default collate_fn",
-            HOLDS_A_TENSOR | {"bottom": in_training("DataLoader(rows, batch_size=None)")},
-        ),
         ("over 30,000 lines", {"bottom": "\n" * 30_000 + "pass"}),
         ("members of set(", {"read": "Counter().update(set(self.words))"}),
-        ("current frame", {"top": "from PIL import Image", "read": "self.images[index].n_frames"}),
         ("change state", {"top": "def schedule(state={}): return state", "read": "schedule()"}),
         ("may change files", {"top": "logging.basicConfig(filename=options.log)"}),
         (

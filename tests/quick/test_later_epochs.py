@@ -37,24 +37,11 @@ def main(rows):
         ("after an error", {"bottom": RETRY}),
         ("", {"bottom": RETRY + "        raise"}),
         (
-            "self.tiles is a copy",
+            "np.split is a copy",
             {
                 "method": "def cut(self): self.tiles = np.split(self.canvas, 2)\n"
                 "    def clear(self):\n        for _, tile in enumerate(self.tiles): tile[:] = 0"
             },
-        ),
-        (
-            "a write to it",
-            {
-                "read": "self.weights[index]",
-                "method": "def __init__(self): self.weights = torch.ones(8)\n"
-                "    def get_weights(self): return self.weights",
-                "bottom": in_training("decayed = rows.get_weights(); decayed *= 0.5"),
-            },
-        ),
-        (
-            "conjugate",
-            {"read": "self.taps", "method": "def __init__(self): self.taps = torch.ones(8).conj()"},
         ),
         (
             "sets chosen.level",
@@ -63,7 +50,6 @@ def main(rows):
                 "bottom": in_training("chosen = [Rows][0]; chosen(); chosen.level = 2"),
             },
         ),
-        ("a method", {"bottom": in_training("rows.augment = MethodType(stronger, rows)")}),
         (
             "changes rows.steps",
             {
@@ -73,14 +59,13 @@ def main(rows):
             },
         ),
         (
-            "what Index puts",
+            "may hold what rtree.index.Index",
             {
                 "top": "from rtree.index import Index",
                 "read": "self.tree",
                 "method": "def __init__(self, near): self.tree = Index() if near else None",
             },
         ),
-        ("__dict__", {"top": "class Options(dict):\n    def __init__(self): self.__dict__ = self"}),
         ("sets os.environ['TZ']", {"bottom": in_training("os.environ['TZ'] = 'JST-9'")}),
         ("sets os.environ['TZ']", {"top": "import os\nos.environ['TZ'] = 'JST-9'"}),
         ("", {"top": "import os\nos.environ['HDF5_USE_FILE_LOCKING'] = 'FALSE'"}),
@@ -94,7 +79,7 @@ def main(rows):
         ),
         ("NaN", {"read": "self.kinds[index] in (np.nan, None)"}),
         (
-            "mapped memory",
+            "may hold what np.load",
             {
                 "method": "def __init__(self): self.labels = np.load('a.npy', mmap_mode='r')",
                 "bottom": in_training("np.save('a.npy', relabelled)"),
@@ -137,14 +122,6 @@ def main(rows):
             },
         ),
         (
-            "self.options.erase may overwrite",
-            {
-                "read": "self.options.erase(self.images[index])",
-                "method": "def __init__(self): self.images = torch.ones(8)",
-                "bottom": "def main(): Rows(Namespace(erase=chosen))",
-            },
-        ),
-        (
             "what Relabel puts",
             {"top": LOSSY, "bottom": "def main(flag): Rows(Relabel() if flag else None)"},
         ),
@@ -176,15 +153,6 @@ def main(rows):
             {
                 "top": "import decimal",
                 "bottom": in_training("money = decimal.getcontext(); money.prec = 2"),
-            },
-        ),
-        (
-            "self.cells is a copy",
-            {
-                "top": "def quadrants(image): return [image[:4], image[4:]]",
-                "read": "self.paste()",
-                "method": "def __init__(self): self.cells = quadrants(self.canvas)\n"
-                "    def paste(self):\n        for cell in self.cells: cell[:] = 1",
             },
         ),
         (

@@ -51,20 +51,11 @@ def train(net):
         ),
         ("may change files", {"top": "def log(mode='w'): return open('log', mode)\nlog()"}),
         ("may change files", {"top": "dictConfig({'handlers': {'file': {'mode': 'w'}}})"}),
-        ("may change files", {"top": "class Config: shutil.rmtree('out')"}),
+        ("so calls shutil.rmtree", {"top": "class Config: shutil.rmtree('out')"}),
         ("may change files", {"top": "connect('runs.db').execute('DROP TABLE runs')"}),
-        ("may change files", {"top": "os.remove('log')"}),
+        ("so calls os.remove", {"top": "os.remove('log')"}),
         (
-            "given labels",
-            {"bottom": GUARD + "labels = torch.zeros(8); Rows(labels); Ensemble(labels)"},
-        ),
-        (
-            "may overwrite",
-            {"other": "from data import Rows\nRows(torch.ones(8), Normalize(inplace=True))"},
-        ),
-        ("the model in net.encoder", {"other": WITH_A_TEACHER}),
-        (
-            "changes self.hard",
+            "may use rtree.index.Index",
             {
                 "top": "from rtree import index",
                 "read": "self.hard",
@@ -72,16 +63,16 @@ def train(net):
             },
         ),
         (
-            "only what rtree.Rtree puts",
+            "so calls rtree.Rtree",
             {"other": "import data, rtree\nboxes = rtree.Rtree()\ndata.Rows(boxes)"},
         ),
         (
             "after an error",
             {"bottom": "def count():\n try: iter(DataLoader(rows))\n except Exception: return 0"},
         ),
-        ("may change files", {"top": "os.replace('log', 'log.old')"}),
+        ("so calls os.replace", {"top": "os.replace('log', 'log.old')"}),
         ("may change files", {"top": "LOG = open('log', MODE)"}),
-        ("may change files", {"top": "os.chdir('..')"}),
+        ("so calls os.chdir", {"top": "os.chdir('..')"}),
         ("Rows.__del__", {"method": "def close(self): rmtree(self.cache)\n    __del__ = close"}),
         ("defaults of scale", {"top": "def scale(by=load('stats')): pass", "read": "scale()"}),
         ("may change AUG", {"top": "AUG = {'a': 1}\nCFG = dict(aug=AUG)", "read": "AUG['a']"}),
@@ -112,7 +103,6 @@ def train(net):
                 "method": "def relabel(self): self.labels = Cache()",
             },
         ),
-        ("mapped memory", {"bottom": in_training("rows.labels = np.memmap(path, dtype='u1')")}),
         ("another `id`", {"read": "self.weights[id(index)]"}),
         ("`is self.IGNORE`", {"read": "index is self.IGNORE", "method": "IGNORE = -100"}),
         ("another order", {"top": "def words(text): return set(text)", "read": "[*words(index)]"}),
@@ -121,14 +111,6 @@ def train(net):
             {
                 "read": "self.teacher",
                 "bottom": in_training("rows.teacher = ema; ema.update_parameters(net)"),
-            },
-        ),
-        (
-            "a write to it",
-            {
-                "read": "self.labels[index]",
-                "method": "def __init__(self): self.labels = torch.ones(8); self.y = self.labels",
-                "bottom": in_training("rows.y[0] = 1"),
             },
         ),
         (
@@ -165,14 +147,6 @@ def train(net):
                 "bottom": GUARD + "add_type('image/x-scan', '.scan')",
             },
         ),
-        (
-            "a write to it",
-            {
-                "read": "self.noise[index]",
-                "method": "def __init__(self): self.noise = torch.ones(8)",
-                "bottom": in_training("nn.init.zeros_(rows.noise)"),
-            },
-        ),
     ],
 )
 def test_ordinary_code_that_spawn_would_change(expected, code, warning_for):
@@ -199,6 +173,6 @@ def test_current_folder_is_searched_for_a_file_outside_it(tmp_path, monkeypatch)
         (tmp_path / folder).mkdir()
     (file := tmp_path / "lib" / "corpora.py").write_text("class Rows: pass")
     monkeypatch.chdir(tmp_path / "experiment")
-    Path("train.py").write_text("import corpora, inspect\ninspect.getmembers(corpora)")
+    Path("train.py").write_text("import corpora, inspect\ndef f(): inspect.getmembers(corpora)")
     warning = what_sending_may_change(SourceFile(file, file.read_bytes()), Project(), ())
     assert "may list what corpora.py defines" in warning

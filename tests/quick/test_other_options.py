@@ -30,7 +30,7 @@ def count(): pass
     ("expected", "code"),
     [
         (
-            "share Rows.images",
+            "may hold what torchvision.io.read_image",
             {
                 "top": "from torchvision.io import read_image",
                 "method": "def __init__(self, p): self.images = p and [read_image(p)]",
@@ -49,22 +49,21 @@ def count(): pass
             },
         ),
         (
-            "a write to it reaches",
-            {"bottom": in_training("mean = torch.ones(1); s = [mean]; Rows(s)\n    mean += 1")},
+            "may use rtree.index.Index",
+            {"top": INDEXES, "bottom": in_training("Rows(INDEXES[name]())")},
         ),
-        ("what index.Index puts", {"top": INDEXES, "bottom": in_training("Rows(INDEXES[name]())")}),
         (
-            "what index.Index puts",
+            "may use rtree.index.Index",
             {"top": INDEXES, "bottom": in_training("Rows(Tree() if fast else Brute())")},
         ),
         (
-            "npr.normal with a copy",
+            "may get numpy.random.normal",
             {"top": "import numpy.random as npr", "bottom": in_training("Rows(npr.normal)")},
         ),
         ("get_logger().warning may not", {"read": "get_logger().warning(index)"}),
         ("self.out.info may not", {"read": "self.out.info(f'row {index} is bad')"}),
         ("sets its globals", {"top": "globals().update(json.load(open('a.json')))"}),
-        ("may change files", {"top": "SCRATCH = tempfile.mkdtemp()"}),
+        ("so calls tempfile.mkdtemp", {"top": "SCRATCH = tempfile.mkdtemp()"}),
         ("may change files", {"top": "if asked: history = Path('runs').open('a')"}),
         ("`is math.inf`", {"top": "import math", "read": "self.clip is not math.inf"}),
         (
@@ -95,10 +94,6 @@ def count(): pass
         ),
         ("changes loader.collate_fn", {"bottom": in_training("loader.collate_fn = Label(net)")}),
         (
-            "given stats",
-            {"bottom": in_training("stats = Norm(); Rows(stats, torch.ones(1)); stats(x)")},
-        ),
-        (
             "calls np.printoptions()",
             {
                 "top": "import numpy as np",
@@ -106,58 +101,28 @@ def count(): pass
             },
         ),
         (
-            "a write to it reaches",
-            {
-                "top": BANK,
-                "method": "def __init__(self, given): self.soft = given, torch.ones(1)",
-                "read": "self.soft",
-                "bottom": in_training("rows = Rows(bank.targets())"),
-            },
-        ),
-        (
-            "given rows.soft",
-            {
-                "method": "def __init__(self): self.soft = torch.ones(1)",
-                "read": "self.soft",
-                "bottom": in_training("soft = rows.soft; refine(soft)"),
-            },
-        ),
-        (
             "members of self.ids - seen",
             {"method": "def __init__(self): self.ids = a.keys()", "read": "[*self.ids - seen]"},
         ),
         (
-            "members of self.tags[index]",
+            "members of set()",
             {"method": "def add(s): s.tags.setdefault(0, set())", "read": "[*self.tags[index]]"},
         ),
         (
-            "members of self.seen.loc[0]",
+            "members of a.apply(set)",
             {"method": "def __init__(s): s.seen = a.apply(set)", "read": "[*self.seen.loc[0]]"},
         ),
+        ("may use wandb.run", {"read": "wandb.run and index"}),
         (
-            "which self.transform may overwrite",
-            {
-                "top": "class Scaler:\n    def transform(self): pass",
-                "method": "def __init__(self, f): self.transform = f; self.x = torch.ones(1)",
-                "read": "self.transform(self.x)",
-            },
+            "may hold what multiprocessing.RawArray",
+            {"bottom": in_training("raw = RawArray(1); Rows(frombuffer(raw))")},
         ),
         (
-            "a write to it reaches",
-            {
-                "method": "def __init__(self): self.soft = torch.ones(1)",
-                "read": "self.soft",
-                "bottom": in_training("targets = rows.soft.cpu(); targets[0] = 1"),
-            },
-        ),
-        ("what wandb has kept", {"read": "wandb.run and index"}),
-        ("mapped memory", {"bottom": in_training("raw = RawArray(1); Rows(frombuffer(raw))")}),
-        (
-            "an image of Pillow's",
+            "may hold what PIL.Image.open",
             {"method": "def __init__(s, p): s.x = [Image.open(p)] if p else 0", "read": "self.x"},
         ),
         ("`is self.unknown`", {"read": "index is self.unknown"}),
-        ("given atexit", {"read": "atexit.register(print)"}),
+        ("may use atexit.register", {"read": "atexit.register(print)"}),
         (
             "makes CROP anew",
             {"top": "import albumentations as A\nCROP = A.RandomCrop()", "read": "CROP(index)"},

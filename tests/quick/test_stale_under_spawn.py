@@ -49,7 +49,7 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             {"method": "def __del__(self): self.close()\n    def close(self): os.remove('a')"},
         ),
         (
-            "mapped memory",
+            "so calls numpy.memmap",
             {"read": "np.memmap('a', mode='r')", "other": "import data\nnp.memmap('a', mode='r+')"},
         ),
         (
@@ -113,8 +113,8 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             {"read": "os.getenv('CROP')", "bottom": in_training("os.environ['CROP'] = '8'")},
         ),
         ("makes BAD anew", {"top": "if LISTED: BAD = load('bad.json')", "read": "1 in BAD"}),
-        ("may change files", {"top": "atexit.register(clean, 'scratch')"}),
-        ("may change files", {"top": "def reset(): shutil.rmtree('cache')\nreset()"}),
+        ("so calls atexit.register", {"top": "atexit.register(clean, 'scratch')"}),
+        ("so calls shutil.rmtree", {"top": "def reset(): shutil.rmtree('cache')\nreset()"}),
         (
             "sets cfg.scale",
             {
@@ -167,14 +167,17 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
                 "other": "def main():\n from data import AUG\n AUG['gain'] /= 2",
             },
         ),
-        ("no process group", {"read": "dist.get_rank() if dist.is_initialized() else 0"}),
+        (
+            "may use torch.distributed.is_initialized",
+            {"read": "dist.get_rank() if dist.is_initialized() else 0"},
+        ),
         ("makes MARK anew", {"top": "MARK = float(np.random.uniform())", "read": "MARK"}),
         (
-            "may change files",
+            "so calls shutil.rmtree",
             {"top": "class Store:\n def __init__(self): shutil.rmtree('a')\nstore = Store()"},
         ),
         (
-            "no longer a view",
+            "changes self.left",
             {"read": "self.left.fill_(0)", "method": "def f(self): self.left = self.canvas[:1]"},
         ),
         (
@@ -307,7 +310,7 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
                 "bottom": in_training("os.chdir('run')"),
             },
         ),
-        ("may change files", {"top": "import shutil\nshutil.copy('first.npy', 'labels.npy')"}),
+        ("so calls shutil.copy", {"top": "import shutil\nshutil.copy('first.npy', 'labels.npy')"}),
         (
             "changes rows.teacher",
             {
@@ -339,7 +342,10 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             },
         ),
         ("repeat draws", {"other": "import data\ndata.Rows(partial(np.random.normal, 0, 1))"}),
-        ("mapped memory", {"other": "import data\nnp.ctypeslib.as_array(mp.RawArray('f', 4))"}),
+        (
+            "so calls numpy.ctypeslib.as_array",
+            {"other": "import data\nnp.ctypeslib.as_array(mp.RawArray('f', 4))"},
+        ),
         (
             "may change mean",
             {"read": "self.mean()", "method": "@cache\n    def mean(self): return self.sum"},
@@ -382,7 +388,6 @@ DATACLASS = "@dataclass\nclass Config: crop: int = 4"
             {"top": "import jieba", "read": "jieba.cut(0)", "bottom": GUARD + "jieba.add_word(1)"},
         ),
         ("`is 'train'`", {"read": "self.split is 'train'"}),
-        ("repeat draws", {"read": "self.noise.rvs()"}),
         (
             "calls torch.set_float32_matmul_precision",
             {"top": "import torch", "bottom": GUARD + "torch.set_float32_matmul_precision('high')"},
@@ -416,7 +421,6 @@ def test_state_that_a_spawned_worker_would_miss(expected, code, warning_for):
         {"top": "GAIN = 2", "read": "GAIN", "bottom": "def main():\n    GAIN = {}; GAIN[0] = 1"},
         {"top": "losses = []", "bottom": GUARD + "losses.append(1)"},
         {"method": "def __del__(self): self.close()\n    def close(self): self.file.close()"},
-        {"method": "def f(self): self.x = torch.from_numpy(np.load('x.npy'))"},
         {
             "top": "CLASSES = ['cat', 'dog']",
             "read": "CLASSES.index(self.classes[index])",

@@ -60,7 +60,7 @@ def test_notebook_is_searched_as_a_caller(warning_for):
             "class CFG: scale = 1\nclass Scaled:\n def __getitem__(self, i): return CFG.scale\n"
             "def main(): CFG.scale = 2",
         ),
-        ("may change files", "shutil.rmtree('runs')\n" + GUARD + "main()"),
+        ("calls shutil.rmtree", "shutil.rmtree('runs')\n" + GUARD + "main()"),
         ("copy of its generator", "from random import uniform\ndef main(): data.Rows(uniform)"),
         ("", "from random import uniform\ndef main(): data.Rows(uniform(0, 1))"),
     ],
@@ -90,13 +90,7 @@ CACHES = "def __init__(self, cache):\n        if cache: self.rows = torch.tensor
 @pytest.mark.parametrize(
     ("expected", "code"),
     [
-        ("", {"read": "self.rows[index]", "method": CACHES}),
-        ("share Rows.rows", {"read": "self.rows[index].div_(2)", "method": CACHES}),
-        ("in place", {"read": "self.steps[self.split](self.rows[index])", "method": CACHES}),
-        (
-            "being trained",
-            {"read": "self.rows", "method": CACHES, "bottom": in_training("Parameter(rows.rows)")},
-        ),
+        ("may hold what torch.tensor", {"read": "self.rows[index].div_(2)", "method": CACHES}),
         (
             "attributes of CFG",
             {
@@ -145,22 +139,6 @@ CACHES = "def __init__(self, cache):\n        if cache: self.rows = torch.tensor
         ("in another order", {"read": "max(set(self.votes), key=self.votes.count)"}),
         ("", {"read": "len(set(self.votes)), sorted(set(self.votes)), index in {'a', 'b'}"}),
         (
-            "being trained",
-            {
-                "read": "self.rows",
-                "method": CACHES,
-                "bottom": in_training("Rows(net.weight.detach())"),
-            },
-        ),
-        (
-            "a write to it",
-            {
-                "read": "self.rows",
-                "method": CACHES,
-                "bottom": in_training("Rows(bank.probs)\ndef decay(self): self.probs *= 0.9"),
-            },
-        ),
-        (
             "variables of .env",
             {
                 "top": "SCALE = os.getenv('A')",
@@ -178,8 +156,6 @@ CACHES = "def __init__(self, cache):\n        if cache: self.rows = torch.tensor
             "may change weight",
             {"top": "@lru_cache\ndef weight(i): return query(i)", "read": "weight(index)"},
         ),
-        ("no process group", {"bottom": in_training("Pipeline(rows, wds.split_by_node)")}),
-        ("no process group", {"read": "PartialState().process_index"}),
         ("may change files", {"top": "np.savez_compressed('state')"}),
         ("sets PL_GLOBAL_SEED", {"top": "SEED = os.getenv('PL_GLOBAL_SEED')", "read": "SEED"}),
         (
@@ -189,10 +165,6 @@ CACHES = "def __init__(self, cache):\n        if cache: self.rows = torch.tensor
                 "method": "def __init__(self, name): self.step = getattr(import_module(a), name)",
                 "bottom": in_training("global GAIN; GAIN = 2"),
             },
-        ),
-        (
-            "any NumPy array",
-            {"read": "self.pairs", "method": "def keep(self, a): self.pairs = torch.LongTensor(a)"},
         ),
         (
             "sets collate_map",

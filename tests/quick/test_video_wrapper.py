@@ -23,7 +23,6 @@ from tests.quick.repaired_programs import REPLACED_ON_THE_WAY, data, opening, us
         ("for epoch in range(9): Rows.size *= 2", "sets Rows.size"),
         ("def grow():\n    global size\n    size = 2", "sets size"),
         ("Rows.size = 2", ""),
-        ("def labels(): return np.memmap('a', mode='r+')", "mapped memory"),
         ("KNOWN = dict(locals())", "may list"),
         ("def can_be_saved(it): return 'cv2' not in str(type(it))", "wrapper"),
         ("os.environ['OPENCV_FFMPEG_CAPTURE_OPTIONS'] = 'framerate;5'", "OPENCV_"),

@@ -16,9 +16,21 @@ from loaderdoctor.frameworks.pytorch import tensors
 from loaderdoctor.model.code import Culprit, Place
 from loaderdoctor.model.evidence import RoundTrip
 from loaderdoctor.model.words import is_within
-from loaderdoctor.objects.arrays import is_numpy, is_readable, is_shared, plain_numpy
+from loaderdoctor.objects.arrays import (
+    is_numpy,
+    is_readable,
+    is_shared,
+    owner_of_memory,
+    plain_numpy,
+)
 from loaderdoctor.objects.links import Link
-from loaderdoctor.objects.ownership import file_of_module, is_user_class, is_user_file, user_modules
+from loaderdoctor.objects.ownership import (
+    file_of_module,
+    is_user_class,
+    is_user_file,
+    library_of,
+    user_modules,
+)
 from loaderdoctor.objects.places import place_of
 from loaderdoctor.objects.walk import attributes, container_type, is_a, walk, walk_program
 from loaderdoctor.private_files import writing_lines
@@ -43,21 +55,20 @@ def _is_shared_array(obj: object) -> bool:
     return is_numpy(obj) and is_shared(obj)
 
 
-def _is_strided_array(obj: object) -> bool:
-    if not is_numpy(obj):
-        return False
-    array = plain_numpy(obj)
-    return not (array.flags.forc and array.dtype.isnative)
+def _array_view(roots: list[Link]) -> Place | None:
+    """An array that a pickle makes contiguous or byte-swaps, or that shares another's memory."""
+    arrays_by_owner: dict[int, int] = {}
+    for link in (link for link in walk(roots) if is_numpy(link.obj)):
+        array = plain_numpy(link.obj)
+        first = arrays_by_owner.setdefault(id(owner_of_memory(link.obj)), id(link.obj))
+        if first != id(link.obj) or not (array.flags.forc and array.dtype.isnative):
+            return place_of(link)
+    return None
 
 
 def _is_tensor_on_cpu(obj: object) -> bool:
     """It may be in shared memory only because a start has been tried, so that is not asked."""
     return tensors.is_tensor(obj) and is_readable(obj)
-
-
-def _may_be_trained(obj: Any) -> bool:
-    """A frozen parameter counts, as it may follow the trained ones as their average."""
-    return _is_tensor_on_cpu(obj) and (type(obj).__name__ == "Parameter" or obj.requires_grad)
 
 
 def _drops_an_attribute(obj: Any) -> bool:
@@ -95,14 +106,32 @@ def _chooses_its_state(obj: object) -> bool:
     return bool(own_classes) and has_reducing_base and bool(attributes(obj))
 
 
+def _is_of_a_culprit(link: Link, culprits: tuple[Culprit, ...]) -> bool:
+    paths = (path for culprit in culprits for path in (culprit.path, *culprit.also_at))
+    return any(is_within(link.safe_path, path) for path in paths)
+
+
 def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
     """Whether the object chooses its state, and is no culprit."""
     if not _chooses_its_state(link.obj):
         return False
     if any(type(above.obj) in _DICT_VIEWS for above in link.upwards()):  # The view is the culprit.
         return True
-    paths = (path for culprit in culprits for path in (culprit.path, *culprit.also_at))
-    return not any(is_within(link.safe_path, path) for path in paths)
+    return not _is_of_a_culprit(link, culprits)
+
+
+def _libraries_held(roots: list[Link], culprits: tuple[Culprit, ...]) -> dict[str, str]:
+    """A path for each library whose objects are sent, apart from the insides of another's.
+
+    PyTorch's and torchvision's objects, such as a Compose, hold what the user gave them.
+    """
+    paths: dict[str, str] = {}
+    for link in walk(roots):
+        own, *above = (library_of(type(one.obj)) for one in link.upwards())
+        is_inside = any(library and not library.startswith("torch") for library in above)
+        if own and own not in paths and not is_inside and not _is_of_a_culprit(link, culprits):
+            paths[own] = link.safe_path
+    return paths
 
 
 def _global_generator(roots: list[Link]) -> Place | None:
@@ -132,17 +161,16 @@ def with_what_spawn_would_change(trip: RoundTrip, roots: list[Link]) -> RoundTri
     """The trip, with what decides whether a repair that lets workers start is safe."""
     roots = [*roots, *_dicts_behind_views(roots)]
     own = (link for link in walk(roots) if _pickles_itself(link, trip.culprits))
-    strided = (link for link in walk(roots) if _is_strided_array(link.obj))
-    trained = (link for link in walk(roots) if _may_be_trained(link.obj))
+    held_tensors = (link for link in walk(roots) if _is_tensor_on_cpu(link.obj))
     # A live object's process has whatever its notebook or its other tests have imported.
     modules = [] if session.facts.in_fork else user_modules()
     lines = [] if session.facts.in_fork else sorted(writing_lines.lines)
     return replace(
         trip,
         shared_array=_first_place(roots, _is_shared_array),
-        strided_array=next(map(place_of, strided), None),
-        tensor=_first_place(roots, _is_tensor_on_cpu),
-        weights=next(map(place_of, trained), None),
+        array_view=_array_view(roots),
+        tensor=next(map(place_of, held_tensors), None),
+        libraries_held=tuple(_libraries_held(roots, trip.culprits).items()),
         pickles_itself=next(map(place_of, own), None),
         user_files=tuple(os.path.abspath(file) for file in map(file_of_module, modules) if file),
         writing_lines=tuple(

@@ -156,19 +156,6 @@ def given_to_datasets(program: Program) -> list[ast.expr]:
     return with_sources([argument for call in calls for argument in arguments_of(call)], program)
 
 
-def given_to_loaders_functions(program: Program) -> list[ast.expr]:
-    """Each collate_fn and worker_init_fn, with the arguments that it is made from."""
-    keywords = nodes_of(ast.keyword, *program.trees)
-    functions = [one.value for one in keywords if one.arg in LOADERS_FUNCTIONS]
-    for tree in program.trees:
-        for target, value, _ in assignments(tree):
-            if isinstance(target, ast.Attribute) and target.attr in LOADERS_FUNCTIONS:
-                functions.append(value)
-    values = with_sources(functions, program)
-    calls = (value for value in values if isinstance(value, ast.Call))
-    return with_sources([*values, *(one for call in calls for one in arguments_of(call))], program)
-
-
 def _is_a_counter(value: ast.expr) -> bool:
     """Whether it is named like one. A library's loop may set it, where no source shows how."""
     return isinstance(value, (ast.Name, ast.Attribute)) and last_name(value).endswith(_COUNTERS)

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.edits.known_functions import FOR_IMPORTS, first_unknown
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.syntax import (
     arguments_of,
-    dotted_names_called,
     last_name,
     names_called,
     names_loaded,
@@ -22,23 +22,14 @@ from loaderdoctor.repairing.syntax import (
 )
 
 _CHANGING_FILES = {
-    *("atexit", "finalize", "TemporaryDirectory", "FileHandler", "RotatingFileHandler"),
-    *("mkdtemp", "mkstemp", "NamedTemporaryFile"),
-    *("shutil", "rmtree", "unlink", "rename", "move", "copy2", "copyfile", "copytree"),
+    *("unlink", "rmdir", "rename", "touch", "symlink_to", "hardlink_to", "truncate"),
     *("execute", "executemany", "executescript"),
-    *("system", "subprocess", "Popen", "extractall", "urlretrieve", "symlink", "touch"),
 }
+"""Methods, whose objects are not known. A library's functions are judged by their full names."""
 _WRITING = re.compile(
     r"save|dump$|write|export|download|extract|^to_?(csv|json|parquet|pickle|feather|hdf|sql|file)",
     re.IGNORECASE,
 )
-_STARTING = re.compile(
-    r"\.(init|start|start_run|init_run|init_process_group|submit)$|(Experiment|Writer)$"
-)
-_HARMLESS_IN_OS = {
-    *("getenv", "putenv", "getcwd", "getpid", "getuid", "getlogin", "uname", "cpu_count", "fspath"),
-    *("sched_getaffinity", "listdir", "scandir", "walk", "stat", "access", "mkdir", "makedirs"),
-}
 _ADDING_MODE = re.compile(r"[ax][bt+]*")
 _EMPTYING_MODES = ("w", "wb", "wt", "w+", "w+b", "wb+")
 
@@ -56,21 +47,16 @@ def _makes_another_folder_at_each_import(program: Program) -> bool:
 
 
 def _may_change_a_file(call: ast.Call) -> bool:
-    """Whether it is a function of os, or one that opens a file, and may do harm if repeated."""
-    holder, _, name = ast.unparse(call.func).rpartition(".")
+    """Whether it opens or replaces a file, and may do harm if repeated."""
+    name = last_name(call.func)
     if name == "basicConfig":
         return any(keyword.arg == "filename" for keyword in call.keywords)
-    if name == "chdir":
-        return "__file__" not in names_loaded(call)
-    if holder == "os":
-        return name not in _HARMLESS_IN_OS
-    if name == "open":
+    if name in ("open", "File"):
         modes = [*call.args[1:2], *(one.value for one in call.keywords if one.arg == "mode")]
         constants = (one for one in arguments_of(call) if isinstance(one, ast.Constant))
         adds = any(_ADDING_MODE.fullmatch(str(constant.value)) for constant in constants)
         return adds or not all(isinstance(mode, ast.Constant) for mode in modes)
-    is_of_a_path = name == "replace" and len(call.args) == 1
-    return is_of_a_path or (not holder and name in ("remove", "replace"))
+    return name == "replace" and len(call.args) == 1  # A string's takes two.
 
 
 def _changes_files_at_import(program: Program) -> bool:
@@ -87,12 +73,7 @@ def _changes_files_at_import(program: Program) -> bool:
     return bool(names_loaded(*code) & _CHANGING_FILES)
 
 
-def started_at_import(program: Program) -> str | None:
-    """A call at import that starts something, such as a thread or a tracker's run."""
-    return next(filter(_STARTING.search, dotted_names_called(*program.import_code)), None)
-
-
-def line_seen_writing(lines: Iterable[tuple[str, int]], program: Program) -> str | None:
+def _line_seen_writing(lines: Iterable[tuple[str, int]], program: Program) -> str | None:
     """The first of the top-level lines that changed a file in the check, and has no main guard."""
     for file, line in lines:
         tree = program.files.get(Path(file).resolve())
@@ -101,6 +82,17 @@ def line_seen_writing(lines: Iterable[tuple[str, int]], program: Program) -> str
     return None
 
 
-def may_change_files_at_import(program: Program) -> bool:
-    """Whether the source shows such a change, which the check need not have seen."""
-    return _changes_files_at_import(program) or _makes_another_folder_at_each_import(program)
+def what_importing_again_may_change(
+    program: Program, lines_seen_writing: Iterable[tuple[str, int]]
+) -> str:
+    """A sentence on what a spawned worker does once more as it imports the files, or else ""."""
+    again = "Each spawned worker imports your files again"
+    if line := _line_seen_writing(lines_seen_writing, program):
+        return f"{again}, and {line} may change files."
+    if _changes_files_at_import(program) or _makes_another_folder_at_each_import(program):
+        return f"{again}, and their top level may change files."
+    callees = [call.func for call in nodes_of(ast.Call, *program.import_code)]
+    callees += [one for one in program.import_code if isinstance(one, ast.expr)]  # Decorators.
+    if function := first_unknown(FOR_IMPORTS, callees, program.scopes):
+        return f"{again}, and so calls {function}, which is not known to be harmless."
+    return ""

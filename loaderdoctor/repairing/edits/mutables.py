@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.edits.calls import defaults_of
 from loaderdoctor.repairing.edits.flow import attributes_given
 from loaderdoctor.repairing.edits.program import Binding, Program, statements_at_import
 from loaderdoctor.repairing.edits.repeatable import ASKING_FOR_GPUS, is_repeatable
@@ -200,13 +201,8 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
 
 def _defaults_that_change(function: ast.FunctionDef) -> Iterator[str]:
     """The parameters whose default is a container that the function changes, or gives out."""
-    parameters = function.args
-    positional = reversed([*parameters.posonlyargs, *parameters.args])
-    pairs = [
-        *zip(positional, reversed(parameters.defaults), strict=False),
-        *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True),
-    ]
-    names = {parameter.arg for parameter, default in pairs if isinstance(default, _CONTAINERS)}
+    defaults = defaults_of(function).items()
+    names = {parameter.arg for parameter, default in defaults if isinstance(default, _CONTAINERS)}
     for use, parent in _uses_in(function, names):
         is_set = isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Store)
         is_changed = isinstance(parent, ast.Attribute) and parent.attr in _CHANGING_A_CONTAINER

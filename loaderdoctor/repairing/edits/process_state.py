@@ -1,4 +1,4 @@
-"""What workers ask of their process, such as a rank, a hash or the identity of an object.
+"""What workers ask of their process, such as a hash or the identity of an object.
 
 A forked worker gets the main process's answer, and a spawned one its own. It runs in the
 supervisor.
@@ -7,45 +7,36 @@ supervisor.
 import ast
 import re
 
-from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, values_by_name
+from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import (
     last_name,
     names_called,
     names_in,
-    names_loaded,
     nodes_of,
 )
 
-_ASKING_FOR_RANKS = {"is_initialized", "get_rank", "get_world_size"}
-_ABOUT_RANKS = re.compile("(^|_)rank|world|by_node|distrib|main_process|(Partial|Accelerator)State")
-_WITH_STATE_IN_A_LIBRARY = re.compile(
-    r"isEnabledFor|getEffectiveLevel|linecache|getline|is_(grad|inference|autocast|anomaly)\w*"
-    r"|get_current_\w+|active_run|wandb|mlflow|comet_ml|neptune|clearml"
-)
-_LOGGING_A_MESSAGE = ("debug", "info", "warn", "warning", "error", "exception", "critical", "log")
-_READING_OPENCVS_GENERATOR = re.compile(r"\bcv2?\.rand\w+")
 _GIVING_COLUMNS = re.compile("unique|value_counts|read_(csv|table|excel|parquet|json|feather|sql)")
 
 
+def _is_sent_by_name(value: ast.expr, program: Program) -> bool:
+    """Whether it is None, a bool, a class, a member of an Enum or one of torch's dtypes."""
+    if isinstance(value, ast.Constant):
+        return value.value is None or isinstance(value.value, (bool, type(...)))
+    if paths := program.scopes.library_paths(value):
+        return all(path.startswith("torch.") for path in paths)
+    if isinstance(value, ast.Attribute):
+        return last_name(value.value) in {enum.name for enum in program.enums}
+    binders = program.scopes.binders_of(value) if isinstance(value, ast.Name) else [value]
+    return all(isinstance(binder, (ast.ClassDef, ast.alias)) for binder in binders)
+
+
 def _value_known_by_identity(program: Program) -> str | None:
-    """A global, field or constant that workers compare with `is`. A pickle brings another."""
-    enum_members = names_in(program.enums, ast.Store)
-    singular = {binding.name for binding in program.bindings} - enum_members | {"nan"}
-    # The dtypes of torch are sent by name.
-    of_libraries = program.names_from_libraries_but({"torch"})
+    """What workers compare with `is`, if a pickle may bring another object for it."""
     for comparison in nodes_of(ast.Compare, *program.worker_code):
-        if not isinstance(comparison.ops[0], (ast.Is, ast.IsNot)):
-            continue
-        other = ast.unparse(comparison.comparators[0])
-        name = other.rpartition(".")[2]
-        is_global = name in singular
-        is_literal = isinstance(comparison.comparators[0], ast.Constant)
-        is_imported = other.partition(".")[0] in of_libraries and name.islower()
-        is_field = other.startswith("self.")  # A pickle keeps no number's identity.
-        is_singleton = other in ("None", "True", "False", "...")
-        if is_global or is_imported or is_field or (is_literal and not is_singleton):
-            return other
+        for operator, other in zip(comparison.ops, comparison.comparators, strict=True):
+            if isinstance(operator, (ast.Is, ast.IsNot)) and not _is_sent_by_name(other, program):
+                return ast.unparse(other)
     return None
 
 
@@ -78,38 +69,8 @@ def _may_look_up_nan(program: Program) -> bool:
     return any(last_name(member) == "nan" for member in members)
 
 
-def _may_ask_for_ranks(program: Program) -> bool:
-    """Whether workers may ask torch.distributed, themselves or through a library."""
-    if program.read_by_workers & _ASKING_FOR_RANKS:
-        return True
-    own = {function.name for function in program.functions}
-    if any(map(_ABOUT_RANKS.search, names_called(*program.worker_code) - own)):
-        return True
-    return "split_by_node" in names_loaded(*program.trees)  # It is handed to a pipeline.
-
-
-def _asked_of_a_logger(program: Program) -> list[str]:
-    """What workers use of a logger, apart from logging. It is sent by name, without its level."""
-    loggers = {
-        name for name, value in values_by_name(program) if "getLogger" in names_called(value)
-    }
-    return [
-        ast.unparse(use)
-        for use in nodes_of(ast.Attribute, *program.worker_code)
-        if last_name(use.value) in loggers or last_name(use.value).startswith("getLogger(")
-        if use.attr not in _LOGGING_A_MESSAGE
-    ]
-
-
 def what_a_new_process_may_answer(program: Program) -> str:
     """A sentence on something that a spawned worker gets another answer to, or else ""."""
-    if _may_ask_for_ranks(program):
-        return "A spawned worker has no process group, and may act as if it were the only rank."
-    stateful = [*filter(_WITH_STATE_IN_A_LIBRARY.fullmatch, program.read_by_workers)]
-    if stateful := stateful or _asked_of_a_logger(program):
-        return f"A spawned worker lacks what {min(stateful)} has kept in the main process."
-    if names := _READING_OPENCVS_GENERATOR.findall(" ".join(map(ast.unparse, program.worker_code))):
-        return f"Each spawned worker starts {names[0]} from the same state, and repeats its draws."
     not_for_dicts = [one for one in program.worker_code if getattr(one, "name", "") != "__hash__"]
     called = names_called(*not_for_dicts) | (names_in(not_for_dicts) - program.variables)
     if "hash" in called:

@@ -12,20 +12,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.repairing.edits.scopes import Scopes
 from loaderdoctor.repairing.project import TAKING_A_CONFIGURED_NAME
 from loaderdoctor.repairing.source import module_name_of
 from loaderdoctor.repairing.syntax import (
     DEFINITIONS,
     last_name,
     local_names,
+    method_names,
     names_called,
     names_imported,
     names_in,
     names_loaded,
     nodes_of,
+    nodes_that_run,
 )
 
 _READING_METHODS = {"__getitem__", "__getitems__", "__iter__", "__call__"}
+_MAKING_A_LAYER = re.compile(
+    r"torch\.nn\.[A-Z]\w+|torchvision\.models\..+|timm\.create_model"
+    r"|transformers\.\w*(Model|For[A-Z])\w*\.from_pretrained"
+)
 _TAKING_A_TYPE = ("super", "isinstance", "issubclass")
 
 
@@ -66,6 +73,25 @@ class Program:
         self.functions = nodes_of(ast.FunctionDef, *self.trees)
         self.classes = nodes_of(ast.ClassDef, *self.trees)
         self.main_guards = [one for tree in self.trees for one in tree.body if is_main_guard(one)]
+
+    @cached_property
+    def _own_modules(self) -> set[str]:
+        return self.module_names | {folder.name for path in self.files for folder in path.parents}
+
+    @cached_property
+    def scopes(self) -> Scopes:
+        return Scopes(self.trees, self._own_modules)
+
+    def family_of(self, cls: ast.ClassDef) -> list[ast.ClassDef]:
+        """The class, with those of the user's that it derives from and that derive from it."""
+        bases, derived = [cls], [cls]
+        for member in bases:  # The lists grow as they are read.
+            names = names_loaded(*member.bases)
+            bases += [one for one in self.classes if one.name in names and one not in bases]
+        for member in derived:
+            heirs = (one for one in self.classes if member.name in names_loaded(*one.bases))
+            derived += [one for one in heirs if one not in derived]
+        return bases + derived[1:]
 
     def tree_of(self, variable: ast.Name) -> ast.Module:
         """The file that this use of a variable is in."""
@@ -131,13 +157,11 @@ class Program:
 
     @cached_property
     def _names_by_library(self) -> dict[str, set[str]]:
-        folders = {folder.name for path in self.files for folder in path.parents}
-        own = self.module_names | folders
         names: dict[str, set[str]] = defaultdict(set)
         for statement in nodes_of((ast.Import, ast.ImportFrom), *self.trees):
             for alias in statement.names:
                 library = (getattr(statement, "module", None) or alias.name).partition(".")[0]
-                if library not in own and not getattr(statement, "level", 0):
+                if library not in self._own_modules and not getattr(statement, "level", 0):
                     names[library].update(local_names(alias))
         return dict(names)
 
@@ -188,23 +212,6 @@ class Program:
         ]
 
     @cached_property
-    def makers(self) -> set[str]:
-        """The names of the classes, and of the functions that make one."""
-        classes = {cls.name for cls in self.classes}
-        return classes | {one.name for one in self.functions if names_called(one) & classes}
-
-    @cached_property
-    def given_by_callers(self) -> set[str]:
-        """The names in what a caller gives one of the `makers`."""
-        calls = nodes_of(ast.Call, *self.callers)
-        calls = [call for call in calls if last_name(call.func) in self.makers]
-        names = names_loaded(*(part for call in calls for part in (*call.args, *call.keywords)))
-        for tree in self.callers:  # What is passed may have been put in a variable first.
-            values = (value for target, value, _ in assignments(tree) if last_name(target) in names)
-            names = names | names_loaded(*values)
-        return names
-
-    @cached_property
     def names_used_as_values(self) -> set[str]:
         """The names that are used for more than a call, a member, a base class or a type."""
         calls = nodes_of(ast.Call, *self.trees)
@@ -224,9 +231,25 @@ class Program:
         fields = {last_name(use) for use in on_self if isinstance(use.ctx, ast.Store)}
         return set(map(last_name, set(uses) - set(on_self))) | set(map(last_name, on_self)) - fields
 
+    @cached_property
+    def _models(self) -> list[ast.ClassDef]:
+        """The classes that are made of PyTorch's layers. No dataset may hold one."""
+        models: list[ast.ClassDef] = []
+        candidates = [cls for cls in self.classes if "forward" in method_names(cls)]
+        for cls in candidates:
+            code = self.with_functions_called([*filter(_is_constructor, cls.body)], ["__init__"])
+            callees = (call.func for call in nodes_of(ast.Call, *code))
+            paths = (path for callee in callees for path in self.scopes.library_paths(callee))
+            if any(map(_MAKING_A_LAYER.fullmatch, paths)):
+                models.append(cls)
+        for model in models:  # The list grows as it is read.
+            holders = (cls for cls in candidates if model.name in names_called(cls))
+            models += [cls for cls in holders if cls not in models]
+        return models
+
     def _methods_called_unseen(self) -> Iterator[ast.FunctionDef]:
         """The methods that Python or a library may call in a worker, though no code names them."""
-        for cls in self.classes:
+        for cls in (cls for cls in self.classes if cls not in self._models):
             methods = nodes_of(ast.FunctionDef, cls)
             has_base = bool(names_loaded(*cls.bases) - {"object"})
             if has_base or any(method.name in _READING_METHODS for method in methods):
@@ -257,6 +280,11 @@ class Program:
             for holder in holders
         )
 
+    def _is_local(self, use: ast.expr) -> bool:
+        """Whether it is a variable that only assignments bind, and so no function's own name."""
+        binders = self.scopes.binders_of(use) if isinstance(use, ast.Name) else []
+        return bool(binders) and all(isinstance(one, (ast.Name, ast.arg)) for one in binders)
+
     def _functions_handed_on(self) -> list[ast.FunctionDef]:
         """The functions that are used as values, as a transform or a collate_fn is."""
         if self.looks_up_members_by_name:
@@ -265,7 +293,7 @@ class Program:
         for definition in nodes_of((ast.FunctionDef, ast.ClassDef), *self.trees):
             called.update(definition.decorator_list)
         uses = nodes_of((ast.Name, ast.Attribute), *self.trees)
-        names = {last_name(use) for use in uses if use not in called}
+        names = {last_name(use) for use in uses if use not in called and not self._is_local(use)}
         names |= {one.name for one in self.functions if self._may_be_registered(one)}
         names = self._with_originals(names)
         return [function for function in self.functions if function.name in names]
@@ -354,6 +382,11 @@ class Program:
         functions = [*self._methods_called_unseen(), *self._functions_handed_on()]
         code = [*filter(_may_run_in_a_worker, functions), *self._constructors_handed_on()]
         return self.with_what_it_uses([*code])
+
+    @cached_property
+    def worker_nodes(self) -> list[ast.AST]:
+        """Each node of `worker_code`, apart from annotations."""
+        return nodes_that_run(*self.worker_code)
 
     @cached_property
     def read_by_workers(self) -> set[str]:

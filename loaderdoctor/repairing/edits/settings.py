@@ -178,7 +178,7 @@ def library_settings(program: Program) -> Iterator[str]:
         # An object such as Accelerate's has an `autocast` too.
         is_of_a_library = parts[0] in libraries or parts[-1] == "autocast"
         is_harmless = not_about_data.intersection(parts) or _HARMLESS_IN_PYTHON.match(setting)
-        if is_of_a_library and not is_harmless:
+        if is_of_a_library and (not is_harmless or parts[-1] == "set_sharing_strategy"):
             yield f"{setting}()" if isinstance(node, ast.Call) else setting
 
 

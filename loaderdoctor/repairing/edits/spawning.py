@@ -14,21 +14,14 @@ from loaderdoctor.model.evidence import RoundTrip
 from loaderdoctor.model.runs import Run
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.addresses import object_made_text
+from loaderdoctor.repairing.edits.array_views import view_among, workers_may_write_in_place
+from loaderdoctor.repairing.edits.contents import Sources, code_of_contents
 from loaderdoctor.repairing.edits.fallbacks import falls_back_on_an_error
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
 )
-from loaderdoctor.repairing.edits.import_effects import (
-    line_seen_writing,
-    may_change_files_at_import,
-    started_at_import,
-)
-from loaderdoctor.repairing.edits.in_place import (
-    attribute_given_a_tensor,
-    view_that_is_written,
-    what_sharing_may_change,
-    workers_may_write_in_place,
-)
+from loaderdoctor.repairing.edits.import_effects import what_importing_again_may_change
+from loaderdoctor.repairing.edits.known_functions import FOR_WORKERS, HELD_LIBRARIES, first_unknown
 from loaderdoctor.repairing.edits.module_state import what_a_worker_may_miss
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.edits.program_files import program_around
@@ -37,14 +30,8 @@ from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
-from loaderdoctor.repairing.syntax import last_name, names_called, nodes_of
+from loaderdoctor.repairing.syntax import last_name, nodes_of
 
-_MAPS_MEMORY = re.compile(r"SharedMemory\(|open_memmap\(|mmap\(-1|frombuffer\(.*(buf|obj|shared)")
-_WRAPS_SHARED_MEMORY = re.compile(
-    r"ctypeslib\.as_array\(|(frombuffer|asarray)\(.*(Array|get_obj)\("
-)
-_READING_MODE = re.compile("'[rc]'")
-_WRITING_AN_ARRAY = re.compile(r"'[rw]\+'|\b(np|numpy)\.save\(|\.tofile\(")
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
 _MOST_LINES = 30_000
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
@@ -71,20 +58,6 @@ def _class_that_cleans_up(trees: list[ast.Module]) -> str | None:
     return None
 
 
-def _writes_to_mapped_memory(program: Program) -> bool:
-    """Whether the code maps memory to write to, or maps a file that it may write to."""
-    code = "\n".join(map(ast.unparse, program.trees))
-    if _WRAPS_SHARED_MEMORY.search(code) or _MAPS_MEMORY.search(code):
-        return True
-    called = names_called(*program.trees)
-    if called & {"RawArray", "Array"} and called & {"frombuffer", "asarray"}:
-        return True
-    maps = (call for call in nodes_of(ast.Call, *program.trees) if last_name(call.func) == "memmap")
-    if any(not _READING_MODE.search(ast.unparse(call)) for call in maps):  # "r+" is the default.
-        return True
-    return ("mmap" in code or "memmap" in code) and bool(_WRITING_AN_ARRAY.search(code))
-
-
 def what_copying_may_change(runs: Sequence[Run]) -> str:
     """A sentence on an object that the check saw, and whose pickle is no true copy, or else ""."""
     for run in runs:
@@ -94,11 +67,14 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
                     f"A spawned worker gets a copy of {trip.shared_array.path}, which forked "
                     "workers share, and misses later writes."
                 )
-            if trip.weights:
+            if trip.tensor:
                 return (
-                    f"Spawned workers share {trip.weights.path}, and will see it being trained in "
-                    "the middle of an epoch."
+                    f"Spawn moves {trip.tensor.path} to shared memory, so a write to it would "
+                    "reach every process."
                 )
+            for library, path in trip.libraries_held:
+                if library not in HELD_LIBRARIES:
+                    return f"{path} is {library}'s, and is not known to act alike in a new process."
             if trip.global_generator:
                 return (
                     "A spawned worker gets a copy of the global generator in "
@@ -114,6 +90,20 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
     return ""
 
 
+def _what_its_contents_may_change(program: Program, trips: list[RoundTrip]) -> str:
+    """A sentence on what the dataset may hold, going by the source too, or else ""."""
+    sources = Sources(program)
+    contents = code_of_contents(program, sources)
+    sets = {name for trip in trips for name in trip.attributes_with_sets}
+    if unordered := set_that_workers_go_through(program, contents, sets):
+        return f"Each spawned worker may find the members of {unordered} in another order."
+    views = (trip.array_view.path for trip in trips if trip.array_view)
+    view = next(views, None) or view_among(contents, program)
+    if view and workers_may_write_in_place(program):
+        return f"In a spawned worker {view} is a copy and no view, which a write may show."
+    return what_unseen_objects_may_change(program, sources, contents)
+
+
 def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
     """A sentence on what may differ once any repair lets spawn start, or else ""."""
     if program.line_count > _MOST_LINES:
@@ -121,43 +111,23 @@ def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
             f"Your code has over {_MOST_LINES:,} lines, which is too many to search for what a "
             "spawned worker may miss."
         )
-    if "atexit" in program.read_by_workers:
-        return "A spawned worker runs what it has given atexit, and a forked one does not."
     if missed := what_a_worker_may_miss(program):
         return missed
-    trips = [trip for run in runs for trip in run.all(RoundTrip)]
-    sets = {name for trip in trips for name in trip.attributes_with_sets}
-    if unordered := set_that_workers_go_through(program, sets):
-        return f"Each spawned worker may find the members of {unordered} in another order."
     if formatted := object_made_text(program):
         return f"As text, {formatted} may show its address, which differs in each spawned worker."
     if falls_back_on_an_error(program):
         return "Your code may go on in another way after an error, and will no longer do so."
     if cls := _class_that_cleans_up(program.trees):
         return f"Each spawned worker will run {cls}.__del__ as it ends."
-    if may_change_files_at_import(program):
-        return "Each spawned worker imports your files again, and their top level may change files."
-    if started := started_at_import(program):
-        return f"Each spawned worker imports your files again, and so calls {started}."
-    if _writes_to_mapped_memory(program):
-        return "A spawned worker gets a copy of an array in mapped memory, and misses later writes."
-    if view := view_that_is_written(program):
-        return f"In a spawned worker, {view} is a copy and no longer a view of its array."
-    if copied := what_copying_may_change(runs):
-        return copied
-    strided = next((trip.strided_array for trip in trips if trip.strided_array), None)
-    if strided and workers_may_write_in_place(program):
-        return (
-            f"A spawned worker gets {strided.path} in another layout, so code that writes to a "
-            "copy of it may write to the array itself."
-        )
-    seen = (trip.tensor.path for trip in trips if trip.tensor)
-    tensor = next(seen, None) or attribute_given_a_tensor(program)
-    if tensor and (moved := what_sharing_may_change(tensor, program)):
-        return moved
-    if line := line_seen_writing((one for trip in trips for one in trip.writing_lines), program):
-        return f"Each spawned worker imports your files again, and {line} may change files."
-    return what_unseen_objects_may_change(program) or what_messages_may_miss(program)
+    trips = [trip for run in runs for trip in run.all(RoundTrip)]
+    lines_seen_writing = [line for trip in trips for line in trip.writing_lines]
+    if repeated := what_importing_again_may_change(program, lines_seen_writing):
+        return repeated
+    if missed := what_messages_may_miss(program):
+        return missed
+    if function := first_unknown(FOR_WORKERS, program.worker_nodes, program.scopes):
+        return f"A worker may use {function}, which is not known to act alike in a new process."
+    return what_copying_may_change(runs) or _what_its_contents_may_change(program, trips)
 
 
 def what_sending_may_change(
