@@ -337,6 +337,24 @@ def test_what_spawn_would_silently_change_gets_no_repair_and_no_code(
     assert reason in declined["reason"] and reason in finding["fix"] and not finding["fix_code"]
 
 
+@pytest.mark.parametrize(("body", "is_safe"), [("pass", True), ("def size(self): ...", False)])
+def test_class_of_a_library_is_plain_data_only_if_it_has_no_code(body, is_safe, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/options.py").write_text(f"class Default(str):\n    {body}")
+    (tmp_path / "data.py").write_text(
+        f"import sys\nsys.path.append({str(tmp_path / 'site-packages')!r})\n"
+        f"import argparse, options\n{WITH_A_VIEW}"
+        "    def __init__(self):\n"
+        "        parser = argparse.ArgumentParser()\n"
+        "        parser.add_argument('--decoder', default=options.Default('small'))\n"
+        "        self.names, self.args = dict().keys(), parser.parse_args([])\n"
+    )
+    _, report = cli_json("fix", "data:Rows", cwd=tmp_path)
+    reasons = [declined["reason"] for declined in report["fixing"]["declined"]]
+    assert bool(report["repairs"]) == is_safe, reasons
+    assert all("dataset.args.decoder is options's" in reason for reason in reasons)
+
+
 def test_code_is_vetted_for_an_object_that_only_a_library_holds(tmp_path):
     (tmp_path / "data.py").write_text(
         "from torch.utils.data import DataLoader\n"

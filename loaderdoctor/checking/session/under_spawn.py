@@ -120,6 +120,14 @@ def _pickles_itself(link: Link, culprits: tuple[Culprit, ...]) -> bool:
     return not _is_of_a_culprit(link, culprits)
 
 
+def _library_with_code(cls: type) -> str:
+    """The class's library, or "" if that adds nothing to a class of Python's, such as str."""
+    for base in filter(library_of, cls.__mro__):
+        if any(callable(one) or not name.startswith("__") for name, one in vars(base).items()):
+            return library_of(cls)
+    return ""
+
+
 def _libraries_held(roots: list[Link], culprits: tuple[Culprit, ...]) -> dict[str, str]:
     """A path for each library whose objects are sent, apart from the insides of another's.
 
@@ -127,7 +135,7 @@ def _libraries_held(roots: list[Link], culprits: tuple[Culprit, ...]) -> dict[st
     """
     paths: dict[str, str] = {}
     for link in walk(roots):
-        own, *above = (library_of(type(one.obj)) for one in link.upwards())
+        own, *above = (_library_with_code(type(one.obj)) for one in link.upwards())
         is_inside = any(library and not library.startswith("torch") for library in above)
         if own and own not in paths and not is_inside and not _is_of_a_culprit(link, culprits):
             paths[own] = link.safe_path

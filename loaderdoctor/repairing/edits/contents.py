@@ -18,6 +18,7 @@ from loaderdoctor.repairing.edits.calls import (
     is_called,
 )
 from loaderdoctor.repairing.edits.flow import (
+    GIVING_A_SCALAR,
     LOADERS_FUNCTIONS,
     dataset_classes,
     datasets_of_libraries,
@@ -32,7 +33,6 @@ from loaderdoctor.repairing.syntax import (
     own_nodes,
 )
 
-_GIVING_A_SCALAR = ("bool", "int", "float", "str", "len", "item")
 _NAMESPACES = ("Namespace", "SimpleNamespace")
 _KEEPING_A_FUNCTION = ("partial", "Compose", "Lambda")
 _BASES_THAT_READ_NOTHING = {"object", "ABC", "Generic", "Dataset", "IterableDataset"}
@@ -174,7 +174,7 @@ class Sources:
 
     def _of_call(self, call: ast.Call) -> Iterator[ast.AST]:
         name = last_name(call.func)
-        if name in _GIVING_A_SCALAR:
+        if name in GIVING_A_SCALAR:
             return
         yield call.func
         classes = [cls for cls in self._program.classes if cls.name == name]

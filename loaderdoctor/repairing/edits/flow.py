@@ -22,7 +22,7 @@ from loaderdoctor.repairing.syntax import (
 LOADERS_FUNCTIONS = {"collate_fn", "worker_init_fn"}
 _DATASET_METHODS = {"__getitem__", "__getitems__", "__iter__"}
 _KEEPING_THEIR_ARGUMENTS = {"partial", "dict", "Namespace", "SimpleNamespace", "Compose", "Lambda"}
-_GIVING_A_SCALAR = {"bool", "int", "float", "str", "len", "item"}
+GIVING_A_SCALAR = {"bool", "int", "float", "str", "len", "item"}
 _KEEPING_A_SCALAR = {"min", "max", "abs", "round", "pow", "cos", "exp", "sqrt", "ceil", "floor"}
 _OPERATIONS = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare)
 _COUNTERS = ("epoch", "epochs", "step")
@@ -181,7 +181,7 @@ def is_scalar(value: ast.expr, program: Program, followed: frozenset[str] = froz
     if isinstance(value, ast.Name):
         return value.id in followed or _is_scalar_variable(value, program, followed)
     called = last_name(value.func) if isinstance(value, ast.Call) else ""
-    if called in _GIVING_A_SCALAR:
+    if called in GIVING_A_SCALAR:
         return True
     if isinstance(value, ast.Call) and called in _KEEPING_A_SCALAR:
         parts = value.args
