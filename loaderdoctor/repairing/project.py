@@ -66,7 +66,7 @@ def _python_files(folders: list[Path]) -> Iterator[Path]:
                     yield Path(entry).resolve()
 
 
-def _files_imported(path: Path, tree: ast.Module) -> Iterator[Path]:
+def files_imported_by(path: Path, tree: ast.Module) -> Iterator[Path]:
     """The project's files that the file's import statements may mean.
 
     They are looked for in the folders around it, and in the current folder and its `src`.
@@ -138,7 +138,7 @@ class _Parsed:
 
     @cached_property
     def files_imported(self) -> set[Path]:
-        return set(_files_imported(self._path, self.tree))
+        return set(files_imported_by(self._path, self.tree))
 
     @cached_property
     def words_of_imports(self) -> set[str]:

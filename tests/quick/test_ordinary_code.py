@@ -147,6 +147,67 @@ def train(net):
                 "bottom": GUARD + "add_type('image/x-scan', '.scan')",
             },
         ),
+        (
+            "calls loader.add_implicit_resolver()",
+            {
+                "top": "import yaml",
+                "read": "yaml.safe_load(index)",
+                "bottom": in_training("loader = yaml.SafeLoader; loader.add_implicit_resolver(1)"),
+            },
+        ),
+        (
+            "is a copy and no view",
+            {
+                "top": "from torchvision.transforms import Normalize",
+                "bottom": "def build(): Rows(np.load('x').T, Normalize(0, 1, inplace=True))",
+            },
+        ),
+        (
+            "what torch.zeros gives",
+            {
+                "read": "self.x[index]",
+                "method": "@cached_property\n    def x(self): return torch.zeros(8)",
+            },
+        ),
+        (
+            "go on in another way",
+            {"bottom": "def retry(run):\n try: return run(2)\n except TypeError: return run(0)"},
+        ),
+        (
+            "misses logging.captureWarnings",
+            {"bottom": in_training("logging.captureWarnings(True)")},
+        ),
+        ("flushes the files", {"read": "open('log', 'a').write(index)"}),
+        (
+            "will not find a NaN",
+            {
+                "method": "def __init__(self): self.sites = Counter(pd.read_csv('x').site)",
+                "read": "self.sites[index]",
+            },
+        ),
+        ("sets PL_GLOBAL_SEED", {"read": "os.getenv('PL_GLOBAL_SEED')"}),
+        ("byte order", {"read": "self.x[index].byteswap()"}),
+        (
+            "may change WEIGHTS",
+            {
+                "top": "WEIGHTS = [1, 1]",
+                "read": "WEIGHTS[index]",
+                "bottom": "def reweight(WEIGHTS=WEIGHTS): WEIGHTS[0] = 2",
+            },
+        ),
+        (
+            "sets GAIN",
+            {
+                "top": "GAIN = 1",
+                "read": "self.table.eval('a * @GAIN')",
+                "bottom": GUARD + "GAIN = 2",
+            },
+        ),
+        (
+            "what Mixed puts",
+            {"bottom": "class Mixed(list):\n def __iter__(self): ...\ndef f(): Rows(Mixed())"},
+        ),
+        ("may use pickle.dumps", {"top": "import pickle", "read": "pickle.dumps(self.config)"}),
     ],
 )
 def test_ordinary_code_that_spawn_would_change(expected, code, warning_for):

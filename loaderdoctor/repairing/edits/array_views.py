@@ -28,8 +28,11 @@ def _may_write_in_place(node: ast.AST) -> bool:
     return isinstance(node, ast.AugAssign)
 
 
-def workers_may_write_in_place(program: Program) -> bool:
-    return any(map(_may_write_in_place, program.worker_nodes))
+def workers_may_write_in_place(program: Program, contents: list[ast.AST]) -> bool:
+    """Whether their code may, or a transform among the `contents` has been told to."""
+    calls = (node for node in contents if isinstance(node, ast.Call))
+    keywords = [keyword for call in calls for keyword in call.keywords]
+    return any(map(_may_write_in_place, [*program.worker_nodes, *keywords]))
 
 
 def _may_be_a_view(node: ast.AST, program: Program) -> bool:

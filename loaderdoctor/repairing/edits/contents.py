@@ -210,6 +210,11 @@ class Sources:
             may_be_read = has_a_librarys_code or looks_up_by_name or self._is_read(use.attr)
             if may_be_read and self._is_self(use.value):
                 yield from added_through([use], self._program)
+        for method in nodes_of(ast.FunctionDef, cls):  # A cached property keeps its result.
+            if any(
+                "cache" in name or "lazy" in name for name in names_loaded(*method.decorator_list)
+            ):
+                yield from (one.value for one in nodes_of(ast.Return, method) if one.value)
         for call in nodes_of(ast.Call, cls):
             name = last_name(call.func)
             if name == "setattr" or (name == "__init__" and has_a_librarys_code):

@@ -61,6 +61,11 @@ def _may_start_a_process(
 ) -> bool:
     """Whether its body, or a function that this calls, may start one or go through a loader."""
     code = program.with_functions_called(statement.body)
+    callees = (call.func for call in nodes_of(ast.Call, *statement.body))
+    variables = (callee for callee in callees if isinstance(callee, ast.Name))
+    binders = (binder for one in variables for binder in program.scopes.binders_of(one))
+    if any(isinstance(binder, ast.arg) for binder in binders):  # As in a decorator that retries.
+        return True
     return bool(
         names_called(*code) & (makers | _STARTING_PROCESSES) or names_loaded(*code) & loaders
     )

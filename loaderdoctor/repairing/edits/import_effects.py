@@ -34,6 +34,14 @@ _ADDING_MODE = re.compile(r"[ax][bt+]*")
 _EMPTYING_MODES = ("w", "wb", "wt", "w+", "w+b", "wb+")
 
 
+def _has_a_local_variable(path: list[ast.AST], program: Program) -> bool:
+    """Whether it is made of a function's variables, whose values are not followed."""
+    scopes = program.scopes
+    binders = (one for name in nodes_of(ast.Name, *path) for one in scopes.binders_of(name))
+    holders = (one for binder in binders for one in scopes.above(binder))
+    return any(isinstance(holder, ast.FunctionDef) for holder in holders)
+
+
 def _makes_another_folder_at_each_import(program: Program) -> bool:
     """Whether it makes one such as a run folder that is named after the time."""
     for call in nodes_of(ast.Call, *program.import_code):
@@ -41,7 +49,7 @@ def _makes_another_folder_at_each_import(program: Program) -> bool:
             path: list[ast.AST] = [*call.args[:1]]
             if isinstance(call.func, ast.Attribute):  # It may be a Path's method.
                 path.append(call.func.value)
-            if not is_repeatable(path, program):
+            if _has_a_local_variable(path, program) or not is_repeatable(path, program):
                 return True
     return False
 

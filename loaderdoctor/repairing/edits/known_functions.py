@@ -29,7 +29,8 @@ _COMPUTING = (
     r"transformers\.\w+Tokenizer(Fast)?|vidaug\.augmentors",
 )
 _READING_FILES = (
-    r"bz2|csv|glob|gzip|io|json|lzma|pickle|xml\.etree|yaml|h5py|soundfile\.(read|info)",
+    r"bz2|csv|glob|gzip|io|json|lzma|xml\.etree|yaml|h5py|soundfile\.(read|info)",
+    r"pickle\.(loads?|\w+Error)",  # What a spawned worker dumps names the script __mp_main__.
     r"os\.(listdir|scandir|walk|stat)|scipy\.io|pandas\.(?!get_option|options)\w+",
 )
 _MAKING_TENSORS = (

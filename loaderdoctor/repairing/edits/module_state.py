@@ -102,7 +102,8 @@ def _bound_again(program: Program) -> Iterator[str]:
         of_workers = made & read | _globals_that_workers_read(tree, program)
         defined = {str(getattr(one, "name", "")) for one in nodes_of(DEFINITIONS, *later)}
         yield from (names_in(later, ast.Store) | defined) & of_workers
-        yield from _imported_again(tree, later) & of_workers
+        imported = _imported_again(tree, later)
+        yield from of_workers & (read if "*" in imported else imported)
     for use in nodes_of(ast.Attribute, *program.code_run_after_import):
         if isinstance(use.ctx, ast.Load):
             continue

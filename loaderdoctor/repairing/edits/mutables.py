@@ -183,7 +183,7 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
         for place, local in _places(program)
         if place not in own_statements and spellings & names_loaded(place)
         for use, parent in _uses_in(place, spellings)
-        if getattr(use, "id", None) not in local
+        if getattr(use, "id", None) not in local or isinstance(parent, ast.arguments)  # A default.
     ]
     is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
     if is_table and all(_only_reads(use, parent, program) for _, use, parent in uses):

@@ -13,9 +13,11 @@ from loaderdoctor.repairing.syntax import (
     last_name,
     names_called,
     names_in,
+    names_loaded,
     nodes_of,
 )
 
+_ABOUT_BYTE_ORDER = {"byteswap", "newbyteorder", "byteorder", "isnative"}
 _GIVING_COLUMNS = re.compile("unique|value_counts|read_(csv|table|excel|parquet|json|feather|sql)")
 
 
@@ -61,7 +63,8 @@ def _may_look_up_nan(program: Program) -> bool:
     asks = "get" in names_called(*program.worker_code) or nodes_of(ast.In, *program.worker_code)
     if "unique" in makers and asks:
         return True
-    if any(map(_GIVING_COLUMNS.fullmatch, makers)) and _looks_up_in_a_field(program):
+    hides_a_miss = makers & {"Counter", "defaultdict"} or _looks_up_in_a_field(program)
+    if any(map(_GIVING_COLUMNS.fullmatch, makers)) and hides_a_miss:
         return True
     code = [*program.worker_code, *dataset_classes(program), *given]
     containers = nodes_of((ast.Tuple, ast.List, ast.Set, ast.Dict), *code)
@@ -77,6 +80,8 @@ def what_a_new_process_may_answer(program: Program) -> str:
         return "Each spawned worker has another `hash` of a string than the main process."
     if "id" in called:
         return "In a spawned worker, each object has another `id` than in the main process."
+    if names_loaded(*program.worker_code) & _ABOUT_BYTE_ORDER:
+        return "A spawned worker gets each array in this machine's byte order."
     if compared := _value_known_by_identity(program):
         return f"In a spawned worker, `is {compared}` is false for a value that was sent to it."
     if _may_look_up_nan(program):

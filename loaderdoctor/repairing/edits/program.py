@@ -17,11 +17,11 @@ from loaderdoctor.repairing.project import TAKING_A_CONFIGURED_NAME
 from loaderdoctor.repairing.source import module_name_of
 from loaderdoctor.repairing.syntax import (
     DEFINITIONS,
+    arguments_of,
     last_name,
     local_names,
     method_names,
     names_called,
-    names_imported,
     names_in,
     names_loaded,
     nodes_of,
@@ -50,10 +50,6 @@ def statements_at_import(holder: ast.Module | ast.ClassDef) -> Iterator[ast.stmt
             yield statement
 
 
-def _imported_at_top(*trees: ast.Module) -> set[str]:
-    return names_imported(*(one for tree in trees for one in statements_at_import(tree)))
-
-
 class Program:
     """The files that a loader's program has imported, and those of the loader's other callers.
 
@@ -61,11 +57,11 @@ class Program:
     """
 
     def __init__(
-        self, imported: dict[Path, ast.Module], callers: dict[Path, ast.Module], sources: set[Path]
+        self, imported: dict[Path, ast.Module], callers: dict[Path, ast.Module], late: set[Path]
     ) -> None:
-        """`sources` are the imported files that the loader is known to be made from."""
+        """`late` are the files that a spawned worker may not import."""
         files = imported | callers
-        self._others = {path: tree for path, tree in files.items() if path not in sources}
+        self.imported_late = [tree for path, tree in files.items() if path in late]
         self.callers = list(callers.values())
         self.files = files
         self.module_names = set(map(module_name_of, files))
@@ -177,28 +173,6 @@ class Program:
         return names | {
             str(one.asname) for one in self._aliases if one.name.split(".")[-1] in names
         }
-
-    @cached_property
-    def imported_late(self) -> list[ast.Module]:
-        """The modules that only a function or a main guard imports, and so a worker may not.
-
-        Nor does spawn run a package's __main__.py again.
-        """
-        ever = names_imported(*self.trees)
-        scripts = [
-            tree
-            for path, tree in self.files.items()
-            if module_name_of(path) not in ever and any(map(is_main_guard, tree.body))
-        ]
-        early = _imported_at_top(*self.trees)
-        by_modules = _imported_at_top(*(tree for tree in self.trees if tree not in scripts))
-        for script in scripts:  # What another script imports is of no help to this one.
-            early -= names_imported(script) - _imported_at_top(script) - by_modules
-        late = []
-        for path, tree in self._others.items():
-            if path.name == "__main__.py" or not (module_name_of(path) in early or tree in scripts):
-                late.append(tree)
-        return late
 
     @cached_property
     def bindings(self) -> list[Binding]:
@@ -321,7 +295,7 @@ class Program:
                     names |= self._defined_names
                 elif call in called or ast.unparse(holder).startswith("self."):
                     names |= {method.name for method in nodes_of(ast.FunctionDef, *self.classes)}
-        if "query" in names_called(*code):  # pandas takes "@name" for a variable.
+        if names_called(*code) & {"query", "eval"}:  # pandas takes "@name" for a variable.
             texts = [str(one.value) for one in nodes_of(ast.Constant, *self.trees)]
             names.update(re.findall(r"@(\w+)", " ".join(texts)))
         if names_in(code) & {"globals", "eval"}:
@@ -420,7 +394,10 @@ class Program:
         by_name += [(cls.name, method) for cls, method in self._constructors]
         new = code
         while new:
-            called = self._with_originals(names_called(*new) - {"__init__"})
+            # A function that is handed on, as a default_factory is, may be called too.
+            given = (one for call in nodes_of(ast.Call, *new) for one in arguments_of(call))
+            handed_on = {last_name(one) for one in given if not self._is_local(one)}
+            called = self._with_originals(names_called(*new) - {"__init__"} | handed_on)
             new = [node for name, node in by_name if name in called and node not in code]
             code = code + new
         return code

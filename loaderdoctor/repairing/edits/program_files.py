@@ -8,6 +8,7 @@ from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip
 from loaderdoctor.model.runs import Run
 from loaderdoctor.repairing.edits.helpers import without_helpers
+from loaderdoctor.repairing.edits.late_imports import files_imported_late
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.project import IMPORTING_BY_NAME, Project
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
@@ -33,8 +34,9 @@ def program_around(
         importers |= project.modules_importing(source, set(map(module_name_of, imported)))
     importers |= project.importing_by_name(source, set(map(module_name_of, imported)))
     others = project.with_what_they_import(importers - imported.keys())
+    late = files_imported_late(imported | others, source.path, set(sources))
     return Program(
         {path: without_helpers(tree) for path, tree in imported.items()},
         {path: without_helpers(tree) for path, tree in others.items() if path not in imported},
-        set(sources),
+        late,
     )

@@ -133,6 +133,19 @@ def _settings_kept_in_variables(program: Program) -> Iterator[ast.expr]:
                 yield value
 
 
+def _variables_for_parts_of(libraries: set[str], program: Program) -> set[str]:
+    """Those such as `loader` in `loader = yaml.SafeLoader`, and the classes derived from one."""
+    pairs = [
+        (last_name(target), value)
+        for tree in program.trees
+        for target, value, _ in assignments(tree)
+        if isinstance(target, ast.Name)
+    ]
+    pairs += [(cls.name, base) for cls in program.classes for base in cls.bases]
+    dotted = ((name, ast.unparse(value)) for name, value in pairs if not nodes_of(ast.Call, value))
+    return {name for name, value in dotted if value.partition(".")[0] in libraries}
+
+
 def library_settings(program: Program) -> Iterator[str]:
     """The settings of libraries that the code makes after import, and that may decide a sample."""
     aliases = nodes_of(ast.alias, *program.trees)
@@ -144,6 +157,9 @@ def library_settings(program: Program) -> Iterator[str]:
     nodes = nodes_of((ast.Attribute, ast.Call), *program.code_run_after_import)
     settings: list[ast.expr] = [node for node in nodes if _is_setting(node)]
     of_workers = program.read_by_workers | _imported_beside_what_workers_read(program)
+    read_libraries = (libraries & of_workers) - _SETTING_ONLY_BY_SETTERS - program.class_names
+    of_workers |= _variables_for_parts_of(read_libraries, program)
+    libraries |= _variables_for_parts_of(read_libraries, program)
     for statement in nodes_of(ast.Expr, *program.code_run_after_import):
         call = statement.value
         if isinstance(call, ast.Call) and _may_be_called_for_a_setting(call, of_workers):
@@ -205,7 +221,6 @@ def _set_after_an_import_read_it(program: Program) -> Iterator[str]:
     if any(_loads_dotenv_late(tree, at_import) for tree in program.trees):
         yield "the variables of .env"
     read = _words_in(at_import)
-    yield from (word for word in read if word.startswith("PL_"))  # Lightning sets these.
     for tree in program.trees:
         for statement in statements_at_import(tree):
             if _SETTING_ENVIRON.search(ast.unparse(statement)):
@@ -254,6 +269,7 @@ def environment_set(program: Program) -> Iterator[str]:
         if changes and (workers_read_some or method.attr == "update"):
             yield ast.unparse(method.value)
     if workers_read_some:
+        yield from (word for word in words_of_workers if word.startswith("PL_"))  # By Lightning.
         yield from _set_after_an_import_read_it(program)
 
 

@@ -99,7 +99,7 @@ def _what_its_contents_may_change(program: Program, trips: list[RoundTrip]) -> s
         return f"Each spawned worker may find the members of {unordered} in another order."
     views = (trip.array_view.path for trip in trips if trip.array_view)
     view = next(views, None) or view_among(contents, program)
-    if view and workers_may_write_in_place(program):
+    if view and workers_may_write_in_place(program, contents):
         return f"In a spawned worker {view} is a copy and no view, which a write may show."
     return what_unseen_objects_may_change(program, sources, contents)
 

@@ -14,7 +14,7 @@ from loaderdoctor.repairing.edits.flow import dataset_classes, datasets_of_libra
 from loaderdoctor.repairing.edits.known_functions import FOR_CONTENTS, first_unknown
 from loaderdoctor.repairing.edits.late_changes import changed_after_the_check, made_after_the_check
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.syntax import last_name, method_names, nodes_of
+from loaderdoctor.repairing.syntax import last_name, method_names, names_loaded, nodes_of
 
 _MAY_DIFFER = "The check did not see the result, which spawn may send otherwise than fork."
 _CHOOSING_STATE = {
@@ -22,6 +22,8 @@ _CHOOSING_STATE = {
     *("__getnewargs__", "__setattr__", "__setitem__"),
 }
 """Unpickling calls a dict's __setitem__, and a __setattr__ for slots, on what they have stored."""
+_CONTAINERS = {"list", "dict", "set", "deque", "OrderedDict", "defaultdict", "List", "Dict"}
+_PICKLING_A_CONTAINER = {"__iter__", "items", "append", "extend"}
 _METHOD_OF_A_GLOBAL_GENERATOR = re.compile(r"(numpy\.)?random(\.[a-z_]+)?")
 _ASKING_FOR_SHARED_MEMORY = ("return_tensors", "mmap_mode")
 
@@ -82,7 +84,10 @@ def _class_that_chooses_its_state(contents: list[ast.AST]) -> str | None:
     """Or one that does as `self.__dict__ = self` does, since a pickle parts the two."""
     for cls in (node for node in contents if isinstance(node, ast.ClassDef)):
         targets = {last_name(target) for target, _, _ in assignments(cls)}
-        if (method_names(cls) | targets) & (_CHOOSING_STATE | {"__dict__"}):
+        choosing = {*_CHOOSING_STATE, "__dict__"}
+        if names_loaded(*cls.bases) & _CONTAINERS:
+            choosing |= _PICKLING_A_CONTAINER
+        if (method_names(cls) | targets) & choosing:
             return cls.name
     return None
 
