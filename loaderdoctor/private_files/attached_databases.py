@@ -107,6 +107,12 @@ class AttachedDatabases:
             return _version_of(entry.location) != _version_of(entry.plain_location)
         return False
 
+    def _leads_elsewhere(self, path: str) -> bool:
+        """Whether SQLite would take another way than the view, as through a replaced link."""
+        with suppress(OSError):
+            return self._changes.view.find(path, to_change=True).is_redirected
+        return False
+
     def _is_too_large(self, address: str) -> bool:
         """Whether an overlay would make a large copy, as it does once a file is opened to write."""
         path = os.path.realpath(file_in_address(address))
@@ -120,6 +126,9 @@ class AttachedDatabases:
             self._changes.note_refusal(_LARGE_ATTACHMENT)
             return False
         if not self._is_users_file(address and file_in_address(address)):
+            if address and self._leads_elsewhere(file_in_address(address)):
+                self._changes.note_refusal(_STALE_ATTACHMENT)
+                return False
             return True
         self._has_a_users_file = True
         if address and self._has_been_changed(file_in_address(address)):

@@ -219,16 +219,29 @@ class Hdf5:
             raise OSError("A file that HDF5 links to is read-only in a check.")
 
     def change_names(self, original: Original, group: Any, *names: Any, **keywords: Any) -> Any:
-        """Replaces deleting, moving and copying in a group, and refuses to change a linked file.
+        """Replaces deleting and moving in a group, and refuses to change a linked file.
 
         In these, h5py follows links with the right to write.
         """
-        changed = [name for name in (*names, *keywords.values()) if isinstance(name, str)]
-        if original.__name__ == "copy":
-            changed = changed[-1:]  # Only its destination is written.
-        for name in changed:
-            self._refuse_if_in_linked_file(group, name)
+        for name in (*names, *keywords.values()):
+            if isinstance(name, str):
+                self._refuse_if_in_linked_file(group, name)
         return original(group, *names, **keywords)
+
+    def copy(
+        self, original: Original, group: Any, source: Any, dest: Any, *more: Any, **keywords: Any
+    ) -> Any:
+        """Replaces Group.copy, which would open a linked source to write, and so mark its file."""
+        if isinstance(source, (str, bytes)):
+            source = group.get(source, source)
+        is_writable = hasattr(source, "file") and source.file.mode != "r"
+        if is_writable and keywords.get("expand_external"):
+            self._changes.note_refusal(_LINKED_FILE)
+            raise OSError("A file that HDF5 links to is read-only in a check.")
+        for name in (dest, *more[:1], keywords.get("name")):
+            if isinstance(name, str):
+                self._refuse_if_in_linked_file(group, name)
+        return original(group, source, dest, *more, **keywords)
 
     def add_name(
         self, original: Original, group: Any, name: Any, *more: Any, **keywords: Any

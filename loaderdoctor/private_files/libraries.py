@@ -17,6 +17,7 @@ from typing import Any
 from loaderdoctor.internals.patching import when_imported
 from loaderdoctor.private_files import hdf5_locks, replacing, system
 from loaderdoctor.private_files.changes import Changes
+from loaderdoctor.private_files.compilers import Compilers
 from loaderdoctor.private_files.databases import Databases
 from loaderdoctor.private_files.hdf5 import Hdf5
 from loaderdoctor.private_files.native_paths import (
@@ -259,7 +260,8 @@ class Libraries:
         if not (areas.is_all_overlaid and areas.covers_every_mount):
             uses = ("__getitem__", "__setitem__", "read_direct", "write_direct")
             by_module["h5py"] |= {f"Dataset.{name}": self._hdf5.use_dataset for name in uses}
-            for name in ("__delitem__", "move", "copy"):
+            by_module["h5py"]["Group.copy"] = self._hdf5.copy
+            for name in ("__delitem__", "move"):
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.change_names
             for name in ("create_group", "create_dataset", "create_virtual_dataset"):
                 by_module["h5py"][f"Group.{name}"] = self._hdf5.add_name
@@ -267,6 +269,12 @@ class Libraries:
             by_module["pyarrow"]["OSFile"] = self.open_arrow_file
             for name in ("__init__", "open"):
                 by_module["cv2"][f"FileStorage.{name}"] = self.open_storage
+        if not areas.overlays:
+            compilers = Compilers(self._changes)
+            by_module["torch.utils.cpp_extension"] = {"_jit_compile": compilers.build_extension}
+            by_module["torch._inductor.runtime.cache_dir_utils"] = dict.fromkeys(
+                ("cache_dir", "default_cache_dir"), compilers.cache_folder
+            )
         if sys.platform == "linux":
             arrays = SharedArrays(self._changes)
             by_module["SharedArray"] = {

@@ -94,6 +94,10 @@ PATH_PARAMETERS = {
         PathParameter("ParquetFile.__init__", 1, "source", READ),
         PathParameter("ParquetDataset.__init__", 1, "path_or_paths", LIST),
     ],
+    "scipy.io._fast_matrix_market._fmm_core": [
+        PathParameter("open_read_file", 0, "", READ),
+        PathParameter("open_write_file", 0, "", REPLACE),
+    ],
     "readline": [
         PathParameter("read_history_file", 0, "", READ),
         PathParameter("write_history_file", 0, "", REPLACE),

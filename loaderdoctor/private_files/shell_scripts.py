@@ -191,16 +191,24 @@ def _write_python_scripts(folder: str) -> None:
 def _write_git_script(folder: str) -> None:
     """Write a script for git, which scripts ask for their commit from within a new run folder.
 
-    That folder lies in the store, so the question is put in the real folder above it.
+    That folder lies in the store, so the question is put in the real folder above it. A question
+    about changed files would write git's index, and so gets a copy.
     """
     if real := shutil.which("git"):
         changes = shlex.quote(os.path.join(os.path.dirname(folder), "changes", ""))
+        index = shlex.quote(os.path.join(os.path.dirname(folder), "git-index-"))
         lines = [
             "case $1 in rev-parse|describe|diff|log|show|status)",
             f"    here=$(pwd -P) changes={changes}",
             '    key=${here#"$changes"}',
             '    [ "$key" = "$here" ] || cd "$(cat "$changes${key%%/*}/origin")";;',
             "esac",
+            "case $1 in describe|diff|status)",
+            f"    index=$({shlex.quote(real)} rev-parse --git-path index 2>/dev/null)",
+            f'    [ -f "$index" ] && /bin/cp -p "$index" {index}$$ &&',
+            f"        export GIT_INDEX_FILE={index}$$;;",
+            "esac",
+            "export GIT_OPTIONAL_LOCKS=0",
             f"exec {shlex.quote(real)}",
         ]
         _write_script(folder, "git", "\n".join(lines))

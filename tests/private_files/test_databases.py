@@ -263,3 +263,21 @@ def test_address_is_read_as_sqlite_reads_it(project):
         sqlite3.connect(address, uri=not {takes_uris}).execute("SELECT * FROM labels")
     """
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
+@on_each_machine
+def test_attaching_through_a_replaced_link_leaves_the_last_runs_database(lacks, project):
+    (project / "last").mkdir()
+    (project / "scratch").symlink_to("last")
+    with closing(sqlite3.connect(project / "last/split.db")) as database:
+        database.execute("CREATE TABLE split (id)")
+    script = """
+        import contextlib, os, sqlite3, tempfile
+        os.remove("scratch")
+        os.symlink(tempfile.mkdtemp(), "scratch")
+        with contextlib.suppress(sqlite3.DatabaseError):
+            sqlite3.connect(":memory:").executescript(
+                "ATTACH 'scratch/split.db' AS run; DROP TABLE IF EXISTS run.split"
+            )
+    """
+    probe_script(project, script, lacks=lacks)

@@ -1,5 +1,6 @@
 """HDF5 files, their links and their locks stay in the view."""
 
+import os
 import shlex
 import sys
 
@@ -147,3 +148,21 @@ def test_reader_holds_no_lock_on_a_file_that_the_overlays_miss(
     tool = shlex.join([*COMMAND, "check", "--", sys.executable, "train.py"])
     done = run_with_mount(mount, f"cp shard.h5 {data}; {tool}", project)
     assert "a job could write" in done.stderr.splitlines(), done.stderr
+
+
+@on_each_machine
+def test_copying_from_a_linked_file_does_not_open_it_to_write(lacks, project):
+    with h5py.File(project / "day.h5", "w", libver="latest") as day:
+        day["episodes"] = [1, 2]
+    with h5py.File(project / "master.h5", "w") as master:
+        master["day"] = h5py.ExternalLink("day.h5", "/")
+    os.utime(project / "day.h5", (0, 0))
+    script = """
+        import h5py
+        with h5py.File("master.h5", "a") as master:
+            master.copy("day/episodes", "first")
+            master.copy("day/episodes", master)
+            assert list(master["first"]) == list(master["episodes"]) == [1, 2]
+    """
+    probe_script(project, script, lacks=lacks)
+    assert (project / "day.h5").stat().st_mtime == 0

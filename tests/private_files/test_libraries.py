@@ -378,3 +378,14 @@ def test_soundfile_resamples_in_place_privately(lacks, project):
         soundfile.SoundFile("new.flac", "x", 8000, 1).close()
     """
     probe_script(project, script, lacks=lacks)
+
+
+def test_matrix_market_file_is_private(project):
+    pytest.importorskip("scipy")
+    (project / "graph.mtx").write_text("kept")
+    script = """
+        import numpy, scipy.io
+        scipy.io.mmwrite("graph", numpy.eye(2))
+        assert scipy.io.mmread("graph.mtx").sum() == 2
+    """
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)

@@ -212,6 +212,19 @@ def test_git_answers_in_a_new_run_folder(project):
     probe_script(project, script, lacks=["namespaces"])
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_asking_git_for_changes_leaves_its_index(project):
+    (project / "model.py").write_text("SIZE = 8")
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a commit -qm first"
+    subprocess.run(f"{commit} && touch -d 2020-01-01 model.py", shell=True, cwd=project, check=True)
+    script = """
+        import subprocess
+        for question in ("describe --always --dirty", "diff", "status", "-C . status"):
+            assert "dirty" not in subprocess.check_output(["git", *question.split()], text=True)
+    """
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
 def test_network_mount_is_private_without_landlock(needs_overlay, project, tmp_path):
     """A ramfs stands for it, as that is no local file system either."""
     (results := tmp_path / "results").mkdir()
