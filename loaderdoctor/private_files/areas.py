@@ -67,6 +67,11 @@ class Areas:
         return os.path.join(self.store, "tmp")
 
     @property
+    def saved_file(self) -> str:
+        """The file that `save` writes as the session starts."""
+        return os.path.join(self.store, _FILE)
+
+    @property
     def scratch_folder(self) -> str:
         """The supervisor's folder, which holds each session's folder, and so the store."""
         return os.path.dirname(os.path.dirname(self.store))
@@ -119,13 +124,13 @@ class Areas:
 
     def save(self) -> None:
         """Write these areas into the store, for the session's other processes."""
-        with open(os.path.join(self.store, _FILE), "w", encoding="utf-8") as file:
+        with open(self.saved_file, "w", encoding="utf-8") as file:
             json.dump(vars(self), file)
 
     @classmethod
     def saved_in(cls, store: str) -> "Areas":
         areas = cls(store, [])
-        vars(areas).update(json.loads(system.read_bytes(os.path.join(store, _FILE))))
+        vars(areas).update(json.loads(system.read_bytes(areas.saved_file)))
         return areas
 
 

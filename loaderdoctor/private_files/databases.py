@@ -50,6 +50,17 @@ class Databases:
             if companion and not system.exists(location + suffix):
                 system.copy_file(companion, location + suffix)
 
+    def _note_another_writer(self, location: str) -> None:
+        """Under an overlay, a reader misses a real job's lock, and takes its journal for stale."""
+        areas = self._changes.areas
+        copy = areas.location_in_overlay(location)
+        if not copy or system.exists(copy):
+            return
+        is_newer = system.stat(location).st_mtime > system.stat(areas.saved_file).st_mtime
+        if is_newer or system.exists(f"{location}-journal"):
+            name = os.path.basename(location)
+            self._changes.note_refusal(f"another job is writing {name}, so its journal was left")
+
     def _sqlite_address(self, path: str, query: str) -> str:
         """The URI that opens the database in the view: a private copy, or else read-only."""
         from urllib.parse import quote
@@ -64,6 +75,7 @@ class Databases:
         if location and (is_large or only_reads or not system.access(location, os.W_OK)):
             if is_large:
                 self._changes.note_too_large(location)
+            self._note_another_writer(location)
             kept = [part for part in query.split("&") if part and not part.startswith("mode=")]
             # Even a reader of a database in WAL mode would make or change two files beside it.
             if not self._changes.originals.can_change(location) and is_in_wal_mode(location):

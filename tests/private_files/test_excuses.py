@@ -1,7 +1,9 @@
 """What only the private view has caused is no finding, and it excuses nothing else."""
 
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from torch.utils.data import IterableDataset, get_worker_info
@@ -143,3 +145,21 @@ def test_folder_that_is_made_anew_without_privileges_is_no_finding(needs_overlay
         text=True,
     )
     assert "made data anew" in " ".join(done.stdout.split()) and "error[" not in done.stdout
+
+
+def test_journal_of_a_job_that_writes_beside_the_check_is_no_finding(needs_overlay, project):
+    (project / "train.py").write_text(
+        "import sqlite3\n"
+        "from torch.utils.data import DataLoader\n"
+        "class Labels:\n"
+        "    def __len__(self): return 4\n"
+        "    def __getitem__(self, index):\n"
+        "        database = sqlite3.connect('file:labels.db?mode=ro', uri=True)\n"
+        "        return database.execute('SELECT count(*) FROM labels').fetchone()\n"
+        "list(DataLoader(Labels()))"
+    )
+    with closing(sqlite3.connect(project / "labels.db")) as job:
+        job.executescript("PRAGMA synchronous=OFF; CREATE TABLE labels (name)")
+        job.execute("INSERT INTO labels VALUES ('cat')")
+        output = " ".join(probe(project, sys.executable, "train.py").split())
+    assert "another job is writing labels.db" in output and "error[" not in output
