@@ -228,22 +228,26 @@ class Project:
             waiting += map(module_name_of, importers)
         return found
 
-    def modules_importing(self, source: SourceFile, modules: set[str]) -> set[Path]:
-        """The files near `source` that may import one of `modules`, but no scripts or tests."""
+    def modules_to_import_by_name(self, source: SourceFile) -> set[Path]:
+        """The files near `source`, but no scripts or tests."""
         return {
             path
-            for path, tree in self.others_mentioning(source, *modules)
-            if _words_of_imports(tree) & modules
+            for path, tree in self.others_mentioning(source, "")
             if not _is_of_pytest(path, tree) and not any(map(is_main_guard, tree.body))
         }
 
     def importing_by_name(self, source: SourceFile, modules: set[str]) -> set[Path]:
-        """The files near `source` that import one of `modules`, and others by a configured name."""
-        return {
-            path
-            for path, tree in self.others_mentioning(source, *TAKING_A_CONFIGURED_NAME)
-            if names_imported(tree) & modules and not _is_of_pytest(path, tree)
-        }
+        """The files that import by a configured name, and may so reach `source`.
+
+        Such a file imports one of `modules`, or lies beside or above `source`.
+        """
+        found = set()
+        for path, tree in self.others_mentioning(source, *TAKING_A_CONFIGURED_NAME):
+            is_above = source.path.is_relative_to(path.parent)
+            may_load_it = is_above and names_called(tree) & TAKING_A_CONFIGURED_NAME
+            if (may_load_it or names_imported(tree) & modules) and not _is_of_pytest(path, tree):
+                found.add(path)
+        return found
 
     def others_mentioning(
         self, source: SourceFile, *words: str

@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.quick.sample_programs import GUARD
+from loaderdoctor.repairing.edits.spawning import what_sending_may_change
+from loaderdoctor.repairing.project import Project
+from loaderdoctor.repairing.source import SourceFile
+from tests.quick.sample_programs import DATA, GUARD
 
 SETTING = "from PIL import ImageFile\nImageFile.LOAD_TRUNCATED_IMAGES = True"
 
@@ -45,3 +48,37 @@ def test_top_level_changes_files_through_a_function(top, warning_for):
 
 def test_star_import_under_the_guard_may_replace_any_global(warning_for):
     assert "sets GAIN" in warning_for("GAIN = 1", "GAIN", bottom=f"{GUARD}from other import *")
+
+
+DOUBLE = "import torch\ntorch.set_default_dtype(torch.float64)"
+
+
+def test_file_that_is_named_like_a_library_does_not_hide_it(warning_for):
+    Path("utils").mkdir()
+    Path("utils/torch.py").write_text("def seed(): ...")
+    top = "import torch\nfrom utils.torch import seed"
+    assert warning_for(top) == ""
+    assert "set_default_dtype" in warning_for(top, bottom=f"{GUARD}torch.set_default_dtype(kind)")
+    assert "torch.distributed.get_rank" in warning_for(top, "torch.distributed.get_rank()")
+
+
+def test_folder_that_is_named_like_a_library_does_not_hide_it(tmp_path, monkeypatch):
+    (folder := tmp_path / "torch" / "audio").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    text = DATA.format(
+        top="import torch", read="torch.distributed.get_rank()", method="", bottom=""
+    )
+    (file := folder / "data.py").write_text(text)
+    assert "get_rank" in what_sending_may_change(SourceFile(file, text.encode()), Project(), ())
+
+
+def test_any_module_may_be_the_one_that_is_imported_by_name(warning_for):
+    Path("configs").mkdir()
+    Path("configs/double.py").write_text(DOUBLE)
+    assert warning_for() == ""
+    assert "set_default_dtype" in warning_for(bottom=f"{GUARD}import_module(name)")
+
+
+def test_script_that_names_the_dataset_only_in_its_settings_is_searched(warning_for):
+    script = f"def main(name): import_module(name); torch.set_default_dtype(kind)\n{GUARD}main()"
+    assert "set_default_dtype" in warning_for(other=script)

@@ -208,6 +208,26 @@ def train(net):
             {"bottom": "class Mixed(list):\n def __iter__(self): ...\ndef f(): Rows(Mixed())"},
         ),
         ("may use pickle.dumps", {"top": "import pickle", "read": "pickle.dumps(self.config)"}),
+        ("calls torch.autocast()", {"bottom": in_training("rows.amp = torch.autocast('cpu')")}),
+        (
+            "sets attributes of sys.modules[__name__]",
+            {
+                "top": "GAIN = 1",
+                "read": "GAIN",
+                "bottom": in_training("module = sys.modules[__name__]; setattr(module, key, 2)"),
+            },
+        ),
+        ("sets its globals", {"bottom": in_training("names = globals(); names[key] = 2")}),
+        (
+            "may change CFG",
+            {
+                "top": "BASE = {'aug': {'gain': 1}}\nCFG = {k: v for k, v in BASE.items()}",
+                "read": "CFG['aug']['gain']",
+                "bottom": in_training("CFG['aug']['gain'] = 2"),
+            },
+        ),
+        ("what torch.zeros gives", {"bottom": in_training("{'collate_fn': Mean(torch.zeros(1))}")}),
+        ("what torch.ones gives", {"bottom": in_training("k['collate_fn'] = Mean(torch.ones(1))")}),
     ],
 )
 def test_ordinary_code_that_spawn_would_change(expected, code, warning_for):

@@ -225,6 +225,15 @@ def _given_to_loaders(program: Program) -> Iterator[ast.expr]:
     for call, _ in program.calls_by_name["DataLoader"]:
         yield from call.args[:1]
         yield from (keyword.value for keyword in call.keywords if keyword.arg == "dataset")
+    for table in nodes_of(ast.Dict, *program.trees):  # As in `DataLoader(**options)`.
+        for key, value in zip(table.keys, table.values, strict=True):
+            if isinstance(key, ast.Constant) and key.value in LOADERS_FUNCTIONS:
+                yield value
+    for tree in program.trees:
+        for target, value, _ in assignments(tree):
+            key = target.slice if isinstance(target, ast.Subscript) else target
+            if last_name(key).strip("'") in LOADERS_FUNCTIONS:
+                yield value
     keywords = nodes_of(ast.keyword, *program.trees)
     yield from (keyword.value for keyword in keywords if keyword.arg in LOADERS_FUNCTIONS)
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from loaderdoctor.objects.source import assignments, is_main_guard
-from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets
+from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, with_sources
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.process_state import what_a_new_process_may_answer
 from loaderdoctor.repairing.edits.program import Binding, Program, statements_at_import, trains
@@ -198,14 +198,17 @@ def _set_by_name(program: Program) -> Iterator[str]:
                 yield "its globals"
             targets += node.value.args
     for call in calls:
-        is_given_globals = any(ast.unparse(argument) == "globals()" for argument in call.args)
-        if is_given_globals or ast.unparse(call.func) in ("exec", "reload", "importlib.reload"):
+        parent = program.scopes.parents[call]
+        is_used_here = isinstance(parent, (ast.Subscript, ast.Attribute, ast.Compare))
+        hands_on_globals = ast.unparse(call) == "globals()" and not is_used_here
+        if hands_on_globals or ast.unparse(call.func) in ("exec", "reload", "importlib.reload"):
             yield "its globals"
     if any("mock" in ast.unparse(one) for one in nodes_of(_IMPORTS, *program.trees)):
         yield "what it patches"
     for target in targets:
-        if _is_holder(target, program.holder_names):
-            yield f"attributes of {ast.unparse(target)}"
+        sources = with_sources([target], program)
+        if holders := [one for one in sources if _is_holder(one, program.holder_names)]:
+            yield f"attributes of {ast.unparse(holders[0])}"
         elif ast.unparse(target) != "self":
             yield from (f"attributes of {name}" for name in _holders_used_as_values(program))
 

@@ -81,7 +81,7 @@ def _mutable_names(program: Program) -> set[str]:
         mutable |= found
 
 
-def _is_table_of_constants(binding: Binding, mutable: set[str]) -> bool:
+def _is_table_of_constants(binding: Binding, mutable: set[str], program: Program) -> bool:
     """Whether it is a list, set or dict in which nothing can be changed, but by its own methods."""
     value = getattr(binding.statement, "value", None)
     if isinstance(value, ast.BinOp) and isinstance(value.right, ast.Constant):
@@ -89,6 +89,11 @@ def _is_table_of_constants(binding: Binding, mutable: set[str]) -> bool:
     if not isinstance(value, _CONTAINERS):
         return False
     sources = [part.iter for part in nodes_of(ast.comprehension, value)]
+    # A comprehension takes its members from other variables, which may hold containers.
+    names = names_loaded(*sources) & mutable - {binding.name}
+    for other in (one for one in program.bindings if one.name in names):
+        if not _is_table_of_constants(other, mutable - {binding.name}, program):
+            return False
     members = set(ast.walk(value)) - {value, *nodes_of(ast.AST, *sources)}
     return not any(
         isinstance(member, (ast.Call, *_CONTAINERS)) or getattr(member, "id", None) in mutable
@@ -185,7 +190,9 @@ def _is_within_reach(name: str, program: Program, mutable: set[str]) -> bool:
         for use, parent in _uses_in(place, spellings)
         if getattr(use, "id", None) not in local or isinstance(parent, ast.arguments)  # A default.
     ]
-    is_table = bool(bindings) and all(_is_table_of_constants(one, mutable) for one in bindings)
+    is_table = bool(bindings) and all(
+        _is_table_of_constants(one, mutable, program) for one in bindings
+    )
     if is_table and all(_only_reads(use, parent, program) for _, use, parent in uses):
         return False
     if all(isinstance(parent, (ast.BinOp, ast.Compare)) for *_, parent in uses):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loaderdoctor.objects.source import assignments, is_main_guard
+from loaderdoctor.repairing.edits.own_imports import Imports
 from loaderdoctor.repairing.edits.scopes import Scopes
 from loaderdoctor.repairing.project import TAKING_A_CONFIGURED_NAME
 from loaderdoctor.repairing.source import module_name_of
@@ -57,11 +58,11 @@ class Program:
     """
 
     def __init__(
-        self, imported: dict[Path, ast.Module], callers: dict[Path, ast.Module], late: set[Path]
+        self, imported: dict[Path, ast.Module], callers: dict[Path, ast.Module], imports: Imports
     ) -> None:
-        """`late` are the files that a spawned worker may not import."""
         files = imported | callers
-        self.imported_late = [tree for path, tree in files.items() if path in late]
+        self.imported_late = [files[path] for path in sorted(imports.late_files())]
+        self._own_modules = imports.own_top_names()
         self.callers = list(callers.values())
         self.files = files
         self.module_names = set(map(module_name_of, files))
@@ -69,10 +70,6 @@ class Program:
         self.functions = nodes_of(ast.FunctionDef, *self.trees)
         self.classes = nodes_of(ast.ClassDef, *self.trees)
         self.main_guards = [one for tree in self.trees for one in tree.body if is_main_guard(one)]
-
-    @cached_property
-    def _own_modules(self) -> set[str]:
-        return self.module_names | {folder.name for path in self.files for folder in path.parents}
 
     @cached_property
     def scopes(self) -> Scopes:

@@ -8,7 +8,7 @@ from loaderdoctor.model.code import Frame
 from loaderdoctor.model.evidence import RoundTrip
 from loaderdoctor.model.runs import Run
 from loaderdoctor.repairing.edits.helpers import without_helpers
-from loaderdoctor.repairing.edits.late_imports import files_imported_late
+from loaderdoctor.repairing.edits.own_imports import Imports
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.project import IMPORTING_BY_NAME, Project
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
@@ -30,13 +30,13 @@ def program_around(
     files = (file for run in runs for trip in run.all(RoundTrip) for file in trip.user_files)
     imported = project.with_what_they_import({*sources, *(Path(file).resolve() for file in files)})
     importers = set[Path]().union(*map(project.importers_of, sources.values()))
-    if names_called(*imported.values()) & IMPORTING_BY_NAME:  # Such as a file for each experiment.
-        importers |= project.modules_importing(source, set(map(module_name_of, imported)))
     importers |= project.importing_by_name(source, set(map(module_name_of, imported)))
+    trees = project.with_what_they_import({*imported, *importers}).values()
+    if names_called(*trees) & IMPORTING_BY_NAME:  # Such as a file for each experiment.
+        importers |= project.modules_to_import_by_name(source)
     others = project.with_what_they_import(importers - imported.keys())
-    late = files_imported_late(imported | others, source.path, set(sources))
     return Program(
         {path: without_helpers(tree) for path, tree in imported.items()},
         {path: without_helpers(tree) for path, tree in others.items() if path not in imported},
-        late,
+        Imports(imported | others, source.path, set(sources)),
     )

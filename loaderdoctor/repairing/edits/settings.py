@@ -133,6 +133,14 @@ def _settings_kept_in_variables(program: Program) -> Iterator[ast.expr]:
                 yield value
 
 
+def _blocks_entered_otherwise(program: Program) -> Iterator[ast.expr]:
+    """Calls such as `autocast()` that are kept or handed on, and so may be entered anywhere."""
+    for name in sorted(_SETTING_FOR_A_BLOCK - {"device"}):
+        for call, _ in program.calls_by_name[name]:
+            if not isinstance(program.scopes.parents[call], (ast.withitem, ast.FunctionDef)):
+                yield call
+
+
 def _variables_for_parts_of(libraries: set[str], program: Program) -> set[str]:
     """Those such as `loader` in `loader = yaml.SafeLoader`, and the classes derived from one."""
     pairs = [
@@ -150,6 +158,7 @@ def library_settings(program: Program) -> Iterator[str]:
     """The settings of libraries that the code makes after import, and that may decide a sample."""
     aliases = nodes_of(ast.alias, *program.trees)
     libraries = {name for alias in aliases for name in local_names(alias)} - program.holder_names
+    libraries |= program.names_from_libraries_but(set())  # A file of the user's may be torch.py.
     if any(alias.name == "*" for alias in aliases):  # It gives the names that nothing else binds.
         bound = {name for tree in program.trees for name in local_names(tree)}
         libraries |= names_in(program.trees) - bound - set(dir(builtins))
@@ -183,6 +192,7 @@ def library_settings(program: Program) -> Iterator[str]:
             calls = nodes_of(ast.Call, *function.decorator_list)
             settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
     settings += _settings_kept_in_variables(program)
+    settings += _blocks_entered_otherwise(program)
     not_about_data = _NOT_ABOUT_DATA | {
         alias.asname for alias in aliases if alias.name.endswith("multiprocessing")
     }
