@@ -32,7 +32,7 @@ def outcome(report: Report) -> str:
     assert fixing
     if fixing.problem:
         return fixing.problem
-    if not report.repairs and fixing.declined:
+    if not report.repairs and (fixing.declined or report.interrupted):
         return "No file was changed."
     if not report.repairs:
         notes = " A note gets no repair." if report.findings else ""

@@ -75,7 +75,8 @@ class Command:
     @property
     def shown_words(self) -> tuple[str, ...]:
         """The program, its module and its script. Other words may be secret, and become "..."."""
-        shown = [os.path.basename(self.words[0])]
+        program = self.words[0]  # Without its folder, ./run.sh could not be run again.
+        shown = [os.path.basename(program) if os.path.isabs(program) else program]
         has_script = False
         for before, word in pairwise(self.words):
             is_code = before.startswith("-") and before.endswith("c") and " " in word

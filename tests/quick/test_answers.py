@@ -17,6 +17,7 @@ from loaderdoctor.render import comparison, phrases, text
 from loaderdoctor.render.headline import headline
 from loaderdoctor.render.next_step import next_step
 from loaderdoctor.render.phrases import scope
+from loaderdoctor.render.repairs import outcome
 from loaderdoctor.repairing.moved_lines import with_lines_moved
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import NoRepair
@@ -195,3 +196,12 @@ def test_persistent_workers_are_proved_by_watching_several_epochs(persistent, na
 def test_finding_in_one_loader_of_a_script_names_it_once():
     finding = replace(FAULTY.findings[0], loader="train.py:19 loader", start_methods=("spawn",))
     assert scope(finding) == "spawn; loader at train.py:19"
+
+
+def test_launcher_is_shown_as_it_can_be_run_again():
+    assert loaderdoctor.Command("./run.sh").shown_words == ("./run.sh",)
+
+
+def test_interrupted_fix_does_not_say_that_there_is_nothing_to_repair():
+    report = replace(FAULTY, fixing=Fixing(), repairs=(), interrupted=True)
+    assert outcome(report) == "No file was changed."
