@@ -71,6 +71,8 @@ class Databases:
             return f"file:{quote(self._paths.opening(path, UPDATE).location)}?{query}"
         location = entry.location
         only_reads = "mode=ro" in query.split("&") or "immutable=1" in query
+        if location and system.exists(f"{location}-wal") and not system.exists(f"{location}-shm"):
+            only_reads = "immutable=1" in query  # Any other reader has to make the log's index.
         is_large = bool(location and self._changes.originals.is_too_large_to_copy(location))
         if location and (is_large or only_reads or not system.access(location, os.W_OK)):
             if is_large:

@@ -254,7 +254,8 @@ class Hdf5:
             if self._changes.areas.overlays and self._cannot_be_written(target):
                 self._changes.note_refusal(_LINKED_FILE)
                 self._keep_links_read_only()
-        if keywords.get("external") and keywords.get("data") is not None:
+        data = more[2] if len(more) > 2 else keywords.get("data")  # After the shape and the dtype.
+        if keywords.get("external") and data is not None:
             self._refuse_external_storage()
         return original(group, name, *more, **keywords)
 

@@ -46,6 +46,10 @@ elif [ -f "$1" ] && grep -qE {pattern} "$1"; then
 fi
 exec /bin/sh"""
 """For sh, which is made to read our functions before code or a script that may need them."""
+_SH_AS_BASH = """
+if [ -f "$1" ] && grep -q PYTHONPATH "$1"; then exec {bash} -O xpg_echo "$@"; fi
+"""
+"""For sh, in which a Python that is started by its path would miss our folder. Bash keeps that."""
 _SH_PYTHON = """
 {name}() {{ PYTHONPATH={bootstrap}${{PYTHONPATH:+:$PYTHONPATH}} command {name} "$@"; }}
 """
@@ -166,11 +170,14 @@ def _write_killing_scripts(folder: str) -> str:
     return _KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
 
 
-def _write_sh_script(folder: str, functions: str) -> None:
+def _write_sh_script(folder: str, functions: str, with_overlay: bool) -> None:
     start_file = Path(folder, SH_START_FILE)
     start_file.write_text(functions)
     start = shlex.quote(f". {shlex.quote(str(start_file))}")
-    _write_script(folder, "sh", _SH.format(start=start, pattern=shlex.quote(NEEDING_START_FILE)))
+    code = _SH.format(start=start, pattern=shlex.quote(NEEDING_START_FILE))
+    if not with_overlay and (bash := shutil.which("bash")):
+        code = _SH_AS_BASH.format(bash=shlex.quote(bash)) + code
+    _write_script(folder, "sh", code)
 
 
 def _write_python_scripts(folder: str) -> None:
@@ -198,6 +205,7 @@ def _write_git_script(folder: str) -> None:
         changes = shlex.quote(os.path.join(os.path.dirname(folder), "changes", ""))
         index = shlex.quote(os.path.join(os.path.dirname(folder), "git-index-"))
         lines = [
+            '[ "$1" = -C ] && cd "$2" >/dev/null 2>&1 && shift 2',
             "case $1 in rev-parse|describe|diff|log|show|status)",
             f"    here=$(pwd -P) changes={changes}",
             '    key=${here#"$changes"}',
@@ -289,7 +297,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     if not with_overlay or os.geteuid():  # Without privileges, the real `mv` copies a folder.
         bash_code += _bash_code_to_come_first(folder)
     if sh_code:
-        _write_sh_script(folder, sh_code)
+        _write_sh_script(folder, sh_code, with_overlay)
     if bash_code:
         users = f'"${{{USERS_BASH_VARIABLE}-}}"'
         script = Path(folder, BASH_START_FILE)

@@ -281,3 +281,17 @@ def test_attaching_through_a_replaced_link_leaves_the_last_runs_database(lacks, 
             )
     """
     probe_script(project, script, lacks=lacks)
+
+
+@on_each_machine
+def test_copied_database_with_a_log_and_no_index_can_be_read(lacks, project, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "labels.db")) as database:
+        database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE labels AS SELECT 7")
+        for name in ("labels.db", "labels.db-wal"):
+            (project / name).write_bytes((tmp_path / name).read_bytes())
+    script = """
+        import sqlite3
+        database = sqlite3.connect("file:labels.db?mode=ro", uri=True)
+        assert database.execute("SELECT * FROM labels").fetchall() == [(7,)]
+    """
+    probe_script(project, script, lacks=lacks)

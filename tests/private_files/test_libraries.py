@@ -161,6 +161,8 @@ def test_vocabulary_and_external_storage_are_kept(lacks, project):
         assert open("vocab.json").read() == "{}"
         with contextlib.suppress(OSError):
             h5py.File("a.h5", "r+")["x"][:] = 0
+        with contextlib.suppress(OSError):
+            h5py.File("b.h5", "w").create_dataset("x", (4,), "u1", [0] * 4, external="raw.bin")
     """
     probe_script(project, script, lacks=lacks)
 

@@ -219,7 +219,7 @@ def test_asking_git_for_changes_leaves_its_index(project):
     subprocess.run(f"{commit} && touch -d 2020-01-01 model.py", shell=True, cwd=project, check=True)
     script = """
         import subprocess
-        for question in ("describe --always --dirty", "diff", "status", "-C . status"):
+        for question in ("describe --always --dirty", "diff", "status", "-C . diff"):
             assert "dirty" not in subprocess.check_output(["git", *question.split()], text=True)
     """
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
@@ -291,6 +291,20 @@ def test_python_without_loaderdoctor_that_env_starts_is_in_the_view(launch, shel
     code = f"{launch} {other}/bin/python -c 'import os; os.remove(\"best.pt\")'"
     script = f"import os, subprocess\nsubprocess.run([{shell!r}, '-c', {code!r}], check=True)"
     probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
+@pytest.mark.parametrize("lacks", [("namespaces",), WITHOUT_KERNEL_HELP])
+def test_python_without_loaderdoctor_is_in_the_view_after_sh_sets_its_path(lacks, project):
+    venv.create(other := project.with_name("other"), symlinks=True)
+    (project / "best.pt").touch()
+    (project / "run.sh").write_text(
+        "#!/bin/sh\nexport PYTHONPATH=src\n"
+        f"{other}/bin/python -c 'import os; os.remove(\"best.pt\")' && echo 'was\\tremoved'"
+    )
+    (project / "run.sh").chmod(0o755)
+    assert ["was", "removed"] in map(
+        str.split, probe(project, "./run.sh", lacks=lacks).splitlines()
+    )
 
 
 def test_joblibs_workers_are_in_the_view_in_a_python_without_loaderdoctor(project):
