@@ -44,6 +44,8 @@ USERS_BASH_VARIABLE = "LOADERDOCTOR_USERS_BASH_ENV"
 _REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REPLACED_BY_PATH)})(?!\S)")
 SH_START_FILE = "sh-start"
 """It defines `kill` and `python` for `sh`, if they need it. `sh` reads no file as it starts."""
+SH_AS_BASH = "sh-as-bash"
+"""The script for `sh` code that may change PYTHONPATH. Only bash can put our folder back."""
 NEEDING_START_FILE = "kill|activate"
 """A pattern for the code that gets those functions."""
 
@@ -75,6 +77,7 @@ class Children:
         self._scripts = os.path.join(os.environ[STORE_VARIABLE], SCRIPTS_FOLDER)
         self._bash_start = os.path.join(self._scripts, BASH_START_FILE)
         self._sh_start = os.path.join(self._scripts, SH_START_FILE)
+        self._sh_as_bash = os.path.join(self._scripts, SH_AS_BASH)
         self._temporary_folder = temporary_folder
         self._our_variables = {
             name: text for name, text in os.environ.items() if name.startswith(_OUR_PREFIX)
@@ -150,7 +153,9 @@ class Children:
                     unseen_writes.named_to_a_shell.add(entry.name)
 
     def _with_start_file(self, code: Any) -> Any:
-        """Code for `sh` that reads our functions first."""
+        """Code for `sh` that reads our functions first, or has bash read its own."""
+        if isinstance(code, str) and "PYTHONPATH" in code and os.path.exists(self._sh_as_bash):
+            return shlex.join(["exec", self._sh_as_bash, "-c", code])
         is_needed = isinstance(code, str) and re.search(NEEDING_START_FILE, code)
         if is_needed and os.path.exists(self._sh_start):
             return f". {shlex.quote(self._sh_start)}; {code}"

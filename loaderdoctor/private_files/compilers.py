@@ -14,6 +14,7 @@ from loaderdoctor.private_files.changes import Changes
 from loaderdoctor.private_files.native_paths import NativePaths
 from loaderdoctor.private_files.replacing import Original
 
+_OUTPUT_PATH = "aot_inductor.output_path"
 _BUILT_FILES = (".o", ".obj", ".so", ".pyd", ".ninja", ".ninja_log", ".ninja_deps")
 
 
@@ -37,6 +38,15 @@ class Compilers:
     def cache_folder(self, original: Original) -> str:
         """Replaces the functions that name torch.compile's caches."""
         return self._folder_in_place_of(original())
+
+    def compile_ahead(self, original: Original, *given: Any, **keywords: Any) -> Any:
+        """Replaces AOTInductor's compile, whose options may name a library or a folder to write."""
+        options = keywords.get("config_patches") or {}
+        if path := options.get(_OUTPUT_PATH):
+            folder, name = os.path.split(path)
+            own = os.path.join(self._folder_in_place_of(folder), name)
+            keywords["config_patches"] = {**options, _OUTPUT_PATH: own}
+        return original(*given, **keywords)
 
     def build_extension(self, original: Original, *given: Any, **keywords: Any) -> Any:
         """Replaces the build behind cpp_extension's `load` and `load_inline`."""

@@ -272,6 +272,7 @@ class Libraries:
         if not areas.overlays:
             compilers = Compilers(self._changes)
             by_module["torch.utils.cpp_extension"] = {"_jit_compile": compilers.build_extension}
+            by_module["torch._inductor.compile_fx"] = {"compile_fx_aot": compilers.compile_ahead}
             by_module["torch._inductor.runtime.cache_dir_utils"] = dict.fromkeys(
                 ("cache_dir", "default_cache_dir"), compilers.cache_folder
             )

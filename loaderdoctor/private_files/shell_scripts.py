@@ -18,6 +18,7 @@ from loaderdoctor.private_files.children import (
     BASH_START_FILE,
     BOOTSTRAP_FOLDER,
     NEEDING_START_FILE,
+    SH_AS_BASH,
     SH_START_FILE,
     USERS_BASH_VARIABLE,
 )
@@ -46,10 +47,16 @@ elif [ -f "$1" ] && grep -qE {pattern} "$1"; then
 fi
 exec /bin/sh"""
 """For sh, which is made to read our functions before code or a script that may need them."""
-_SH_AS_BASH = """
-if [ -f "$1" ] && grep -q PYTHONPATH "$1"; then exec {bash} -O xpg_echo "$@"; fi
+_HANDING_TO_BASH = """
+if [ -f "$1" ]; then cat "$1"; else printf %s "$*"; fi | grep -q PYTHONPATH && exec {script} "$@"
 """
-"""For sh, in which a Python that is started by its path would miss our folder. Bash keeps that."""
+"""For sh, in which a Python that is started by its path would miss our folder."""
+_MAKE = """
+text=$(cat GNUmakefile makefile Makefile *.mk 2>/dev/null)
+if printf %s "$text" | grep -q PYTHONPATH && ! printf %s "$text" | grep ^SHELL | grep -qv '/sh$'
+then set -- SHELL={script} "$@"; fi
+exec {real}"""
+"""The same for make's recipes, unless they ask for another shell than sh."""
 _SH_PYTHON = """
 {name}() {{ PYTHONPATH={bootstrap}${{PYTHONPATH:+:$PYTHONPATH}} command {name} "$@"; }}
 """
@@ -170,14 +177,23 @@ def _write_killing_scripts(folder: str) -> str:
     return _KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
 
 
-def _write_sh_script(folder: str, functions: str, with_overlay: bool) -> None:
+def _write_sh_script(folder: str, functions: str) -> None:
     start_file = Path(folder, SH_START_FILE)
     start_file.write_text(functions)
     start = shlex.quote(f". {shlex.quote(str(start_file))}")
     code = _SH.format(start=start, pattern=shlex.quote(NEEDING_START_FILE))
-    if not with_overlay and (bash := shutil.which("bash")):
-        code = _SH_AS_BASH.format(bash=shlex.quote(bash)) + code
+    if os.path.exists(as_bash := os.path.join(folder, SH_AS_BASH)):
+        code = _HANDING_TO_BASH.format(script=shlex.quote(as_bash)) + code
     _write_script(folder, "sh", code)
+
+
+def _write_bash_in_place_of_sh(folder: str) -> None:
+    if not (bash := shutil.which("bash")):
+        return
+    _write_script(folder, SH_AS_BASH, f"exec {shlex.quote(bash)} -O xpg_echo")
+    if real := shutil.which("make"):
+        script = shlex.quote(os.path.join(folder, SH_AS_BASH))
+        _write_script(folder, "make", _MAKE.format(script=script, real=shlex.quote(real)))
 
 
 def _write_python_scripts(folder: str) -> None:
@@ -288,6 +304,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
         for name in ("python", "python3"):
             sh_code += _SH_PYTHON.format(name=name, bootstrap=bootstrap)
         _write_python_scripts(folder)
+        _write_bash_in_place_of_sh(folder)
         _write_git_script(folder)
         _write_flock_script(folder)
         _write_running_scripts(folder)
@@ -297,7 +314,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
     if not with_overlay or os.geteuid():  # Without privileges, the real `mv` copies a folder.
         bash_code += _bash_code_to_come_first(folder)
     if sh_code:
-        _write_sh_script(folder, sh_code, with_overlay)
+        _write_sh_script(folder, sh_code)
     if bash_code:
         users = f'"${{{USERS_BASH_VARIABLE}-}}"'
         script = Path(folder, BASH_START_FILE)

@@ -307,6 +307,27 @@ def test_python_without_loaderdoctor_is_in_the_view_after_sh_sets_its_path(lacks
     )
 
 
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "os.system(f'unset PYTHONPATH; {prepare}') == 0",
+        "subprocess.call(['sh', '-c', f'unset PYTHONPATH; {prepare}']) == 0",
+        pytest.param(
+            "subprocess.call(['make']) == 0",
+            marks=pytest.mark.skipif(not shutil.which("make"), reason="needs make"),
+        ),
+    ],
+)
+def test_python_without_loaderdoctor_is_in_the_view_after_a_recipe_drops_its_path(launch, project):
+    venv.create(other := project.with_name("other"), symlinks=True)
+    (project / "best.pt").touch()
+    (project / "prepare.py").write_text("import os; os.remove('best.pt')")
+    prepare = f"{other}/bin/python prepare.py"
+    (project / "Makefile").write_text(f"export PYTHONPATH := src\nall:\n\t{prepare}\n")
+    script = f"import os, subprocess\nprepare = {prepare!r}\nassert {launch}"
+    probe_script(project, script, lacks=WITHOUT_KERNEL_HELP)
+
+
 def test_joblibs_workers_are_in_the_view_in_a_python_without_loaderdoctor(project):
     venv.create(other := project.with_name("other"), symlinks=True)
     (project / "raw.txt").write_text("rows")
