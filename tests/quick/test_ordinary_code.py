@@ -228,10 +228,39 @@ def train(net):
         ),
         ("what torch.zeros gives", {"bottom": in_training("{'collate_fn': Mean(torch.zeros(1))}")}),
         ("what torch.ones gives", {"bottom": in_training("k['collate_fn'] = Mean(torch.ones(1))")}),
+        (
+            "mp.Process spawns will start too",
+            {"bottom": f"{GUARD}rows = Rows(); mp.Process(target=train, args=(rows,))"},
+        ),
+        (
+            "sets ImageFile",
+            {"top": "from PIL import ImageFile", "bottom": in_training("setattr(ImageFile, a, 1)")},
+        ),
+        (
+            "use_deterministic_algorithms",
+            {
+                "read": "torch.empty(4)",
+                "bottom": in_training("torch.use_deterministic_algorithms(1)"),
+            },
+        ),
     ],
 )
 def test_ordinary_code_that_spawn_would_change(expected, code, warning_for):
     assert expected in warning_for(**code)
+
+
+@pytest.mark.parametrize("maker", ["type(self)", "self.__class__", "dataclasses.replace"])
+def test_constructor_runs_in_a_worker_that_does_not_name_its_class(maker, warning_for):
+    top = (
+        "import dataclasses\nSIZE = 1\n@dataclass\nclass Box:\n"
+        f" def __post_init__(self): self.size = SIZE\n def scaled(self): return {maker}(self)"
+    )
+    assert "sets SIZE" in warning_for(top, "self.box.scaled()", bottom=f"{GUARD}SIZE = 2")
+
+
+def test_attribute_may_be_named_after_the_view_that_it_holds(warning_for):
+    method = "def __init__(self): self.keys = dict(a=1).keys()"
+    assert warning_for(read="len(self.keys)", method=method) == ""
 
 
 def test_removing_from_a_list_changes_no_file(warning_for):

@@ -34,6 +34,7 @@ _MAKING_A_LAYER = re.compile(
     r"torch\.nn\.[A-Z]\w+|torchvision\.models\..+|timm\.create_model"
     r"|transformers\.\w*(Model|For[A-Z])\w*\.from_pretrained"
 )
+_OWN_CLASS = re.compile(r"cls|type\(\w+\)|\w+\.__class__")
 _TAKING_A_TYPE = ("super", "isinstance", "issubclass")
 
 
@@ -324,6 +325,17 @@ class Program:
                 found += [(cls, method) for method in member.body if _is_constructor(method)]
         return found
 
+    def _classes_made_unnamed(self, code: list[ast.AST]) -> set[str]:
+        """Those that the code may make with `cls(...)`, `type(self)(...)` or `replace`."""
+        names: set[str] = set()
+        for call in nodes_of(ast.Call, *code):
+            cls = self.scopes.class_around(call)
+            if cls and _OWN_CLASS.fullmatch(ast.unparse(call.func)):
+                names.update(member.name for member in self.family_of(cls))
+            elif "dataclasses.replace" in self.scopes.library_paths(call.func):
+                names.update(one.name for one in self.classes if one.decorator_list)
+        return names
+
     def with_what_it_uses(self, code: list[ast.AST]) -> list[ast.AST]:
         """The code, with the functions, constructors and bindings that it names, and so on."""
         named: list[tuple[str, ast.AST]] = [
@@ -334,7 +346,7 @@ class Program:
         found = dict.fromkeys(code)
         new = code
         while new:
-            names = self._names_reached(new) - {"__init__"}
+            names = self._names_reached(new) - {"__init__"} | self._classes_made_unnamed(new)
             # `self.resnet` does not name the module's class resnet.
             only_on_self = _names_only_on_self(new)
             new = [node for name, node in named if name in names]

@@ -193,6 +193,10 @@ def library_settings(program: Program) -> Iterator[str]:
             settings += [call for call in calls if last_name(call.func) in _SETTING_FOR_A_BLOCK]
     settings += _settings_kept_in_variables(program)
     settings += _blocks_entered_otherwise(program)
+    calls = nodes_of(ast.Call, *program.code_run_after_import)
+    settings += [call.args[0] for call in calls if last_name(call.func) == "setattr" and call.args]
+    if any("empty" in name for name in program.read_by_workers):  # torch then fills such a tensor.
+        settings += [call for call in calls if "deterministic" in last_name(call.func)]
     not_about_data = _NOT_ABOUT_DATA | {
         alias.asname for alias in aliases if alias.name.endswith("multiprocessing")
     }

@@ -17,6 +17,7 @@ from loaderdoctor.repairing.edits.addresses import object_made_text
 from loaderdoctor.repairing.edits.array_views import view_among, workers_may_write_in_place
 from loaderdoctor.repairing.edits.contents import Sources, code_of_contents
 from loaderdoctor.repairing.edits.fallbacks import falls_back_on_an_error
+from loaderdoctor.repairing.edits.flow import dataset_classes
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
 )
@@ -30,9 +31,10 @@ from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
-from loaderdoctor.repairing.syntax import last_name, nodes_of
+from loaderdoctor.repairing.syntax import arguments_of, last_name, nodes_of
 
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
+_STARTING_A_PROCESS = ("Process", "spawn", "start_processes", "Pool", "ProcessPoolExecutor")
 _MOST_LINES = 30_000
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
 
@@ -90,9 +92,21 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
     return ""
 
 
+def _own_process_with_a_dataset(program: Program, sources: Sources) -> str | None:
+    """What starts one, if it may be sent a dataset. The repair would let that start too."""
+    datasets = set(dataset_classes(program))
+    for name in _STARTING_A_PROCESS:
+        for call, _ in program.calls_by_name[name]:
+            if datasets.intersection(sources.behind(arguments_of(call))):
+                return ast.unparse(call.func)
+    return None
+
+
 def _what_its_contents_may_change(program: Program, trips: list[RoundTrip]) -> str:
     """A sentence on what the dataset may hold, going by the source too, or else ""."""
     sources = Sources(program)
+    if starter := _own_process_with_a_dataset(program, sources):
+        return f"A process that {starter} spawns will start too, and lack what main has set."
     contents = code_of_contents(program, sources)
     sets = {name for trip in trips for name in trip.attributes_with_sets}
     if unordered := set_that_workers_go_through(program, contents, sets):

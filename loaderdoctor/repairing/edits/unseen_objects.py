@@ -59,6 +59,7 @@ def _may_give_anything(call: ast.Call, program: Program, fields: set[str]) -> bo
 def _call_with_an_unknown_result(contents: list[ast.AST], program: Program) -> str | None:
     uses = nodes_of(ast.Attribute, *program.trees)
     fields = {use.attr for use in uses if isinstance(use.ctx, ast.Store)}
+    fields -= {"keys", "values", "items"}  # As in `self.keys = table.keys()`.
     calls = (node for node in contents if isinstance(node, ast.Call))
     unknown = (call for call in calls if _may_give_anything(call, program, fields))
     return next((ast.unparse(call.func) for call in unknown), None)
