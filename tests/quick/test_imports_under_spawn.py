@@ -38,11 +38,14 @@ def test_file_that_the_repaired_one_imports_is_never_late(warning_for):
     "top",
     [
         "def make():\n folder = Path(str(time.time()))\n folder.mkdir()\nRUN = make()",
+        "parser = ArgumentParser()\nparser.add_argument('--out', default=time.strftime('%s'))\n"
+        "args = parser.parse_args()\nos.makedirs(args.out)",
+        "os.makedirs('runs/first')\ndef main(): os.chdir('runs/first')",
         "def ensure(path): os.makedirs(path)\nensure(str(time.time()))",
         "def new(): return open('log', 'w')\nclass Config: log = field(default_factory=new)",
     ],
 )
-def test_top_level_changes_files_through_a_function(top, warning_for):
+def test_top_level_changes_other_files_in_each_worker(top, warning_for):
     assert "their top level may change files" in warning_for(top=top)
 
 

@@ -243,6 +243,30 @@ def train(net):
                 "bottom": in_training("torch.use_deterministic_algorithms(1)"),
             },
         ),
+        (
+            "sets cfg.gain",
+            {
+                "top": "class CFG:\n gain = 1\n def all(cls): return vars(cls)",
+                "read": "self.cfg.all()",
+                "bottom": in_training("cfg = CFG; cfg.gain = 2"),
+            },
+        ),
+        (
+            "sets other.FOLDER",
+            {
+                "top": "import other",
+                "read": "'{0.FOLDER}'.format(other)",
+                "bottom": in_training("other.FOLDER = 'b'"),
+            },
+        ),
+        (
+            "may change AUG",
+            {
+                "top": "AUG = {'gain': 1}",
+                "read": "AUG['gain']",
+                "bottom": in_training("aug = options.get('aug', AUG); aug['gain'] = 2"),
+            },
+        ),
     ],
 )
 def test_ordinary_code_that_spawn_would_change(expected, code, warning_for):

@@ -49,6 +49,9 @@ def _makes_another_folder_at_each_import(program: Program) -> bool:
             path: list[ast.AST] = [*call.args[:1]]
             if isinstance(call.func, ast.Attribute):  # It may be a Path's method.
                 path.append(call.func.value)
+            is_anchored = "__file__" in names_loaded(*program.with_what_it_uses(path))
+            if names_loaded(*program.trees) & {"chdir", "hydra"} and not is_anchored:
+                return True
             if _has_a_local_variable(path, program) or not is_repeatable(path, program):
                 return True
     return False

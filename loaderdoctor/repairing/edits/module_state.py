@@ -114,6 +114,22 @@ def _bound_again(program: Program) -> Iterator[str]:
             yield ast.unparse(use)
 
 
+def _set_though_no_worker_names_it(program: Program) -> Iterator[str]:
+    """The members of a module or a class that are set later, if a worker may reach any of them.
+
+    That is so once one is used as a value, as in `vars(config)`, or a class looks at its own.
+    """
+    lists_members = bool(program.read_by_workers & {"vars", "dir", "__dict__", "getattr"})
+    used_whole = program.names_used_as_values & program.holder_names
+    if not (lists_members or program.read_by_workers & used_whole):
+        return
+    members = {binding.name for binding in program.bindings}
+    for use in nodes_of(ast.Attribute, *program.code_run_after_import):
+        is_set = isinstance(use.ctx, ast.Store) and ast.unparse(use.value) != "self"
+        if is_set and (use.attr in members or _is_holder(use.value, program.holder_names)):
+            yield ast.unparse(use)
+
+
 def _set_for_other_functions(program: Program) -> Iterator[str]:
     """The globals that one function sets and another reads, wherever that other may run."""
     setters: dict[str, list[ast.FunctionDef]] = defaultdict(list)
@@ -262,6 +278,7 @@ def what_a_worker_may_miss(program: Program) -> str:
     """A sentence on a variable that a spawned worker may see otherwise than a forked one, or ""."""
     searches = (
         _bound_again,
+        _set_though_no_worker_names_it,
         _set_for_other_functions,
         _set_by_a_classmethod,
         _set_on_a_class_in_a_variable,

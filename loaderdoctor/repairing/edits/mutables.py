@@ -31,12 +31,12 @@ _GIVING_CONSTANTS = {
     *ASKING_FOR_GPUS,
 }
 """Functions whose result cannot be changed in a way that shows in a sample."""
-_ONLY_READING = {
-    *("get", "index", "count", "items", "keys", "values", "copy"),
+_READING_METHODS = {"get", "index", "count", "items", "keys", "values", "copy"}
+_READING_FUNCTIONS = {
     *("len", "enumerate", "zip", "sorted", "list", "tuple", "dict", "set", "min", "max", "sum"),
-    *("array", "tensor", "choice", "Normalize", "normalize", "print"),
+    *("array", "tensor", "choice", "Normalize", "normalize", "print", "copy"),
 }
-"""The methods of a list or a dict, and the functions, that neither change it nor hand it on."""
+"""They neither change a list or a dict that they are given, nor hand it on."""
 _CHANGING_A_CONTAINER = ("append", "extend", "insert", "add", "update", "setdefault", "pop")
 _KEEPING_STATE = {"defaultdict", "count", "cycle", "iter", "partial"}
 _KEEPING_NO_STATE = {*sys.stdlib_module_names, "numpy", "PIL", "cv2", "torch", "torchvision"}
@@ -109,12 +109,12 @@ def _only_reads(use: ast.expr, parent: ast.AST, program: Program) -> bool:
         is_kept = isinstance(use, ast.Name) and isinstance(parent.targets[0], ast.Attribute)
         return is_kept or use is not parent.value
     if isinstance(parent, ast.Attribute):
-        return parent.attr in _ONLY_READING
+        return parent.attr in _READING_METHODS
     if isinstance(parent, ast.Call):
         is_kept = last_name(parent.func) == "dict" and use not in parent.args
         name = last_name(parent.func)
         is_own = name in program.class_names or any(one.name == name for one in program.functions)
-        return name in _ONLY_READING and not (is_kept or is_own)
+        return name in _READING_FUNCTIONS and not (is_kept or is_own)
     return isinstance(parent, (ast.Compare, ast.For, ast.comprehension, ast.BinOp, ast.Starred))
 
 

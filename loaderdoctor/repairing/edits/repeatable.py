@@ -10,7 +10,7 @@ import math
 import re
 
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.syntax import names_called, names_loaded
+from loaderdoctor.repairing.syntax import names_called, names_loaded, nodes_of
 
 _NOT_REPEATABLE = re.compile(
     r"open|load|read|from_?(pretrained|file|txt)|^File$|glob$|listdir|scandir|iterdir|walk|exists|is_?file"
@@ -44,9 +44,22 @@ def _may_hide_gpus(program: Program) -> bool:
     return any("VISIBLE_DEVICES" in ast.unparse(tree) for tree in program.trees)
 
 
+def _calls_that_fill(code: list[ast.AST], program: Program) -> list[ast.AST]:
+    """The top-level statements such as `parser.add_argument(...)`, on a variable of the code."""
+    variables = names_loaded(*code) & {binding.name for binding in program.bindings}
+    found: list[ast.AST] = []
+    for statement in nodes_of(ast.Expr, *program.import_code):
+        method = getattr(statement.value, "func", None)
+        may_fill = isinstance(method, ast.Attribute) and method.attr != "mkdir"
+        if method and may_fill and names_loaded(method) & variables:
+            found.append(statement)
+    return found
+
+
 def is_repeatable(code: list[ast.AST], program: Program) -> bool:
     """Whether the code, with all of the user's that it names, calls only what is repeatable."""
     code = program.with_what_it_uses(code)
+    code = program.with_what_it_uses([*code, *_calls_that_fill(code, program)])
     loaded, called = names_loaded(*code), names_called(*code)
     if called & _FOLLOWING_LINKS and "__file__" not in loaded:  # One such as `latest` may move.
         return False
