@@ -239,12 +239,13 @@ class Project:
     def importing_by_name(self, source: SourceFile, modules: set[str]) -> set[Path]:
         """The files that import by a configured name, and may so reach `source`.
 
-        Such a file imports one of `modules`, or lies beside or above `source`.
+        Such a file imports one of `modules`, or is a script beside or above `source`.
         """
         found = set()
         for path, tree in self.others_mentioning(source, *TAKING_A_CONFIGURED_NAME):
             is_above = source.path.is_relative_to(path.parent)
-            may_load_it = is_above and names_called(tree) & TAKING_A_CONFIGURED_NAME
+            is_script = any(map(is_main_guard, tree.body))
+            may_load_it = is_above and is_script and names_called(tree) & TAKING_A_CONFIGURED_NAME
             if (may_load_it or names_imported(tree) & modules) and not _is_of_pytest(path, tree):
                 found.add(path)
         return found

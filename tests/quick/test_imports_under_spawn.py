@@ -85,3 +85,9 @@ def test_any_module_may_be_the_one_that_is_imported_by_name(warning_for):
 def test_script_that_names_the_dataset_only_in_its_settings_is_searched(warning_for):
     script = f"def main(name): import_module(name); torch.set_default_dtype(kind)\n{GUARD}main()"
     assert "set_default_dtype" in warning_for(other=script)
+
+
+def test_unrelated_module_that_imports_by_name_is_not_searched(warning_for):
+    assert (
+        warning_for(other="def load(name): import_module(name); torch.set_default_dtype(a)") == ""
+    )
