@@ -209,14 +209,17 @@ class Hdf5:
         self._changes.note_refusal(_LINKED_FILE)
         raise OSError("The external storage of a dataset is read-only in a check.")
 
+    def _refuse_linked_file(self) -> None:
+        self._changes.note_refusal(_LINKED_FILE)
+        raise OSError("A file that HDF5 links to is read-only in a check.")
+
     def _refuse_if_in_linked_file(self, group: Any, name: str) -> None:
         """Raise OSError if `name` leads through a link into a file that is open in another mode."""
         above = name.rstrip("/").rpartition("/")[0]
         while above and above not in group:
             above = above.rpartition("/")[0]
         if above and group[above].file.mode != group.file.mode:
-            self._changes.note_refusal(_LINKED_FILE)
-            raise OSError("A file that HDF5 links to is read-only in a check.")
+            self._refuse_linked_file()
 
     def change_names(self, original: Original, group: Any, *names: Any, **keywords: Any) -> Any:
         """Replaces deleting and moving in a group, and refuses to change a linked file.
@@ -236,8 +239,7 @@ class Hdf5:
             source = group.get(source, source)
         is_writable = hasattr(source, "file") and source.file.mode != "r"
         if is_writable and keywords.get("expand_external"):
-            self._changes.note_refusal(_LINKED_FILE)
-            raise OSError("A file that HDF5 links to is read-only in a check.")
+            self._refuse_linked_file()
         for name in (dest, *more[:1], keywords.get("name")):
             if isinstance(name, str):
                 self._refuse_if_in_linked_file(group, name)

@@ -167,8 +167,9 @@ def library_settings(program: Program) -> Iterator[str]:
     settings: list[ast.expr] = [node for node in nodes if _is_setting(node)]
     of_workers = program.read_by_workers | _imported_beside_what_workers_read(program)
     read_libraries = (libraries & of_workers) - _SETTING_ONLY_BY_SETTERS - program.class_names
-    of_workers |= _variables_for_parts_of(read_libraries, program)
-    libraries |= _variables_for_parts_of(read_libraries, program)
+    parts_of_libraries = _variables_for_parts_of(read_libraries, program)
+    of_workers |= parts_of_libraries
+    libraries |= parts_of_libraries
     for statement in nodes_of(ast.Expr, *program.code_run_after_import):
         call = statement.value
         if isinstance(call, ast.Call) and _may_be_called_for_a_setting(call, of_workers):
