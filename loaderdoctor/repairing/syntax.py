@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TypeVar, overload
 
+from loaderdoctor.objects.source import is_main_guard
+
 Located = ast.stmt | ast.expr
 """An `ast` node that has a position in its file."""
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -78,6 +80,13 @@ def own_nodes(function: ast.AST) -> Iterator[ast.AST]:
         yield child
         if not isinstance(child, (*DEFINITIONS, ast.Lambda)):
             yield from own_nodes(child)
+
+
+def statements_at_import(holder: ast.Module | ast.ClassDef) -> Iterator[ast.stmt]:
+    """The statements of a module or a class, without its definitions and its main guard."""
+    for statement in holder.body:
+        if not isinstance(statement, DEFINITIONS) and not is_main_guard(statement):
+            yield statement
 
 
 def names_in(nodes: Sequence[ast.AST], context: type = ast.Load) -> set[str]:

@@ -3,23 +3,23 @@
 It runs in the supervisor.
 """
 
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
-from loaderdoctor.checking.accounting.joining import with_ranks_joined
 from loaderdoctor.checking.planning.fresh_starts import unconfirmed_runs
-from loaderdoctor.checking.planning.live_limits import within_live_limits
-from loaderdoctor.checking.planning.missing_gpu import without_gpu_failures
-from loaderdoctor.checking.planning.our_own_doing import (
-    excused,
-    failure_marks,
-    gaps_from_unseen_writes,
+from loaderdoctor.checking.planning.gathering import (
+    chosen_labels,
+    chosen_runs,
+    labels_found,
+    runs_to_report,
 )
-from loaderdoctor.checking.planning.platforms import why_left_out, without_macos_aborts
+from loaderdoctor.checking.planning.our_own_doing import (
+    failure_marks,
+)
+from loaderdoctor.checking.planning.platforms import why_left_out
 from loaderdoctor.checking.planning.scheduler import Scheduler, SessionRequest
 from loaderdoctor.checking.planning.second_start import compare_two_starts
 from loaderdoctor.checking.session.as_written.restarts import (
@@ -40,13 +40,13 @@ from loaderdoctor.model.options import (
     CheckOptions,
     parse_index,
 )
-from loaderdoctor.model.runs import Evidence, Run
+from loaderdoctor.model.runs import Evidence
 from loaderdoctor.model.seeds import MayEscapeSeeds
 from loaderdoctor.pickling.tracer import FORK_ONLY_LOCK
 from loaderdoctor.probe.supervisor import Supervisor
 from loaderdoctor.process.journal import RunKey
 from loaderdoctor.targets.command import Command
-from loaderdoctor.targets.roles import labels_meant_by, no_such_loader
+from loaderdoctor.targets.roles import no_such_loader
 from loaderdoctor.targets.target import Target
 
 MOST_RESTARTS = 20
@@ -256,7 +256,7 @@ class Collector:
 
         The run without workers may not have reached it.
         """
-        for run in self._runs():
+        for run in chosen_runs(self.scheduler, self.options):
             key = RunKey(run.rank, run.loader.number, run.method)
             if run.method != NO_WORKERS or run.complete or run.skipped:
                 continue
@@ -312,8 +312,8 @@ class Collector:
                 self.scheduler.run([SessionRequest(task)])
             self._confirm_alone()
             self._confirm_repeats()
-        if self.options.in_loader is not None and not self._chosen_labels():
-            raise no_such_loader(self.options.in_loader, self._labels())
+        if self.options.in_loader is not None and not chosen_labels(self.scheduler, self.options):
+            raise no_such_loader(self.options.in_loader, labels_found(self.scheduler))
         self._confirm_resumes()
         self._play_deferred_own_code()
         self._compare_two_starts()
@@ -321,51 +321,9 @@ class Collector:
         if self.options.full:
             self._read_past_stops()
 
-    def _why_not_run(self, method: str) -> evidence.NotChecked:
-        reason = "the probe was cut short"
-        if method in self.scheduler.unbuilt:
-            reason = f"the target could not be built again. {self.scheduler.unbuilt[method]}"
-        return why_left_out(method, self.options) or evidence.NotChecked(reason, whole_run=True)
-
-    def _labels(self) -> list[str]:
-        return list(dict.fromkeys(loader.label for loader in self.scheduler.loaders.values()))
-
-    def _chosen_labels(self) -> list[str]:
-        """The labels of the loaders that the report is about."""
-        wanted = self.options.in_loader
-        return self._labels() if wanted is None else labels_meant_by(wanted, self._labels())
-
-    def _runs(self) -> Iterator[Run]:
-        """A run for each chosen loader and start method. One that was not made says why."""
-        chosen = self._chosen_labels()
-        for (rank, number), loader in self.scheduler.loaders.items():
-            if loader.label not in chosen:
-                continue
-            sampler_epochs = self.scheduler.sampler_epochs.get((rank, number))
-            for method in START_METHODS:
-                key = RunKey(rank, number, method)
-                if key in self._events:
-                    gaps = gaps_from_unseen_writes(self._events[key], chain(*self._events.values()))
-                    events = list(excused([*self._events[key], *gaps]))
-                    if sampler_epochs:
-                        events.append(sampler_epochs)
-                else:
-                    events = [self._why_not_run(method)]
-                yield Run(method, loader, tuple(events), rank)
-
     def gathered(self, original: Target) -> Evidence:
         """What has been gathered so far. `original` is the target before it was copied."""
         of_command = isinstance(self.target.source, Command)
-        runs = sorted(self._runs(), key=lambda run: (run.loader.number, run.rank or 0))
-        runs.sort(key=lambda run: of_command and not run.loader.for_training)
-        # One rank may have a loader that the others lack, so loaders are matched by their labels.
-        labels = list(dict.fromkeys(run.loader.label for run in runs))
-        runs = [
-            replace(run, loader=replace(run.loader, number=labels.index(run.loader.label)))
-            for run in runs
-        ]
+        runs = runs_to_report(self.scheduler, self.options, of_command, original)
         gaps = (*self.scheduler.gaps, *map(evidence.NotChecked, self._supervisor.abandoned_samples))
-        runs = without_gpu_failures(within_live_limits(with_ranks_joined(runs), original))
-        if sys.platform == "darwin":
-            runs = without_macos_aborts(runs)
         return Evidence(tuple(runs), self.options, gaps, of_command)

@@ -14,7 +14,8 @@ _ERRORS_OF_A_START = {
     *("BaseException", "Exception", "TypeError", "AttributeError", "RuntimeError"),
     *("PicklingError", "PickleError"),
 }
-_STARTING_PROCESSES = {"iter", "Process", "Pool", "ProcessPoolExecutor", "spawn", "start", "fit"}
+STARTING_A_PROCESS = ("Process", "spawn", "start_processes", "Pool", "ProcessPoolExecutor")
+_STARTING_WORKERS_TOO = {*STARTING_A_PROCESS, "iter", "start", "fit"}
 
 
 def _attributes_set(code: ast.AST) -> set[str]:
@@ -67,7 +68,7 @@ def _may_start_a_process(
     if any(isinstance(binder, ast.arg) for binder in binders):  # As in a decorator that retries.
         return True
     return bool(
-        names_called(*code) & (makers | _STARTING_PROCESSES) or names_loaded(*code) & loaders
+        names_called(*code) & (makers | _STARTING_WORKERS_TOO) or names_loaded(*code) & loaders
     )
 
 

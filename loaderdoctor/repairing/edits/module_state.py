@@ -13,7 +13,8 @@ from loaderdoctor.objects.source import assignments, is_main_guard
 from loaderdoctor.repairing.edits.flow import dataset_classes, given_to_datasets, with_sources
 from loaderdoctor.repairing.edits.mutables import variable_that_may_change
 from loaderdoctor.repairing.edits.process_state import what_a_new_process_may_answer
-from loaderdoctor.repairing.edits.program import Binding, Program, statements_at_import, trains
+from loaderdoctor.repairing.edits.program import Program, trains
+from loaderdoctor.repairing.edits.program_index import Binding
 from loaderdoctor.repairing.edits.repeatable import is_repeatable
 from loaderdoctor.repairing.edits.settings import (
     changed_list_of_sys,
@@ -31,6 +32,7 @@ from loaderdoctor.repairing.syntax import (
     names_loaded,
     nodes_of,
     own_nodes,
+    statements_at_import,
 )
 
 _IMPORTS = (ast.Import, ast.ImportFrom)

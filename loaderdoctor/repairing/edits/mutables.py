@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.edits.calls import defaults_of
 from loaderdoctor.repairing.edits.flow import attributes_given
-from loaderdoctor.repairing.edits.program import Binding, Program, statements_at_import
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.edits.program_index import Binding
 from loaderdoctor.repairing.edits.repeatable import ASKING_FOR_GPUS, is_repeatable
 from loaderdoctor.repairing.syntax import (
     last_name,
@@ -21,6 +22,7 @@ from loaderdoctor.repairing.syntax import (
     names_in,
     names_loaded,
     nodes_of,
+    statements_at_import,
 )
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)

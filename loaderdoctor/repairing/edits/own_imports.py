@@ -8,17 +8,17 @@ from pathlib import Path
 
 from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.project import files_imported_by
-from loaderdoctor.repairing.syntax import DEFINITIONS
+from loaderdoctor.repairing.syntax import statements_at_import
+
+
+def _is_only_for_types(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "TYPE_CHECKING" in ast.dump(statement.test)
 
 
 def _top_level(tree: ast.Module) -> ast.Module:
     """The statements that importing the file runs."""
-    statements = []
-    for statement in tree.body:
-        is_for_types = isinstance(statement, ast.If) and "TYPE_CHECKING" in ast.dump(statement.test)
-        if not (isinstance(statement, DEFINITIONS) or is_main_guard(statement) or is_for_types):
-            statements.append(statement)
-    return ast.Module(statements, [])
+    statements = statements_at_import(tree)
+    return ast.Module([one for one in statements if not _is_only_for_types(one)], [])
 
 
 def _reached_from(start: Path, imports: dict[Path, set[Path]]) -> set[Path]:

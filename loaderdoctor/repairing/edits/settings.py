@@ -12,7 +12,7 @@ from itertools import dropwhile
 
 from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.flow import with_sources
-from loaderdoctor.repairing.edits.program import Program, statements_at_import
+from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.syntax import (
     last_name,
     local_names,
@@ -21,6 +21,7 @@ from loaderdoctor.repairing.syntax import (
     names_in,
     names_loaded,
     nodes_of,
+    statements_at_import,
 )
 
 _READING_ENVIRON = {"environ", "getenv", "expandvars"}

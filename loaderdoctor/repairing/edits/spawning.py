@@ -16,7 +16,7 @@ from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.addresses import object_made_text
 from loaderdoctor.repairing.edits.array_views import view_among, workers_may_write_in_place
 from loaderdoctor.repairing.edits.contents import Sources, code_of_contents
-from loaderdoctor.repairing.edits.fallbacks import falls_back_on_an_error
+from loaderdoctor.repairing.edits.fallbacks import STARTING_A_PROCESS, falls_back_on_an_error
 from loaderdoctor.repairing.edits.flow import dataset_classes
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
@@ -34,7 +34,6 @@ from loaderdoctor.repairing.source import SourceFile
 from loaderdoctor.repairing.syntax import arguments_of, last_name, nodes_of
 
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
-_STARTING_A_PROCESS = ("Process", "spawn", "start_processes", "Pool", "ProcessPoolExecutor")
 _MOST_LINES = 30_000
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
 
@@ -95,7 +94,7 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
 def _own_process_with_a_dataset(program: Program, sources: Sources) -> str | None:
     """What starts one, if it may be sent a dataset. The repair would let that start too."""
     datasets = set(dataset_classes(program))
-    for name in _STARTING_A_PROCESS:
+    for name in STARTING_A_PROCESS:
         for call, _ in program.calls_by_name[name]:
             if datasets.intersection(sources.behind(arguments_of(call))):
                 return ast.unparse(call.func)
