@@ -104,7 +104,7 @@ def _variables_for_other_programs(areas: Areas, with_overlay: bool) -> dict[str,
         os.mkdir(folder)
         # A tmux that is run by its whole path then finds no server to hand a job to.
         variables |= {"TMUX": "", "TMUX_TMPDIR": areas.temporary_folder}
-        variables |= shell_scripts.write_scripts(folder, with_overlay)
+        variables |= shell_scripts.write_scripts(folder, areas, with_overlay)
     return variables
 
 

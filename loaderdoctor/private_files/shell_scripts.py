@@ -12,8 +12,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from loaderdoctor.private_files import landlock, shell_commands
-from loaderdoctor.private_files.areas import GUARDED_FILE
+from loaderdoctor.private_files import landlock, shell_commands, writing_programs
+from loaderdoctor.private_files.areas import GUARDED_FILE, Areas
 from loaderdoctor.private_files.children import (
     BASH_START_FILE,
     BOOTSTRAP_FOLDER,
@@ -275,6 +275,23 @@ def _bash_code_to_keep_files(folder: str) -> str:
     return f"\n[[ -e {marker} ]] || set -o noclobber\n"
 
 
+def _write_guarding_scripts(folder: str, areas: Areas) -> None:
+    """Refuse the writes of writing_programs.py, unless the gatekeeper sees to that.
+
+    A program that has a script already gets the test at the top of that.
+    """
+    marker = shlex.quote(os.path.join(areas.store, GUARDED_FILE))
+    writable = os.pathsep.join(path for path in areas.shared if path != "/dev")
+    guard = [sys.executable, "-I", "-S", writing_programs.__file__, writable]
+    for name in writing_programs.PATHS_WRITTEN_BY:
+        if real := shutil.which(name):
+            script = Path(folder, name)
+            if not script.exists():
+                _write_script(folder, name, f"exec {shlex.quote(real)}")
+            test = f'[ -e {marker} ] || {shlex.join([*guard, name])} "$@" || exit'
+            script.write_text(script.read_text().replace("\n", f"\n{test}\n", 1))
+
+
 def _write_running_scripts(folder: str) -> None:
     """Write scripts for the programs that run a command which they are given."""
     commands, scripts = "|".join(REAL_COMMANDS), shlex.quote(folder)
@@ -286,7 +303,7 @@ def _write_running_scripts(folder: str) -> None:
             _write_script(folder, name, code)
 
 
-def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
+def write_scripts(folder: str, areas: Areas, with_overlay: bool) -> dict[str, str]:
     """Write all the scripts into `folder`, and return the variables that lead a shell to them."""
     variables = {"PATH": os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])}
     for name in shell_commands.FILE_COMMANDS:
@@ -311,6 +328,7 @@ def write_scripts(folder: str, with_overlay: bool) -> dict[str, str]:
         bash_code += _bash_code_to_enter_folders(folder)
         if not landlock.is_available():
             bash_code += _bash_code_to_keep_files(folder)
+            _write_guarding_scripts(folder, areas)
     if not with_overlay or os.geteuid():  # Without privileges, the real `mv` copies a folder.
         bash_code += _bash_code_to_come_first(folder)
     if sh_code:

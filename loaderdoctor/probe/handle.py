@@ -291,8 +291,11 @@ class SessionHandle:
         refusals = self.refusals
         if not self.over:
             refusals = Refusals(self.folder / STORE_FOLDER, self._current_folders())
-        printed = self._output.last_lines(_LINES_SEARCHED)
-        return refusals.explain_missing_file(error) or refusals.explain(error, printed)
+        return refusals.explain_missing_file(error) or refusals.explain(error, self.printed_lines())
+
+    def printed_lines(self) -> list[str]:
+        """The lines of output in which a program may have said that it was refused."""
+        return self._output.last_lines(_LINES_SEARCHED)
 
     def _excuse_refused_writes(self) -> None:
         """Mark each run as not checked whose error may come from the private view."""

@@ -23,7 +23,7 @@ _WRITE_TO_READ_ONLY = re.compile(
 )
 _REFUSED_BY_KERNEL = re.compile(
     r"Permission denied|Value too large for defined data type|write a readonly database"
-    r"|cannot overwrite existing file"
+    r"|cannot overwrite existing file|Cannot open: File exists"
 )
 _REFUSED_TO_PYTHON = re.compile(r"PermissionError.*\[Errno 13\] Permission denied:")
 """Python's own writes are redirected, so this is a refusal that a real run would meet too."""
@@ -110,6 +110,19 @@ class Refusals:
             paths = (path for path in self._written_paths if path.endswith(endings))
             names |= self._written_names.intersection(map(os.path.basename, paths))
         return min(names, default=None)
+
+    def explain_missing_folder(self, error: str) -> str | None:
+        """Why a command may miss a file in a folder that it has moved or removed, or None."""
+        if self._has_full_overlay or not _NOT_FOUND.search(error):
+            return None
+        missing = self._whole_paths(_QUOTED.findall(error))
+        for folder in filter(os.path.isdir, sorted(self._removed_paths)):
+            if any(system.is_inside(path, folder) for path in missing):
+                return (
+                    f"your code has moved or removed {os.path.basename(folder)}, and on this "
+                    f"machine another program cannot make it anew. {WAY_OUT}"
+                )
+        return None
 
     def explain_missing_file(self, error: str) -> str | None:
         """Why a sample may miss a file only because the check reads it more than once, or None."""

@@ -21,6 +21,10 @@ _LAUNCHERS_ACCOUNT = re.compile(
     r"^.*(failed \(exitcode: |Sending process \d+ closing signal)", re.M
 )
 """From this line on, torchrun describes its own view of a rank's failure."""
+_FRAME_OF_THE_VIEW = re.compile(
+    r'^(\[rank\d+\]: )?  File ".*loaderdoctor.private_files.*\n((\[rank\d+\]: )?    .*\n)*', re.M
+)
+"""Any error of a file operation has several, which would push the user's own line out."""
 
 
 class Output:
@@ -67,7 +71,8 @@ class Output:
 
     def last_lines(self, count: int = 10) -> list[str]:
         """The last lines that were printed, before any account of a failure by torchrun."""
-        return _LAUNCHERS_ACCOUNT.split(self._tail)[0].strip().splitlines()[-count:]
+        text = _LAUNCHERS_ACCOUNT.split(self._tail)[0]
+        return _FRAME_OF_THE_VIEW.sub("", text).strip().splitlines()[-count:]
 
     def close(self) -> None:
         """Give the thread up to a second to pass on the rest."""
