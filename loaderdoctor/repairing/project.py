@@ -31,6 +31,7 @@ IMPORTING_BY_NAME = {
     *("module_from_spec", "exec_module", "load_module", "load_source"),
 }
 TAKING_A_CONFIGURED_NAME = {*IMPORTING_BY_NAME, "instantiate", "locate", "get_method"}
+_MARKING_A_ROOT = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 _MOST_ENTRIES = 5000
 _MOST_FOLDERS = 500
 _MOST_BYTES = {".py": 2_000_000, ".ipynb": 20_000_000}
@@ -64,6 +65,16 @@ def _python_files(folders: list[Path]) -> Iterator[Path]:
                         folders.append(Path(entry))
                 elif _is_code_to_search(entry):
                     yield Path(entry).resolve()
+
+
+def _project_root() -> Path:
+    """The current folder, or the one above it that holds the whole project."""
+    here = Path.cwd().resolve()
+    for folder in (here, *here.parents):
+        is_marked = any((folder / name).exists() for name in _MARKING_A_ROOT)
+        if is_marked and not Path.home().is_relative_to(folder):
+            return folder
+    return here.parent if here.name in ("src", "scripts") else here
 
 
 def files_imported_by(path: Path, tree: ast.Module) -> Iterator[Path]:
@@ -185,8 +196,8 @@ class Project:
         return self.parsed[path, code]
 
     def _files_near(self, source: SourceFile) -> set[Path]:
-        """The Python files beside it, and those under the current folder."""
-        folders = [source.path.parent, Path.cwd().resolve()]
+        """The Python files beside it, and those under the current folder and the project's root."""
+        folders = list(dict.fromkeys([source.path.parent, Path.cwd().resolve(), _project_root()]))
         return {path for path in _python_files(folders) if not path.is_relative_to(_OUR_PACKAGE)}
 
     def _others_near(self, source: SourceFile) -> Iterator[tuple[Path, bytes]]:

@@ -246,7 +246,7 @@ def train(net):
         (
             "sets cfg.gain",
             {
-                "top": "class CFG:\n gain = 1\n def all(cls): return vars(cls)",
+                "top": "class CFG:\n gain = 1\n def all(cls): return dict(vars(cls))",
                 "read": "self.cfg.all()",
                 "bottom": in_training("cfg = CFG; cfg.gain = 2"),
             },

@@ -38,6 +38,18 @@ def test_wrapper_is_unsafe_where_the_code_could_tell(more, change, propose):
     assert change in changes and bool(change) == bool(changes)
 
 
+@pytest.mark.parametrize(
+    ("seek", "is_safe"),
+    [("self.thing.set(1, index)", True), ("if self.seeks: self.thing.set(1, index)", False)],
+)
+def test_wrapper_is_unsafe_if_a_worker_may_read_in_order(seek, is_safe, propose):
+    reading = (
+        f"def frame(self, index):\n    {seek}\n    found, it = self.thing.read()\n    return it"
+    )
+    source = data("cv2.VideoCapture(path)", "frame(self, index)", f"import cv2\n{reading}")
+    assert (propose(source, opening("capture", "VideoCapture")).changes == "") == is_safe
+
+
 def test_wrapper_is_unsafe_beside_a_module_that_hides_one_of_its_own(propose):
     Path("resource.py").touch()
     source = data("cv2.VideoCapture(path)", "0", "import cv2")
@@ -122,7 +134,7 @@ def test_capture_that_cannot_seek_exactly_is_at_its_frame(propose):
         assert in_worker(rows) == in_worker(rows, 0, "fork") == rows[0] == 4
     """
     source = data("cv2.VideoCapture(path)", "round(self.thing.read()[1].mean() / 20)", "import cv2")
-    use(propose(source, opening("capture", "VideoCapture")), script)
+    use(propose(source, opening("capture", "VideoCapture")), script, is_safe=False)
 
 
 def test_capture_is_at_its_frame_after_a_damaged_one(propose, monkeypatch):
@@ -143,7 +155,7 @@ def test_capture_is_at_its_frame_after_a_damaged_one(propose, monkeypatch):
         assert in_worker(rows) == in_worker(rows, 0, "fork") == rows[0] == 4
     """
     source = data("cv2.VideoCapture(path)", "round(self.thing.read()[1].mean() / 20)", "import cv2")
-    use(propose(source, opening("capture", "VideoCapture")), script, error="mjpeg")
+    use(propose(source, opening("capture", "VideoCapture")), script, is_safe=False, error="mjpeg")
 
 
 def test_capture_of_linked_images_under_a_hard_limit_and_at_exit(propose):

@@ -38,6 +38,8 @@ from loaderdoctor.repairing.syntax import (
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _NAMESPACES = ("globals", "locals", "vars")
 _SETTING_BY_NAME = {*_NAMESPACES, "setattr", "exec"}
+_COPYING_A_DICT = ("dict", "list", "sorted", "str", "print", "dumps", "deepcopy")
+_ASKING_A_DICT = ("get", "items", "keys", "values", "copy")
 _SHARED_BY_FORKS = {
     *("Lock", "RLock", "Semaphore", "BoundedSemaphore", "Event", "Condition"),
     *("Value", "Array", "Queue", "Manager"),
@@ -192,6 +194,21 @@ def _holders_used_as_values(program: Program) -> set[str]:
     return holders
 
 
+def _holders_of_kept_namespaces(program: Program) -> Iterator[ast.expr]:
+    """Each `x` whose `vars(x)` or `x.__dict__` is kept or handed on, and so may be changed."""
+    uses = nodes_of(ast.Attribute, *program.trees)
+    namespaces: dict[ast.AST, ast.expr] = {use: use.value for use in uses if use.attr == "__dict__"}
+    namespaces |= {call: call.args[0] for call, _ in program.calls_by_name["vars"] if call.args}
+    for namespace, holder in namespaces.items():
+        parent = program.scopes.parents[namespace]
+        is_copied = isinstance(parent, ast.Call) and last_name(parent.func) in _COPYING_A_DICT
+        is_unpacked = isinstance(parent, ast.keyword) and not parent.arg
+        is_read = isinstance(parent, (ast.Subscript, ast.Compare, ast.For, ast.comprehension))
+        is_asked = isinstance(parent, ast.Attribute) and parent.attr in _ASKING_A_DICT
+        if not (is_copied or is_unpacked or is_read or is_asked):
+            yield holder
+
+
 def _set_by_name(program: Program) -> Iterator[str]:
     """The modules and classes whose members may be set without being spelled out."""
     at_import = (one for tree in program.trees for one in statements_at_import(tree))
@@ -223,7 +240,7 @@ def _set_by_name(program: Program) -> Iterator[str]:
             yield "its globals"
     if any("mock" in ast.unparse(one) for one in nodes_of(_IMPORTS, *program.trees)):
         yield "what it patches"
-    for target in targets:
+    for target in (*targets, *_holders_of_kept_namespaces(program)):
         sources = with_sources([target], program)
         if holders := [one for one in sources if _is_holder(one, program.holder_names)]:
             yield f"attributes of {ast.unparse(holders[0])}"

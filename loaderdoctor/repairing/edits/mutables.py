@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from loaderdoctor.objects.source import is_main_guard
 from loaderdoctor.repairing.edits.calls import defaults_of
-from loaderdoctor.repairing.edits.flow import attributes_given
+from loaderdoctor.repairing.edits.flow import attributes_given, is_scalar
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.edits.program_index import Binding
 from loaderdoctor.repairing.edits.repeatable import ASKING_FOR_GPUS, is_repeatable
@@ -44,7 +44,6 @@ _KEEPING_STATE = {"defaultdict", "count", "cycle", "iter", "partial"}
 _KEEPING_NO_STATE = {*sys.stdlib_module_names, "numpy", "PIL", "cv2", "torch", "torchvision"}
 """Their transforms draw from the global generators. Another library's may have one of its own."""
 _CACHING = re.compile("cache|memo|once|singleton", re.IGNORECASE)
-_MAKING_AN_OBJECT = re.compile("^[A-Z]|load|parse|dict|list|create|build|make")
 
 
 def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
@@ -60,6 +59,19 @@ def _can_be_changed(binding: Binding, mutable: set[str]) -> bool:
     )
 
 
+def _gives_constants(function: ast.FunctionDef, program: Program) -> bool:
+    """Whether nothing that it returns can be changed in place."""
+    functions = [function]
+    for one in functions:  # The list grows as it is read.
+        for result in filter(None, (statement.value for statement in nodes_of(ast.Return, one))):
+            called = last_name(result.func) if isinstance(result, ast.Call) else ""
+            if own := [other for other in program.functions if other.name == called]:
+                functions += [other for other in own if other not in functions]
+            elif not (called in _GIVING_CONSTANTS or is_scalar(result, program)):
+                return False
+    return True
+
+
 def _keeps_an_object(function: ast.FunctionDef, program: Program) -> bool:
     """Whether it is cached, and its result can be changed or may be another in a new process."""
     decorators = " ".join(map(ast.unparse, function.decorator_list))
@@ -68,9 +80,9 @@ def _keeps_an_object(function: ast.FunctionDef, program: Program) -> bool:
     # A cached property lies in the instance, and so is pickled with it.
     if "self" in names_in(function.body) and "property" not in decorators:
         return True
-    if any(map(_MAKING_AN_OBJECT.search, names_called(*function.body))):
-        return True
-    return bool(nodes_of(_CONTAINERS, function)) or not is_repeatable([*function.body], program)
+    if "property" in decorators:
+        return not is_repeatable([*function.body], program)
+    return not (_gives_constants(function, program) and is_repeatable([*function.body], program))
 
 
 def _mutable_names(program: Program) -> set[str]:

@@ -19,6 +19,10 @@ from loaderdoctor.repairing.syntax import (
 
 _ABOUT_BYTE_ORDER = {"byteswap", "newbyteorder", "byteorder", "isnative"}
 _GIVING_COLUMNS = re.compile("unique|value_counts|read_(csv|table|excel|parquet|json|feather|sql)")
+_FINDING_BY_IDENTITY = {
+    *("get", "setdefault", "pop", "count", "index", "remove"),
+    *("set", "frozenset", "fromkeys", "groupby", "mode", "multimode"),
+}
 
 
 def _is_sent_by_name(value: ast.expr, program: Program) -> bool:
@@ -42,15 +46,18 @@ def _value_known_by_identity(program: Program) -> str | None:
     return None
 
 
-def _looks_up_in_a_field(program: Program) -> bool:
-    """Whether workers ask an attribute for a value with `get` or `in`, which hide a miss."""
-    holders = [
-        use.value for use in nodes_of(ast.Attribute, *program.worker_code) if use.attr == "get"
-    ]
-    for comparison in nodes_of(ast.Compare, *program.worker_code):
-        if isinstance(comparison.ops[0], (ast.In, ast.NotIn)):
-            holders.append(comparison.comparators[0])
-    return any(ast.unparse(holder).startswith("self.") for holder in holders)
+def _finds_by_identity(program: Program) -> bool:
+    """Whether workers look for a value in a way that hides a miss, or tell values apart."""
+    code = program.worker_code
+    comparisons = nodes_of(ast.Compare, *code)
+    sought = [one.left for one in comparisons if isinstance(one.ops[0], (ast.In, ast.NotIn))]
+    for call in nodes_of(ast.Call, *code):
+        if last_name(call.func) in _FINDING_BY_IDENTITY:
+            sought += call.args[:1]
+    has_default = names_called(*program.trees) & {"Counter", "defaultdict"}
+    return bool(has_default or nodes_of((ast.SetComp, ast.DictComp), *code)) or not all(
+        isinstance(value, (ast.Constant, ast.JoinedStr)) for value in sought
+    )
 
 
 def _may_look_up_nan(program: Program) -> bool:
@@ -58,24 +65,34 @@ def _may_look_up_nan(program: Program) -> bool:
 
     One that is made from a table's column has one if another file has a gap.
     """
+    reads_a_table = any(map(_GIVING_COLUMNS.fullmatch, names_called(*program.trees)))
+    if reads_a_table and _finds_by_identity(program):
+        return True
     given = given_to_datasets(program)
-    makers = names_called(*dataset_classes(program), *given)
-    asks = "get" in names_called(*program.worker_code) or nodes_of(ast.In, *program.worker_code)
-    if "unique" in makers and asks:
-        return True
-    hides_a_miss = makers & {"Counter", "defaultdict"} or _looks_up_in_a_field(program)
-    if any(map(_GIVING_COLUMNS.fullmatch, makers)) and hides_a_miss:
-        return True
     code = [*program.worker_code, *dataset_classes(program), *given]
     containers = nodes_of((ast.Tuple, ast.List, ast.Set, ast.Dict), *code)
     members = (member for container in containers for member in ast.iter_child_nodes(container))
     return any(last_name(member) == "nan" for member in members)
 
 
+def _asks_for_its_module(program: Program) -> bool:
+    """Whether code that a worker runs may depend on the script's name, other than for a logger."""
+    if "__module__" in program.read_by_workers:
+        return True
+    for use in nodes_of(ast.Name, *program.worker_code, *program.import_code):
+        if use.id == "__name__":
+            parent = program.scopes.parents[use]
+            is_for_a_logger = "logger" in last_name(getattr(parent, "func", use)).lower()
+            if not (is_for_a_logger or ast.unparse(parent) == "sys.modules[__name__]"):
+                return True
+    return False
+
+
 def what_a_new_process_may_answer(program: Program) -> str:
     """A sentence on something that a spawned worker gets another answer to, or else ""."""
     not_for_dicts = [one for one in program.worker_code if getattr(one, "name", "") != "__hash__"]
     called = names_called(*not_for_dicts) | (names_in(not_for_dicts) - program.variables)
+    called |= program.outside_functions_handed_on
     if "hash" in called:
         return "Each spawned worker has another `hash` of a string than the main process."
     if "id" in called:
@@ -84,6 +101,8 @@ def what_a_new_process_may_answer(program: Program) -> str:
         return "A spawned worker gets each array in this machine's byte order."
     if compared := _value_known_by_identity(program):
         return f"In a spawned worker, `is {compared}` is false for a value that was sent to it."
+    if _asks_for_its_module(program):
+        return "In a spawned worker, the script's name is `__mp_main__` and not `__main__`."
     if _may_look_up_nan(program):
         return "A spawned worker will not find a NaN that was sent to it in a list or a dict."
     return ""

@@ -26,6 +26,7 @@ _MAKING_A_LAYER = re.compile(
     r"torch\.nn\.[A-Z]\w+|torchvision\.models\..+|timm\.create_model"
     r"|transformers\.\w*(Model|For[A-Z])\w*\.from_pretrained"
 )
+_TAKING_MEMBERS_BY_NAME = {"methodcaller", "attrgetter", "getmembers", "__getattribute__"}
 _OWN_CLASS = re.compile(r"cls|type\(\w+\)|\w+\.__class__")
 
 
@@ -69,6 +70,12 @@ class Program(ProgramIndex):
         binders = self.scopes.binders_of(use) if isinstance(use, ast.Name) else []
         return bool(binders) and all(isinstance(one, (ast.Name, ast.arg)) for one in binders)
 
+    def _takes_methods_by_name(self) -> bool:
+        """Whether any code may take one from an object, as `getattr(steps, name)` does."""
+        names = [call.args[1] for call, _ in self.calls_by_name["getattr"] if len(call.args) > 1]
+        is_computed = not all(isinstance(name, ast.Constant) for name in names)
+        return is_computed or bool(names_loaded(*self.trees) & _TAKING_MEMBERS_BY_NAME)
+
     def _functions_handed_on(self) -> list[ast.FunctionDef]:
         """The functions that are used as values, as a transform or a collate_fn is."""
         if self.looks_up_members_by_name:
@@ -79,6 +86,8 @@ class Program(ProgramIndex):
         uses = nodes_of((ast.Name, ast.Attribute), *self.trees)
         names = {last_name(use) for use in uses if use not in called and not self._is_local(use)}
         names |= {one.name for one in self.functions if self._may_be_registered(one)}
+        if self._takes_methods_by_name():
+            names.update(*(method_names(cls) for cls in self.classes if cls not in self._models))
         names = self._with_originals(names)
         return [function for function in self.functions if function.name in names]
 
@@ -174,6 +183,18 @@ class Program(ProgramIndex):
     def worker_nodes(self) -> list[ast.AST]:
         """Each node of `worker_code`, apart from annotations."""
         return nodes_that_run(*self.worker_code)
+
+    @cached_property
+    def outside_functions_handed_on(self) -> set[str]:
+        """The builtins and libraries' members that are used as values, as in `log=print`."""
+        found = set()
+        for use in nodes_of((ast.Name, ast.Attribute), *self.trees):
+            parent = self.scopes.parents[use]
+            is_called = getattr(parent, "func", None) is use
+            is_builtin = isinstance(use, ast.Name) and not self.scopes.binders_of(use)
+            if not (is_called or isinstance(parent, ast.Attribute)):
+                found.update([last_name(use)] if is_builtin else self.scopes.library_paths(use))
+        return found
 
     @cached_property
     def read_by_workers(self) -> set[str]:

@@ -74,7 +74,7 @@ def what_messages_may_miss(program: Program) -> str:
     if call := next(filter(_logs, nodes_of(ast.Call, *program.worker_code)), None):
         method = ast.unparse(call.func)
         return f"A spawned worker sets up logging anew, so {method} may not reach your log."
-    prints = any(map(_PRINTING.search, of_workers))
+    prints = any(map(_PRINTING.search, [*of_workers, *program.outside_functions_handed_on]))
     for redirection in _redirections(program):
         if prints or _ABOUT_WARNINGS.search(redirection):  # A library may warn in any worker.
             return f"A spawned worker misses {redirection}, so its messages may not reach your log."

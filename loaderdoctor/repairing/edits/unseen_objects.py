@@ -14,7 +14,13 @@ from loaderdoctor.repairing.edits.flow import dataset_classes, datasets_of_libra
 from loaderdoctor.repairing.edits.known_functions import FOR_CONTENTS, first_unknown
 from loaderdoctor.repairing.edits.late_changes import changed_after_the_check, made_after_the_check
 from loaderdoctor.repairing.edits.program import Program
-from loaderdoctor.repairing.syntax import last_name, method_names, names_loaded, nodes_of
+from loaderdoctor.repairing.syntax import (
+    arguments_of,
+    last_name,
+    method_names,
+    names_loaded,
+    nodes_of,
+)
 
 _MAY_DIFFER = "The check did not see the result, which spawn may send otherwise than fork."
 _CHOOSING_STATE = {
@@ -26,6 +32,12 @@ _CONTAINERS = {"list", "dict", "set", "deque", "OrderedDict", "defaultdict", "Li
 _PICKLING_A_CONTAINER = {"__iter__", "items", "append", "extend"}
 _METHOD_OF_A_GLOBAL_GENERATOR = re.compile(r"(numpy\.)?random(\.[a-z_]+)?")
 _ASKING_FOR_SHARED_MEMORY = ("return_tensors", "mmap_mode")
+_CALLING_ITS_ARGUMENT = re.compile(r"map|apply|^(vectorize|reduce|accumulate|pipe|agg|partial)")
+_BASES_THAT_PICKLE_ATTRIBUTES = re.compile(
+    r"(abc|typing|typing_extensions|enum|argparse|torch|torchvision|collections\.abc)\..+"
+    r"|collections\.(OrderedDict|User\w+|namedtuple)|types\.SimpleNamespace"
+)
+"""An array or a table, for example, leaves out those that a subclass has added."""
 
 
 def _method_of_a_global_generator(contents: list[ast.AST], program: Program) -> str | None:
@@ -39,11 +51,10 @@ def _is_a_lambdas_name(binder: ast.AST, program: Program) -> bool:
     return isinstance(getattr(program.scopes.parents[binder], "value", None), ast.Lambda)
 
 
-def _may_give_anything(call: ast.Call, program: Program, fields: set[str]) -> bool:
-    """Whether it calls a variable or one of the `fields`, such as a transform, or asks for more."""
-    callee = call.func
-    if any(keyword.arg in _ASKING_FOR_SHARED_MEMORY for keyword in call.keywords):
-        return True
+def _may_give_anything(callee: ast.expr, program: Program, fields: set[str]) -> bool:
+    """Whether it is a variable or one of the `fields`, such as a transform."""
+    if isinstance(callee, ast.Lambda):  # The calls in it are judged by themselves.
+        return False
     if program.scopes.library_paths(callee):
         return False
     if isinstance(callee, ast.Attribute):
@@ -60,9 +71,14 @@ def _call_with_an_unknown_result(contents: list[ast.AST], program: Program) -> s
     uses = nodes_of(ast.Attribute, *program.trees)
     fields = {use.attr for use in uses if isinstance(use.ctx, ast.Store)}
     fields -= {"keys", "values", "items"}  # As in `self.keys = table.keys()`.
-    calls = (node for node in contents if isinstance(node, ast.Call))
-    unknown = (call for call in calls if _may_give_anything(call, program, fields))
-    return next((ast.unparse(call.func) for call in unknown), None)
+    for call in (node for node in contents if isinstance(node, ast.Call)):
+        if any(keyword.arg in _ASKING_FOR_SHARED_MEMORY for keyword in call.keywords):
+            return ast.unparse(call.func)
+        given = arguments_of(call)[:1] if _CALLING_ITS_ARGUMENT.search(last_name(call.func)) else []
+        for callee in (call.func, *given):
+            if _may_give_anything(callee, program, fields):
+                return ast.unparse(callee)
+    return None
 
 
 def _may_keep_samples(contents: list[ast.AST], program: Program, sources: Sources) -> bool:
@@ -81,14 +97,20 @@ def _may_keep_samples(contents: list[ast.AST], program: Program, sources: Source
     )
 
 
-def _class_that_chooses_its_state(contents: list[ast.AST]) -> str | None:
+def _has_a_base_that_chooses(cls: ast.ClassDef, program: Program) -> bool:
+    names = (getattr(base, "func", base) for base in cls.bases)
+    paths = (path for name in names for path in program.scopes.library_paths(name))
+    return not all(map(_BASES_THAT_PICKLE_ATTRIBUTES.fullmatch, paths))
+
+
+def _class_that_chooses_its_state(contents: list[ast.AST], program: Program) -> str | None:
     """Or one that does as `self.__dict__ = self` does, since a pickle parts the two."""
     for cls in (node for node in contents if isinstance(node, ast.ClassDef)):
         targets = {last_name(target) for target, _, _ in assignments(cls)}
         choosing = {*_CHOOSING_STATE, "__dict__"}
         if names_loaded(*cls.bases) & _CONTAINERS:
             choosing |= _PICKLING_A_CONTAINER
-        if (method_names(cls) | targets) & choosing:
+        if (method_names(cls) | targets) & choosing or _has_a_base_that_chooses(cls, program):
             return cls.name
     return None
 
@@ -111,6 +133,6 @@ def what_unseen_objects_may_change(
         )
     if _may_keep_samples(contents, program, sources):
         return "The dataset may hold samples, and spawned workers would share their tensors."
-    if cls := _class_that_chooses_its_state(contents):
+    if cls := _class_that_chooses_its_state(contents, program):
         return f"A spawned worker gets only what {cls} puts into its pickle."
     return ""

@@ -5,11 +5,15 @@ import re
 
 from loaderdoctor.repairing.edits.base import Context
 from loaderdoctor.repairing.edits.helpers import without_helpers
+from loaderdoctor.repairing.edits.program import Program
+from loaderdoctor.repairing.edits.program_files import program_around
 from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.source import SourceFile
-from loaderdoctor.repairing.syntax import names_called, nodes_of
+from loaderdoctor.repairing.syntax import last_name, names_called, nodes_of
 
 _NAME_OF_OPENCV = re.compile(r"(<class ')?cv2(\.|\.VideoCapture.*)?")
+_SEEKING = re.compile(r"\.set\((\S*CAP_PROP_POS_\w+|[012]),")
+_ALWAYS_RUN = (ast.Expr, ast.Assign, ast.Assert, ast.Call)
 _VIDEO_VARIABLES = ("OPENCV_FFMPEG_CAPTURE", "OPENCV_VIDEOIO_PRIORITY")
 _FROM_THE_START = (
     "A forked worker will start each epoch where the main process stands in the video, and not "
@@ -62,11 +66,38 @@ def _uses_dill(source: SourceFile, context: Context) -> bool:
     return any(re.search(r"\bdill\b", ast.unparse(tree)) for tree in trees)
 
 
-def what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
-    """A sentence on what wrapping a cv2.VideoCapture may change, or else "".
+def _is_a_read_of_a_frame(call: ast.Call, program: Program) -> bool:
+    """A video's `read` gives a pair, and a file's does not."""
+    parent = program.scopes.parents[call]
+    targets = getattr(parent, "targets", [])
+    is_taken_apart = isinstance(parent, ast.Subscript) or bool(nodes_of(ast.Tuple, *targets))
+    return last_name(call.func) == "grab" or (last_name(call.func) == "read" and is_taken_apart)
 
-    A map-style dataset that reads in order is declined by the proof, not here.
-    """
+
+def _follows_a_seek(read: ast.Call, program: Program) -> bool:
+    """Whether plain code before it, in its block or in one around that, sets a position."""
+    for node in program.scopes.above(read):
+        if isinstance(node, ast.FunctionDef):
+            break
+        holder = program.scopes.parents.get(node)
+        for block in (getattr(holder, field, None) for field in ("body", "orelse", "values")):
+            if isinstance(block, list) and node in block:
+                earlier = block[: block.index(node)]
+                plain = (one for one in earlier if isinstance(one, _ALWAYS_RUN))
+                if any(_SEEKING.search(ast.unparse(code)) for code in plain):
+                    return True
+    return False
+
+
+def _may_read_in_order(program: Program) -> bool:
+    """Whether a worker may, with other options or in a subclass that the check did not meet."""
+    calls = nodes_of(ast.Call, *program.worker_code)
+    reads = (call for call in calls if _is_a_read_of_a_frame(call, program))
+    return not all(_follows_a_seek(read, program) for read in reads)
+
+
+def what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
+    """A sentence on what wrapping a cv2.VideoCapture may change, or else ""."""
     if context.is_stream:
         return _FROM_THE_START
     trees = context.project.trees_mentioning(source, "VideoCapture")
@@ -80,4 +111,6 @@ def what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
         return _HIDES_A_MODULE
     if _uses_dill(source, context):
         return _SAVED_BY_VALUE
+    if _may_read_in_order(program_around(source, context.project, context.runs, context.made_at())):
+        return _FROM_THE_START
     return what_sending_may_change(source, context.project, context.runs, context.made_at())
