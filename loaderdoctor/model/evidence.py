@@ -151,6 +151,10 @@ class WriteUnseen(Event):
     reason: str
 
 
+class WorkerWroteFiles(Event):
+    """A worker changed a file as it read, which later reads in the same start will see."""
+
+
 class Launched(Event):
     """What the main process was like just before it started workers."""
 
@@ -222,6 +226,8 @@ class SampleFailed(Raised):
     """The sample's index as Python would write it, or None in a stream."""
     position: int
     """How many samples this process had read before."""
+    in_python_file_call: bool = False
+    """Whether one of Python's own file functions raised it, which see all of the private view."""
 
 
 @dataclass(frozen=True)
@@ -364,7 +370,7 @@ class Retried(Event):
 
 
 class ReadAlone(Event):
-    """Samples at which a worker stopped, and which were then read without workers."""
+    """Samples at which a worker stopped or failed, and which were then read without workers."""
 
     indices: tuple[str, ...]
 

@@ -36,10 +36,11 @@ thrown away. Nothing has to be put back afterwards, so a SIGKILL at any moment l
     signals.py       keeps a signal from failing a call that is held
     shell_commands.py  keeps a launcher's mkdir or tee working where it would be refused
     shell_scripts.py   puts those commands, and a few others, at the front of PATH
+    writing_programs.py  with no help from the kernel, refuses the commonest of the others
     audit.py         without an overlay, Python also refuses such a write if it can see it
     read_only.py     refuses the writes of a live object's hooks in the caller, which has no view
     unseen_writes.py  remembers the writes that the view cannot show to every reader
-    writing_lines.py  remembers the top-level lines that wrote, for `fix`
+    writing_lines.py  counts the writes, and remembers their top-level lines for `fix`
     entering.py      sets all of this up
 
 It runs in a session and in every Python that the session starts, workers included, so it imports

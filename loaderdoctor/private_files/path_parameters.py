@@ -77,6 +77,7 @@ PATH_PARAMETERS = {
     ],
     "pyarrow.csv": [
         PathParameter("read_csv", 0, "input_file", READ),
+        PathParameter("open_csv", 0, "input_file", READ),
         PathParameter("write_csv", 1, "output_file", REPLACE),
     ],
     "pyarrow.dataset": [PathParameter("dataset", 0, "source", LIST)],
@@ -87,10 +88,15 @@ PATH_PARAMETERS = {
     "pyarrow.ipc": [
         PathParameter("RecordBatchFileWriter.__init__", 1, "sink", REPLACE),
         PathParameter("RecordBatchStreamWriter.__init__", 1, "sink", REPLACE),
+        PathParameter("RecordBatchFileReader.__init__", 1, "source", READ),
+        PathParameter("RecordBatchStreamReader.__init__", 1, "source", READ),
     ],
+    "pyarrow.json": [PathParameter("read_json", 0, "input_file", READ)],
     "pyarrow.parquet": [
         PathParameter("ParquetWriter.__init__", 1, "where", REPLACE),
         PathParameter("write_metadata", 1, "where", REPLACE),
+        PathParameter("read_metadata", 0, "where", READ),
+        PathParameter("read_schema", 0, "where", READ),
         PathParameter("ParquetFile.__init__", 1, "source", READ),
         PathParameter("ParquetDataset.__init__", 1, "path_or_paths", LIST),
     ],

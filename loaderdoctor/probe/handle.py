@@ -286,12 +286,14 @@ class SessionHandle:
         store = self.folder / STORE_FOLDER
         remove_tree_except(store, list(store.rglob(f"{reaping.SHM_FOLDER_PREFIX}*")))
 
-    def explain_refusal(self, error: str) -> str | None:
+    def explain_refusal(self, error: str, may_be_native: bool = True) -> str | None:
         """Why the private view may have caused the error, or None."""
         refusals = self.refusals
         if not self.over:
             refusals = Refusals(self.folder / STORE_FOLDER, self._current_folders())
-        return refusals.explain_missing_file(error) or refusals.explain(error, self.printed_lines())
+        if reason := refusals.explain_missing_file(error):
+            return reason
+        return refusals.explain(error, self.printed_lines(), may_be_native)
 
     def printed_lines(self) -> list[str]:
         """The lines of output in which a program may have said that it was refused."""
@@ -305,5 +307,6 @@ class SessionHandle:
             return
         for key, event in list(self.events):
             error = str(event.error) if isinstance(event, (evidence.Raised, ErrorsCaught)) else ""
-            if error and (reason := self.explain_refusal(error)):
+            by_python = isinstance(event, evidence.SampleFailed) and event.in_python_file_call
+            if error and (reason := self.explain_refusal(error, may_be_native=not by_python)):
                 self.add(key, evidence.NotChecked(reason, whole_run=True))

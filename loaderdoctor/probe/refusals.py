@@ -133,14 +133,17 @@ class Refusals:
                     f"your code made {os.path.basename(folder)} anew, and on this machine another "
                     f"program still writes into the old one. {WAY_OUT}"
                 )
-        if not (removed := self._removed_paths & missing):
+        # Two workers that race for a file of their own may have taken it for an original.
+        if not (removed := set(filter(os.path.lexists, self._removed_paths & missing))):
             return None
         name = os.path.basename(min(removed))
         return (
             f"your code has moved or removed {name}, and a check reads each sample more than once"
         )
 
-    def explain(self, error: str, printed: Sequence[str] = ()) -> str | None:
+    def explain(
+        self, error: str, printed: Sequence[str] = (), may_be_native: bool = True
+    ) -> str | None:
         """Why we refused a write, if the text of `error` may come from that. Otherwise None.
 
         `printed` are lines of output. A program that was refused says so only there.
@@ -151,7 +154,7 @@ class Refusals:
             return f"{self._reason} to keep it safe. {WAY_OUT}"
         if _SIGNAL_REFUSED.search(error):
             return "loaderdoctor lets a command end only the processes that it has started itself"
-        if name := self._written_file_not_found(error):
+        if may_be_native and (name := self._written_file_not_found(error)):
             return (
                 f"your code wrote {name} or a link to it, which this machine lets loaderdoctor "
                 f"show only to Python and not to native code. {WAY_OUT}"

@@ -95,10 +95,14 @@ class Case:
         """Whether a failure of `run` also happens when the main process does the reading.
 
         A retry in the same build decides, if there was one. Otherwise the run without workers does.
+        So it does if workers wrote files, since the retry may only meet what they have spoilt.
         """
         if run.method == NO_WORKERS:
             return True
-        if isinstance(failure, (evidence.SampleFailed, evidence.CollateFailed)):
+        without_workers = self.runs[NO_WORKERS]
+        has_read_it = without_workers.complete or without_workers.all(evidence.ReadAlone)
+        trusts_retry = not (run.all(evidence.WorkerWroteFiles) and has_read_it)
+        if trusts_retry and isinstance(failure, (evidence.SampleFailed, evidence.CollateFailed)):
             collating = isinstance(failure, evidence.CollateFailed)
             for retried in run.all(evidence.Retried):
                 if retried.collating == collating:
@@ -106,7 +110,6 @@ class Case:
                         return failure.index in retried.failed
                     if retried.failed and not retried.passed:
                         return True
-        without_workers = self.runs[NO_WORKERS]
         index = getattr(failure, "index", None)
         if any(
             index in read_alone.indices for read_alone in without_workers.all(evidence.ReadAlone)

@@ -12,6 +12,7 @@ import loaderdoctor
 from tests.private_files.support import (
     WITHOUT_PRIVILEGES,
     probe,
+    probe_script,
     start,
 )
 from tests.support import COMMAND, alarms, environment
@@ -163,3 +164,56 @@ def test_journal_of_a_job_that_writes_beside_the_check_is_no_finding(needs_overl
         job.execute("INSERT INTO labels VALUES ('cat')")
         output = " ".join(probe(project, sys.executable, "train.py").split())
     assert "another job is writing labels.db" in output and "error[" not in output
+
+
+WORKERS_SHARE_A_FILE = """
+import os, time
+from torch.utils.data import DataLoader, get_worker_info
+
+def in_turn(step):
+    if worker := get_worker_info():
+        open(f"{{step}}-{{worker.id}}", "w").close()
+        while not os.path.exists(f"{{step}}-{{1 - worker.id}}"):
+            time.sleep(0.01)
+
+class Rows:
+    def __len__(self): return 4
+    def __getitem__(self, index):
+        {read}
+        return index
+
+if __name__ == "__main__":
+    list(DataLoader(Rows(), 2, num_workers=2))
+"""
+ONE_TEMPORARY_NAME = "open('new', 'w'); in_turn(f'a{index % 2}'); os.replace('new', f'{index}.npy')"
+BROKEN_CACHE = (
+    "os.path.exists('cache') or (in_turn('a'), print(1, file=open('cache', 'a'), flush=True), "
+    "in_turn('b')); int(open('cache').read())"
+)
+
+
+@pytest.mark.parametrize("lacks", [[], ["namespaces"]])
+@pytest.mark.parametrize("read", [ONE_TEMPORARY_NAME, BROKEN_CACHE], ids=["name", "cache"])
+def test_race_of_workers_for_a_file_is_blamed_on_the_workers(read, lacks, project):
+    (project / "train.py").write_text(WORKERS_SHARE_A_FILE.format(read=read))
+    output = probe(project, sys.executable, "train.py", lacks=lacks)
+    assert "Fails under fork" in output, output
+
+
+def test_arrow_reads_the_file_that_has_replaced_an_old_one(project):
+    pytest.importorskip("pyarrow")
+    for name in ("rows.parquet", "rows.json", "rows.csv", "rows.arrow"):
+        (project / name).write_text("old")
+    script = """
+        import pyarrow as pa, pyarrow.csv, pyarrow.feather, pyarrow.json, pyarrow.parquet as pq
+        table = pa.table({"x": [1]})
+        pq.write_table(table, "rows.parquet")
+        pa.csv.write_csv(table, "rows.csv")
+        pa.feather.write_feather(table, "rows.arrow")
+        print('{"x": 1}', file=open("rows.json", "w"), flush=True)
+        assert pq.read_metadata("rows.parquet").num_rows == 1
+        assert pq.read_schema("rows.parquet").names == ["x"]
+        assert pa.json.read_json("rows.json") == table == pa.csv.open_csv("rows.csv").read_all()
+        assert pa.ipc.open_file("rows.arrow").read_all() == table
+    """
+    probe_script(project, script, lacks=["namespaces"])

@@ -145,18 +145,25 @@ class Collector:
         reads = (event for event in self._events[key] if isinstance(event, evidence.Read))
         return sum(read.samples for read in reads)
 
-    def _repeat_empty_runs(self) -> None:
-        """Repeat each run that found nothing to read, in a start of its own.
+    def _has(self, key: RunKey, *kinds: type[Event]) -> bool:
+        return any(isinstance(event, kinds) for event in self._events[key])
 
-        An earlier run in its start may have marked the data as done, in a file.
+    def _may_be_spoilt(self, key: RunKey) -> bool:
+        """Whether the run may show only what an earlier one in its start has done to the files.
+
+        That may have marked the data as done, or its workers may have broken a cache.
         """
-        empty = {
-            (key.loader, key.method)
-            for key, events in self._events.items()
-            if not any(isinstance(one, (evidence.Failure, evidence.NotChecked)) for one in events)
-            if not self._samples_read(key) and any(map(self._samples_read, self._peers(key)))
-        }
-        for loader, method in sorted(empty):
+        peers = self._peers(key)
+        if key.method == NO_WORKERS and self._has(key, evidence.Raised):
+            return any(self._has(peer, evidence.WorkerWroteFiles) for peer in peers)
+        if self._has(key, evidence.Failure, evidence.NotChecked):
+            return False
+        return not self._samples_read(key) and any(map(self._samples_read, peers))
+
+    def _repeat_spoilt_runs(self) -> None:
+        """Repeat each of those runs in a start of its own."""
+        spoilt = {(key.loader, key.method) for key in self._events if self._may_be_spoilt(key)}
+        for loader, method in sorted(spoilt):
             done = (key for key in self._events if (key.loader, key.method) != (loader, method))
             self.scheduler.run([SessionRequest(replace(self._task(method), done=frozenset(done)))])
 
@@ -251,8 +258,31 @@ class Collector:
         stops = (event for event in self._events[key] if isinstance(event, evidence.Stopped))
         return [stop for stop in stops if stop.index and stop.stage == stages.SAMPLE]
 
-    def _try_stops_without_workers(self) -> None:
-        """Read without workers each sample that crashed or hung a worker.
+    def _failures_after_writes(self, key: RunKey) -> list[evidence.SampleFailed]:
+        """One for each error of the run's samples, if its workers may have broken a file."""
+        if not self._has(key, evidence.WorkerWroteFiles):
+            return []
+        failures = (one for one in self._events[key] if isinstance(one, evidence.SampleFailed))
+        return list({(one.error.type, one.error.source): one for one in failures}.values())
+
+    def _read_alone(self, key: RunKey, labels: set[str]) -> None:
+        """Read these samples in a new start, and add the outcome to the run without workers."""
+        indices = []
+        for text in sorted(labels):
+            with suppress(UsageError):
+                indices += parse_index(text)
+        if not indices:
+            return
+        before = self._events[key]
+        task = replace(self._rerun(key), only={key.loader: tuple(indices)})
+        self.scheduler.run([SessionRequest(task)])
+        failures = [one for one in self._events[key] if isinstance(one, evidence.SampleFailed)]
+        passed = labels.difference(failure.index for failure in failures)
+        outcome: Sequence[Event] = self._stops(key) or [evidence.ReadAlone(tuple(passed))]
+        self._events[key] = [*before, *failures, *outcome]
+
+    def _try_samples_without_workers(self) -> None:
+        """Read without workers each sample that crashed or hung a worker, or failed after writes.
 
         The run without workers may not have reached it.
         """
@@ -265,18 +295,10 @@ class Collector:
             # Once a hang is known, a second one is not worth the wait.
             if own:
                 stops = [stop for stop in stops if isinstance(stop, evidence.Died)]
-            tried = [stop.index for stop in own]
-            untried = {stop.index or "" for stop in stops if stop.index not in tried}
-            indices = []
-            for text in sorted(untried):
-                with suppress(UsageError):
-                    indices += parse_index(text)
-            if indices:
-                before = self._events[key]
-                task = replace(self._rerun(key), only={key.loader: tuple(indices)})
-                self.scheduler.run([SessionRequest(task)])
-                outcome: Sequence[Event] = self._stops(key) or [evidence.ReadAlone(tuple(untried))]
-                self._events[key] = [*before, *outcome]
+            labels = {stop.index for stop in stops} - {stop.index for stop in own}
+            for peer in self._peers(key):
+                labels.update(failure.index for failure in self._failures_after_writes(peer))
+            self._read_alone(key, set(filter(None, labels)))
 
     def _read_past_stops(self) -> None:
         """Repeat each run that a sample crashed or hung, leaving out the samples known to do so."""
@@ -302,7 +324,7 @@ class Collector:
             self.scheduler.run([SessionRequest(task)])
             self._confirm_with_fresh_starts()
             self._relaunch_for_fork_only_locks()
-            self._repeat_empty_runs()
+            self._repeat_spoilt_runs()
         else:
             # The slowest to start go first, once the build without workers has succeeded.
             order = sorted(self.methods, key=lambda method: method == "fork")
@@ -317,7 +339,7 @@ class Collector:
         self._confirm_resumes()
         self._play_deferred_own_code()
         self._compare_two_starts()
-        self._try_stops_without_workers()
+        self._try_samples_without_workers()
         if self.options.full:
             self._read_past_stops()
 

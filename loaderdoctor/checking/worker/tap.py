@@ -17,7 +17,10 @@ from loaderdoctor.checking.job import MOST_ROWS, EpochRecord, Finish, ReadJob, r
 from loaderdoctor.checking.worker.examination import Examination
 from loaderdoctor.checking.worker.reading import Reading
 from loaderdoctor.checking.worker.sending import BatchWatch
-from loaderdoctor.checking.worker.unseen_writes import why_a_write_is_unseen
+from loaderdoctor.checking.worker.unseen_writes import (
+    is_from_python_file_call,
+    why_a_write_is_unseen,
+)
 from loaderdoctor.frameworks.parts import root_links, sent_to_workers
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.secrets import redact
@@ -26,6 +29,7 @@ from loaderdoctor.objects.batches import size_if_batch
 from loaderdoctor.objects.fields import digest
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.indices import label
+from loaderdoctor.private_files import writing_lines
 from loaderdoctor.probe import workers
 from loaderdoctor.probe.boundary import call_user_code, is_from_user_code, why_not_checked
 from loaderdoctor.probe.tap import Tap
@@ -83,6 +87,7 @@ class CheckTap(Tap):
         # Opened now, since batches in flight may have taken every descriptor by the epoch's end.
         self._record_file = run_file(journal, f"{os.getpid()}.partial").open("wb")
         self._examination = Examination(self.reading, self._failed_samples)
+        self._changes_at_start = writing_lines.change_count
         journal.set_stage(stages.IDLE)
 
     def _is_out_of_time(self) -> bool:
@@ -117,7 +122,10 @@ class CheckTap(Tap):
         if not is_from_user_code(error):
             raise error
         failure = evidence.SampleFailed(
-            describe_error(error), self._label_of(index), self.reading.samples
+            describe_error(error),
+            self._label_of(index),
+            self.reading.samples,
+            is_from_python_file_call(error),
         )
         self._record_failure(failure, self._failed_samples, index)
         self._count(1)
@@ -289,6 +297,8 @@ class CheckTap(Tap):
             self.journal.record(evidence.Read(worker, reading.samples, complete))
             if reason := why_a_write_is_unseen():
                 self.journal.record(evidence.WriteUnseen(reason))
+            if worker is not None and writing_lines.change_count > self._changes_at_start:
+                self.journal.record(evidence.WorkerWroteFiles())
         self._examination.conclude()
         record = EpochRecord(
             worker=worker,

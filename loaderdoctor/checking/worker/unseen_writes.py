@@ -4,10 +4,11 @@ It runs in each reading process.
 """
 
 import os
+from traceback import walk_tb
 
 import psutil
 
-from loaderdoctor.private_files import unseen_writes
+from loaderdoctor.private_files import os_functions, os_reading, unseen_writes
 
 
 def _large_map_written() -> str | None:
@@ -30,3 +31,9 @@ def why_a_write_is_unseen() -> str | None:
     if name := min(unseen_writes.named_to_a_shell, default=None):
         return f"your code replaced {name}, and on this machine a shell still reads the original"
     return None
+
+
+def is_from_python_file_call(error: BaseException) -> bool:
+    """Whether one of the view's replacements for `open` or a function of `os` raised it."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
+    return not {os_functions.__name__, os_reading.__name__}.isdisjoint(modules)
