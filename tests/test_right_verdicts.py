@@ -393,3 +393,14 @@ def test_global_that_only_a_library_seems_to_name_is_not_blamed(tmp_path):
     methods = "--start-method=fork", "--start-method=spawn"
     _, report = check_script(tmp_path, UNRELATED_GLOBAL, *methods)
     assert found(report) == [("state-lost", None)]
+
+
+class NoShards(IterableDataset):
+    def __iter__(self):
+        return iter(())
+
+
+def test_stream_that_gives_nothing_does_not_pass():
+    report = loaderdoctor.check(NoShards(), start_methods="fork")
+    assert "gave no samples" in " ".join(report.not_checked)
+    assert "No problems found" not in str(report)

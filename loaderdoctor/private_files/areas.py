@@ -15,6 +15,7 @@ from loaderdoctor.private_files import system
 
 STORE_VARIABLE = "LOADERDOCTOR_FILES"
 WRITABLE_VARIABLE = "LOADERDOCTOR_WRITABLE"
+WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
 STORE_FOLDER = "files"
 """The store's name in a session's folder. It is removed when the session is ended."""
 _FILE = "areas.json"

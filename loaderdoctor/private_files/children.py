@@ -45,9 +45,20 @@ _REAL_COMMAND = re.compile(rf"(?<![^\s;&|(])({'|'.join(REPLACED_BY_PATH)})(?!\S)
 SH_START_FILE = "sh-start"
 """It defines `kill` and `python` for `sh`, if they need it. `sh` reads no file as it starts."""
 SH_AS_BASH = "sh-as-bash"
-"""The script for `sh` code that may change PYTHONPATH. Only bash can put our folder back."""
+"""The script for the `sh` code that `pattern_needing_bash` finds."""
+NO_KERNEL_HELP_VARIABLE = "LOADERDOCTOR_NO_KERNEL_HELP"
+REDIRECTING_TO_A_FILE = "> *([^ &/>]|/[^d]|/d[^e])"
+"""A pattern for Python, grep and bash. It passes `2>&1` and `> /dev/null`."""
 NEEDING_START_FILE = "kill|activate"
 """A pattern for the code that gets those functions."""
+
+
+def pattern_needing_bash(kernel_refuses_writes: bool) -> str:
+    """A pattern for the `sh` code that bash must run, as only that reads our start file.
+
+    It puts our folder back on PYTHONPATH, and may have to refuse a `>`.
+    """
+    return "PYTHONPATH" if kernel_refuses_writes else f"PYTHONPATH|{REDIRECTING_TO_A_FILE}"
 
 
 def with_bootstrap(python_path: str | None) -> str:
@@ -71,9 +82,11 @@ def _opened_in_the_view(action: tuple[Any, ...], opened: ExitStack) -> tuple[Any
 class Children:
     """Replacements for the functions that start programs and set their environment."""
 
-    def __init__(self, view: View, temporary_folder: str | None) -> None:
+    def __init__(self, view: View, temporary_folder: str | None, has_overlay: bool) -> None:
         """`temporary_folder` is for native programs, if they cannot write to the usual one."""
         self._view = view
+        self._has_overlay = has_overlay
+        self._needing_bash = pattern_needing_bash(NO_KERNEL_HELP_VARIABLE not in os.environ)
         self._scripts = os.path.join(os.environ[STORE_VARIABLE], SCRIPTS_FOLDER)
         self._bash_start = os.path.join(self._scripts, BASH_START_FILE)
         self._sh_start = os.path.join(self._scripts, SH_START_FILE)
@@ -154,15 +167,25 @@ class Children:
 
     def _with_start_file(self, code: Any) -> Any:
         """Code for `sh` that reads our functions first, or has bash read its own."""
-        if isinstance(code, str) and "PYTHONPATH" in code and os.path.exists(self._sh_as_bash):
+        needs_bash = isinstance(code, str) and re.search(self._needing_bash, code)
+        if needs_bash and os.path.exists(self._sh_as_bash):
             return shlex.join(["exec", self._sh_as_bash, "-c", code])
         is_needed = isinstance(code, str) and re.search(NEEDING_START_FILE, code)
         if is_needed and os.path.exists(self._sh_start):
             return f". {shlex.quote(self._sh_start)}; {code}"
         return code
 
-    def run_in_shell(self, original: Original, command: Any) -> Any:
-        return original(self._with_start_file(self._redirected_command(command)))
+    def _noted(self, status: int) -> int:
+        if status > 0 and not self._has_overlay:  # A negative one is of a program that was ended.
+            unseen_writes.failed_programs.append(status)
+        return status
+
+    def run_in_shell(self, original: Original, command: Any) -> int:
+        return self._noted(original(self._with_start_file(self._redirected_command(command))))
+
+    def wait(self, original: Original, process: Any, *given: Any, **keywords: Any) -> int:
+        """Replaces Popen.wait."""
+        return self._noted(original(process, *given, **keywords))
 
     def execv(self, original: Original, path: Any, argv: Any) -> Any:
         return original(path, self._redirected_command(argv))
@@ -233,9 +256,9 @@ class Children:
         original(process, command, *more, **keywords)
 
 
-def install(view: View, temporary_folder: str | None) -> None:
+def install(view: View, temporary_folder: str | None, has_overlay: bool) -> None:
     """Replace this Python's functions that start programs or set their environment."""
-    children = Children(view, temporary_folder)
+    children = Children(view, temporary_folder, has_overlay)
     replace_function(os, "putenv", children.putenv)
     os.putenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # A launcher may have replaced it.
     replace_function(os, "unsetenv", children.unsetenv)
@@ -243,10 +266,12 @@ def install(view: View, temporary_folder: str | None) -> None:
     replace_function(os, "execv", children.execv)
     for name in ("execve", "posix_spawn", "posix_spawnp"):
         replace_function(os, name, children.execute)
-    when_imported(
-        "subprocess",
-        lambda: replace_method(sys.modules["subprocess"].Popen, "__init__", children.popen),
-    )
+
+    def replace_in_popen() -> None:
+        replace_method(sys.modules["subprocess"].Popen, "__init__", children.popen)
+        replace_method(sys.modules["subprocess"].Popen, "wait", children.wait)
+
+    when_imported("subprocess", replace_in_popen)
     when_imported(
         "_posixsubprocess",
         lambda: replace_function(sys.modules["_posixsubprocess"], "fork_exec", children.fork_exec),

@@ -98,7 +98,7 @@ def _variables_for_other_programs(areas: Areas, with_overlay: bool) -> dict[str,
     if not with_overlay:
         variables = {name: os.path.join(areas.temporary_folder, name) for name in _COMPILER_CACHES}
         if not landlock.is_available():
-            variables["LOADERDOCTOR_NO_KERNEL_HELP"] = "1"
+            variables[children.NO_KERNEL_HELP_VARIABLE] = "1"
     if os.name == "posix":
         folder = os.path.join(areas.store, children.SCRIPTS_FOLDER)
         os.mkdir(folder)
@@ -167,7 +167,8 @@ def install() -> Areas:
         audit.install(changes)
     is_writable = is_overlaid and changes.originals.can_change(temporary_folder)
     os_functions.install(changes)
-    children.install(changes.view, None if is_writable else areas.short_temporary_folder)
+    folder_for_programs = None if is_writable else areas.short_temporary_folder
+    children.install(changes.view, folder_for_programs, bool(areas.overlays))
     main_script.install(changes.view)
     other_processes.install(areas)
     libraries.install(changes)

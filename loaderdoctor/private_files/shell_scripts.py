@@ -18,9 +18,11 @@ from loaderdoctor.private_files.children import (
     BASH_START_FILE,
     BOOTSTRAP_FOLDER,
     NEEDING_START_FILE,
+    REDIRECTING_TO_A_FILE,
     SH_AS_BASH,
     SH_START_FILE,
     USERS_BASH_VARIABLE,
+    pattern_needing_bash,
 )
 from loaderdoctor.private_files.command_lines import (
     CHANGING_OWNERS,
@@ -31,6 +33,7 @@ from loaderdoctor.private_files.other_processes import KILLING_BY_NAME, OUT_OF_R
 from loaderdoctor.private_files.view import COUNTER_FILE
 
 _PYTHON_COMMANDS = ("python", "python3", "torchrun", "accelerate")
+_REFUSED_FILE = "refused"
 _KILL = """
 kill() {{
     case "$*" in *%*|-[0lL]|-[0lL]\\ *) command kill "$@";; *) {script} "$@";; esac
@@ -48,12 +51,12 @@ fi
 exec /bin/sh"""
 """For sh, which is made to read our functions before code or a script that may need them."""
 _HANDING_TO_BASH = """
-if [ -f "$1" ]; then cat "$1"; else printf %s "$*"; fi | grep -q PYTHONPATH && exec {script} "$@"
+if [ -f "$1" ]; then cat "$1"; else printf %s "$*"; fi | grep -qE {pattern} && exec {script} "$@"
 """
-"""For sh, in which a Python that is started by its path would miss our folder."""
+"""For sh, which reads no start file."""
 _MAKE = """
 text=$(cat GNUmakefile makefile Makefile *.mk 2>/dev/null)
-if printf %s "$text" | grep -q PYTHONPATH && ! printf %s "$text" | grep ^SHELL | grep -qv '/sh$'
+if printf %s "$text" | grep -qE {pattern} && ! printf %s "$text" | grep ^SHELL | grep -qv '/sh$'
 then set -- SHELL={script} "$@"; fi
 exec {real}"""
 """The same for make's recipes, unless they ask for another shell than sh."""
@@ -86,12 +89,19 @@ loaderdoctor_comes_first() {{
     [[ $PATH == "$scripts"* ]] || PATH=$scripts${{PATH//"$scripts"/}}
     [[ ${{PYTHONPATH-}} == "$bootstrap"* ]] ||
         export PYTHONPATH=$bootstrap${{PYTHONPATH:+:$PYTHONPATH}}
+    local redirecting={redirecting}
+    if [[ -e {refused} && $1 =~ $redirecting ]]; then
+        exit 1
+    fi
 }}
 {functions}
 set -o functrace
-trap '{{ loaderdoctor_comes_first "$_"; }} 2>/dev/null' DEBUG
+trap '{{ loaderdoctor_comes_first "$BASH_COMMAND" "$_"; }} 2>/dev/null' DEBUG
 """
-"""Code for BASH_ENV. Bash runs its function before each command, with $_ to keep that."""
+"""Code for BASH_ENV. Bash runs its function before each command, with $_ last to keep that.
+
+Once a write has been refused, a `>` ends the shell, as it could really mark that step as done.
+"""
 _BASH_ENTER = """
 {command}() {{
     if [[ ! -e {counter} || $# == 0 || ${{@: -1}} == [-+]* ]]; then
@@ -177,13 +187,17 @@ def _write_killing_scripts(folder: str) -> str:
     return _KILL.format(script=shlex.quote(os.path.join(folder, "kill")))
 
 
+def _needing_bash() -> str:
+    return shlex.quote(pattern_needing_bash(landlock.is_available()))
+
+
 def _write_sh_script(folder: str, functions: str) -> None:
     start_file = Path(folder, SH_START_FILE)
     start_file.write_text(functions)
     start = shlex.quote(f". {shlex.quote(str(start_file))}")
     code = _SH.format(start=start, pattern=shlex.quote(NEEDING_START_FILE))
     if os.path.exists(as_bash := os.path.join(folder, SH_AS_BASH)):
-        code = _HANDING_TO_BASH.format(script=shlex.quote(as_bash)) + code
+        code = _HANDING_TO_BASH.format(script=shlex.quote(as_bash), pattern=_needing_bash()) + code
     _write_script(folder, "sh", code)
 
 
@@ -193,7 +207,8 @@ def _write_bash_in_place_of_sh(folder: str) -> None:
     _write_script(folder, SH_AS_BASH, f"exec {shlex.quote(bash)} -O xpg_echo")
     if real := shutil.which("make"):
         script = shlex.quote(os.path.join(folder, SH_AS_BASH))
-        _write_script(folder, "make", _MAKE.format(script=script, real=shlex.quote(real)))
+        code = _MAKE.format(script=script, real=shlex.quote(real), pattern=_needing_bash())
+        _write_script(folder, "make", code)
 
 
 def _write_python_scripts(folder: str) -> None:
@@ -221,6 +236,7 @@ def _write_git_script(folder: str) -> None:
         changes = shlex.quote(os.path.join(os.path.dirname(folder), "changes", ""))
         index = shlex.quote(os.path.join(os.path.dirname(folder), "git-index-"))
         lines = [
+            "case $1 in --no-pager|-P|--no-optional-locks) shift;; esac",
             '[ "$1" = -C ] && cd "$2" >/dev/null 2>&1 && shift 2',
             "case $1 in rev-parse|describe|diff|log|show|status)",
             f"    here=$(pwd -P) changes={changes}",
@@ -256,7 +272,13 @@ def _bash_code_to_come_first(folder: str) -> str:
         f'function {path} {{ {shlex.quote(os.path.join(folder, name))} "$@"; }}'
         for path, name in REPLACED_BY_PATH.items()
     )
-    return _BASH_COME_FIRST.format(ours=ours, bootstrap=bootstrap, functions="\n".join(functions))
+    return _BASH_COME_FIRST.format(
+        ours=ours,
+        bootstrap=bootstrap,
+        functions="\n".join(functions),
+        redirecting=shlex.quote(REDIRECTING_TO_A_FILE),
+        refused=shlex.quote(os.path.join(folder, _REFUSED_FILE)),
+    )
 
 
 def _bash_code_to_enter_folders(folder: str) -> str:
@@ -281,6 +303,7 @@ def _write_guarding_scripts(folder: str, areas: Areas) -> None:
     A program that has a script already gets the test at the top of that.
     """
     marker = shlex.quote(os.path.join(areas.store, GUARDED_FILE))
+    refuse = f"{{ : >> {shlex.quote(os.path.join(folder, _REFUSED_FILE))}; exit 1; }}"
     writable = os.pathsep.join(path for path in areas.shared if path != "/dev")
     guard = [sys.executable, "-I", "-S", writing_programs.__file__, writable]
     for name in writing_programs.PATHS_WRITTEN_BY:
@@ -288,7 +311,7 @@ def _write_guarding_scripts(folder: str, areas: Areas) -> None:
             script = Path(folder, name)
             if not script.exists():
                 _write_script(folder, name, f"exec {shlex.quote(real)}")
-            test = f'[ -e {marker} ] || {shlex.join([*guard, name])} "$@" || exit'
+            test = f'[ -e {marker} ] || {shlex.join([*guard, name])} "$@" || {refuse}'
             script.write_text(script.read_text().replace("\n", f"\n{test}\n", 1))
 
 

@@ -15,6 +15,8 @@ copied_while_mapped: set[str] = set()
 """On Linux, the names of the files that were copied, and whose earlier maps show the originals."""
 named_to_a_shell: set[str] = set()
 """The names of the files that were replaced, and whose originals another program may have read."""
+failed_programs: list[int] = []
+"""Without an overlay, the exit status of each program that failed. It may have been refused."""
 
 
 def note_copy(location: str) -> None:

@@ -13,12 +13,17 @@ _COMPRESSORS = (
     *("gzip", "gunzip", "pigz", "unpigz", "bzip2", "bunzip2"),
     *("xz", "unxz", "zstd", "unzstd", "lz4"),
 )
-_GIT_CHANGES = {
-    *("add", "am", "apply", "checkout", "cherry-pick", "clean", "commit", "fetch", "gc", "init"),
-    *("merge", "mv", "pull", "push", "rebase", "reset", "restore", "revert", "rm", "switch"),
+_GIT_QUESTIONS = {
+    *("", "blame", "cat-file", "check-ignore", "describe", "diff", "diff-files", "diff-index"),
+    *("for-each-ref", "grep", "help", "log", "ls-files", "ls-remote", "ls-tree", "merge-base"),
+    *("name-rev", "rev-list", "rev-parse", "shortlog", "show", "show-ref", "status", "version"),
 }
-_GIT_GROUPS = {"stash", "submodule", "lfs", "worktree"}
-_QUESTIONS_IN_A_GROUP = {"list", "show", "status", "version", "ls-files", "env"}
+_GIT_NAMING = {"branch", "config", "remote", "submodule", "symbolic-ref", "tag"}
+"""Each only lists or shows unless it is given a name, or for config and symbolic-ref a value."""
+_ASKING_GIT = {
+    *("list", "show", "status", "version", "ls-files", "env", "get", "get-url"),
+    *("-l", "--list", "--contains", "--points-at", "--merged", "--get", "--get-all"),
+}
 
 
 class CommandLine:
@@ -91,7 +96,10 @@ def _7z_or_unrar(words: list[str]) -> list[str]:
 
 def _compressor(words: list[str]) -> list[str]:
     line = CommandLine(words, "o", stdout="c", to_stdout="c", test="t", list="l")
-    return [] if line.has_any("ctl") else line.values_of("o") or line.existing_operands
+    if line.has_any("ctl"):
+        return []
+    keeps_its_input = line.has_any("o") and "--rm" not in words
+    return line.values_of("o") + ([] if keeps_its_input else line.existing_operands)
 
 
 def _wget(words: list[str]) -> list[str]:
@@ -103,8 +111,10 @@ def _wget(words: list[str]) -> list[str]:
 
 
 def _curl(words: list[str]) -> list[str]:
-    line = CommandLine(words, "oCHXdumA", output="o", remote_name="O")
-    return line.values_of("o") + ([os.curdir] if line.has_any("O") else [])
+    line = CommandLine(words, "oCHXdumAD", output="o", remote_name="O", output_dir="D")
+    return line.values_of("oD") + (
+        [os.curdir] if line.has_any("O") and not line.has_any("D") else []
+    )
 
 
 def _rsync_or_scp(words: list[str]) -> list[str]:
@@ -144,19 +154,18 @@ def _find(words: list[str]) -> list[str]:
 
 
 def _git(words: list[str]) -> list[str]:
-    line = CommandLine(words, "Cc")
+    line = CommandLine(words, "Ccbo", output="o", branch="b", depth="b")
     command, *operands = line.operands or [""]
     if command == "clone":
         return operands[-1:] if len(operands) > 1 else [os.curdir]
-    asks = bool(_QUESTIONS_IN_A_GROUP.intersection(operands)) or words == ["submodule"]
-    lists = line.has_any("l") or any(word.startswith("--") for word in words)
-    if (
-        command in _GIT_CHANGES
-        or (command in _GIT_GROUPS and not asks)
-        or (command in ("tag", "branch") and operands and not lists)
-    ):
-        return line.values_of("C")[:1] or [os.curdir]
-    return []
+    if command == "archive" or command in _GIT_QUESTIONS:
+        return line.values_of("o") if command != "ls-files" else []
+    most_operands = 1 if command in ("config", "symbolic-ref") and "--unset" not in words else 0
+    only_lists = command in _GIT_NAMING and len(operands) <= most_operands
+    may_ask = command in (*_GIT_NAMING, "stash", "lfs", "worktree")
+    if only_lists or (may_ask and _ASKING_GIT.intersection(words)):
+        return []
+    return line.values_of("C")[:1] or [os.curdir]
 
 
 def _patch(words: list[str]) -> list[str]:
@@ -172,6 +181,7 @@ PATHS_WRITTEN_BY: dict[str, Callable[[list[str]], list[str]]] = {
     "dd": lambda words: [word.removeprefix("of=") for word in words if word.startswith("of=")],
     "sort": lambda words: CommandLine(words, "okt", output="o").values_of("o"),
     "shuf": lambda words: CommandLine(words, "oni", output="o").values_of("o"),
+    "split": lambda words: CommandLine(words, "abCln").operands[1:] or [os.curdir],
     "mogrify": lambda words: CommandLine(words).existing_operands,
     "tar": _tar,
     "unzip": _unzip,
@@ -200,7 +210,10 @@ def main() -> None:
     folders, name, *words = sys.argv[1:]
     for path in PATHS_WRITTEN_BY[name](words):
         if not _may_be_written(path, folders.split(os.pathsep)):
-            sys.exit(f"{name}: {path}: Permission denied, as loaderdoctor cannot keep it private.")
+            sys.exit(
+                f"{name}: Permission denied, as it may write to {os.path.abspath(path)}, which "
+                "loaderdoctor cannot keep private here. LOADERDOCTOR_WRITABLE allows a folder."
+            )
 
 
 if __name__ == "__main__":

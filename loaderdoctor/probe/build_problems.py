@@ -64,8 +64,11 @@ def with_refusal(problem: str, session: SessionHandle, supervisor: Supervisor) -
     A shell goes on after a write that was refused, so the cause may be further up.
     """
     text = problem + supervisor.last_output()
-    reason = session.refusals.explain(text, session.printed_lines())
-    reason = reason or session.refusals.explain_missing_folder(text)
+    reason = (
+        session.refusals.explain(text)
+        or session.refusals.explain_output(session.printed_lines())
+        or session.refusals.explain_missing_folder(text)
+    )
     return f"{problem}\nThe cause may be that {reason}." if reason else problem
 
 

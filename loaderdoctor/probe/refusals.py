@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from loaderdoctor.private_files import system
-from loaderdoctor.private_files.areas import SHARED_MEMORY, WRITABLE_VARIABLE, Area, Areas
+from loaderdoctor.private_files.areas import SHARED_MEMORY, WAY_OUT, Area, Areas
 from loaderdoctor.private_files.changes import LEFT_ALONE_FILE, REFUSALS_FILE, REMOVALS_FILE
 from loaderdoctor.private_files.view import View
 
@@ -40,7 +40,6 @@ _PROGRAM_FAILED = "returned non-zero exit status"
 _QUOTED = re.compile(r"'([^'\0]+)'")
 _WORD = re.compile(r"[^\s'\":,\0]+")
 _MOST_NAMES = 100_000
-WAY_OUT = f"Set {WRITABLE_VARIABLE} to a folder that may really be written to"
 
 
 class Refusals:
@@ -165,10 +164,13 @@ class Refusals:
                 f"this machine lets loaderdoctor show only to Python. {WAY_OUT}"
             )
         may_be_of_a_program = _NOT_FOUND.search(error) or _PROGRAM_FAILED in error
-        texts = [error, *printed] if may_be_of_a_program else [error]
-        if any(map(self._is_refusal_by_kernel, texts)):
-            return (
-                "this machine lets loaderdoctor keep only Python's writes private, so one by a "
-                f"shell or by native code was refused. {WAY_OUT}"
-            )
-        return None
+        return self.explain_output([error, *printed] if may_be_of_a_program else [error])
+
+    def explain_output(self, lines: Sequence[str]) -> str | None:
+        """Why a program was refused a write, if one of the lines says that it was."""
+        if not any(map(self._is_refusal_by_kernel, lines)):
+            return None
+        return (
+            "this machine lets loaderdoctor keep only Python's writes private, so one by a "
+            f"shell or by native code was refused. {WAY_OUT}"
+        )

@@ -50,7 +50,18 @@ from tests.private_files.support import TRAINING, WITHOUT_KERNEL_HELP, probe, pr
         ("git stash", "."),
         ("git tag run-1", "."),
         ("git clone --depth 1 http://host/code.git out", "out"),
+        ("git clone http://host/code.git out --depth 1 -b main", "out"),
+        ("git archive -o code.zip HEAD", "code.zip"),
+        ("git tag --force last", "."),
+        ("git config --global --add safe.directory .", "."),
+        ("git config user.name", ""),
+        ("git branch --show-current", ""),
+        ("git remote get-url origin", ""),
+        ("git --version", ""),
         ("git rev-parse HEAD", ""),
+        ("zstd -d --rm rows.csv -o out", "out rows.csv"),
+        ("curl --output-dir out -O http://host/data.zip", "out"),
+        ("split -l 9 rows.csv part", "part"),
         ("git diff --stat -C", ""),
         ("git branch --contains HEAD", ""),
         ("git submodule status", ""),
@@ -115,3 +126,46 @@ def test_reading_and_writing_to_an_allowed_folder_still_work(with_data, tmp_path
     """
     probe_script(with_data, script, lacks=WITHOUT_KERNEL_HELP, LOADERDOCTOR_WRITABLE=str(allowed))
     assert (allowed / "data" / "labels.txt").exists()
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+def test_refused_step_is_not_marked_as_done(shell, with_data):
+    (with_data / "train.py").write_text(TRAINING)
+    launcher = f"tar xzf data.tgz\ndate > data/.unpacked\n{sys.executable} train.py"
+    (with_data / "run.sh").write_text(launcher)
+    output = probe(with_data, shell, "run.sh", lacks=WITHOUT_KERNEL_HELP)
+    assert "The cause may be" in output
+
+
+@pytest.mark.parametrize("line", ["sort data.tgz > data/labels.txt", "make -s"])
+def test_sh_does_not_replace_a_file(line, with_data):
+    (with_data / "Makefile").write_text("all:\n\techo new > data/labels.txt\n")
+    probe_script(with_data, f"import os; assert os.system({line!r})", lacks=WITHOUT_KERNEL_HELP)
+
+
+UNPACKS_ITS_SHARDS = """
+import glob, os
+from torch.utils.data import DataLoader, IterableDataset
+
+class Shards(IterableDataset):
+    def __iter__(self):
+        yield from glob.glob("data/*")
+        os.makedirs("scratch", exist_ok=True)
+        os.system("tar xzf data.tgz -C scratch")
+        yield from glob.glob("scratch/*/*")
+
+list(DataLoader(Shards(), num_workers=2))
+"""
+
+
+@pytest.mark.parametrize("lacks", [["namespaces"], WITHOUT_KERNEL_HELP])
+def test_stream_whose_program_was_refused_is_not_judged(lacks, with_data):
+    (with_data / "train.py").write_text(UNPACKS_ITS_SHARDS)
+    output = " ".join(probe(with_data, sys.executable, "train.py", lacks=lacks).split())
+    assert "a program that the stream ran has failed" in output
+    assert "Nothing could be checked" in output
+
+
+def test_refusal_is_named_whatever_error_follows_it(with_data):
+    (with_data / "train.py").write_text("import os\nos.system('gunzip data.tgz')\n1 / 0")
+    assert "The cause may be" in probe(with_data, sys.executable, "train.py", lacks=["namespaces"])

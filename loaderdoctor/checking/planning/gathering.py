@@ -10,6 +10,7 @@ from loaderdoctor.checking.planning.live_limits import within_live_limits
 from loaderdoctor.checking.planning.missing_gpu import without_gpu_failures
 from loaderdoctor.checking.planning.our_own_doing import (
     excused,
+    gaps_from_reading_nothing,
     gaps_from_unseen_writes,
 )
 from loaderdoctor.checking.planning.platforms import why_left_out, without_macos_aborts
@@ -49,11 +50,13 @@ def chosen_runs(scheduler: Scheduler, options: CheckOptions) -> Iterator[Run]:
     for (rank, number), loader in scheduler.loaders.items():
         if loader.label not in chosen:
             continue
+        of_loader = [one for key in recorded if key.loader == number for one in recorded[key]]
         sampler_epochs = scheduler.sampler_epochs.get((rank, number))
         for method in START_METHODS:
             key = RunKey(rank, number, method)
             if key in recorded:
                 gaps = gaps_from_unseen_writes(recorded[key], chain(*recorded.values()))
+                gaps += gaps_from_reading_nothing(recorded[key], of_loader)
                 events = list(excused([*recorded[key], *gaps]))
                 if sampler_epochs:
                     events.append(sampler_epochs)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from loaderdoctor.model import evidence, stages
 from loaderdoctor.model.evidence import Event
 from loaderdoctor.model.lifetime import ErrorsCaught
-from loaderdoctor.probe.refusals import WAY_OUT
+from loaderdoctor.private_files.areas import WAY_OUT
 from loaderdoctor.rules.shm_too_small import is_out_of_commit
 
 
@@ -66,6 +66,17 @@ def gaps_from_unseen_writes(events: list[Event], of_all_runs: Iterable[Event]) -
         return []
     writes = (event for event in of_all_runs if isinstance(event, evidence.WriteUnseen))
     return [evidence.NotChecked(f"{write.reason}. {WAY_OUT}", whole_run=True) for write in writes]
+
+
+def gaps_from_reading_nothing(events: list[Event], of_all_runs: Iterable[Event]) -> list[Event]:
+    """NotChecked, if the run ended without trouble only because no run found a sample."""
+    has_trouble = any(isinstance(event, (evidence.Failure, ErrorsCaught)) for event in events)
+    has_ended = any(isinstance(event, evidence.Read) and event.complete for event in events)
+    found_any = any(isinstance(event, evidence.Read) and event.samples for event in of_all_runs)
+    if has_trouble or found_any or not has_ended:
+        return []
+    reason = "the loader gave no samples. Check the path or filter that it was given"
+    return [evidence.NotChecked(reason, whole_run=True)]
 
 
 def excused(events: list[Event]) -> Iterator[Event]:

@@ -18,6 +18,7 @@ from loaderdoctor.checking.worker.examination import Examination
 from loaderdoctor.checking.worker.reading import Reading
 from loaderdoctor.checking.worker.sending import BatchWatch
 from loaderdoctor.checking.worker.unseen_writes import (
+    PROGRAM_FAILED,
     is_from_python_file_call,
     why_a_write_is_unseen,
 )
@@ -29,7 +30,7 @@ from loaderdoctor.objects.batches import size_if_batch
 from loaderdoctor.objects.fields import digest
 from loaderdoctor.objects.frames import describe_error
 from loaderdoctor.objects.indices import label
-from loaderdoctor.private_files import writing_lines
+from loaderdoctor.private_files import unseen_writes, writing_lines
 from loaderdoctor.probe import workers
 from loaderdoctor.probe.boundary import call_user_code, is_from_user_code, why_not_checked
 from loaderdoctor.probe.tap import Tap
@@ -88,6 +89,7 @@ class CheckTap(Tap):
         self._record_file = run_file(journal, f"{os.getpid()}.partial").open("wb")
         self._examination = Examination(self.reading, self._failed_samples)
         self._changes_at_start = writing_lines.change_count
+        unseen_writes.failed_programs.clear()
         journal.set_stage(stages.IDLE)
 
     def _is_out_of_time(self) -> bool:
@@ -297,6 +299,8 @@ class CheckTap(Tap):
             self.journal.record(evidence.Read(worker, reading.samples, complete))
             if reason := why_a_write_is_unseen():
                 self.journal.record(evidence.WriteUnseen(reason))
+            if self.is_stream and unseen_writes.failed_programs and not self._failures:
+                self.journal.record(evidence.NotChecked(PROGRAM_FAILED, whole_run=True))
             if worker is not None and writing_lines.change_count > self._changes_at_start:
                 self.journal.record(evidence.WorkerWroteFiles())
         self._examination.conclude()

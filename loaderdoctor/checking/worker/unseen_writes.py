@@ -9,6 +9,12 @@ from traceback import walk_tb
 import psutil
 
 from loaderdoctor.private_files import os_functions, os_reading, unseen_writes
+from loaderdoctor.private_files.areas import WAY_OUT
+
+PROGRAM_FAILED = (
+    "a program that the stream ran has failed, and on this machine it cannot write or see private "
+    f"files. {WAY_OUT}"
+)
 
 
 def _large_map_written() -> str | None:
