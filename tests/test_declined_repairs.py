@@ -67,6 +67,13 @@ class Rows:
             "moves dataset.net.weight to shared memory",
         ),
         (
+            "    def __init__(self):\n        self.names = dict().keys()\n"
+            "        self.rows = numpy.array(pickle.loads(b'(lp0\\nc__builtin__\\nset\\n(tRa.'))\n"
+            "    def __getitem__(self, index): return len(list(self.rows[0]))\nimport pickle",
+            "",
+            "in another order",
+        ),
+        (
             "    def __getitem__(self, index): return GAIN\nGAIN = 1",
             "import data as rows\nrows.GAIN = 2",
             "sets rows.GAIN",

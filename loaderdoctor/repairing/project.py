@@ -10,32 +10,28 @@ import difflib
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from importlib.util import find_spec
 from pathlib import Path
 
 from loaderdoctor.model.code import Frame
 from loaderdoctor.model.errors import UsageError
 from loaderdoctor.objects.source import is_main_guard
+from loaderdoctor.repairing.nearby_files import INSTALLED, NearbyFiles, files_near
 from loaderdoctor.repairing.notebooks import notebook_as_script
 from loaderdoctor.repairing.source import NoRepair, SourceFile, module_name_of
 from loaderdoctor.repairing.syntax import names_called, names_imported, nodes_of
 
-_INSTALLED = {"site-packages", "dist-packages"}
 IMPORTING_BY_NAME = {
     *("import_module", "__import__", "run_path"),
     *("module_from_spec", "exec_module", "load_module", "load_source"),
 }
 TAKING_A_CONFIGURED_NAME = {*IMPORTING_BY_NAME, "instantiate", "locate", "get_method"}
-_MARKING_A_ROOT = (".git", "pyproject.toml", "setup.py", "requirements.txt")
-_MOST_ENTRIES = 5000
-_MOST_FOLDERS = 500
-_MOST_BYTES = {".py": 2_000_000, ".ipynb": 20_000_000}
-_NOT_SOURCE = {"__pycache__", "node_modules", *_INSTALLED}
 _OUR_PACKAGE = Path(__file__).resolve().parents[1]
 """In a clone of loaderdoctor it lies in the current folder, but is not the user's code."""
 
@@ -45,36 +41,6 @@ def shown(path: Path) -> str:
     with suppress(ValueError):
         return path.relative_to(Path.cwd().resolve()).as_posix()
     return path.as_posix()
-
-
-def _is_code_to_search(entry: os.DirEntry[str]) -> bool:
-    suffix = Path(entry).suffix
-    return suffix in _MOST_BYTES and entry.stat().st_size < _MOST_BYTES[suffix]
-
-
-def _python_files(folders: list[Path]) -> Iterator[Path]:
-    """The Python files and notebooks under the folders, nearest first.
-
-    Only so many entries of a folder are read, since it may hold a dataset.
-    """
-    for folder in islice(folders, _MOST_FOLDERS):  # The list grows as it is read.
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in islice(entries, _MOST_ENTRIES):
-                if entry.is_dir(follow_symlinks=False):
-                    if not entry.name.startswith(".") and entry.name not in _NOT_SOURCE:
-                        folders.append(Path(entry))
-                elif _is_code_to_search(entry):
-                    yield Path(entry).resolve()
-
-
-def _project_root() -> Path:
-    """The current folder, or the one above it that holds the whole project."""
-    here = Path.cwd().resolve()
-    for folder in (here, *here.parents):
-        is_marked = any((folder / name).exists() for name in _MARKING_A_ROOT)
-        if is_marked and not Path.home().is_relative_to(folder):
-            return folder
-    return here.parent if here.name in ("src", "scripts") else here
 
 
 def files_imported_by(path: Path, tree: ast.Module) -> Iterator[Path]:
@@ -103,6 +69,10 @@ def _words_of_imports(tree: ast.Module) -> set[str]:
         texts = [text for text in constants if not text.endswith(".py")]
         words.update(re.findall(r"[\w-]+", " ".join(texts)))
     return words
+
+
+def _is_installed(name: str) -> bool:
+    return name in sys.modules or find_spec(name) is not None
 
 
 def _is_of_pytest(path: Path, tree: ast.Module) -> bool:
@@ -168,6 +138,8 @@ class Project:
         default_factory=dict, compare=False, repr=False
     )
     """The files that have been searched, by their paths and code. That is shared too."""
+    listed: dict[Path, NearbyFiles] = field(default_factory=dict, compare=False, repr=False)
+    """The files near each folder. That is shared too."""
 
     def data(self, path: Path) -> bytes:
         """The file's contents, with the edits so far."""
@@ -180,7 +152,7 @@ class Project:
         if frame is None:
             raise NoRepair("no line of your code makes it")
         path = Path(frame.file).resolve()
-        if not frame.yours or not path.is_file() or _INSTALLED.intersection(path.parts):
+        if not frame.yours or not path.is_file() or INSTALLED.intersection(path.parts):
             raise NoRepair(f"{frame.file} is not a file of your project")
         return SourceFile(path, self.data(path))
 
@@ -195,10 +167,14 @@ class Project:
             self.parsed[path, code] = _Parsed(path, code)
         return self.parsed[path, code]
 
+    def nearby(self, source: SourceFile) -> NearbyFiles:
+        folder = source.path.parent
+        if folder not in self.listed:
+            self.listed[folder] = files_near(folder)
+        return self.listed[folder]
+
     def _files_near(self, source: SourceFile) -> set[Path]:
-        """The Python files beside it, and those under the current folder and the project's root."""
-        folders = list(dict.fromkeys([source.path.parent, Path.cwd().resolve(), _project_root()]))
-        return {path for path in _python_files(folders) if not path.is_relative_to(_OUR_PACKAGE)}
+        return {path for path in self.nearby(source).paths if not path.is_relative_to(_OUR_PACKAGE)}
 
     def _others_near(self, source: SourceFile) -> Iterator[tuple[Path, bytes]]:
         """The other files near `source` that can be read, each with its code."""
@@ -238,6 +214,12 @@ class Project:
             found |= importers
             waiting += map(module_name_of, importers)
         return found
+
+    def found_through_the_path(self, source: SourceFile, trees: Iterable[ast.Module]) -> set[Path]:
+        """The files near `source` that the trees may import once sys.path has their folder."""
+        words = names_imported(*trees)
+        tops = {word for word in words if word.isidentifier() and not _is_installed(word)}
+        return {path for path in self._files_near(source) if module_name_of(path) in tops}
 
     def modules_to_import_by_name(self, source: SourceFile) -> set[Path]:
         """The files near `source`, but no scripts or tests."""

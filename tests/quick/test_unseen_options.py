@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from loaderdoctor.repairing import nearby_files
 from loaderdoctor.repairing.edits.spawning import what_sending_may_change
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
@@ -63,6 +64,19 @@ def keeping(value, parameters=""):
         ),
         ("__mp_main__", {"top": "IS_SCRIPT = __name__ == '__main__'", "read": "IS_SCRIPT"}),
         ("__mp_main__", {"read": "self.transform.__module__"}),
+        (
+            "NaN",
+            {"read": "self.kept[index] == self.kept[0]", "method": keeping("pd.read_csv('a')")},
+        ),
+        ("'TZ'", {"top": "os.environ.setdefault('TZ', 'UTC')"}),
+        ("'TZ'", {"top": "os.environ.update(TZ='UTC')"}),
+        (
+            "makes scale anew",
+            {
+                "top": "if os.path.exists('a'):\n def scale(x): 2\nelse:\n def scale(x): 1",
+                "read": "scale(index)",
+            },
+        ),
         ("may change mask", {"top": CACHED_MASK, "read": "mask(4)"}),
         (
             "what Volume puts",
@@ -108,3 +122,29 @@ def test_program_above_the_current_folder_is_searched(folder, marker, tmp_path, 
     monkeypatch.chdir(path.parent)
     source = SourceFile(path, path.read_bytes())
     assert "sets data.GAIN" in what_sending_may_change(source, Project(), ())
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+@pytest.mark.parametrize("name", ["bin/train", "experiments/tuned/first/train.py"])
+def test_program_is_found_beside_many_folders_of_data(name, warning_for):
+    for number in range(400):
+        Path(f"images/{number}").mkdir(parents=True)
+    write(name, "#!/usr/bin/env python\nimport data\ndef main(): data.GAIN = 2")
+    Path(name).chmod(0o755)
+    assert "sets data.GAIN" in warning_for(top="GAIN = 1", read="GAIN")
+
+
+def test_search_that_is_cut_short_declines(warning_for):
+    for number in range(nearby_files.MOST_FOLDERS):
+        Path(f"{number // 50}/{number}").mkdir(parents=True)
+    assert "too many to search" in warning_for()
+
+
+def test_module_on_a_changed_path_is_searched(warning_for):
+    write("common/runtime.py", "import torch\ndef start(): torch.set_default_dtype(torch.double)")
+    other = "import data, sys\nsys.path.append('common')\nfrom runtime import start"
+    assert "set_default_dtype" in warning_for(other=other)

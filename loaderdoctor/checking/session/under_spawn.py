@@ -37,6 +37,7 @@ from loaderdoctor.private_files import writing_lines
 from loaderdoctor.probe import session
 
 _SETS = (set, frozenset)
+_ROWS_SEARCHED = 1000
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _PICKLING_METHODS = {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
 
@@ -155,11 +156,21 @@ def _has_nan_key(obj: object) -> bool:
     return any(type(key) is float and math.isnan(key) for key in keys)
 
 
+def _is_or_has_sets(obj: Any) -> bool:
+    """Whether it is a set, or a table or an array with one in its first rows."""
+    pandas = sys.modules.get("pandas")
+    if pandas and is_a(obj, (pandas.DataFrame, pandas.Series)):
+        obj = obj.head(_ROWS_SEARCHED).to_numpy()
+    if is_numpy(obj) and obj.dtype.kind == "O" and obj.ndim:
+        return any(is_a(member, _SETS) for member in plain_numpy(obj)[:_ROWS_SEARCHED].flat)
+    return is_a(obj, _SETS)
+
+
 def _attributes_with_sets(roots: list[Link]) -> tuple[str, ...]:
     """The names of the attributes that hold a set, or a container of sets."""
     names = set()
     for link in walk(roots):
-        if is_a(link.obj, _SETS):
+        if _is_or_has_sets(link.obj):
             edges = (above.edge for above in link.upwards() if above.edge.startswith("."))
             names.add(next(edges, "").removeprefix("."))
     return tuple(sorted(names - {""}))

@@ -51,6 +51,11 @@ def _finds_by_identity(program: Program) -> bool:
     code = program.worker_code
     comparisons = nodes_of(ast.Compare, *code)
     sought = [one.left for one in comparisons if isinstance(one.ops[0], (ast.In, ast.NotIn))]
+    for one in comparisons:  # Two rows are equal if they have the very same NaN.
+        sides = [one.left, *one.comparators]
+        are_values = not any(isinstance(side, ast.Constant) for side in sides)
+        if isinstance(one.ops[0], (ast.Eq, ast.NotEq)) and are_values:
+            sought.append(one.left)
     for call in nodes_of(ast.Call, *code):
         if last_name(call.func) in _FINDING_BY_IDENTITY:
             sought += call.args[:1]

@@ -34,9 +34,11 @@ def program_around(
     trees = project.with_what_they_import({*imported, *importers}).values()
     if names_called(*trees) & IMPORTING_BY_NAME:  # Such as a file for each experiment.
         importers |= project.modules_to_import_by_name(source)
+    importers |= project.found_through_the_path(source, trees)
     others = project.with_what_they_import(importers - imported.keys())
     return Program(
         {path: without_helpers(tree) for path, tree in imported.items()},
         {path: without_helpers(tree) for path, tree in others.items() if path not in imported},
         Imports(imported | others, source.path, set(sources)),
+        has_all_callers=project.nearby(source).is_complete,
     )

@@ -13,12 +13,14 @@ from loaderdoctor.repairing.edits.scopes import Scopes
 from loaderdoctor.repairing.project import TAKING_A_CONFIGURED_NAME
 from loaderdoctor.repairing.source import module_name_of
 from loaderdoctor.repairing.syntax import (
+    DEFINITIONS,
     last_name,
     local_names,
     names_called,
     names_in,
     names_loaded,
     nodes_of,
+    own_nodes,
     statements_at_import,
 )
 
@@ -39,8 +41,13 @@ class ProgramIndex:
     """
 
     def __init__(
-        self, imported: dict[Path, ast.Module], callers: dict[Path, ast.Module], imports: Imports
+        self,
+        imported: dict[Path, ast.Module],
+        callers: dict[Path, ast.Module],
+        imports: Imports,
+        has_all_callers: bool,
     ) -> None:
+        self.has_all_callers = has_all_callers
         files = imported | callers
         self.imported_late = [files[path] for path in sorted(imports.late_files())]
         self._own_modules = imports.own_top_names()
@@ -210,10 +217,17 @@ class ProgramIndex:
 
 
 def _names_set(statement: ast.stmt) -> set[str]:
-    """The variables that the statement sets, or sets an item or an attribute of."""
+    """The variables that the statement sets, or sets an item or an attribute of.
+
+    What it defines or imports counts too, if a condition chooses that.
+    """
     if isinstance(statement, ast.AnnAssign) and not statement.value:
         return set()
     own_variables = names_in(nodes_of(ast.comprehension, statement), ast.Store)
     members = nodes_of((ast.Attribute, ast.Subscript), statement)
     changed = [member.value for member in members if isinstance(member.ctx, ast.Store)]
-    return (names_in([statement], ast.Store) | names_in(changed)) - own_variables
+    names = (names_in([statement], ast.Store) | names_in(changed)) - own_variables
+    for choice in nodes_of(ast.If, statement):
+        chosen = (node for node in own_nodes(choice) if isinstance(node, (ast.alias, *DEFINITIONS)))
+        names.update(getattr(node, "asname", None) or node.name for node in chosen)
+    return names

@@ -26,7 +26,7 @@ from loaderdoctor.repairing.syntax import (
 
 _READING_ENVIRON = {"environ", "getenv", "expandvars"}
 _CHANGING_ENVIRON = ("update", "setdefault", "pop", "clear")
-_SETTING_ENVIRON = re.compile(r"environ(\[.*\] =|\.(update|setdefault)\()")
+_SETTING_ENVIRON = re.compile(r"environ(\[.*\] \+?=|\.(update|setdefault)\(| \|=)|putenv\(")
 _VARIABLE_FOR_NO_DATA = re.compile(
     r"(CUDA|CUBLAS|CUDNN|NCCL|GLOO|MASTER|WANDB|MLFLOW|COMET|TOKENIZERS|PYTORCH|TORCH|TF|KMP)_\w+"
     r"|\w*(RANK|WORLD_SIZE|_THREADS|SEED)"
@@ -259,6 +259,15 @@ def _reads_a_computed_variable(code: list[ast.AST]) -> bool:
     return not all(isinstance(name, ast.Constant) for name in names)
 
 
+def _set_too_late_for_forks(program: Program) -> Iterator[str]:
+    """The variables that Python reads as it starts, if the code may set them in any way."""
+    for statement in nodes_of((ast.Assign, ast.AugAssign, ast.Expr), *program.trees):
+        if _SETTING_ENVIRON.search(ast.unparse(statement)):
+            keywords = {str(keyword.arg) for keyword in nodes_of(ast.keyword, statement)}
+            names = filter(_READ_AS_PYTHON_STARTS.fullmatch, _words_in([statement]) | keywords)
+            yield from (f"os.environ[{name!r}]" for name in names)
+
+
 def environment_set(program: Program) -> Iterator[str]:
     """The variables of the environment that the code sets, and that workers may read.
 
@@ -275,11 +284,7 @@ def environment_set(program: Program) -> Iterator[str]:
         is_read_by_workers = workers_read_some and (workers_read_any or name in words_of_workers)
         if is_read_by_workers or not _VARIABLE_FOR_NO_DATA.fullmatch(name):
             yield ast.unparse(item)
-    for item in nodes_of(ast.Subscript, *program.trees):
-        name = str(item.slice.value) if isinstance(item.slice, ast.Constant) else ""
-        is_set = last_name(item.value) == "environ" and isinstance(item.ctx, ast.Store)
-        if is_set and _READ_AS_PYTHON_STARTS.fullmatch(name):
-            yield ast.unparse(item)
+    yield from _set_too_late_for_forks(program)
     for method in nodes_of(ast.Attribute, *code):
         changes = last_name(method.value) == "environ" and method.attr in _CHANGING_ENVIRON
         if changes and (workers_read_some or method.attr == "update"):

@@ -29,6 +29,7 @@ from loaderdoctor.repairing.edits.program_files import program_around
 from loaderdoctor.repairing.edits.redirected_output import what_messages_may_miss
 from loaderdoctor.repairing.edits.sets import set_that_workers_go_through
 from loaderdoctor.repairing.edits.unseen_objects import what_unseen_objects_may_change
+from loaderdoctor.repairing.nearby_files import MOST_FOLDERS
 from loaderdoctor.repairing.project import Project
 from loaderdoctor.repairing.source import SourceFile
 from loaderdoctor.repairing.syntax import arguments_of, last_name, nodes_of
@@ -123,6 +124,11 @@ def what_spawning_may_change(program: Program, runs: Sequence[Run]) -> str:
         return (
             f"Your code has over {_MOST_LINES:,} lines, which is too many to search for what a "
             "spawned worker may miss."
+        )
+    if not program.has_all_callers:
+        return (
+            f"Your project has over {MOST_FOLDERS:,} folders, which is too many to search for "
+            "the programs that use this file."
         )
     if missed := what_a_worker_may_miss(program):
         return missed

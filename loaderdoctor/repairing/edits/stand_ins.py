@@ -158,7 +158,7 @@ def leave_out(remedy: LeaveOutOfPickle, context: Context) -> Proposals:
         raise NoRepair(
             f"workers may need it, and no repair can send {with_article(place.type_name)}"
         )
-    summary = f"Keep {'.'.join(names)} out of what {cls.node.name} sends to workers."
+    summary = f"Keep `{'.'.join(names)}` out of what {cls.node.name} sends to workers."
     yield _send_instead(context, cls, place, "not_sent", "_leave_out_if_unsendable", summary)
 
 

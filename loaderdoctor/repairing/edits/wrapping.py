@@ -70,8 +70,10 @@ def _is_a_read_of_a_frame(call: ast.Call, program: Program) -> bool:
     """A video's `read` gives a pair, and a file's does not."""
     parent = program.scopes.parents[call]
     targets = getattr(parent, "targets", [])
-    is_taken_apart = isinstance(parent, ast.Subscript) or bool(nodes_of(ast.Tuple, *targets))
-    return last_name(call.func) == "grab" or (last_name(call.func) == "read" and is_taken_apart)
+    may_be_a_pair = isinstance(parent, (ast.Subscript, ast.Return)) or bool(
+        nodes_of(ast.Tuple, *targets)
+    )
+    return last_name(call.func) == "grab" or (last_name(call.func) == "read" and may_be_a_pair)
 
 
 def _follows_a_seek(read: ast.Call, program: Program) -> bool:
