@@ -123,8 +123,11 @@ class _Parsed:
 
     @cached_property
     def words_of_imports(self) -> set[str]:
-        """A file of tests has none, as it does not count as a caller."""
-        return set() if _is_of_pytest(self._path, self.tree) else _words_of_imports(self.tree)
+        return _words_of_imports(self.tree)
+
+    @cached_property
+    def is_of_pytest(self) -> bool:
+        return _is_of_pytest(self._path, self.tree)
 
 
 @dataclass(frozen=True)
@@ -203,17 +206,17 @@ class Project:
         """The files near `source` that may import it, directly or through others, but no tests."""
         waiting = [source.module_name]
         unread = dict(self._others_near(source))
-        words: dict[Path, set[str]] = {}
+        read: dict[Path, _Parsed] = {}
         found: set[Path] = set()
         while waiting:
             module = waiting.pop()
             for path in [path for path, code in unread.items() if module.encode() in code]:
                 with suppress(SyntaxError, ValueError):
-                    words[path] = self._parse(path, unread.pop(path)).words_of_imports
-            importers = {path for path in words.keys() - found if module in words[path]}
+                    read[path] = self._parse(path, unread.pop(path))
+            importers = {one for one in read.keys() - found if module in read[one].words_of_imports}
             found |= importers
             waiting += map(module_name_of, importers)
-        return found
+        return {path for path in found if not read[path].is_of_pytest}
 
     def found_through_the_path(self, source: SourceFile, trees: Iterable[ast.Module]) -> set[Path]:
         """The files near `source` that the trees may import once sys.path has their folder."""

@@ -77,6 +77,31 @@ def keeping(value, parameters=""):
                 "read": "scale(index)",
             },
         ),
+        (
+            "mp.Process spawns",
+            {
+                "top": "class Job:\n def run(self): ...",
+                "bottom": GUARD + "job = Job(); mp.Process(target=job.run)",
+            },
+        ),
+        ("Trainer spawns", {"bottom": "def main(args): Trainer(strategy=args.strategy)"}),
+        (
+            "sets GAIN",
+            {
+                "top": "GAIN = 1\nclass Shard(Dataset):\n def __init__(self): self.gain = GAIN",
+                "method": keeping("kind", "kind=Shard"),
+                "read": "self.kept()",
+                "bottom": GUARD + "GAIN = 2",
+            },
+        ),
+        (
+            "what Labels puts",
+            {
+                "top": "class Labels(OrderedDict):\n def __init__(self): self.update(cat=0)",
+                "method": keeping("Labels()"),
+                "read": "self.kept",
+            },
+        ),
         ("may change mask", {"top": CACHED_MASK, "read": "mask(4)"}),
         (
             "what Volume puts",
@@ -148,3 +173,15 @@ def test_module_on_a_changed_path_is_searched(warning_for):
     write("common/runtime.py", "import torch\ndef start(): torch.set_default_dtype(torch.double)")
     other = "import data, sys\nsys.path.append('common')\nfrom runtime import start"
     assert "set_default_dtype" in warning_for(other=other)
+
+
+def test_file_that_is_named_like_tests_counts_if_a_program_imports_it(warning_for):
+    write("test_engine.py", "import data\ndef test_net(): data.GAIN = 2")
+    assert warning_for(top="GAIN = 1", read="GAIN") == ""
+    assert "sets data.GAIN" in warning_for(top="GAIN = 1", read="GAIN", other="import test_engine")
+
+
+def test_script_that_another_imports_still_imports_late(warning_for):
+    write("precision.py", "import torch\ntorch.set_default_dtype(torch.double)")
+    write("train.py", f"import data\n{GUARD}import precision")
+    assert "set_default_dtype" in warning_for(other=f"import precision, train\n{GUARD}pass")

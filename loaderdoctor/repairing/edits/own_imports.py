@@ -42,10 +42,11 @@ class Imports:
         self._imported_by = {
             path: set(files_imported_by(path, tree)) - {path} for path, tree in files.items()
         }
+        self._never_imported = files.keys() - set[Path]().union(*self._imported_by.values())
         self._scripts = [
             path
-            for path in files.keys() - set[Path]().union(*self._imported_by.values())
-            if path in sources or any(map(is_main_guard, files[path].body))
+            for path, tree in files.items()
+            if path in sources & self._never_imported or any(map(is_main_guard, tree.body))
         ]
 
     def own_top_names(self) -> set[str]:
@@ -68,7 +69,8 @@ class Imports:
         for script in self._scripts:
             # Spawn does not run a package's __main__.py again.
             at_first = set() if script.name == "__main__.py" else _reached_from(script, at_top)
-            early |= at_first
+            if script in self._never_imported:  # Another may only be a module with a guard.
+                early |= at_first
             late_for_a_script |= _reached_from(script, self._imported_by) - at_first
         late = self._files.keys() - early | late_for_a_script
         return late - _reached_from(self._repaired, at_top)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from loaderdoctor.objects.source import assignments
 from loaderdoctor.repairing.edits.program_index import ProgramIndex
 from loaderdoctor.repairing.syntax import (
     arguments_of,
@@ -94,10 +95,19 @@ class Program(ProgramIndex):
     def _constructors_handed_on(self) -> list[ast.stmt]:
         """Those of the classes that are used as values, as in `collate_fn=Batch` or a list."""
         names = self._with_originals(self.names_used_as_values)
+        # A dataset's own constructor runs in a worker only if another object is given the class.
+        made = (call for name in self.class_names for call, _ in self.calls_by_name[name])
+        given = [
+            one for call in made for one in arguments_of(call) if not isinstance(one, ast.Call)
+        ]
+        given += [one for part in nodes_of(ast.arguments, *self.classes) for one in part.defaults]
+        given += [value for cls in self.classes for _, value, _ in assignments(cls)]
+        kept = {last_name(one) for one in given if isinstance(one, (ast.Name, ast.Attribute))}
         return [
             method
             for cls, method in self._constructors
-            if cls.name in names and "Dataset" not in " ".join(names_loaded(*cls.bases))
+            if cls.name in names
+            if cls.name in kept or "Dataset" not in " ".join(names_loaded(*cls.bases))
         ]
 
     def _names_reached(self, code: list[ast.AST]) -> set[str]:

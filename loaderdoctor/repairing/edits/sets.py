@@ -91,6 +91,8 @@ def set_that_workers_go_through(
         following = uses.after(value)
         if following is None:
             holder = program.scopes.parents[value]
+            if isinstance(holder, ast.ClassDef):
+                return holder.name
             return ast.unparse(holder if last_name(value) in _SET_CLASSES else value)
         sets += [one for one in following if one not in sets]
     return None

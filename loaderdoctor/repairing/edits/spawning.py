@@ -17,7 +17,6 @@ from loaderdoctor.repairing.edits.addresses import object_made_text
 from loaderdoctor.repairing.edits.array_views import view_among, workers_may_write_in_place
 from loaderdoctor.repairing.edits.contents import Sources, code_of_contents
 from loaderdoctor.repairing.edits.fallbacks import STARTING_A_PROCESS, falls_back_on_an_error
-from loaderdoctor.repairing.edits.flow import dataset_classes
 from loaderdoctor.repairing.edits.helpers import (
     what_helpers_may_change,
 )
@@ -35,6 +34,7 @@ from loaderdoctor.repairing.source import SourceFile
 from loaderdoctor.repairing.syntax import arguments_of, last_name, nodes_of
 
 _STARTS_THREADS = re.compile(r"Thread\b|ThreadPool|threading\.Timer")
+_CHOOSING_A_STRATEGY = ("Trainer", "Fabric")
 _MOST_LINES = 30_000
 _ONLY_CLOSING = {"close", "release", "hasattr", "getattr"}
 
@@ -93,12 +93,20 @@ def what_copying_may_change(runs: Sequence[Run]) -> str:
 
 
 def _own_process_with_a_dataset(program: Program, sources: Sources) -> str | None:
-    """What starts one, if it may be sent a dataset. The repair would let that start too."""
-    datasets = set(dataset_classes(program))
+    """What starts one, if it may be sent a dataset. The repair would let that start too.
+
+    Any object of the user's may hold a dataset, and Lightning sends those that it is given.
+    """
     for name in STARTING_A_PROCESS:
         for call, _ in program.calls_by_name[name]:
-            if datasets.intersection(sources.behind(arguments_of(call))):
+            if set(program.classes).intersection(sources.behind(arguments_of(call))):
                 return ast.unparse(call.func)
+    for name in _CHOOSING_A_STRATEGY:
+        for call, _ in program.calls_by_name[name]:
+            strategies = (one.value for one in call.keywords if one.arg in ("strategy", None))
+            for strategy in strategies:
+                if not isinstance(strategy, ast.Constant) or "spawn" in str(strategy.value):
+                    return ast.unparse(call.func)
     return None
 
 

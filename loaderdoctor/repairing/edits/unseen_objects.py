@@ -29,6 +29,8 @@ _CHOOSING_STATE = {
 }
 """Unpickling calls a dict's __setitem__, and a __setattr__ for slots, on what they have stored."""
 _CONTAINERS = {"list", "dict", "set", "deque", "OrderedDict", "defaultdict", "List", "Dict"}
+_CALLED_AS_THEY_ARE_LOADED = {"OrderedDict", "set", "SimpleNamespace"}
+"""Unpickling calls such a class, and so the constructor of one that derives from it."""
 _PICKLING_A_CONTAINER = {"__iter__", "items", "append", "extend"}
 _METHOD_OF_A_GLOBAL_GENERATOR = re.compile(r"(numpy\.)?random(\.[a-z_]+)?")
 _ASKING_FOR_SHARED_MEMORY = ("return_tensors", "mmap_mode")
@@ -110,6 +112,8 @@ def _class_that_chooses_its_state(contents: list[ast.AST], program: Program) -> 
         choosing = {*_CHOOSING_STATE, "__dict__"}
         if names_loaded(*cls.bases) & _CONTAINERS:
             choosing |= _PICKLING_A_CONTAINER
+        if names_loaded(*cls.bases) & _CALLED_AS_THEY_ARE_LOADED:
+            choosing.add("__init__")
         if (method_names(cls) | targets) & choosing or _has_a_base_that_chooses(cls, program):
             return cls.name
     return None
