@@ -86,7 +86,7 @@ def test_refused_write_that_a_dataset_hides_is_no_finding(project):
 
 
 FLAGS_BESIDE_A_LARGE_CACHE = """
-import numpy as np
+import numpy as np, time
 from torch.utils.data import DataLoader
 
 class Cached:
@@ -97,7 +97,9 @@ class Cached:
             self.cache, self.done = np.memmap("../cache.bin"), np.memmap("done.bin")
         if not self.done[index]:
             self.cache[index], self.done[index] = 1, True
-        assert self.cache[index] and index != {broken}
+        while not self.done[0]:  # The first worker fills this row, and the second reads it.
+            time.sleep(0.01)
+        assert self.cache[0] and self.cache[index] and index != {broken}
         return index
 
 list(DataLoader(Cached(), 2, num_workers=2))
