@@ -71,12 +71,13 @@ def files_near(folder: Path) -> NearbyFiles:
     of_data: list[Path] = []
     paths: set[Path] = set()
     for _ in range(MOST_FOLDERS):
-        if waiting:
-            subfolders = [one for one in _read(waiting.popleft(), paths) if one not in starts]
-            if len(subfolders) > _MOST_SUBFOLDERS_WITH_CODE:
-                of_data += subfolders
-            else:
-                waiting += subfolders
+        if not waiting:
+            break
+        subfolders = [one for one in _read(waiting.popleft(), paths) if one not in starts]
+        if len(subfolders) > _MOST_SUBFOLDERS_WITH_CODE:
+            of_data += subfolders
+        else:
+            waiting += subfolders
     for subfolder in islice(of_data, _MOST_FOLDERS_OF_DATA):  # The list grows as it is read.
         of_data += _read(subfolder, paths)
     return NearbyFiles(paths, is_complete=not waiting)

@@ -80,9 +80,9 @@ def _keeps_an_object(function: ast.FunctionDef, program: Program) -> bool:
     # A cached property lies in the instance, and so is pickled with it.
     if "self" in names_in(function.body) and "property" not in decorators:
         return True
-    if "property" in decorators:
-        return not is_repeatable([*function.body], program)
-    return not (_gives_constants(function, program) and is_repeatable([*function.body], program))
+    if "property" not in decorators and not _gives_constants(function, program):
+        return True
+    return not is_repeatable([*function.body], program)
 
 
 def _mutable_names(program: Program) -> set[str]:

@@ -4,10 +4,10 @@ import ast
 import re
 
 from loaderdoctor.repairing.edits.base import Context
-from loaderdoctor.repairing.edits.helpers import without_helpers
+from loaderdoctor.repairing.edits.helpers import what_helpers_may_change, without_helpers
 from loaderdoctor.repairing.edits.program import Program
 from loaderdoctor.repairing.edits.program_files import program_around
-from loaderdoctor.repairing.edits.spawning import what_sending_may_change
+from loaderdoctor.repairing.edits.spawning import what_spawning_may_change
 from loaderdoctor.repairing.source import SourceFile
 from loaderdoctor.repairing.syntax import last_name, names_called, nodes_of
 
@@ -113,6 +113,8 @@ def what_a_wrapper_may_change(source: SourceFile, context: Context) -> str:
         return _HIDES_A_MODULE
     if _uses_dill(source, context):
         return _SAVED_BY_VALUE
-    if _may_read_in_order(program_around(source, context.project, context.runs, context.made_at())):
+    program = program_around(source, context.project, context.runs, context.made_at())
+    if _may_read_in_order(program):
         return _FROM_THE_START
-    return what_sending_may_change(source, context.project, context.runs, context.made_at())
+    change = what_spawning_may_change(program, context.runs)
+    return change or what_helpers_may_change(source, context.project)
